@@ -24,14 +24,16 @@ pub fn place_unheld(board: &mut Board) {
     }
 }
 
+/// Sheds the lightest leases: a full worker can pass weight on later, but can get none back.
 pub fn enforce_caps(board: &mut Board) {
     for from in 0..board.seats.len() {
-        while board.seats[from].room < 0
-            && board.budget > 0
-            && let Some(&lease) = board.seats[from].spare.first()
-            && let Some(to) = best_home(board, lease)
-        {
-            board.transfer(lease, from, to, "holder is over its cap");
+        let seat = &mut board.seats[from];
+        let excess = seat.room.min(0).unsigned_abs() as usize;
+        let shed: Vec<_> = seat.spare.drain(..excess.min(seat.spare.len())).collect();
+        for lease in shed.into_iter().take(board.budget) {
+            if let Some(to) = best_home(board, lease) {
+                board.transfer(lease, from, to, "holder is over its cap");
+            }
         }
     }
 }

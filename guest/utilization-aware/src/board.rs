@@ -34,8 +34,9 @@ pub struct Seat {
     pub cost: f64,
     /// How many more leases it may have; negative when it is over its cap.
     pub room: i64,
-    /// The weight that cannot leave it in one piece or at all: its heaviest lease, and its pins.
+    /// The weight of its heaviest lease.
     pub heaviest: f64,
+    /// The weight of the leases that cannot move.
     pub pinned: f64,
     /// The leases that it can still give, lightest first.
     pub spare: Vec<Ranked>,
@@ -123,12 +124,13 @@ impl<'a> Board<'a> {
         });
     }
 
-    /// Moves one of a worker's spare leases, and spends budget on it.
+    /// Moves a held lease, and spends budget on it.
     pub fn transfer(&mut self, lease: Ranked, from: usize, to: usize, reason: &str) {
         self.budget -= 1;
         self.update(from, |seat| {
-            seat.spare
-                .remove(seat.spare.partition_point(|&spare| spare < lease));
+            if let Ok(position) = seat.spare.binary_search(&lease) {
+                seat.spare.remove(position);
+            }
             seat.load -= lease.value();
             seat.room += 1;
         });

@@ -1,9 +1,10 @@
 //! Learns from worker metrics what load costs on each worker, and who needs no help.
 
-use leasehold_policy::{Metric, Snapshot};
+use leasehold_policy::Snapshot;
 
 use crate::Settings;
 use crate::memory::{self, Memory, Side};
+use crate::readings::Readings;
 
 /// No worker is believed to be more than this many times slower or faster than is typical.
 /// It bounds the harm from a metric that leases do not drive.
@@ -20,13 +21,11 @@ pub struct Feedback<'a> {
 impl<'a> Feedback<'a> {
     /// Takes in the snapshot's readings, given the weight of each worker's leases.
     pub fn observe(fleet: &'a Snapshot, settings: &'a Settings, loads: &[f64]) -> Self {
-        let (readings, idle) = readings(fleet, settings);
-        let reporters = readings.iter().flatten().count() as f64;
-        let mean = readings
-            .iter()
-            .flatten()
-            .map(|value| value / reporters)
-            .sum();
+        let Readings {
+            values: readings,
+            mean,
+            band,
+        } = Readings::of(fleet, settings);
         let mut feedback = Self {
             fleet,
             settings,
@@ -34,14 +33,7 @@ impl<'a> Feedback<'a> {
             readings,
             memories: memory::recall(fleet),
         };
-        feedback.track_sides(
-            mean,
-            if idle {
-                f64::INFINITY
-            } else {
-                settings.threshold * mean
-            },
-        );
+        feedback.track_sides(mean, band);
         if feedback.memories.iter().any(|memory| memory.confirmed) {
             feedback.learn(mean);
         }
@@ -128,33 +120,4 @@ impl<'a> Feedback<'a> {
             }
         }
     }
-}
-
-/// Each worker's usable reading, and whether the fleet is idle.
-fn readings(fleet: &Snapshot, settings: &Settings) -> (Vec<Option<f64>>, bool) {
-    let reported: Vec<Option<&Metric>> = (fleet.workers.iter())
-        .map(|worker| worker.metric(settings.worker_metric()?))
-        .map(|metric| metric.filter(|metric| metric.value >= 0.0))
-        .collect();
-    let idle = reported
-        .iter()
-        .flatten()
-        .all(|metric| metric.value < settings.idle_below);
-
-    let mut longest_held_ms = vec![None; reported.len()];
-    for lease in &fleet.leases {
-        if let Some(holder) = fleet.holder(lease) {
-            longest_held_ms[holder] = longest_held_ms[holder].max(Some(lease.held_ms));
-        }
-    }
-    // An old reading is a steady one, unless it predates all the work that it should reflect.
-    let usable = reported
-        .into_iter()
-        .zip(longest_held_ms)
-        .map(|(metric, held_ms)| {
-            let (metric, held_ms) = (metric?, held_ms?);
-            let stale = metric.age_ms > held_ms.saturating_add(settings.settle_ms);
-            (idle || !stale).then_some(metric.value)
-        });
-    (usable.collect(), idle)
 }

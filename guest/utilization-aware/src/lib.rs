@@ -8,6 +8,7 @@ mod balance;
 mod board;
 mod feedback;
 mod memory;
+mod readings;
 mod settings;
 mod trade;
 
