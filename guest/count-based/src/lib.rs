@@ -23,10 +23,7 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self {
-            version_label: None,
-            roll_timeout_ms: 600_000,
-        }
+        Self { version_label: None, roll_timeout_ms: 600_000 }
     }
 }
 
@@ -62,11 +59,7 @@ pub fn plan(fleet: &Snapshot, settings: &Settings) -> Decision {
     }
     for (from, to) in givers.zip(receivers).take(fleet.budget as usize) {
         let over_cap = counts[from] > fleet.workers[from].max_leases as usize;
-        let reason = if over_cap {
-            "holder is over its cap"
-        } else {
-            "evens out counts"
-        };
+        let reason = if over_cap { "holder is over its cap" } else { "evens out counts" };
         if let Some(lease) = movable[from].pop() {
             decision.assign(lease, to, reason);
         }

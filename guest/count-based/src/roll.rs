@@ -14,9 +14,8 @@ const NEW_WORKER_SHARES: f64 = 2.0;
 /// too. To a fresh leader all are of one age, and the label that sorts last decides.
 pub fn in_progress(fleet: &Snapshot, settings: &Settings) -> Option<Vec<bool>> {
     let label = settings.version_label.as_deref()?;
-    let mut workers: Vec<_> = (fleet.workers.iter())
-        .map(|worker| (worker.label(label), worker.age_ms))
-        .collect();
+    let mut workers: Vec<_> =
+        (fleet.workers.iter()).map(|worker| (worker.label(label), worker.age_ms)).collect();
     workers.sort_unstable();
 
     let newest = workers.chunk_by(|a, b| a.0 == b.0).max_by_key(|peers| {
@@ -28,10 +27,7 @@ pub fn in_progress(fleet: &Snapshot, settings: &Settings) -> Option<Vec<bool>> {
     let (version, last_joined_ms) = newest[0];
 
     let rolling = newest.len() < workers.len() && last_joined_ms < settings.roll_timeout_ms;
-    let is_new = fleet
-        .workers
-        .iter()
-        .map(|worker| worker.label(label) == version);
+    let is_new = fleet.workers.iter().map(|worker| worker.label(label) == version);
     rolling.then(|| is_new.collect())
 }
 
@@ -41,11 +37,7 @@ pub fn favour_new_workers(claims: &mut [Claim], is_new: &[bool], counts: &[usize
     let mut preferred = Vec::with_capacity(claims.len());
     for (worker, claim) in claims.iter_mut().enumerate() {
         claim.min = claim.min.max(claim.max.min(counts[worker] as f64));
-        let wanted = if is_new[worker] {
-            NEW_WORKER_SHARES * usual[worker]
-        } else {
-            0.0
-        };
+        let wanted = if is_new[worker] { NEW_WORKER_SHARES * usual[worker] } else { 0.0 };
         preferred.push(wanted.ceil().min(claim.max).max(claim.min));
     }
 

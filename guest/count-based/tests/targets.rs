@@ -59,16 +59,9 @@ fn any_fleet_gets_within_one_of_its_shares_in_the_fewest_moves() {
 
         let (total, capacity) = (fleet.leases.len(), capacities.iter().sum::<usize>());
         assert_eq!(fleet.unheld().count(), 0, "seed {seed}");
-        assert_eq!(
-            moved,
-            fewest_moves(&counts, &capacities, total),
-            "seed {seed}"
-        );
+        assert_eq!(moved, fewest_moves(&counts, &capacities, total), "seed {seed}");
         for (count, own) in fleet.counts().into_iter().zip(capacities) {
-            assert!(
-                (count * capacity).abs_diff(total * own) < capacity,
-                "seed {seed}"
-            );
+            assert!((count * capacity).abs_diff(total * own) < capacity, "seed {seed}");
         }
     }
 }
@@ -94,20 +87,9 @@ fn every_lease_is_placed_where_there_is_room_whatever_the_fleet() {
             .map(|(worker, count)| (worker.max_leases as usize).saturating_sub(count))
             .sum();
 
-        fleet.step(
-            plan,
-            &if rng.bool() {
-                by_version()
-            } else {
-                Settings::default()
-            },
-        );
+        fleet.step(plan, &if rng.bool() { by_version() } else { Settings::default() });
 
-        assert_eq!(
-            fleet.unheld().count(),
-            unheld.saturating_sub(room),
-            "seed {seed}"
-        );
+        assert_eq!(fleet.unheld().count(), unheld.saturating_sub(room), "seed {seed}");
     }
 }
 
@@ -132,10 +114,7 @@ fn the_others_even_out_around_pins_and_caps() {
     fleet.workers[1].max_leases = 2;
     let decision = fleet.step(plan, &Settings::default());
     assert_eq!(fleet.counts(), [18, 2, 7, 7]);
-    assert_eq!(
-        decision.reasons,
-        ["holder is over its cap", "evens out counts"]
-    );
+    assert_eq!(decision.reasons, ["holder is over its cap", "evens out counts"]);
 }
 
 #[test]
@@ -147,10 +126,7 @@ fn a_short_budget_goes_to_the_worst_gaps() {
 }
 
 fn by_version() -> Settings {
-    Settings {
-        version_label: Some("version".into()),
-        ..Settings::default()
-    }
+    Settings { version_label: Some("version".into()), ..Settings::default() }
 }
 
 fn ten_workers_of(version: &str) -> Fleet {
@@ -175,10 +151,7 @@ fn roll(fleet: &mut Fleet, to: &str, surge: usize, leader_leaves_at: Option<usiz
         for old in batch {
             fleet.remove_worker(0);
             if leader_leaves_at == Some(old) {
-                fleet
-                    .workers
-                    .iter_mut()
-                    .for_each(|worker| worker.age_ms = 0);
+                fleet.workers.iter_mut().for_each(|worker| worker.age_ms = 0);
             }
             round(fleet);
         }
@@ -192,10 +165,7 @@ fn a_roll_moves_each_lease_about_once() {
         for leader_leaves_at in (0..10).map(Some).chain([None]) {
             let mut fleet = ten_workers_of("v9");
             let changes = roll(&mut fleet, "v10", surge, leader_leaves_at);
-            assert!(
-                changes <= 120,
-                "{changes} moves: surge {surge}, {leader_leaves_at:?}"
-            );
+            assert!(changes <= 120, "{changes} moves: surge {surge}, {leader_leaves_at:?}");
             assert_eq!(fleet.counts(), [10; 10]);
         }
     }
@@ -224,10 +194,7 @@ fn a_canary_is_not_swamped_and_gets_its_share_when_the_roll_stalls() {
 #[test]
 fn settings_are_described_and_checked() {
     let defaults = Policy::describe().default_settings;
-    assert_eq!(
-        defaults,
-        r#"{"version-label":null,"roll-timeout-ms":600000}"#
-    );
+    assert_eq!(defaults, r#"{"version-label":null,"roll-timeout-ms":600000}"#);
     assert_eq!(Policy::validate(defaults), Ok(()));
     assert!(Policy::validate(r#"{"version-label": ""}"#.into()).is_err());
 }

@@ -12,22 +12,14 @@ impl Decision {
             self.reasons.push(reason.into());
             self.reasons.len() - 1
         });
-        self.moves.push(Move {
-            lease: lease as u32,
-            to: to as u32,
-            reason: reason as u32,
-        });
+        self.moves.push(Move { lease: lease as u32, to: to as u32, reason: reason as u32 });
     }
 }
 
 #[expect(clippy::derivable_impls, reason = "the type is generated")]
 impl Default for Decision {
     fn default() -> Self {
-        Self {
-            moves: Vec::new(),
-            reasons: Vec::new(),
-            state: Vec::new(),
-        }
+        Self { moves: Vec::new(), reasons: Vec::new(), state: Vec::new() }
     }
 }
 

@@ -74,15 +74,14 @@ impl Fleet {
     /// Adds leases with no load or labels, and sets the budget to the host's default.
     pub fn add_leases(&mut self, count: usize, holder: Option<usize>) -> &mut [Lease] {
         let first = self.leases.len();
-        self.leases
-            .extend((first..first + count).map(|index| Lease {
-                key: format!("lease-{index:07}"),
-                label_set: 0,
-                load: None,
-                holder: holder.map(|holder| holder as u32),
-                held_ms: 0,
-                movable: true,
-            }));
+        self.leases.extend((first..first + count).map(|index| Lease {
+            key: format!("lease-{index:07}"),
+            label_set: 0,
+            load: None,
+            holder: holder.map(|holder| holder as u32),
+            held_ms: 0,
+            movable: true,
+        }));
         self.budget = (self.leases.len() as u32 / 10).max(32);
         &mut self.leases[first..]
     }
@@ -94,10 +93,7 @@ impl Fleet {
         holder: Option<usize>,
         labels: &[(&str, &str)],
     ) -> &mut [Lease] {
-        let labels: Vec<_> = labels
-            .iter()
-            .map(|(name, value)| label(name, value))
-            .collect();
+        let labels: Vec<_> = labels.iter().map(|(name, value)| label(name, value)).collect();
         let known = self.label_sets.iter().position(|set| *set == labels);
         let set = known.unwrap_or_else(|| {
             self.label_sets.push(labels);
@@ -217,18 +213,11 @@ impl Worker {
     /// Reports a fresh reading of a metric.
     pub fn report(&mut self, name: &str, value: f64) -> &mut Self {
         self.metrics.retain(|metric| metric.name != name);
-        self.metrics.push(Metric {
-            name: name.into(),
-            value,
-            age_ms: 0,
-        });
+        self.metrics.push(Metric { name: name.into(), value, age_ms: 0 });
         self
     }
 }
 
 fn label(name: &str, value: &str) -> Label {
-    Label {
-        name: name.into(),
-        value: value.into(),
-    }
+    Label { name: name.into(), value: value.into() }
 }

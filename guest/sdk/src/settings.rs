@@ -50,9 +50,6 @@ fn unknown(name: &str, all: &Value) -> String {
     if known.is_empty() {
         format!("unknown setting `{name}`; this policy has none")
     } else {
-        format!(
-            "unknown setting `{name}`; this policy has {}",
-            known.join(", ")
-        )
+        format!("unknown setting `{name}`; this policy has {}", known.join(", "))
     }
 }

@@ -23,11 +23,7 @@ impl Claim {
 /// Divides `total` in proportion to weight. What a bound keeps from one claim, or forces on it,
 /// is shared among the rest. The shares add up to `total` unless the bounds forbid that.
 pub fn shares(total: f64, claims: &[Claim]) -> Vec<f64> {
-    let at = |level: u64| {
-        claims
-            .iter()
-            .map(move |claim| claim.at(f64::from_bits(level)))
-    };
+    let at = |level: u64| claims.iter().map(move |claim| claim.at(f64::from_bits(level)));
     // Positive floats are ordered as their bits are, so 63 halvings find the level at any scale.
     let (mut low, mut high) = (0, f64::MAX.to_bits());
     while low < high {

@@ -12,10 +12,7 @@ struct Favourite {
 
 impl Default for Favourite {
     fn default() -> Self {
-        Self {
-            worker: 0,
-            max_moves: 2,
-        }
+        Self { worker: 0, max_moves: 2 }
     }
 }
 
@@ -43,10 +40,7 @@ leasehold_policy::policy!(plan);
 fn describe_reports_the_manifest_and_the_defaults() {
     let description = Policy::describe();
     assert_eq!(description.name, "leasehold-policy");
-    assert_eq!(
-        description.default_settings,
-        r#"{"worker":0,"max-moves":2}"#
-    );
+    assert_eq!(description.default_settings, r#"{"worker":0,"max-moves":2}"#);
 }
 
 #[test]
@@ -60,19 +54,13 @@ fn plan_gets_the_given_settings_over_the_defaults() {
     assert_eq!(decision.reasons, ["favourite"]);
 
     fleet.remove_worker(1);
-    assert_eq!(
-        Policy::plan(Snapshot::clone(&fleet)).unwrap_err(),
-        "no such worker"
-    );
+    assert_eq!(Policy::plan(Snapshot::clone(&fleet)).unwrap_err(), "no such worker");
 }
 
 #[test]
 fn bad_settings_are_refused_with_the_cause() {
     for (json, cause) in [
-        (
-            r#"{"wroker": 1}"#,
-            "unknown setting `wroker`; this policy has `max-moves`, `worker`",
-        ),
+        (r#"{"wroker": 1}"#, "unknown setting `wroker`; this policy has `max-moves`, `worker`"),
         (r#"{"worker": "one"}"#, "`worker`: invalid type"),
         (r#"{"worker": -1}"#, "`worker`: invalid value"),
         (r#"{"max-moves": 0}"#, "`max-moves` must be above 0"),
@@ -125,17 +113,9 @@ fn removing_a_worker_frees_its_leases_and_no_others() {
 
 #[test]
 fn shares_follow_weight_within_bounds() {
-    let claims = [
-        (1.0, 0.0, 99.0),
-        (3.0, 0.0, 99.0),
-        (1.0, 50.0, 99.0),
-        (9.0, 0.0, 10.0),
-    ]
-    .map(|(weight, min, max)| Claim { weight, min, max });
-    for (share, exact) in shares(100.0, &claims)
-        .into_iter()
-        .zip([10.0, 30.0, 50.0, 10.0])
-    {
+    let claims = [(1.0, 0.0, 99.0), (3.0, 0.0, 99.0), (1.0, 50.0, 99.0), (9.0, 0.0, 10.0)]
+        .map(|(weight, min, max)| Claim { weight, min, max });
+    for (share, exact) in shares(100.0, &claims).into_iter().zip([10.0, 30.0, 50.0, 10.0]) {
         assert!((share - exact).abs() < 1e-12, "{share} is not {exact}");
     }
     assert_eq!(shares(1.0, &claims), [0.0, 0.0, 50.0, 0.0]);

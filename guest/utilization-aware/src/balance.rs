@@ -44,8 +44,7 @@ pub fn even_out(board: &mut Board, settings: &Settings, content: &[bool]) {
     let fleet = board.fleet;
     if !goals.iter().any(|goal| goal.cannot_wait) {
         for seat in &mut board.seats {
-            seat.spare
-                .retain(|lease| fleet.leases[lease.index].held_ms >= settings.settle_ms);
+            seat.spare.retain(|lease| fleet.leases[lease.index].held_ms >= settings.settle_ms);
         }
     }
 
@@ -82,21 +81,13 @@ struct Goal {
 }
 
 fn goals(board: &Board, settings: &Settings, content: &[bool]) -> Vec<Goal> {
-    let cheapest = board
-        .seats
-        .iter()
-        .map(|seat| seat.cost)
-        .fold(f64::INFINITY, f64::min);
+    let cheapest = board.seats.iter().map(|seat| seat.cost).fold(f64::INFINITY, f64::min);
     let claims: Vec<_> = (board.seats.iter())
         .map(|seat| Claim {
             weight: 1.0 / seat.cost,
             // Wherever its heaviest lease went, it would raise some level at least this far.
             min: seat.pinned.max(seat.heaviest * cheapest / seat.cost),
-            max: if seat.room > 0 {
-                f64::INFINITY
-            } else {
-                seat.load
-            },
+            max: if seat.room > 0 { f64::INFINITY } else { seat.load },
         })
         .collect();
     let shares = shares(board.loads().iter().sum(), &claims);
@@ -115,11 +106,7 @@ fn goals(board: &Board, settings: &Settings, content: &[bool]) -> Vec<Goal> {
             } else {
                 band
             };
-            Goal {
-                share,
-                slack,
-                cannot_wait,
-            }
+            Goal { share, slack, cannot_wait }
         })
         .collect()
 }
@@ -150,7 +137,5 @@ fn best_trade(board: &Board, goals: &[Goal], from: usize) -> Option<(usize, Trad
 
     let single = |to| Some((to, trade::single(giver, &board.seats[to], wanted)?));
     let exchange = |to| Some((to, trade::exchange(giver, &board.seats[to], board.budget)?));
-    receivers()
-        .find_map(single)
-        .or_else(|| receivers().find_map(exchange))
+    receivers().find_map(single).or_else(|| receivers().find_map(exchange))
 }

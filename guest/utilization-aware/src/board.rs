@@ -63,10 +63,7 @@ pub struct Board<'a> {
 impl<'a> Board<'a> {
     pub fn new(fleet: &'a Snapshot) -> Self {
         let mut seats: Vec<_> = (fleet.workers.iter())
-            .map(|worker| Seat {
-                room: worker.max_leases.into(),
-                ..Seat::default()
-            })
+            .map(|worker| Seat { room: worker.max_leases.into(), ..Seat::default() })
             .collect();
         let mut unheld = Vec::new();
         for (index, (lease, weight)) in fleet.leases.iter().zip(weights(fleet)).enumerate() {
@@ -157,11 +154,8 @@ fn weights(fleet: &Snapshot) -> impl Iterator<Item = f64> {
     let known = || fleet.leases.iter().filter_map(|lease| lease.known_load());
     let count = known().count() as f64;
     let mean: f64 = known().map(|load| load / count).sum();
-    fleet
-        .leases
-        .iter()
-        .map(move |lease| match lease.known_load() {
-            Some(load) if mean > 0.0 => (load / mean).max(MIN_WEIGHT),
-            _ => 1.0,
-        })
+    fleet.leases.iter().map(move |lease| match lease.known_load() {
+        Some(load) if mean > 0.0 => (load / mean).max(MIN_WEIGHT),
+        _ => 1.0,
+    })
 }

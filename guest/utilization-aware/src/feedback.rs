@@ -21,11 +21,7 @@ pub struct Feedback<'a> {
 impl<'a> Feedback<'a> {
     /// Takes in the snapshot's readings, given the weight of each worker's leases.
     pub fn observe(fleet: &'a Snapshot, settings: &'a Settings, loads: &[f64]) -> Self {
-        let Readings {
-            values: readings,
-            mean,
-            band,
-        } = Readings::of(fleet, settings);
+        let Readings { values: readings, mean, band } = Readings::of(fleet, settings);
         let mut feedback = Self {
             fleet,
             settings,

@@ -29,8 +29,5 @@ pub fn plan(fleet: &Snapshot, settings: &Settings) -> Decision {
     balance::enforce_caps(&mut board);
     balance::even_out(&mut board, settings, &feedback.content());
 
-    Decision {
-        state: feedback.into_state(&board.loads()),
-        ..board.into_decision()
-    }
+    Decision { state: feedback.into_state(&board.loads()), ..board.into_decision() }
 }

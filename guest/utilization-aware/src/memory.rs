@@ -78,9 +78,7 @@ pub fn store(fleet: &Snapshot, memories: &[Memory]) -> Vec<u8> {
     let keys = fleet.workers.iter().map(|worker| key(&worker.id));
     let mut order: Vec<(u64, usize)> = keys.zip(0..MAX_RECORDS).collect();
     order.sort_unstable();
-    let records = order
-        .iter()
-        .map(|&(key, worker)| memories[worker].encode(key));
+    let records = order.iter().map(|&(key, worker)| memories[worker].encode(key));
     records.flatten().flatten().collect()
 }
 

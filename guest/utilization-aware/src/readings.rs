@@ -15,19 +15,15 @@ pub struct Readings {
 impl Readings {
     pub fn of(fleet: &Snapshot, settings: &Settings) -> Self {
         let reported = || {
-            let metrics = fleet
-                .workers
-                .iter()
-                .map(|worker| worker.metric(settings.worker_metric()?));
+            let metrics =
+                fleet.workers.iter().map(|worker| worker.metric(settings.worker_metric()?));
             metrics.map(|metric| metric.filter(|metric| metric.value >= 0.0))
         };
         // An old reading is a steady one, unless it predates all the work that it should reflect.
         let mut values: Vec<_> = (reported().zip(longest_held_ms(fleet)))
             .map(|(metric, held_ms)| {
                 let oldest_ms = held_ms?.saturating_add(settings.settle_ms);
-                metric
-                    .filter(|metric| metric.age_ms <= oldest_ms)
-                    .map(|metric| metric.value)
+                metric.filter(|metric| metric.age_ms <= oldest_ms).map(|metric| metric.value)
             })
             .collect();
 
@@ -35,19 +31,13 @@ impl Readings {
         let idle = values.iter().flatten().all(is_idle);
         if idle {
             // Light work changes a reading too little to be reported, so here age is no fault.
-            values = reported()
-                .map(|metric| Some(metric?.value).filter(is_idle))
-                .collect();
+            values = reported().map(|metric| Some(metric?.value).filter(is_idle)).collect();
         }
 
         let known = || values.iter().flatten().copied();
         let count = known().count() as f64;
         let mean = known().map(|value| value / count).sum();
-        let band = if idle {
-            f64::INFINITY
-        } else {
-            settings.threshold * mean
-        };
+        let band = if idle { f64::INFINITY } else { settings.threshold * mean };
         Self { values, mean, band }
     }
 }

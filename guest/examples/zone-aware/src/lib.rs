@@ -64,11 +64,7 @@ mod tests {
         fleet.step(plan, &NoSettings {});
 
         assert_eq!(fleet.counts(), [3, 3, 5]);
-        assert!(
-            fleet.leases[6..]
-                .iter()
-                .all(|lease| lease.holder == Some(2))
-        );
+        assert!(fleet.leases[6..].iter().all(|lease| lease.holder == Some(2)));
         assert_eq!(fleet.step(plan, &NoSettings {}).moves, []);
     }
 

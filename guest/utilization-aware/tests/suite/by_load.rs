@@ -10,10 +10,7 @@ use crate::{highest, holding, jitter, run};
 fn greedy(heaviest_first: &[f64], workers: usize) -> f64 {
     let mut totals = vec![0.0; workers];
     for load in heaviest_first {
-        *totals
-            .iter_mut()
-            .min_by(|a, b| f64::total_cmp(a, b))
-            .unwrap() += load;
+        *totals.iter_mut().min_by(|a, b| f64::total_cmp(a, b)).unwrap() += load;
     }
     highest(totals)
 }
@@ -36,10 +33,7 @@ fn zipf_loads_come_within_five_percent_of_greedy_in_ten_calls() {
         run(&mut fleet, 10);
 
         let ratio = highest(fleet.loads()) / best;
-        assert!(
-            ratio <= 1.05,
-            "seed {seed}: {ratio} with {workers} workers, skew {skew}"
-        );
+        assert!(ratio <= 1.05, "seed {seed}: {ratio} with {workers} workers, skew {skew}");
     }
 }
 
@@ -53,18 +47,12 @@ fn five_heavy_leases_split_three_and_two_and_stay() {
             lease.holder = Some((start >> index & 1) as u32);
         }
         let heavy = |fleet: &Fleet| -> Vec<_> {
-            fleet.leases[..5]
-                .iter()
-                .filter_map(|lease| lease.holder)
-                .collect()
+            fleet.leases[..5].iter().filter_map(|lease| lease.holder).collect()
         };
 
         run(&mut fleet, 1);
         let split = heavy(&fleet);
-        assert!(
-            matches!(split.iter().sum(), 2 | 3),
-            "start {start:b}: {split:?}"
-        );
+        assert!(matches!(split.iter().sum(), 2 | 3), "start {start:b}: {split:?}");
 
         for _ in 0..10 {
             for (lease, load) in fleet.leases.iter_mut().zip(&loads) {
@@ -136,10 +124,7 @@ fn leases_rest_after_a_move_unless_a_worker_joins() {
 
 #[test]
 fn the_load_setting_ignores_worker_metrics() {
-    let settings = Settings {
-        metric: "load".into(),
-        ..Settings::default()
-    };
+    let settings = Settings { metric: "load".into(), ..Settings::default() };
     let mut fleet = holding(&[&[3.0; 10], &[1.0; 12]]);
     fleet.workers[0].report("cpu", 10.0).report("load", 10.0);
     fleet.workers[1].report("cpu", 90.0).report("load", 90.0);

@@ -82,12 +82,7 @@ impl Machines {
     fn report(&mut self) -> bool {
         self.past.push_back(self.cpu());
         let mut reported = false;
-        for (worker, cpu) in self
-            .fleet
-            .workers
-            .iter_mut()
-            .zip(self.past.pop_front().unwrap())
-        {
+        for (worker, cpu) in self.fleet.workers.iter_mut().zip(self.past.pop_front().unwrap()) {
             let due = worker.metric("cpu").is_none_or(|last| {
                 last.age_ms >= LAG_TICKS as u64 * TICK_MS && (last.value - cpu).abs() > 2.0
             });
@@ -106,11 +101,7 @@ fn unequal_workers_with_lagging_metrics_even_out_in_five_minutes() {
         let mut machines = Machines::new(seed);
         for _ in 0..2 {
             machines.run(5);
-            assert!(
-                machines.spread() <= 0.10,
-                "seed {seed}: {:?}",
-                machines.cpu()
-            );
+            assert!(machines.spread() <= 0.10, "seed {seed}: {:?}", machines.cpu());
         }
         let most = machines.moves_by_lease.iter().max().unwrap();
         assert!(*most <= 2, "seed {seed}: a lease moved {most} times");
@@ -132,18 +123,10 @@ fn losing_the_state_does_not_undo_the_balance() {
         let mut machines = Machines::new(seed);
         machines.run(10);
         machines.fleet.state.clear();
-        machines
-            .fleet
-            .workers
-            .iter_mut()
-            .for_each(|worker| worker.age_ms = 0);
+        machines.fleet.workers.iter_mut().for_each(|worker| worker.age_ms = 0);
         for _ in 0..10 {
             machines.run(1);
-            assert!(
-                machines.spread() <= 0.10,
-                "seed {seed}: {:?}",
-                machines.cpu()
-            );
+            assert!(machines.spread() <= 0.10, "seed {seed}: {:?}", machines.cpu());
         }
     }
 }
@@ -201,12 +184,8 @@ fn a_reading_that_sticks_is_acted_on_once() {
 #[test]
 fn dampening_scales_the_correction_of_any_named_metric() {
     let moves = |dampening| {
-        let settings = Settings {
-            metric: "queue".into(),
-            dampening,
-            settle_ms: 0,
-            ..Settings::default()
-        };
+        let settings =
+            Settings { metric: "queue".into(), dampening, settle_ms: 0, ..Settings::default() };
         let mut fleet = holding(&[&[1.0; 100][..]; 2]);
         fleet.workers[0].report("queue", 600.0);
         fleet.workers[1].report("queue", 400.0);

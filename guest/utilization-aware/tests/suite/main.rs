@@ -21,9 +21,7 @@ fn holding(loads: &[&[f64]]) -> Fleet {
 
 /// Runs rounds with the default settings, and returns the number of moves.
 fn run(fleet: &mut Fleet, rounds: usize) -> usize {
-    (0..rounds)
-        .map(|_| fleet.step(plan, &Settings::default()).moves.len())
-        .sum()
+    (0..rounds).map(|_| fleet.step(plan, &Settings::default()).moves.len()).sum()
 }
 
 fn highest(values: impl IntoIterator<Item = f64>) -> f64 {

@@ -6,29 +6,15 @@ use utilization_aware::Policy;
 
 use crate::run;
 
-const NUMBERS: [f64; 10] = [
-    f64::NAN,
-    f64::INFINITY,
-    -1.0,
-    0.0,
-    5e-324,
-    1.0,
-    7.0,
-    40.0,
-    90.0,
-    f64::MAX,
-];
+const NUMBERS: [f64; 10] =
+    [f64::NAN, f64::INFINITY, -1.0, 0.0, 5e-324, 1.0, 7.0, 40.0, 90.0, f64::MAX];
 
 #[test]
 fn every_plan_is_legal_and_places_all_that_fits() {
     for seed in 0..1000 {
         let mut rng = Rng::with_seed(seed);
         // Half of the fleets keep to ordinary numbers, which extreme ones would drown.
-        let numbers = if rng.bool() {
-            &NUMBERS[..]
-        } else {
-            &NUMBERS[5..9]
-        };
+        let numbers = if rng.bool() { &NUMBERS[..] } else { &NUMBERS[5..9] };
         let mut fleet = Fleet::with_workers(rng.usize(..6));
         for worker in 0..fleet.workers.len() {
             for lease in fleet.add_leases(rng.usize(..12), Some(worker)) {
@@ -41,9 +27,7 @@ fn every_plan_is_legal_and_places_all_that_fits() {
                 lease.load = rng.choice(numbers).copied().filter(|_| rng.u8(..5) > 0);
             }
             for worker in &mut fleet.workers {
-                worker.capacity = rng
-                    .choice([5e-324, 0.5, 1.0, 1.0, 1.0, 1.0, f64::MAX])
-                    .unwrap();
+                worker.capacity = rng.choice([5e-324, 0.5, 1.0, 1.0, 1.0, 1.0, f64::MAX]).unwrap();
                 worker.max_leases = rng.choice([0, 3, 8, u32::MAX, u32::MAX]).unwrap();
                 worker.report("cpu", *rng.choice(numbers).unwrap());
             }
@@ -57,11 +41,7 @@ fn every_plan_is_legal_and_places_all_that_fits() {
 
             run(&mut fleet, 3);
 
-            assert_eq!(
-                fleet.unheld().count(),
-                unheld.saturating_sub(room),
-                "seed {seed}"
-            );
+            assert_eq!(fleet.unheld().count(), unheld.saturating_sub(room), "seed {seed}");
         }
     }
 }

@@ -1,0 +1,136 @@
+//! Trying a policy on the fleet, and putting it in charge.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Admin;
+use crate::fleet::placement::{Ages, Board, Briefing, Memory, Preview, rehearse};
+use crate::fleet::rows::Settings;
+use crate::policy::{Activation, Policy, fallback};
+use crate::{Error, Result};
+
+const KEPT_ACTIVATIONS: usize = 100;
+
+/// One entry of [`Admin::policy_history`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ActivationRecord {
+    /// What became active.
+    #[serde(flatten)]
+    pub policy: Activation,
+    /// When, in milliseconds since the Unix epoch.
+    pub at_ms: u64,
+    /// Whether it was by a rollback.
+    pub rollback: bool,
+}
+
+/// Settings are a JSON object, which the component checks. `None` means its defaults.
+impl Admin {
+    /// What the policy would do to the fleet as it is now. This changes nothing.
+    pub async fn preview_policy(&self, policy: &str, settings: Option<Value>) -> Result<Preview> {
+        let (activation, policy) = self.prepare(policy, settings).await?;
+        let fallback = self.0.sandbox.load(self.client(), fallback().digest).await?;
+        let (board, seed) = (self.board().await?, self.client().env.random());
+        let briefing =
+            Briefing { settings: activation.settings.to_string(), seed, ..Briefing::default() };
+        Ok(self.in_sandbox(move || rehearse(board, briefing, &policy, &fallback)).await?.0)
+    }
+
+    /// Has the leader run a candidate beside the active policy, without acting on its plans.
+    /// They appear in [`PolicyStatus::shadow`](super::PolicyStatus::shadow).
+    pub async fn shadow_policy(&self, policy: &str, settings: Option<Value>) -> Result<Activation> {
+        let (activation, _) = self.prepare(policy, settings).await?;
+        self.store_if_stock(activation.digest).await?;
+        self.set_shadow(Some(&activation)).await?;
+        Ok(activation)
+    }
+
+    /// Stops running the candidate.
+    pub async fn stop_shadowing(&self) -> Result<()> {
+        self.set_shadow(None).await
+    }
+
+    /// Puts a policy in charge of the whole fleet, under this leader and every later one.
+    pub async fn activate_policy(
+        &self,
+        policy: &str,
+        settings: Option<Value>,
+    ) -> Result<Activation> {
+        let (activation, _) = self.prepare(policy, settings).await?;
+        self.store_if_stock(activation.digest).await?;
+        self.edit_settings(|settings| self.switch(settings, &activation, false)).await?;
+        Ok(activation)
+    }
+
+    /// Returns to the policy and settings that were active before. A second call undoes the first.
+    /// No component is read, so a damaged one cannot stand in its way.
+    pub async fn rollback_policy(&self) -> Result<Activation> {
+        let previous = self.read_settings().await?.previous.ok_or_else(|| {
+            Error::Conflict("no other policy has been active, so there is none to return to".into())
+        })?;
+        self.edit_settings(|settings| self.switch(settings, &previous, true)).await?;
+        Ok(previous)
+    }
+
+    /// The last hundred activations and rollbacks, newest first.
+    pub async fn policy_history(&self) -> Result<Vec<ActivationRecord>> {
+        self.history(&self.read_settings().await?).await
+    }
+
+    pub(crate) async fn board(&self) -> Result<Board> {
+        let (view, env) = (self.view().await?, &self.client().env);
+        let memory = Memory::new(self.0.timing.lease, Duration::ZERO);
+        Ok(Board::new(&view, &memory, env.now(), Ages::Stamped { now_ms: env.wall_ms() }))
+    }
+
+    async fn prepare(
+        &self,
+        policy: &str,
+        settings: Option<Value>,
+    ) -> Result<(Activation, Arc<Policy>)> {
+        let info = self.policy(policy).await?;
+        let policy = self.0.sandbox.load(self.client(), info.digest).await?;
+        let settings = settings.unwrap_or_else(|| serde_json::json!({}));
+        let (judge, proposed) = (Arc::clone(&policy), settings.clone());
+        if let Err(refusal) = self.in_sandbox(move || Ok(judge.accepts(&proposed))).await? {
+            return Err(Error::Invalid(format!("{} refuses these settings: {refusal}", info.name)));
+        }
+        Ok((Activation { name: info.name, digest: info.digest, settings }, policy))
+    }
+
+    async fn set_shadow(&self, shadow: Option<&Activation>) -> Result<()> {
+        let shadowed = |settings| Settings { shadow: shadow.cloned(), ..settings };
+        self.edit_settings(|settings| std::future::ready(Ok(shadowed(settings)))).await
+    }
+
+    async fn switch(
+        &self,
+        mut settings: Settings,
+        to: &Activation,
+        rollback: bool,
+    ) -> Result<Settings> {
+        let from = settings.active();
+        if from != *to {
+            let mut history = self.history(&settings).await?;
+            let at_ms = self.client().env.wall_ms();
+            history.insert(0, ActivationRecord { policy: to.clone(), at_ms, rollback });
+            history.truncate(KEPT_ACTIVATIONS);
+            settings.history = Some(self.client().put_document(&history).await?);
+            if settings.policy.is_none() {
+                self.store_if_stock(from.digest).await?;
+            }
+            settings.previous = Some(from);
+        }
+        settings.shadow.take_if(|shadow| shadow == to);
+        settings.policy = Some(to.clone());
+        Ok(settings)
+    }
+
+    async fn history(&self, settings: &Settings) -> Result<Vec<ActivationRecord>> {
+        let Some(digest) = settings.history else { return Ok(Vec::new()) };
+        Ok(self.client().get_document(digest).await?.unwrap_or_default())
+    }
+}

@@ -1,0 +1,239 @@
+//! The policies that a fleet can choose from.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Admin;
+use crate::names::PolicyName;
+use crate::policy::{Policy, PolicyFailure, STOCK, Vetted};
+use crate::store::{Change, Condition, Digest, Kind};
+use crate::{Error, Result};
+
+/// One version of a policy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PolicyInfo {
+    /// The name under which it was uploaded.
+    pub name: PolicyName,
+    /// The version: the SHA-256 of the component.
+    pub digest: Digest,
+    /// Counts the uploads under this name. The name alone means the highest.
+    pub revision: u64,
+    /// Whether it is built into this release.
+    #[serde(default)]
+    pub stock: bool,
+    /// The size of the component.
+    pub bytes: u64,
+    /// When it was uploaded, in milliseconds since the Unix epoch.
+    pub uploaded_at_ms: Option<u64>,
+    /// The version that its author gave it.
+    pub version: String,
+    /// What its author says that it does.
+    pub summary: String,
+    /// Each of its settings, at its default.
+    pub default_settings: serde_json::Value,
+}
+
+impl PolicyInfo {
+    fn new(name: PolicyName, policy: &Policy, bytes: usize, vetted: Vetted) -> Self {
+        Self {
+            name,
+            digest: policy.digest,
+            revision: 0,
+            stock: false,
+            bytes: bytes as u64,
+            uploaded_at_ms: None,
+            version: vetted.description.version,
+            summary: vetted.description.summary,
+            default_settings: vetted.default_settings,
+        }
+    }
+
+    /// The collector reads the digest from this.
+    fn row_key(&self) -> String {
+        format!("{}@{}", self.name, self.digest)
+    }
+}
+
+/// Where a method takes a `policy`, that is a name, for its latest upload, or `name@digest`, where
+/// the first few digits are enough.
+impl Admin {
+    /// Checks a component and stores it, without activating it. It must implement a supported
+    /// version of the contract, and plan a few sample fleets within the limits.
+    pub async fn upload_policy(&self, name: &str, component: Vec<u8>) -> Result<PolicyInfo> {
+        let name = PolicyName::new(name)?;
+        if STOCK.iter().any(|stock| stock.name == name) {
+            return Err(Error::Conflict(format!(
+                "{name} is a stock policy; upload under another name"
+            )));
+        }
+        let sandbox = Arc::clone(&self.0.sandbox);
+        let (info, component) = self
+            .in_sandbox(move || {
+                let policy = sandbox.compile(&component)?;
+                Ok((PolicyInfo::new(name, &policy, component.len(), policy.vet()?), component))
+            })
+            .await?;
+        self.store_policy(info, &component).await
+    }
+
+    /// Every version of every policy, by name and then newest first.
+    pub async fn policies(&self) -> Result<Vec<PolicyInfo>> {
+        let (env, lifetime) = (&self.client().env, self.0.timing.beat());
+        let cached = self.0.cache.lock().await.policies.clone();
+        if let Some((_, policies)) = cached.filter(|(at, _)| env.now().since(*at) < lifetime) {
+            return Ok(policies);
+        }
+        let policies = self.read_policies().await?;
+        self.0.cache.lock().await.policies = Some((env.now(), policies.clone()));
+        Ok(policies)
+    }
+
+    /// One version of a policy.
+    pub async fn policy(&self, policy: &str) -> Result<PolicyInfo> {
+        let versions = self.versions(policy).await?;
+        match &versions[..] {
+            [_, _, ..] if policy.contains('@') => {
+                Err(Error::Invalid(format!("{policy} fits several versions; give more digits")))
+            }
+            _ => Ok(versions[0].clone()),
+        }
+    }
+
+    /// The component, as it was uploaded.
+    pub async fn download_policy(&self, policy: &str) -> Result<Vec<u8>> {
+        crate::policy::fetch(self.client(), self.policy(policy).await?.digest).await
+    }
+
+    /// Removes one version or, given a name alone, all of them. Returns what was removed.
+    /// Nothing is removed if any of them is active, previous, shadowing or built in.
+    pub async fn remove_policy(&self, policy: &str) -> Result<Vec<PolicyInfo>> {
+        let doomed = match policy.contains('@') {
+            true => vec![self.policy(policy).await?],
+            false => self.versions(policy).await?,
+        };
+        let settings = self.read_settings().await?;
+        let roles = [
+            (&settings.policy, "is active; activate another first"),
+            (
+                &settings.previous,
+                "is what a rollback would return to; it can go after the next activation",
+            ),
+            (&settings.shadow, "is the shadow; stop shadowing first"),
+        ];
+        for info in &doomed {
+            let in_use = roles.iter().find(|(activation, _)| {
+                activation
+                    .as_ref()
+                    .is_some_and(|it| (&it.name, it.digest) == (&info.name, info.digest))
+            });
+            if let Some(role) =
+                in_use.map(|(_, role)| *role).or(info.stock.then_some("is built in"))
+            {
+                return Err(Error::Conflict(format!(
+                    "{}@{} {role}",
+                    info.name,
+                    info.digest.short()
+                )));
+            }
+        }
+        for info in &doomed {
+            self.client().delete(Kind::Policies, &info.row_key(), &Condition::default()).await?;
+        }
+        self.forget_what_was_read().await;
+        Ok(doomed)
+    }
+
+    /// Never empty, and newest first.
+    async fn versions(&self, policy: &str) -> Result<Vec<PolicyInfo>> {
+        let (name, digits) = policy.split_once('@').unwrap_or((policy, ""));
+        let (all, digits) = (self.read_policies().await?, digits.to_lowercase());
+        let fits =
+            |it: &&PolicyInfo| *it.name == *name && it.digest.to_string().starts_with(&digits);
+        let versions: Vec<_> = all.iter().filter(fits).cloned().collect();
+        if versions.is_empty() {
+            let mut names: Vec<_> = all.iter().map(|it| it.name.as_str()).collect();
+            names.dedup();
+            let names = names.join(", ");
+            return Err(Error::NotFound(format!(
+                "there is no policy {policy:?}; upload it, or choose from {names}"
+            )));
+        }
+        Ok(versions)
+    }
+
+    async fn read_policies(&self) -> Result<Vec<PolicyInfo>> {
+        let mut policies = self.stock_policies().await?;
+        for info in self.stored_policies().await? {
+            if !policies.iter().any(|known| known.row_key() == info.row_key()) {
+                policies.push(info);
+            }
+        }
+        policies.sort_by_key(|it| (it.name.clone(), !it.stock, Reverse(it.revision)));
+        Ok(policies)
+    }
+
+    async fn stored_policies(&self) -> Result<Vec<PolicyInfo>> {
+        let rows = self.client().list_all(Kind::Policies).await?;
+        let readable = rows.iter().filter_map(|(key, row)| {
+            let unreadable =
+                |fault: &_| tracing::warn!(?key, %fault, "a policy's row is unreadable");
+            row.decode().inspect_err(unreadable).ok()
+        });
+        Ok(readable.collect())
+    }
+
+    async fn stock_policies(&self) -> Result<Vec<PolicyInfo>> {
+        let sandbox = Arc::clone(&self.0.sandbox);
+        self.in_sandbox(move || {
+            let described = STOCK.iter().map(|stock| {
+                let policy = sandbox.compile_known(stock.digest, stock.bytes)?;
+                let info = PolicyInfo::new(
+                    stock.name.clone(),
+                    &policy,
+                    stock.bytes.len(),
+                    policy.introduce()?,
+                );
+                Ok(PolicyInfo { stock: true, ..info })
+            });
+            described.collect()
+        })
+        .await
+    }
+
+    /// A worker of another release has other stock policies, and must still run the one activated.
+    pub(super) async fn store_if_stock(&self, digest: Digest) -> Result<()> {
+        let Some(stock) = STOCK.iter().find(|stock| stock.digest == digest) else { return Ok(()) };
+        if self.client().get_blob(digest).await?.is_none() {
+            self.store_policy(self.policy(&stock.name).await?, stock.bytes).await?;
+        }
+        Ok(())
+    }
+
+    async fn store_policy(&self, mut info: PolicyInfo, component: &[u8]) -> Result<PolicyInfo> {
+        let client = self.client();
+        client.put_blob(component).await?;
+        let earlier = self.stored_policies().await?.into_iter().filter(|it| it.name == info.name);
+        info.revision = match earlier.max_by_key(|it| it.revision) {
+            Some(latest) if latest.digest == info.digest => latest.revision,
+            latest => latest.map_or(1, |latest| latest.revision.saturating_add(1)),
+        };
+        info.uploaded_at_ms = Some(client.env.wall_ms());
+        let change = Change::to(&info).remove("stock");
+        client
+            .write_repeatably(Kind::Policies, &info.row_key(), &Condition::default(), &change)
+            .await?;
+        self.forget_what_was_read().await;
+        Ok(info)
+    }
+
+    pub(super) async fn in_sandbox<T: Send + 'static>(
+        &self,
+        job: impl FnOnce() -> Result<T, PolicyFailure> + Send + 'static,
+    ) -> Result<T> {
+        let outcome = self.client().env.blocking(job).await;
+        Ok(outcome.unwrap_or_else(|| Err(PolicyFailure::crashed()))?)
+    }
+}

@@ -1,0 +1,103 @@
+//! The flags that every command shares.
+
+use std::time::Duration;
+
+use crate::member::{DEFAULT_LEASE_DURATION, Timing};
+use crate::names::AppName;
+use crate::store::Location;
+use crate::{Admin, Error, Result, Store};
+
+#[derive(Clone, clap::Args)]
+pub(super) struct FleetOptions {
+    /// sqlite:PATH or dynamodb:TABLE
+    ///
+    /// DynamoDB's region, credentials and endpoint come from the standard AWS settings.
+    #[arg(long, env = "LEASEHOLD_STORE", global = true)]
+    pub store: Option<Location>,
+
+    /// Tells apart the fleets that share a store
+    #[arg(
+        long,
+        env = "LEASEHOLD_APP",
+        global = true,
+        value_name = "NAME",
+        default_value = "default"
+    )]
+    pub app: AppName,
+
+    /// How long a worker must be silent before its leases move [default: 10s; in the demo, 3s]
+    #[arg(long, env = "LEASEHOLD_LEASE_DURATION", global = true, value_name = "TIME", value_parser = duration)]
+    pub lease_duration: Option<Duration>,
+
+    /// Create a missing DynamoDB table with this read capacity, and not on demand
+    #[arg(
+        long,
+        env = "LEASEHOLD_READ_CAPACITY",
+        global = true,
+        value_name = "UNITS",
+        hide_short_help = true
+    )]
+    read_capacity: Option<u32>,
+
+    /// Create a missing DynamoDB table with this write capacity, and not on demand
+    #[arg(
+        long,
+        env = "LEASEHOLD_WRITE_CAPACITY",
+        global = true,
+        value_name = "UNITS",
+        hide_short_help = true
+    )]
+    write_capacity: Option<u32>,
+}
+
+/// What to do about a store that does not exist.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum IfMissing {
+    Create,
+    /// A command that only looks must not answer a misspelt name with an empty fleet.
+    Refuse,
+}
+
+impl FleetOptions {
+    pub fn timing(&self, stop_margin: Option<Duration>) -> Result<Timing> {
+        Timing::new(self.lease_duration.unwrap_or(DEFAULT_LEASE_DURATION), stop_margin)
+    }
+
+    pub fn location(&self) -> Result<&Location> {
+        self.store.as_ref().ok_or_else(|| {
+            Error::Invalid(format!(
+                "no store is named; add --store {}, or set LEASEHOLD_STORE. To look around first, \
+                 try `leasehold demo`",
+                Location::FORMS
+            ))
+        })
+    }
+
+    pub async fn open(&self, if_missing: IfMissing) -> Result<Store> {
+        let create = if_missing == IfMissing::Create;
+        let store = match (self.location()?, self.read_capacity, self.write_capacity) {
+            (location, None, None) => Store::open_location(location, create).await?,
+            #[cfg(feature = "dynamodb")]
+            (Location::DynamoDb(name), Some(read), Some(write)) => {
+                let table = crate::DynamoDbTable::new(name).provisioned(read, write);
+                Store::dynamodb(if create { table } else { table.must_exist() }).await?
+            }
+            _ => {
+                let fault = "--read-capacity and --write-capacity go together, and with a DynamoDB \
+                             store alone; give both or neither";
+                return Err(Error::Invalid(fault.into()));
+            }
+        };
+        store.app(&self.app)
+    }
+
+    pub async fn admin(&self, if_missing: IfMissing) -> Result<Admin> {
+        let timing = self.timing(None)?;
+        Admin::open_with(self.open(if_missing).await?, timing).await
+    }
+}
+
+pub(super) fn duration(text: &str) -> Result<Duration, String> {
+    humantime::parse_duration(&text.to_lowercase().replace(' ', ""))
+        .map_err(|_| "write a number and a unit, such as 500ms, 10s or 2m".into())
+}

@@ -1,0 +1,128 @@
+//! Policies and their plans, as people read them.
+
+use std::time::{Duration, SystemTime};
+
+use crate::cli::output::{or_dash, table};
+use crate::info::{Activation, ActivationRecord, PolicyInfo, PolicyStatus, Preview, Shadowing};
+use crate::{Digest, PolicyName};
+
+const MOVES_SHOWN: usize = 50;
+
+fn reference(name: &PolicyName, digest: Digest) -> String {
+    format!("{name}@{}", digest.short())
+}
+
+fn time(ms: u64) -> String {
+    // The formatter stops at the year 9999.
+    let since_epoch = Duration::from_millis(ms.min(253_402_300_799_000));
+    humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + since_epoch).to_string()
+}
+
+pub(super) fn uploaded(policy: &PolicyInfo) -> String {
+    let (reference, name) = (reference(&policy.name, policy.digest), &policy.name);
+    format!("Stored {reference}. See what it would do with `leasehold policy preview {name}`.")
+}
+
+pub(super) fn became(policy: &Activation, what: &str) -> String {
+    format!("{} is now {what}.", reference(&policy.name, policy.digest))
+}
+
+pub(super) fn removed(policies: &[PolicyInfo]) -> String {
+    policies.iter().map(|it| format!("Removed {}.\n", reference(&it.name, it.digest))).collect()
+}
+
+pub(super) fn list(policies: &[PolicyInfo], status: &PolicyStatus) -> String {
+    let roles = [
+        ("active", Some((&status.active.name, status.active.digest))),
+        ("previous", status.previous.as_ref().map(|it| (&it.name, it.digest))),
+        ("shadow", status.shadow.as_ref().map(|it| (&it.name, it.digest))),
+    ];
+    let rows = policies.iter().map(|policy| {
+        let roles =
+            roles.iter().filter(|(_, holder)| *holder == Some((&policy.name, policy.digest)));
+        [
+            reference(&policy.name, policy.digest),
+            roles.map(|(role, _)| *role).collect::<Vec<_>>().join(", "),
+            policy.uploaded_at_ms.map_or_else(|| "built in".into(), time),
+            policy.summary.clone(),
+        ]
+    });
+    table(&["POLICY", "ROLE", "UPLOADED", "SUMMARY"], rows)
+}
+
+pub(super) fn one(policy: &PolicyInfo) -> String {
+    let rows = [
+        ("Name", policy.name.to_string()),
+        ("Digest", policy.digest.to_string()),
+        ("Version", policy.version.clone()),
+        ("Summary", policy.summary.clone()),
+        ("Size", format!("{} bytes", policy.bytes)),
+        ("Uploaded", policy.uploaded_at_ms.map_or_else(|| "built in".into(), time)),
+        ("Defaults", policy.default_settings.to_string()),
+    ];
+    table(&[], rows.map(|(name, value)| [name.to_owned(), value]))
+}
+
+pub(super) fn history(records: &[ActivationRecord]) -> String {
+    if records.is_empty() {
+        return "No policy has been activated, so count-based runs with its defaults.".into();
+    }
+    let rows = records.iter().map(|ActivationRecord { policy, at_ms, rollback }| {
+        let how = if *rollback { "rollback" } else { "activation" };
+        [
+            time(*at_ms),
+            how.into(),
+            reference(&policy.name, policy.digest),
+            policy.settings.to_string(),
+        ]
+    });
+    table(&["TIME", "BY", "POLICY", "SETTINGS"], rows)
+}
+
+pub(super) fn preview(preview: &Preview) -> String {
+    let moves = preview.moves.iter().take(MOVES_SHOWN).map(|step| {
+        [
+            step.key.to_string(),
+            or_dash(step.from.as_ref()),
+            or_dash(step.to.as_ref()),
+            step.reason.clone(),
+        ]
+    });
+    let mut text = match preview.moves.len() {
+        0 => "No lease would move.\n".into(),
+        _ => table(&["LEASE", "FROM", "TO", "REASON"], moves),
+    };
+    if let Some(rest @ 1..) = preview.moves.len().checked_sub(MOVES_SHOWN) {
+        text += &format!("and {rest} more; --json lists them\n");
+    }
+    text.extend(preview.dropped.iter().map(|(why, count)| format!("Dropped {count}: {why}\n")));
+    text.extend(preview.log.iter().map(|line| format!("It logged: {line}\n")));
+
+    let (before, after) = (&preview.before, &preview.after);
+    let workers = before.workers.iter().zip(&after.workers).map(|(was, is)| {
+        let (leases, load) = (
+            format!("{} -> {}", was.leases, is.leases),
+            format!("{:.1} -> {:.1}", was.load, is.load),
+        );
+        [was.name.to_string(), leases, load]
+    });
+    let ratios = |was, is| {
+        [was, is].map(|it: Option<f64>| or_dash(it.map(|it| format!("{it:.2}")))).join(" -> ")
+    };
+    let busiest = [
+        "busiest / mean".into(),
+        ratios(before.count_ratio, after.count_ratio),
+        ratios(before.load_ratio, after.load_ratio),
+    ];
+    text + "\n" + &table(&["WORKER", "LEASES", "LOAD"], workers.chain([busiest]))
+}
+
+pub(super) fn shadow(shadow: Option<&Shadowing>) -> String {
+    let Some(Shadowing { name, digest, calls, failures, error, plans }) = shadow else {
+        return "No policy is shadowing. Name one to start it.".into();
+    };
+    let mut text = format!("{}: {calls} calls, {failures} failed.\n", reference(name, *digest));
+    text.extend(error.iter().map(|error| format!("Its last failure: {error}\n")));
+    text.extend(plans.first().map(|plan| format!("\nIts latest plan:\n{}", preview(plan))));
+    text
+}

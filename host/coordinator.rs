@@ -1,0 +1,266 @@
+//! The library's front door: one worker of a fleet.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::{FutureExt, TryFutureExt};
+use tokio_util::sync::CancellationToken;
+
+use crate::fleet::rows::check_format;
+use crate::fleet::worker::{Config, Handler, Ledger, Worker};
+use crate::member::{DEFAULT_LEASE_DURATION, Timing};
+use crate::names::{Labels, WorkerName, check_attribute_name, check_labels};
+use crate::policy::Sandbox;
+use crate::runtime::{Env, Lane};
+use crate::store::Client;
+use crate::{Admin, Error, Lease, Result, Store};
+
+pub(crate) const DEFAULT_HANDOFF_TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_METRICS: usize = 32;
+
+/// What a handler returns. An error, like a panic, makes the lease run again after a backoff.
+pub type HandlerResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
+
+/// One worker. It runs a handler for each lease that the fleet gives it, and may lead the fleet.
+///
+/// Dropping it starts a graceful shutdown, but only [`shutdown`](Self::shutdown) waits for one.
+/// If the process exits first, its leases move after one lease duration.
+#[must_use = "a coordinator leaves the fleet when it is dropped"]
+pub struct Coordinator {
+    worker: Worker,
+    admin: Admin,
+    left: CancellationToken,
+}
+
+impl Coordinator {
+    /// Starts to describe a worker of the fleet in `store`.
+    pub fn builder(store: Store) -> Builder {
+        Builder {
+            store,
+            name: None,
+            labels: Labels::new(),
+            capacity: 1.0,
+            max_leases: None,
+            lease_duration: DEFAULT_LEASE_DURATION,
+            stop_margin: None,
+            handoff_timeout: DEFAULT_HANDOFF_TIMEOUT,
+            restart_grace: Duration::ZERO,
+            surroundings: None,
+        }
+    }
+
+    /// This worker's name.
+    pub fn name(&self) -> &WorkerName {
+        &self.worker.config.name
+    }
+
+    /// The whole fleet: list all leases, add and remove keys, pause, rewind, pin, drain, swap policies.
+    pub fn admin(&self) -> &Admin {
+        &self.admin
+    }
+
+    /// The leases that this worker holds now, in the order of their keys.
+    pub fn held(&self) -> Vec<Lease> {
+        self.worker.ledger().leases().cloned().collect()
+    }
+
+    /// The lease for this key, if this worker holds it now.
+    pub fn lease(&self, key: &str) -> Option<Lease> {
+        self.worker.ledger().lease(key).cloned()
+    }
+
+    /// Reports a measurement of this worker to policies. One named `cpu` replaces the built-in one.
+    pub fn set_metric(&self, name: &str, value: f64) -> Result<()> {
+        check_attribute_name("metric name", name)?;
+        let metrics = &mut self.worker.ledger().metrics;
+        if !value.is_finite() {
+            return Err(Error::Invalid(format!("the metric {name:?} must be a finite number")));
+        } else if metrics.len() >= MAX_METRICS && !metrics.contains_key(name) {
+            return Err(Error::Invalid(format!(
+                "a worker may report at most {MAX_METRICS} metrics"
+            )));
+        }
+        metrics.insert(name.to_owned(), value);
+        Ok(())
+    }
+
+    /// Keeps the leases that this worker holds, and takes no more.
+    pub fn stop_taking(&self) {
+        self.worker.ledger().closed = true;
+    }
+
+    /// Hands every lease over, and leaves the fleet. This takes about three beats and the time that
+    /// the handlers need, which is at most the handoff timeout and the stopping margin.
+    pub async fn shutdown(&self) {
+        self.worker.leaving.cancel();
+        self.left.cancelled().await;
+    }
+}
+
+impl Drop for Coordinator {
+    fn drop(&mut self) {
+        self.worker.leaving.cancel();
+    }
+}
+
+impl fmt::Debug for Coordinator {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Coordinator").field("name", self.name()).finish_non_exhaustive()
+    }
+}
+
+/// The settings of a [`Coordinator`]. They are checked by [`start`](Self::start).
+#[must_use]
+pub struct Builder {
+    store: Store,
+    name: Option<String>,
+    labels: Labels,
+    capacity: f64,
+    max_leases: Option<u32>,
+    lease_duration: Duration,
+    stop_margin: Option<Duration>,
+    handoff_timeout: Duration,
+    restart_grace: Duration,
+    pub(crate) surroundings: Option<(Env, Arc<Sandbox>)>,
+}
+
+impl Builder {
+    /// What people, pins and drains call this worker. By default, the host's name and the process id.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// A fact about this worker for policies, such as its zone or version.
+    pub fn label(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.labels.insert(name.into(), value.into());
+        self
+    }
+
+    /// Its size relative to the other workers. 1 by default.
+    pub fn capacity(self, capacity: f64) -> Self {
+        Self { capacity, ..self }
+    }
+
+    /// The most leases that it will hold, whatever a policy or a pin says. No limit by default.
+    pub fn max_leases(self, cap: u32) -> Self {
+        Self { max_leases: Some(cap), ..self }
+    }
+
+    /// How long this worker must be silent before its leases move: 10 s by default, from 200 ms to
+    /// an hour. It writes one beat in each tenth of that. Workers of one fleet may differ.
+    pub fn lease_duration(self, lease_duration: Duration) -> Self {
+        Self { lease_duration, ..self }
+    }
+
+    /// How long a handler has to stop once its lease is lost, before another process may start.
+    /// A tenth of the lease duration by default, and at most half of it.
+    pub fn stop_margin(self, margin: Duration) -> Self {
+        Self { stop_margin: Some(margin), ..self }
+    }
+
+    /// How long a handler has to finish when asked, before its lease is revoked. 20 s by default.
+    pub fn handoff_timeout(self, handoff_timeout: Duration) -> Self {
+        Self { handoff_timeout, ..self }
+    }
+
+    /// While this worker leads, how long it keeps the leases of one that is gone for a successor of
+    /// the same name. They do not run meanwhile. Zero by default.
+    pub fn restart_grace(self, restart_grace: Duration) -> Self {
+        Self { restart_grace, ..self }
+    }
+
+    /// Joins the fleet, and calls `handler` on the current tokio runtime for each lease it is given.
+    ///
+    /// A handler should work until [`Lease::stop_requested`] and then return. If it returns before
+    /// that, fails or panics, it is called again after a backoff, under a new token.
+    pub async fn start<H, F>(self, handler: H) -> Result<Coordinator>
+    where
+        H: Fn(Lease) -> F + Send + Sync + 'static,
+        F: Future<Output = HandlerResult> + Send + 'static,
+    {
+        let handler = move |lease| handler(lease).map_err(|error| with_causes(&*error)).boxed();
+        self.start_boxed(Box::new(handler)).await
+    }
+
+    async fn start_boxed(self, handler: Handler) -> Result<Coordinator> {
+        let (name, timing) = self.check()?;
+        let (env, sandbox) = match self.surroundings {
+            Some(surroundings) => surroundings,
+            None => (Env::with_own_threads()?, Sandbox::shared()),
+        };
+        let store = self.store;
+        let admin = Admin::new(store.clone(), timing, env.clone(), Arc::clone(&sandbox));
+        check_format(admin.client(), true).await?;
+
+        let client = |backend| Client::new(backend, &store.app, env.clone(), timing.call_timeout());
+        let Self { labels, capacity, max_leases, handoff_timeout, restart_grace, .. } = self;
+        let worker = Worker {
+            client: client(store.backend.connect().await?),
+            renewer_client: client(store.backend.connect().await?),
+            config: Arc::new(Config {
+                name,
+                labels,
+                capacity,
+                max_leases,
+                timing,
+                handoff_timeout,
+                restart_grace,
+                sandbox,
+                handler,
+            }),
+            ledger: Arc::new(Mutex::new(Ledger::new(timing))),
+            leaving: CancellationToken::new(),
+        };
+        let coordinator =
+            Coordinator { worker: worker.clone(), admin, left: CancellationToken::new() };
+
+        // A client's connections live on the lane that first uses them, so even joining runs there.
+        let (joined, outcome) = tokio::sync::oneshot::channel();
+        let left = coordinator.left.clone().drop_guard();
+        env.spawn_detached(Lane::Protocol, async move {
+            let _left = left;
+            let member = worker.join().await;
+            let _ = joined.send(member.as_ref().map(drop).map_err(Clone::clone));
+            if let Ok(member) = member {
+                worker.run(member).await;
+            }
+        });
+        outcome.await.map_err(|_| Error::System("the protocol's thread has stopped".into()))??;
+        Ok(coordinator)
+    }
+
+    /// Checks the settings without touching the store.
+    pub(crate) fn check(&self) -> Result<(WorkerName, Timing)> {
+        check_labels(&self.labels)?;
+        let fault = if !(1e-6..=1e6).contains(&self.capacity) {
+            "the capacity must be a number between 0.000001 and 1000000; 1 is an ordinary worker"
+        } else if self.max_leases == Some(0) {
+            "a cap of 0 leases would keep this worker idle; give at least 1, or no cap"
+        } else if self.handoff_timeout.is_zero() {
+            "a handoff timeout of 0 would let no handler finish; give it some time, such as 20s"
+        } else {
+            let name = self.name.clone().unwrap_or_else(default_name);
+            return Ok((
+                WorkerName::new(name)?,
+                Timing::new(self.lease_duration, self.stop_margin)?,
+            ));
+        };
+        Err(Error::Invalid(fault.into()))
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Builder").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+fn default_name() -> String {
+    format!("{}-{}", rustix::system::uname().nodename().to_string_lossy(), std::process::id())
+}
+
+fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |&error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

@@ -1,0 +1,53 @@
+use crate::handle::LossReason;
+use crate::names::Key;
+use crate::store::StoreError;
+
+/// A result whose error is Leasehold's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What can go wrong, sorted by what the caller should do about it.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The holding has ended. Stop working on the lease: trying again cannot succeed.
+    #[error("no longer the holder of {key:?}: {reason}")]
+    NotHolder {
+        /// The lease concerned.
+        key: Key,
+        /// How the holding ended.
+        reason: LossReason,
+    },
+
+    /// The store did not answer in time. A write may or may not have happened, and can be repeated.
+    #[error("the store is unavailable: {0}")]
+    StoreUnavailable(String),
+
+    /// The store cannot be used until someone mends it: credentials, rights, keys or format.
+    #[error("{0}")]
+    StoreUnusable(String),
+
+    /// An argument or a setting was refused. Nothing was changed.
+    #[error("{0}")]
+    Invalid(String),
+
+    /// There is no such lease or policy.
+    #[error("{0}")]
+    NotFound(String),
+
+    /// The request makes sense, but not in the present state.
+    #[error("{0}")]
+    Conflict(String),
+
+    /// The operating system refused a thread or a process.
+    #[error("{0}")]
+    System(String),
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Unavailable(cause) => Self::StoreUnavailable(cause),
+            StoreError::Unusable(cause) => Self::StoreUnusable(cause),
+        }
+    }
+}

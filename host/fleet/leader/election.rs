@@ -1,0 +1,141 @@
+//! Becoming the leader, and giving way.
+//!
+//! Standbys mirror the fleet at every beat, so they can lead at once. Every other worker looks at
+//! leadership once in a lease duration, in case the leader and its standbys die together.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use super::Leader;
+use super::loader::Policies;
+use crate::fleet::rows::{LEADER, LeaseRow};
+use crate::fleet::tenancy::{Site, Tenancy};
+use crate::fleet::view::{Leadership, Mirror, View};
+use crate::fleet::worker::Life;
+use crate::names::{Incarnation, Labels, MemberId};
+use crate::runtime::Lane;
+use crate::store::{Condition, Kind, StoreResult, Unreadable, Written};
+
+/// A leader that completes no round for this many lease durations gives way.
+const STALL_LIMIT: u32 = 3;
+
+/// Runs for as long as the member lives.
+pub(in crate::fleet) async fn contend(life: &Life) {
+    let (env, timing) = (&life.client.env, life.member.timing);
+    let mut own_row = life.member.own_row();
+    let mut mirror = Mirror::new(life.client.clone(), timing);
+    let mut policies = Policies::new(life.client.clone(), Arc::clone(&life.config.sandbox), timing);
+    loop {
+        let (standby, started) = (own_row.borrow().row.standby, env.now());
+        let looked = match standby {
+            true => watch_fleet(life, &mut mirror, &mut policies).await,
+            false => watch_leader(life, &mut mirror).await,
+        };
+        let claimed = match looked {
+            Ok(()) => claim(life, &mirror.view).await,
+            Err(error) => Err(error),
+        };
+        match claimed {
+            Ok(Some(tenancy)) => {
+                lead(life, tenancy, &mut mirror, &mut policies).await;
+                // If it gave way because its rounds stalled, someone else should go first.
+                env.sleep(timing.lease).await;
+                mirror = Mirror::new(life.client.clone(), timing);
+            }
+            Ok(None) if standby => {
+                let (next_beat, next_ending) =
+                    (started + timing.beat(), mirror.view.roster.next_due());
+                env.sleep_until(next_ending.map_or(next_beat, |due| due.min(next_beat))).await;
+            }
+            Ok(None) => {
+                let known = mirror.view.leadership.holder().is_some();
+                let pause = if known { timing.lease } else { timing.beat() };
+                env.within(pause, own_row.wait_for(|own| own.row.standby)).await;
+            }
+            Err(error) => {
+                tracing::debug!(%error, "could not check on the leader");
+                env.sleep(env.jitter(timing.beat())).await;
+            }
+        }
+    }
+}
+
+pub(super) async fn watch_fleet(
+    life: &Life,
+    mirror: &mut Mirror,
+    policies: &mut Policies,
+) -> StoreResult<()> {
+    mirror.read_members().await?;
+    if mirror.view.roster.end_silent(&life.client, life.member.timing.retry()).await > 0 {
+        life.expect_assignment.notify_one();
+    }
+    mirror.read_the_rest().await?;
+    policies.follow(&mirror.view.settings);
+    Ok(())
+}
+
+async fn watch_leader(life: &Life, mirror: &mut Mirror) -> StoreResult<()> {
+    mirror.glance().await?;
+    mirror.view.roster.end_silent(&life.client, life.member.timing.retry()).await;
+    Ok(())
+}
+
+async fn claim(life: &Life, view: &View) -> StoreResult<Option<Tenancy>> {
+    let row = match &view.leadership {
+        _ if life.leaving.is_cancelled() => None,
+        Leadership::Row(row) => is_vacant(view, row, life.member.id).then(|| row.clone()),
+        Leadership::Absent => create(life, Condition::absent()).await?,
+        // No promise rests on there being one leader, so a damaged row can simply be replaced.
+        Leadership::Unreadable(Unreadable::Malformed(_)) => {
+            create(life, Condition::present()).await?
+        }
+        Leadership::Unreadable(Unreadable::Newer(_)) => None,
+    };
+    let Some(row) = row else { return Ok(None) };
+    let (member, client) = (Arc::clone(&life.member), life.client.clone());
+    Ok(Site { member, client, kind: Kind::Control, key: LEADER.to_owned() }.take(row).await)
+}
+
+fn is_vacant(view: &View, row: &LeaseRow, me: MemberId) -> bool {
+    row.holder.is_none_or(|id| id == me || view.roster.has_ended(id, row.holder_duration()))
+}
+
+async fn create(life: &Life, condition: Condition) -> StoreResult<Option<LeaseRow>> {
+    let row = LeaseRow::new(Incarnation(life.client.env.random()), Vec::new(), Labels::new());
+    let outcome =
+        life.client.write(Kind::Control, LEADER, &condition, &row.creation().change).await?;
+    Ok(matches!(outcome, Written::Applied(_)).then_some(row))
+}
+
+async fn lead(life: &Life, mut tenancy: Tenancy, mirror: &mut Mirror, policies: &mut Policies) {
+    tracing::info!("this worker is now the leader");
+    let (env, timing) = (life.client.env.clone(), life.member.timing);
+    let (rounds, mut progress) = watch::channel(());
+    tenancy.use_client(life.renewer_client.clone());
+    // On the renewer's lane, so that it acts even if this one is stuck.
+    let mut guard = life.client.env.spawn(Lane::Renewer, async move {
+        loop {
+            match env.within(timing.lease * STALL_LIMIT, progress.changed()).await {
+                Some(Ok(())) => {}
+                Some(Err(_)) => break,
+                None => break tracing::warn!("the leader's rounds have stalled, so it gives way"),
+            }
+        }
+        tenancy.release().await;
+    });
+    let leading = async {
+        if !mirror.view.leases.is_loaded() {
+            // Workers that start together should all be there for the first placement.
+            policies.warm_fallback();
+            life.client.env.sleep(timing.beat() / 2).await;
+        }
+        Leader::new(life, mirror, policies).run(rounds).await;
+    };
+    tokio::select! {
+        biased;
+        _ = &mut guard => {}
+        () = leading => drop(guard.await),
+    }
+    life.ledger().policy = Default::default();
+}

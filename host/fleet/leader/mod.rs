@@ -1,0 +1,191 @@
+//! Leading: a round each beat, which reads the fleet and writes assignments.
+
+mod advisor;
+mod collector;
+mod election;
+mod loader;
+mod shadow;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+use tokio::sync::watch;
+
+use self::advisor::Advisor;
+use self::collector::Collector;
+pub(super) use self::election::contend;
+use self::loader::Policies;
+use super::placement::{Ages, Board, Memory, Standing};
+use super::rows::Assignment;
+use super::view::{Mirror, Worker};
+use super::worker::Life;
+use crate::member::MemberRow;
+use crate::names::MemberId;
+use crate::store::{Change, Client, FAN_OUT, Kind, StoreResult, Written};
+
+const STANDBYS: usize = 2;
+
+struct Leader<'a> {
+    life: &'a Life,
+    mirror: &'a mut Mirror,
+    policies: &'a mut Policies,
+    memory: Memory,
+    advisor: Advisor,
+    collector: Collector,
+    /// What the last round saw, if it found nothing to do.
+    at_rest: Option<(u64, Vec<Standing>)>,
+}
+
+impl<'a> Leader<'a> {
+    fn new(life: &'a Life, mirror: &'a mut Mirror, policies: &'a mut Policies) -> Self {
+        let (timing, env) = (life.member.timing, &life.client.env);
+        Self {
+            life,
+            mirror,
+            policies,
+            memory: Memory::new(timing.lease, life.config.restart_grace),
+            advisor: Advisor::new(env.clone(), timing),
+            collector: Collector::new(life.client.clone(), timing),
+            at_rest: None,
+        }
+    }
+
+    /// Signals each round that completes. Returns when the store shows another leader.
+    async fn run(&mut self, rounds: watch::Sender<()>) {
+        let (env, timing) = (&self.life.client.env, self.life.member.timing);
+        let mut failing = false;
+        loop {
+            let mut next_round = env.now() + timing.beat();
+            match self.round().await {
+                Ok(false) => return tracing::info!("another worker has become the leader"),
+                Ok(true) => {
+                    rounds.send_replace(());
+                    failing = false;
+                    let next_ending = self.mirror.view.roster.next_due();
+                    next_round = next_ending.map_or(next_round, |due| due.min(next_round));
+                }
+                Err(error) => {
+                    if !std::mem::replace(&mut failing, true) {
+                        tracing::warn!(%error, "a round failed");
+                    }
+                    next_round = env.now() + env.jitter(timing.beat() / 2);
+                }
+            }
+            env.sleep_until(next_round).await;
+        }
+    }
+
+    /// Returns whether this member still leads.
+    async fn round(&mut self) -> StoreResult<bool> {
+        election::watch_fleet(self.life, self.mirror, self.policies).await?;
+        if self.mirror.view.leadership.holder() != Some(self.life.member.id) {
+            return Ok(false);
+        }
+        if self.mirror.view.leases.is_loaded() {
+            self.place().await?;
+            self.collector.tick(&self.mirror.view);
+        }
+        self.appoint_standby().await;
+        Ok(true)
+    }
+
+    async fn place(&mut self) -> StoreResult<()> {
+        let (view, now) = (&self.mirror.view, self.life.client.env.now());
+        let standings = view.workers().iter().map(|(&id, worker)| Standing::of(view, id, worker));
+        let seen = Some((view.revision(), standings.collect()));
+        if self.at_rest == seen && !self.advisor.has_work(self.policies) {
+            return Ok(());
+        }
+        self.at_rest = None;
+
+        self.memory.advance(view, now);
+        let mut board = Board::new(view, &self.memory, now, Ages::Observed);
+        self.advisor.advise(&mut board, self.policies).await;
+        self.life.ledger().policy = self.advisor.health();
+
+        let changes: Vec<_> = board
+            .assignments()
+            .filter(|(id, keys)| needs_writing(&view.workers()[id], keys))
+            .collect();
+        if changes.is_empty() {
+            self.at_rest = seen.filter(|_| !self.memory.is_ticking());
+            return Ok(());
+        }
+        log_moves(&board);
+        self.publish(changes).await
+    }
+
+    /// If only some land, keys are assigned twice or never, and the next round mends that.
+    async fn publish(&mut self, changes: Vec<(MemberId, Assignment)>) -> StoreResult<()> {
+        let (client, view) = (&self.life.client, &mut self.mirror.view);
+        let swaps: Vec<_> = (changes.into_iter())
+            .map(|(id, keys)| assign(client, id, view.workers()[&id].row.assignment_version, keys))
+            .collect();
+        let swaps: Vec<_> = stream::iter(swaps).buffer_unordered(FAN_OUT).collect().await;
+        self.life.expect_assignment.notify_one();
+        let mut outcome = Ok(());
+        for swap in swaps {
+            match swap {
+                Ok(Some((id, row, keys))) => view.adopt(id, row, Arc::new(keys)),
+                Ok(None) => tracing::debug!("an assignment was refused"),
+                Err(error) => outcome = Err(error),
+            }
+        }
+        outcome
+    }
+
+    async fn appoint_standby(&self) {
+        let view = &self.mirror.view;
+        let others = view.workers().iter().filter(|&(&id, worker)| {
+            let going =
+                matches!(Standing::of(view, id, worker), Standing::Leaving | Standing::Silent);
+            id != self.life.member.id && !going
+        });
+        let (standbys, candidates): (Vec<_>, Vec<_>) = others.partition(|(_, it)| it.row.standby);
+        for (id, _) in candidates.into_iter().take(STANDBYS.saturating_sub(standbys.len())) {
+            let (key, change) = (id.to_string(), Change::default().set("standby", true));
+            let live = MemberRow::is_live();
+            if let Err(error) = self.life.client.write(Kind::Members, &key, &live, &change).await {
+                tracing::debug!(%error, "could not appoint a standby");
+            }
+        }
+    }
+}
+
+fn needs_writing(worker: &Worker, keys: &Assignment) -> bool {
+    let missing = worker.report.as_ref().and_then(|report| report.missing_assignment);
+    let lost =
+        worker.assignment.is_none() || (missing.is_some() && missing == worker.row.assignment);
+    if lost {
+        tracing::warn!(worker = %worker.row.name, "an assignment is missing, and is written again");
+    }
+    lost || worker.assignment.as_deref() != Some(keys)
+}
+
+/// Swaps a member's assignment, unless another leader has done so since `version` was read.
+async fn assign(
+    client: &Client,
+    id: MemberId,
+    version: u64,
+    keys: Assignment,
+) -> StoreResult<Option<(MemberId, MemberRow, Assignment)>> {
+    let digest = client.put_document(&keys).await?;
+    let unchanged = MemberRow::is_live().equals("assignment_version", version);
+    let change = Change::default().set("assignment", digest).increment("assignment_version");
+    Ok(match client.write_repeatably(Kind::Members, &id.to_string(), &unchanged, &change).await? {
+        Written::Applied(row) => row.decode().ok().map(|row| (id, row, keys)),
+        Written::Refused(_) => None,
+    })
+}
+
+fn log_moves(board: &Board) {
+    let mut by_reason = BTreeMap::<String, usize>::new();
+    for step in board.moves() {
+        tracing::trace!(key = ?step.key, from = ?step.from, to = ?step.to, step.reason, "moving");
+        *by_reason.entry(step.reason).or_default() += 1;
+    }
+    for (reason, leases) in by_reason {
+        tracing::info!(leases, reason, "assigning leases");
+    }
+}

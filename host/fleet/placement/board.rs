@@ -1,0 +1,215 @@
+//! Workers and runnable leases, laid out for one round.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Memory;
+use crate::fleet::rows::{Assignment, LeaseRow, Report};
+use crate::fleet::view::{View, Worker};
+use crate::names::{Key, Labels, MemberId, WorkerName};
+use crate::runtime::{Instant, millis};
+
+const MIN_BUDGET: usize = 32;
+
+#[derive(Clone)]
+pub(crate) struct Board {
+    pub(super) seats: Vec<Seat>,
+    /// In the order of their keys.
+    pub(super) slots: Vec<Slot>,
+    /// Each distinct set of lease labels. The first is empty.
+    pub(super) label_sets: Vec<Labels>,
+    /// How many more leases that have a place may move.
+    pub(super) budget: usize,
+    /// How many proposed moves were dropped, by reason.
+    pub dropped: BTreeMap<String, u32>,
+}
+
+/// A worker.
+#[derive(Clone)]
+pub(super) struct Seat {
+    pub id: MemberId,
+    pub name: WorkerName,
+    pub standing: Standing,
+    pub capacity: f64,
+    pub cap: u32,
+    pub count: u32,
+    pub report: Arc<Report>,
+    pub age_ms: u64,
+    pub report_age_ms: u64,
+}
+
+/// Whether a worker may be given leases, and if not, why not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Standing {
+    Open,
+    /// It has failed to take some. It gets more only if no one else can.
+    Suspect,
+    /// It has stopped taking leases.
+    Closed,
+    Draining,
+    /// It has missed beats, and may be dead. Its leases stay until that is known.
+    Silent,
+    Leaving,
+}
+
+/// A runnable lease.
+#[derive(Clone)]
+pub(super) struct Slot {
+    pub key: Key,
+    pub label_set: u32,
+    pub load: Option<f64>,
+    pub held_ms: u64,
+    /// Where it was meant to be when the round began.
+    pub origin: Option<usize>,
+    pub seat: Option<usize>,
+    pub reason: Option<Arc<str>>,
+    pub pin: Option<WorkerName>,
+    /// Its origin holds it, and is meant to.
+    pub settled: bool,
+    /// It is on its way, or must stay for now.
+    pub fixed: bool,
+    /// It is assigned only so that the holder that its row names learns of it.
+    pub told: bool,
+}
+
+/// Where the ages that a policy sees come from.
+#[derive(Clone, Copy)]
+pub(crate) enum Ages {
+    /// The leader's own clock.
+    Observed,
+    /// The times in the rows, for a preview by a process that has not been watching.
+    Stamped { now_ms: u64 },
+}
+
+impl Standing {
+    /// As far as a worker's row and report tell.
+    pub fn of(view: &View, id: MemberId, worker: &Worker) -> Self {
+        let two_and_a_half_beats = worker.row.duration() / 4;
+        if worker.row.leaving {
+            Self::Leaving
+        } else if view.roster.get(id).is_none_or(|it| it.silence() > two_and_a_half_beats) {
+            Self::Silent
+        } else if view.settings.drains.contains(&worker.row.name) {
+            Self::Draining
+        } else if worker.report.as_ref().is_some_and(|report| report.closed) {
+            Self::Closed
+        } else {
+            Self::Open
+        }
+    }
+}
+
+impl Seat {
+    fn new(view: &View, memory: &Memory, id: MemberId, now: Instant, ages: Ages) -> Self {
+        let worker = &view.workers()[&id];
+        let report = worker.report.clone().unwrap_or_default();
+        let first_seen = view.roster.get(id).map_or(now, |sighting| sighting.first_seen);
+        Self {
+            id,
+            name: worker.row.name.clone(),
+            standing: match Standing::of(view, id, worker) {
+                Standing::Open if memory.is_suspect(id) => Standing::Suspect,
+                standing => standing,
+            },
+            capacity: Some(worker.row.capacity)
+                .filter(|it| it.is_normal() && *it > 0.0)
+                .unwrap_or(1.0),
+            cap: worker.row.max_leases.unwrap_or(u32::MAX),
+            count: 0,
+            age_ms: ages.pick(now.since(first_seen), Some(worker.row.joined_at_ms)),
+            report_age_ms: ages.pick(now.since(worker.report_seen), Some(report.at_ms)),
+            report,
+        }
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.count < self.cap
+    }
+
+    pub fn declines(&self, key: &Key) -> bool {
+        self.report.declined.contains(key)
+    }
+}
+
+impl Ages {
+    fn pick(self, observed: Duration, stamp_ms: Option<u64>) -> u64 {
+        match self {
+            Self::Observed => millis(observed),
+            Self::Stamped { now_ms } => now_ms.saturating_sub(stamp_ms.unwrap_or(now_ms)),
+        }
+    }
+}
+
+impl Board {
+    /// Starts from the stored assignments, and applies the host's rules.
+    pub fn new(view: &View, memory: &Memory, now: Instant, ages: Ages) -> Self {
+        let seats = view.workers().keys().map(|&id| Seat::new(view, memory, id, now, ages));
+        let mut board = Self {
+            seats: seats.collect(),
+            slots: Vec::new(),
+            label_sets: vec![Labels::new()],
+            budget: 0,
+            dropped: BTreeMap::new(),
+        };
+        let mut known_labels = BTreeMap::new();
+        for (key, row) in view.leases.runnable() {
+            let mut slot = board.slot(view, memory, key, row, now);
+            slot.held_ms = ages.pick(memory.time_in_place(key, now), row.taken_at_ms);
+            if !row.labels.is_empty() {
+                slot.label_set = *known_labels.entry(&row.labels).or_insert_with(|| {
+                    board.label_sets.push(row.labels.clone());
+                    board.label_sets.len() as u32 - 1
+                });
+            }
+            slot.seat.into_iter().for_each(|seat| board.seats[seat].count += 1);
+            board.slots.push(slot);
+        }
+        let in_flight = board.slots.iter().filter(|slot| slot.fixed && !slot.settled).count();
+        board.budget = MIN_BUDGET.max(board.slots.len() / 10).saturating_sub(in_flight);
+        board.enforce_rules();
+        board
+    }
+
+    fn slot(&self, view: &View, memory: &Memory, key: &Key, row: &LeaseRow, now: Instant) -> Slot {
+        let fixed_to = memory.fixed_to(key).filter(|id| view.workers().contains_key(id));
+        let destination = fixed_to.or_else(|| view.destination(key, row));
+        let origin = destination.and_then(|id| self.seat_of(id));
+        let held = destination.is_some() && row.holder == destination;
+        let failing = origin.is_some_and(|seat| self.seats[seat].report.failing.contains_key(key));
+        Slot {
+            key: key.clone(),
+            label_set: 0,
+            load: view.load(key),
+            held_ms: 0,
+            origin,
+            seat: origin,
+            reason: None,
+            pin: row.pin.clone().or_else(|| memory.kept_for(key, now).cloned()),
+            settled: held && view.assignees(key).any(|id| Some(id) == destination),
+            fixed: fixed_to.is_some() || (origin.is_some() && !held && !failing),
+            told: fixed_to.is_some(),
+        }
+    }
+
+    pub(super) fn seat_of(&self, id: MemberId) -> Option<usize> {
+        self.seats.binary_search_by_key(&id, |seat| seat.id).ok()
+    }
+
+    pub(super) fn put(&mut self, slot: usize, seat: Option<usize>, reason: impl Into<Arc<str>>) {
+        let slot = &mut self.slots[slot];
+        slot.seat.into_iter().for_each(|left| self.seats[left].count -= 1);
+        seat.into_iter().for_each(|joined| self.seats[joined].count += 1);
+        slot.seat = seat;
+        slot.reason = Some(reason.into());
+    }
+
+    /// Every worker's keys, as the board now stands.
+    pub fn assignments(&self) -> impl Iterator<Item = (MemberId, Assignment)> {
+        let mut keys = vec![Vec::new(); self.seats.len()];
+        for slot in &self.slots {
+            slot.seat.into_iter().for_each(|seat| keys[seat].push(slot.key.clone()));
+        }
+        self.seats.iter().zip(keys).map(|(seat, keys)| (seat.id, keys.into_iter().collect()))
+    }
+}

@@ -1,0 +1,164 @@
+//! What a policy would do, found by the steps of a real round without its writes.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::board::{Board, Slot, Standing};
+use super::question::Briefing;
+use crate::names::{Key, PolicyName, WorkerName};
+use crate::policy::{Policy, PolicyFailure};
+use crate::store::Digest;
+
+/// The effect of one round under some policy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Preview {
+    /// The moves that the host would make.
+    pub moves: Vec<PlannedMove>,
+    /// How many of the policy's moves the host would drop, by reason.
+    pub dropped: BTreeMap<String, u32>,
+    /// The fleet as it is.
+    pub before: Balance,
+    /// The fleet once the moves are done.
+    pub after: Balance,
+    /// The last lines that the policy logged.
+    pub log: Vec<String>,
+}
+
+/// One lease that changes its place.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PlannedMove {
+    /// The lease.
+    pub key: Key,
+    /// `None` if it had no place.
+    pub from: Option<WorkerName>,
+    /// `None` if it is left without one.
+    pub to: Option<WorkerName>,
+    /// The policy's words, or the host's.
+    pub reason: String,
+}
+
+/// How evenly the work is spread. A ratio is the busiest worker against the mean of those in
+/// service, both in proportion to capacity, so 1 is even.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Balance {
+    /// By number of leases; `None` if there are none.
+    pub count_ratio: Option<f64>,
+    /// By recorded load; `None` if there is none.
+    pub load_ratio: Option<f64>,
+    /// Each worker, in the order of their names.
+    pub workers: Vec<WorkerShare>,
+}
+
+/// What one worker has.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct WorkerShare {
+    /// The worker.
+    pub name: WorkerName,
+    /// How many leases.
+    pub leases: u32,
+    /// The sum of their loads.
+    pub load: f64,
+}
+
+/// What a shadow policy would have done, since the present leader began to run it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Shadowing {
+    /// The candidate.
+    pub name: PolicyName,
+    /// Its version.
+    pub digest: Digest,
+    /// How often it was called.
+    pub calls: u64,
+    /// How many of those calls failed.
+    pub failures: u64,
+    /// The latest failure.
+    pub error: Option<String>,
+    /// The last five plans that differed from the one before, newest first, with at most 100
+    /// moves of each.
+    pub plans: Vec<Preview>,
+}
+
+impl Shadowing {
+    pub(crate) fn new(name: PolicyName, digest: Digest) -> Self {
+        Self { name, digest, calls: 0, failures: 0, error: None, plans: Vec::new() }
+    }
+
+    pub(crate) fn record(&mut self, outcome: Result<Preview, PolicyFailure>) {
+        self.calls += 1;
+        match outcome {
+            Ok(mut plan) => {
+                plan.moves.truncate(100);
+                if self.plans.first().is_none_or(|last| last.moves != plan.moves) {
+                    self.plans.insert(0, plan);
+                    self.plans.truncate(5);
+                }
+            }
+            Err(failure) => {
+                self.failures += 1;
+                self.error = Some(failure.cause);
+            }
+        }
+    }
+}
+
+/// Plays one round on the board. Returns its effect and the policy's next state. This blocks.
+pub(crate) fn rehearse(
+    mut board: Board,
+    briefing: Briefing,
+    policy: &Policy,
+    fallback: &Policy,
+) -> Result<(Preview, Vec<u8>), PolicyFailure> {
+    let mut proposal = board.question(briefing).put_to(policy)?;
+    let (state, log) = (std::mem::take(&mut proposal.state), std::mem::take(&mut proposal.log));
+    board.apply(proposal);
+    let dropped = board.dropped.clone();
+    if board.has_leases_to_place()
+        && let Ok(places) = board.question_of_placing().put_to(fallback)
+    {
+        board.apply(places);
+    }
+    board.place_the_rest();
+    let (before, after) = (board.balance(|slot| slot.origin), board.balance(|slot| slot.seat));
+    Ok((Preview { moves: board.moves().collect(), dropped, before, after, log }, state))
+}
+
+impl Board {
+    pub fn moves(&self) -> impl Iterator<Item = PlannedMove> {
+        let name = |seat: Option<usize>| seat.map(|seat| self.seats[seat].name.clone());
+        self.slots.iter().filter(|slot| slot.seat != slot.origin).map(move |slot| PlannedMove {
+            key: slot.key.clone(),
+            from: name(slot.origin),
+            to: name(slot.seat),
+            reason: slot.reason.as_deref().unwrap_or_default().to_owned(),
+        })
+    }
+
+    fn balance(&self, place: impl Fn(&Slot) -> Option<usize>) -> Balance {
+        let empty = |name: &WorkerName| WorkerShare { name: name.clone(), leases: 0, load: 0.0 };
+        let mut workers: Vec<_> = self.seats.iter().map(|seat| empty(&seat.name)).collect();
+        for (seat, slot) in self.slots.iter().filter_map(|slot| Some((place(slot)?, slot))) {
+            workers[seat].leases += 1;
+            workers[seat].load = (workers[seat].load + slot.load.unwrap_or_default()).min(f64::MAX);
+        }
+        let ratio = |amount: fn(&WorkerShare) -> f64| {
+            let serving = (self.seats.iter().zip(&workers)).filter(|(seat, _)| {
+                !matches!(seat.standing, Standing::Leaving | Standing::Draining)
+            });
+            let (mut busiest, mut total, mut capacity) = (0.0_f64, 0.0, 0.0);
+            for (seat, share) in serving {
+                busiest = busiest.max(amount(share) / seat.capacity);
+                (total, capacity) = (total + amount(share), capacity + seat.capacity);
+            }
+            Some(busiest * capacity / total).filter(|ratio| ratio.is_finite())
+        };
+        let (count_ratio, load_ratio) = (ratio(|it| it.leases.into()), ratio(|it| it.load));
+        workers.sort_by(|one, other| one.name.cmp(&other.name));
+        Balance { count_ratio, load_ratio, workers }
+    }
+}

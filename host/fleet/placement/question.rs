@@ -1,0 +1,162 @@
+//! Translation between a board and the policy contract.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use super::board::{Board, Seat, Standing};
+use crate::names::{Key, Labels, MemberId};
+use crate::policy::contract::{self, Decision, Snapshot};
+use crate::policy::{Policy, PolicyFailure};
+
+/// What a policy is told besides the fleet.
+#[derive(Default)]
+pub(crate) struct Briefing {
+    pub settings: String,
+    pub seed: u64,
+    pub now_ms: u64,
+    pub state: Vec<u8>,
+}
+
+/// A snapshot, and what its indices stand for.
+pub(crate) struct Question {
+    pub snapshot: Snapshot,
+    workers: Vec<MemberId>,
+    keys: Vec<Key>,
+}
+
+/// A policy's answer. It names keys and members, so it can be applied to a later board.
+pub(crate) struct Proposal {
+    pub(super) moves: Vec<ProposedMove>,
+    pub(super) malformed: BTreeMap<&'static str, u32>,
+    pub state: Vec<u8>,
+    pub log: Vec<String>,
+}
+
+pub(super) struct ProposedMove {
+    pub key: Key,
+    pub from: Option<MemberId>,
+    pub to: MemberId,
+    pub reason: Arc<str>,
+}
+
+impl Board {
+    pub fn question(&self, briefing: Briefing) -> Question {
+        let in_service =
+            |seat: &Seat| !matches!(seat.standing, Standing::Leaving | Standing::Draining);
+        let seats: Vec<_> = self.seats.iter().filter(|seat| in_service(seat)).collect();
+        let workers: Vec<_> = seats.iter().map(|seat| seat.id).collect();
+        let listed = self.slots.iter().filter_map(|slot| {
+            let holder = match slot.seat {
+                Some(seat) => Some(workers.binary_search(&self.seats[seat].id).ok()? as u32),
+                None if slot.pin.is_some() => return None,
+                None => None,
+            };
+            let lease = contract::Lease {
+                key: slot.key.to_string(),
+                label_set: slot.label_set,
+                load: slot.load,
+                holder,
+                held_ms: if slot.seat == slot.origin { slot.held_ms } else { 0 },
+                movable: self.is_movable(slot),
+            };
+            Some((slot.key.clone(), lease))
+        });
+        let (keys, leases) = listed.unzip();
+        let snapshot = Snapshot {
+            workers: seats.into_iter().map(describe).collect(),
+            leases,
+            label_sets: self.label_sets.iter().map(labels).collect(),
+            lease_metrics: Vec::new(),
+            labels: Vec::new(),
+            settings: briefing.settings,
+            seed: briefing.seed,
+            now_ms: briefing.now_ms,
+            budget: self.budget.try_into().unwrap_or(u32::MAX),
+            state: briefing.state,
+        };
+        Question { snapshot, workers, keys }
+    }
+
+    /// For the fallback: it asks where to put the leases that have no place, and moves no other.
+    pub fn question_of_placing(&self) -> Question {
+        let mut question = self.question(Briefing { settings: "{}".into(), ..Briefing::default() });
+        question.snapshot.budget = 0;
+        question
+    }
+
+    /// Changes when anything that a policy sees does, apart from the time.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        for seat in &self.seats {
+            (seat.id, seat.standing as u8).hash(&mut hasher);
+            seat.report.metrics.values().for_each(|value| value.to_bits().hash(&mut hasher));
+        }
+        for slot in &self.slots {
+            let load = slot.load.map(f64::to_bits);
+            (&slot.key, slot.label_set, slot.seat, load, self.is_movable(slot)).hash(&mut hasher);
+        }
+        self.label_sets.hash(&mut hasher);
+        hasher.finish()
+    }
+}
+
+fn describe(seat: &Seat) -> contract::Worker {
+    let metrics = seat.report.metrics.iter().map(|(name, &value)| contract::Metric {
+        name: name.clone(),
+        value,
+        age_ms: seat.report_age_ms,
+    });
+    contract::Worker {
+        id: seat.id.to_string(),
+        name: seat.name.to_string(),
+        labels: labels(&seat.report.labels),
+        capacity: seat.capacity,
+        max_leases: if seat.standing == Standing::Open { seat.cap } else { seat.count },
+        metrics: metrics.collect(),
+        age_ms: seat.age_ms,
+    }
+}
+
+fn labels(labels: &Labels) -> Vec<contract::Label> {
+    labels.clone().into_iter().map(|(name, value)| contract::Label { name, value }).collect()
+}
+
+impl Question {
+    /// This blocks while the policy runs.
+    pub fn put_to(&self, policy: &Policy) -> Result<Proposal, PolicyFailure> {
+        if self.workers.is_empty() {
+            let (moves, reasons, state) = (Vec::new(), Vec::new(), self.snapshot.state.clone());
+            return Ok(self.interpret(Decision { moves, reasons, state }, Vec::new()));
+        }
+        let outcome = policy.plan(&self.snapshot)?;
+        Ok(self.interpret(outcome.value, outcome.log))
+    }
+
+    fn interpret(&self, decision: Decision, log: Vec<String>) -> Proposal {
+        let reasons: Vec<Arc<str>> = decision.reasons.into_iter().map(Arc::from).collect();
+        let (mut moves, mut malformed) = (Vec::new(), BTreeMap::new());
+        let mut named = vec![false; self.keys.len()];
+        for step in decision.moves {
+            let (lease, to) = (step.lease as usize, self.workers.get(step.to as usize).copied());
+            let fault = match (self.snapshot.leases.get(lease), to) {
+                (None, _) => "there is no such lease",
+                (_, None) => "there is no such worker",
+                _ if std::mem::replace(&mut named[lease], true) => "the plan moves the lease twice",
+                (Some(listed), _) if listed.holder == Some(step.to) => continue,
+                (Some(listed), Some(to)) => {
+                    let reason = reasons.get(step.reason as usize).cloned();
+                    moves.push(ProposedMove {
+                        key: self.keys[lease].clone(),
+                        from: listed.holder.map(|holder| self.workers[holder as usize]),
+                        to,
+                        reason: reason.unwrap_or_else(|| "the policy gave no reason".into()),
+                    });
+                    continue;
+                }
+            };
+            *malformed.entry(fault).or_default() += 1;
+        }
+        Proposal { moves, malformed, state: decision.state, log }
+    }
+}

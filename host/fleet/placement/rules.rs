@@ -1,0 +1,148 @@
+//! What the host insists on, whatever a policy says. A cap beats a pin, and a pin beats a drain.
+
+use std::collections::BTreeMap;
+
+use super::board::{Board, Seat, Slot, Standing};
+use super::question::{Proposal, ProposedMove};
+use crate::names::WorkerName;
+
+impl Board {
+    /// Takes leases from where they may not stay, and places those that are pinned.
+    pub(super) fn enforce_rules(&mut self) {
+        for index in 0..self.slots.len() {
+            let slot = &self.slots[index];
+            if let Some(reason) = slot.seat.and_then(|seat| eviction(slot, &self.seats[seat])) {
+                self.put(index, None, reason);
+            }
+        }
+        self.place_pinned();
+        self.enforce_caps();
+    }
+
+    /// A pinned lease may overfill its worker, because `enforce_caps` then sheds an unpinned one.
+    fn place_pinned(&mut self) {
+        let mut pinned = vec![0; self.seats.len()];
+        let places =
+            self.slots.iter().filter(|slot| slot.pin.is_some()).filter_map(|slot| slot.seat);
+        places.for_each(|seat| pinned[seat] += 1);
+        let mut by_name = BTreeMap::<WorkerName, Vec<usize>>::new();
+        for (index, seat) in self.seats.iter().enumerate() {
+            if !matches!(seat.standing, Standing::Leaving | Standing::Silent | Standing::Closed) {
+                by_name.entry(seat.name.clone()).or_default().push(index);
+            }
+        }
+        for index in 0..self.slots.len() {
+            let Slot { seat: None, pin: Some(pin), .. } = &self.slots[index] else { continue };
+            let named = by_name.get(pin).into_iter().flatten().copied();
+            let with_room = named.filter(|&seat| pinned[seat] < self.seats[seat].cap);
+            if let Some(seat) = with_room.min_by_key(|&seat| self.seats[seat].count) {
+                pinned[seat] += 1;
+                self.put(index, Some(seat), "it belongs to the worker of this name");
+                self.slots[index].fixed = true;
+            }
+        }
+    }
+
+    fn enforce_caps(&mut self) {
+        let overfull = |board: &Self, index: usize| {
+            board.slots[index]
+                .seat
+                .is_some_and(|seat| board.seats[seat].count > board.seats[seat].cap)
+        };
+        let mut crowded: Vec<_> = (0..self.slots.len()).filter(|&it| overfull(self, it)).collect();
+        crowded.sort_by_key(|&index| (self.slots[index].pin.is_some(), self.slots[index].settled));
+        for index in crowded {
+            if overfull(self, index) {
+                self.put(index, None, "its worker is over its cap");
+            }
+        }
+    }
+
+    /// Applies each move that is still possible and within the rules, and counts the others.
+    pub fn apply(&mut self, proposal: Proposal) {
+        let mut dropped = proposal.malformed;
+        for proposed in proposal.moves {
+            match self.check(&proposed) {
+                Ok((slot, seat)) => {
+                    self.budget -= usize::from(self.slots[slot].seat.is_some());
+                    self.put(slot, Some(seat), proposed.reason);
+                    self.slots[slot].fixed = true;
+                }
+                Err(fault) => *dropped.entry(fault).or_default() += 1,
+            }
+        }
+        for (fault, count) in dropped {
+            *self.dropped.entry(fault.to_owned()).or_default() += count;
+        }
+    }
+
+    fn check(&self, proposed: &ProposedMove) -> Result<(usize, usize), &'static str> {
+        const OUTDATED: &str = "the fleet changed while the policy ran";
+        let index = self.slots.binary_search_by(|slot| slot.key.cmp(&proposed.key));
+        let (index, to) = index.ok().zip(self.seat_of(proposed.to)).ok_or(OUTDATED)?;
+        let (slot, seat) = (&self.slots[index], &self.seats[to]);
+        if slot.seat.map(|from| self.seats[from].id) != proposed.from {
+            Err(OUTDATED)
+        } else if !self.is_movable(slot) {
+            Err("the lease is pinned or already on the move")
+        } else if seat.standing != Standing::Open || seat.declines(&slot.key) {
+            Err("the worker does not accept the lease")
+        } else if !seat.has_room() {
+            Err("the worker is at its cap")
+        } else if slot.seat.is_some() && self.budget == 0 {
+            Err("the budget of moves is spent")
+        } else {
+            Ok((index, to))
+        }
+    }
+
+    pub(super) fn is_movable(&self, slot: &Slot) -> bool {
+        let stuck = |seat: usize| slot.fixed || self.seats[seat].standing == Standing::Silent;
+        slot.pin.is_none() && !slot.seat.is_some_and(stuck)
+    }
+
+    pub fn has_leases_to_place(&self) -> bool {
+        self.seats.iter().any(|seat| seat.standing == Standing::Open && seat.has_room())
+            && self.slots.iter().any(|slot| slot.seat.is_none() && slot.pin.is_none())
+    }
+
+    /// Places what even the fallback could not, so that no lease depends on any component.
+    pub fn place_the_rest(&mut self) {
+        for index in 0..self.slots.len() {
+            let slot = &self.slots[index];
+            if slot.seat.is_some() || slot.pin.is_some() {
+                continue;
+            }
+            let emptiest = |standing| {
+                let seats = self.seats.iter().enumerate();
+                let willing = seats.filter(|(_, seat)| {
+                    seat.standing == standing && seat.has_room() && !seat.declines(&slot.key)
+                });
+                willing.min_by_key(|(_, seat)| seat.count).map(|(index, _)| index)
+            };
+            let back_again = slot.origin.filter(|&origin| {
+                self.seats[origin].standing != Standing::Leaving && self.seats[origin].has_room()
+            });
+            let other = || emptiest(Standing::Suspect).filter(|&seat| Some(seat) != slot.origin);
+            let running = back_again.filter(|_| slot.settled);
+            if let Some(seat) = emptiest(Standing::Open).or(running).or_else(other).or(back_again) {
+                self.put(index, Some(seat), "no other worker would have it");
+            }
+        }
+    }
+}
+
+fn eviction(slot: &Slot, seat: &Seat) -> Option<&'static str> {
+    match (seat.standing, &slot.pin) {
+        (Standing::Leaving, _) => Some("its worker is leaving"),
+        (Standing::Silent, _) => None,
+        _ if slot.told => None,
+        (_, Some(pin)) => (*pin != seat.name).then_some("it is pinned to another worker"),
+        (Standing::Draining, None) => Some("its worker is draining"),
+        _ if seat.declines(&slot.key) => Some("its worker declines it"),
+        (Standing::Closed | Standing::Suspect, None) if !slot.settled => {
+            Some("its worker is not taking leases")
+        }
+        _ => None,
+    }
+}

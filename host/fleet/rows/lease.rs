@@ -1,0 +1,135 @@
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::member::stated_duration;
+use crate::names::{Checkpoint, Incarnation, Key, Labels, MemberId, Token, WorkerName};
+use crate::runtime::millis;
+use crate::store::{Change, Condition};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LeaseRow {
+    pub incarnation: Incarnation,
+    /// Every write raises it, so a holder's write that lands late is refused.
+    pub version: u64,
+    /// Operators' writes raise this too, and test it in place of the version. Otherwise a holder
+    /// that checkpoints without pause would win every race against them.
+    pub edits: u64,
+
+    pub holder: Option<MemberId>,
+    #[serde(default)]
+    pub holder_duration_ms: u64,
+    /// The version at the latest take.
+    pub token: Option<Token>,
+    pub taken_at_ms: Option<u64>,
+    pub checkpoint: Option<Checkpoint>,
+    pub checkpoint_at_ms: Option<u64>,
+
+    #[serde(default)]
+    pub parents: Vec<Key>,
+    #[serde(default)]
+    pub labels: Labels,
+    pub pin: Option<WorkerName>,
+    #[serde(default)]
+    pub paused: bool,
+    #[serde(default)]
+    pub finished: bool,
+    /// A tombstone. It keeps holder and version for the key's next incarnation.
+    #[serde(default)]
+    pub deleted: bool,
+}
+
+pub(crate) struct Write {
+    pub condition: Condition,
+    pub change: Change,
+}
+
+impl LeaseRow {
+    pub fn new(incarnation: Incarnation, parents: Vec<Key>, labels: Labels) -> Self {
+        Self {
+            incarnation,
+            version: 1,
+            edits: 0,
+            holder: None,
+            holder_duration_ms: 0,
+            token: None,
+            taken_at_ms: None,
+            checkpoint: None,
+            checkpoint_at_ms: None,
+            parents,
+            labels,
+            pin: None,
+            paused: false,
+            finished: false,
+            deleted: false,
+        }
+    }
+
+    /// Whether it may run, as far as this row alone can tell.
+    pub fn is_open(&self) -> bool {
+        !(self.paused || self.finished || self.deleted)
+    }
+
+    pub fn blocks_children(&self) -> bool {
+        !(self.finished || self.deleted)
+    }
+
+    pub fn holder_duration(&self) -> Duration {
+        stated_duration(self.holder_duration_ms)
+    }
+
+    /// The row without the parts that change at every checkpoint.
+    pub fn without_progress(self) -> Self {
+        Self { version: 0, checkpoint: None, checkpoint_at_ms: None, ..self }
+    }
+
+    pub fn unchanged(&self) -> Condition {
+        self.same_incarnation().equals("version", self.version)
+    }
+
+    fn same_incarnation(&self) -> Condition {
+        Condition::present().equals("incarnation", self.incarnation)
+    }
+
+    pub fn creation(&self) -> Write {
+        Write { condition: Condition::absent(), change: Change::to(self) }
+    }
+
+    /// `floor` must have been read after this row, if the row has never been taken.
+    pub fn take(&self, taker: MemberId, duration: Duration, floor: u64, now_ms: u64) -> Write {
+        let version = self.version.max(floor).saturating_add(1);
+        let change = (Change::default().set("version", version).set("token", version))
+            .set("holder", taker)
+            .set("holder_duration_ms", millis(duration))
+            .set("taken_at_ms", now_ms);
+        Write { condition: self.unchanged(), change }
+    }
+
+    pub fn holder_write(&self, change: Change) -> Write {
+        Write { condition: self.unchanged(), change: change.increment("version") }
+    }
+
+    pub fn operator_write(&self, change: Change) -> Write {
+        let condition = self.same_incarnation().equals("edits", self.edits);
+        Write { condition, change: change.increment("version").increment("edits") }
+    }
+
+    /// Makes a tombstone into `fresh`. A holder that has yet to let go is still waited for.
+    pub fn revival(&self, fresh: &Self) -> Write {
+        let change = (Change::default().set("incarnation", fresh.incarnation))
+            .set("parents", &fresh.parents)
+            .set("labels", &fresh.labels);
+        let past = ["checkpoint", "checkpoint_at_ms", "pin", "paused", "finished", "deleted"];
+        self.operator_write(past.into_iter().fold(change, Change::remove))
+    }
+
+    /// The holder, if there is one, must have ended.
+    pub fn rewind(&self, checkpoint: Option<&Checkpoint>, now_ms: u64) -> Write {
+        let change = Self::checkpointing(checkpoint, now_ms).remove("holder").remove("finished");
+        Write { condition: self.unchanged(), ..self.operator_write(change) }
+    }
+
+    pub fn checkpointing(checkpoint: Option<&Checkpoint>, now_ms: u64) -> Change {
+        Change::default().set("checkpoint", checkpoint).set("checkpoint_at_ms", now_ms)
+    }
+}

@@ -1,0 +1,103 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::fleet::placement::Shadowing;
+use crate::names::{Key, Labels, Token};
+use crate::policy::{Activation, PolicyFailure};
+use crate::store::Digest;
+
+/// A change of less than this share is not worth a write.
+const MATERIAL_SHARE: f64 = 0.1;
+const MATERIAL_CPU_POINTS: f64 = 3.0;
+
+/// What a member says of itself. It is stored as a document, whose digest the next beat carries.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Report {
+    pub at_ms: u64,
+    pub labels: Labels,
+    pub metrics: BTreeMap<String, f64>,
+    pub held: BTreeMap<Key, Holding>,
+    /// The latest error of each handler that is being retried.
+    pub failing: BTreeMap<Key, String>,
+    pub declined: BTreeSet<Key>,
+    /// It declines every key that it does not hold.
+    pub closed: bool,
+    /// It could not find this assignment.
+    pub missing_assignment: Option<Digest>,
+    /// From the leader alone.
+    pub policy: PolicyHealth,
+}
+
+/// A token, and the smoothed load.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Holding(pub Token, pub Option<f64>);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct PolicyHealth {
+    /// The activation that this describes.
+    pub of: Option<Activation>,
+    pub failure: Option<PolicyFailure>,
+    pub set_aside: bool,
+    /// How many moves of the latest plan were dropped, by reason.
+    pub dropped: BTreeMap<String, u32>,
+    pub shadow: Option<Shadowing>,
+}
+
+impl Report {
+    pub fn tokens(&self) -> impl Iterator<Item = (&Key, Token)> {
+        self.held.iter().map(|(key, holding)| (key, holding.0))
+    }
+
+    /// Whether anything but measurements has changed. Such news is written at the next beat.
+    pub fn has_news_since(&self, earlier: &Self) -> bool {
+        !self.tokens().eq(earlier.tokens())
+            || self.failing != earlier.failing
+            || self.declined != earlier.declined
+            || self.closed != earlier.closed
+            || self.missing_assignment != earlier.missing_assignment
+            || self.policy != earlier.policy
+    }
+
+    /// Whether a load or a metric has changed enough to matter. Both must hold the same leases.
+    pub fn has_drifted_from(&self, earlier: &Self) -> bool {
+        let mean = self.loads().flatten().sum::<f64>() / self.held.len().max(1) as f64;
+        let load_drifted = self.loads().zip(earlier.loads()).any(|pair| match pair {
+            (Some(now), Some(then)) => (now - then).abs() > MATERIAL_SHARE * then.max(mean),
+            (now, then) => now.is_some() != then.is_some(),
+        });
+        let metric_drifted = self.metrics.iter().any(|(name, now)| {
+            earlier.metrics.get(name).is_none_or(|then| match name.as_str() {
+                "cpu" => (now - then).abs() > MATERIAL_CPU_POINTS,
+                _ => (now - then).abs() > MATERIAL_SHARE / 2.0 * then.abs(),
+            })
+        });
+        load_drifted || metric_drifted || self.metrics.len() != earlier.metrics.len()
+    }
+
+    fn loads(&self) -> impl Iterator<Item = Option<f64>> {
+        self.held.values().map(|holding| holding.1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn report(cpu: f64, loads: [f64; 2]) -> Report {
+        let held = ["a", "b"].into_iter().zip(loads);
+        let held = held.map(|(key, load)| (Key::new(key).unwrap(), Holding(Token(2), Some(load))));
+        Report { metrics: [("cpu".into(), cpu)].into(), held: held.collect(), ..Report::default() }
+    }
+
+    #[test]
+    fn only_a_material_change_is_worth_a_write() {
+        let before = report(2.0, [1000.0, 1.0]);
+        assert!(!report(4.0, [1050.0, 3.0]).has_drifted_from(&before));
+        assert!(report(9.0, [1000.0, 1.0]).has_drifted_from(&before));
+        assert!(report(2.0, [1200.0, 1.0]).has_drifted_from(&before));
+        assert!(!report(9.0, [1200.0, 1.0]).has_news_since(&before));
+    }
+}

@@ -1,0 +1,82 @@
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::names::WorkerName;
+use crate::policy::Activation;
+use crate::store::{Change, Client, Condition, Digest, FORMAT, Kind, Row, Unreadable};
+use crate::{Error, Result};
+
+/// What operators have decided for the whole fleet.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Settings {
+    pub format: u64,
+    pub version: u64,
+    /// `None` means [`Activation::standard`].
+    #[serde(default, with = "as_text")]
+    pub policy: Option<Activation>,
+    #[serde(default, with = "as_text")]
+    pub previous: Option<Activation>,
+    #[serde(default, with = "as_text")]
+    pub shadow: Option<Activation>,
+    /// A document that lists the latest activations.
+    pub history: Option<Digest>,
+    #[serde(default)]
+    pub drains: BTreeSet<WorkerName>,
+}
+
+impl Settings {
+    pub const KEY: &str = "settings";
+
+    pub fn from_row(row: Option<&Row>) -> Result<Self, Unreadable> {
+        row.map_or_else(|| Ok(Self { format: FORMAT, ..Self::default() }), Row::decode)
+    }
+
+    pub fn active(&self) -> Activation {
+        self.policy.clone().unwrap_or_else(Activation::standard)
+    }
+
+    /// The components that must stay in the store.
+    pub fn components(&self) -> impl Iterator<Item = Digest> {
+        [&self.policy, &self.previous, &self.shadow].into_iter().flatten().map(|it| it.digest)
+    }
+}
+
+/// Refuses a store in a newer format. If `record` is set, a new store is marked with ours.
+pub(crate) async fn check_format(client: &Client, record: bool) -> Result<()> {
+    let row = client.get(Kind::Control, Settings::KEY).await?;
+    match Settings::from_row(row.as_ref()) {
+        Err(newer @ Unreadable::Newer(_)) => {
+            Err(Error::StoreUnusable(format!("this store cannot be opened: {newer}")))
+        }
+        Ok(settings) if record && row.is_none() => {
+            let (absent, change) = (Condition::absent(), Change::to(&settings));
+            client.write_repeatably(Kind::Control, Settings::KEY, &absent, &change).await?;
+            Ok(())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// An activation holds a user's JSON, which a store must not reshape: DynamoDB reads 1.0 back as 1.
+mod as_text {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+
+    use super::Activation;
+
+    pub fn serialize<S: Serializer>(value: &Option<Activation>, out: S) -> Result<S::Ok, S::Error> {
+        value
+            .as_ref()
+            .map(serde_json::to_string)
+            .transpose()
+            .map_err(ser::Error::custom)?
+            .serialize(out)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(
+        input: D,
+    ) -> Result<Option<Activation>, D::Error> {
+        let text = Option::<String>::deserialize(input)?;
+        text.as_deref().map(serde_json::from_str).transpose().map_err(de::Error::custom)
+    }
+}

@@ -1,0 +1,159 @@
+//! One member's writes to one lease row, from its take to its release.
+//!
+//! Each is conditional on the version last seen, so of all the writes that were sent under one
+//! version at most one applies, however late the others land.
+
+use std::sync::Arc;
+
+use super::rows::{LeaseRow, Write, read_floor};
+use crate::member::Member;
+use crate::names::{Incarnation, Token};
+use crate::store::{Change, Client, Kind, StoreError, StoreResult, Written};
+
+/// A lease row, and the member that writes to it.
+#[derive(Clone)]
+pub(super) struct Site {
+    pub member: Arc<Member>,
+    pub client: Client,
+    pub kind: Kind,
+    pub key: String,
+}
+
+pub(super) struct Tenancy {
+    site: Site,
+    row: LeaseRow,
+    token: Token,
+    incarnation: Incarnation,
+}
+
+/// Why a holder's write did not apply.
+pub(super) enum Rebuff {
+    /// The row belongs to another holding, or to a new incarnation of the key.
+    Superseded,
+    /// It may yet apply, unless a later write gets there first.
+    Unanswered(StoreError),
+}
+
+/// The row that an answer showed. One that is missing or unreadable is `Refused(None)`.
+enum Answer {
+    Applied(LeaseRow),
+    Refused(Option<LeaseRow>),
+}
+
+impl Site {
+    /// Takes a row that is free, or whose holder has ended or is this member.
+    ///
+    /// This returns only when the store has answered. A take that was given up could land later,
+    /// and leave the row with a live holder that does not know of it.
+    pub async fn take(self, mut row: LeaseRow) -> Option<Tenancy> {
+        loop {
+            match self.try_take(&row).await {
+                Ok(Answer::Applied(row)) => {
+                    let (token, incarnation) = (row.token?, row.incarnation);
+                    return Some(Tenancy { site: self, row, token, incarnation });
+                }
+                Ok(Answer::Refused(Some(present))) if present.holder == Some(self.member.id) => {
+                    tracing::debug!(key = self.key, "a take had landed unanswered");
+                    row = present;
+                }
+                Ok(Answer::Refused(_)) => {
+                    tracing::debug!(key = self.key, "a take lost a race");
+                    return None;
+                }
+                Err(error) => self.pause_after(&error).await,
+            }
+        }
+    }
+
+    async fn try_take(&self, row: &LeaseRow) -> StoreResult<Answer> {
+        let floor = if row.token.is_none() { read_floor(&self.client).await? } else { 0 };
+        let (me, now_ms) = (&self.member, self.client.env.wall_ms());
+        self.send(&row.take(me.id, me.timing.lease, floor, now_ms)).await
+    }
+
+    async fn send(&self, write: &Write) -> StoreResult<Answer> {
+        let write = self.client.write(self.kind, &self.key, &write.condition, &write.change);
+        Ok(match self.member.paced(write).await? {
+            Written::Applied(row) => row.decode().map_or(Answer::Refused(None), Answer::Applied),
+            Written::Refused(row) => Answer::Refused(row.and_then(|row| row.decode().ok())),
+        })
+    }
+
+    async fn pause_after(&self, error: &StoreError) {
+        match error {
+            StoreError::Unavailable(_) => {
+                tracing::debug!(key = self.key, %error, "a lease write failed")
+            }
+            StoreError::Unusable(_) => {
+                tracing::warn!(key = self.key, %error, "a lease write failed")
+            }
+        }
+        let env = &self.client.env;
+        env.sleep(env.jitter(self.member.timing.retry())).await;
+    }
+}
+
+impl Tenancy {
+    pub fn row(&self) -> &LeaseRow {
+        &self.row
+    }
+
+    pub fn token(&self) -> Token {
+        self.token
+    }
+
+    /// For a tenancy that moves to another lane.
+    pub fn use_client(&mut self, client: Client) {
+        self.site.client = client;
+    }
+
+    /// Applies an idempotent change, and tries for up to half a lease duration.
+    pub async fn update(&mut self, change: &Change) -> Result<(), Rebuff> {
+        let (env, patience) = (self.site.client.env.clone(), self.site.member.timing.lease / 2);
+        let mut last_error = StoreError::Unavailable("beats are failing".into());
+        let attempts = async {
+            while self.is_ours() && self.row.incarnation == self.incarnation {
+                match self.attempt(change).await {
+                    Ok(true) => return Ok(()),
+                    Ok(false) => {}
+                    Err(error @ StoreError::Unusable(_)) => return Err(Rebuff::Unanswered(error)),
+                    Err(error) => {
+                        last_error = error;
+                        self.site.pause_after(&last_error).await;
+                    }
+                }
+            }
+            Err(Rebuff::Superseded)
+        };
+        let outcome = env.within(patience, attempts).await;
+        outcome.unwrap_or(Err(Rebuff::Unanswered(last_error)))
+    }
+
+    /// Frees the row, also in a later incarnation, and returns only when the store has answered.
+    pub async fn release(&mut self) {
+        while self.is_ours() {
+            if let Err(error) = self.attempt(&Change::default().remove("holder")).await {
+                self.site.pause_after(&error).await;
+            }
+        }
+    }
+
+    fn is_ours(&self) -> bool {
+        self.row.holder == Some(self.site.member.id) && self.row.token == Some(self.token)
+    }
+
+    /// A refusal that still shows this holding is no loss: an operator wrote, or an earlier attempt
+    /// landed. So the row is adopted either way, and the caller looks at it again.
+    async fn attempt(&mut self, change: &Change) -> StoreResult<bool> {
+        let answer = self.site.send(&self.row.holder_write(change.clone())).await?;
+        let applied = matches!(answer, Answer::Applied(_));
+        match answer {
+            Answer::Applied(row) | Answer::Refused(Some(row)) => self.row = row,
+            Answer::Refused(None) => self.row.holder = None,
+        }
+        if !applied && self.is_ours() {
+            tracing::debug!(key = self.site.key, "a holder adopted a newer version");
+        }
+        Ok(applied)
+    }
+}

@@ -1,0 +1,184 @@
+//! The reads that keep a [`View`] current. Any of them may be cancelled, or fail, and lose nothing.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+
+use super::{Leadership, View, Worker};
+use crate::fleet::rows::{ChangeLog, Changes, LEADER, Settings};
+use crate::member::{MemberRow, Role, Timing};
+use crate::names::{Key, MemberId};
+use crate::store::{Client, FAN_OUT, FULL_PAGE, Kind, Row, StoreResult};
+
+/// The sweep reads one page of this many rows a beat, whatever the size of the fleet.
+const SWEEP_PAGE: usize = 100;
+const MAX_REREADS: usize = 4_000;
+
+pub(crate) struct Mirror {
+    pub view: View,
+    client: Client,
+    timing: Timing,
+    changes_seen: u64,
+    sweep: Sweep,
+    /// Where the next rereading starts, when there are too many unsettled keys for one.
+    reread_from: Option<Key>,
+}
+
+struct Sweep {
+    cursor: Option<String>,
+    /// At full speed, because the catalogue is new or has missed some changes.
+    urgent: bool,
+    /// More changes were missed during an urgent sweep. Restarting it each time might never end it.
+    again: bool,
+}
+
+impl Mirror {
+    pub fn new(client: Client, timing: Timing) -> Self {
+        let sweep = Sweep { cursor: None, urgent: true, again: false };
+        Self { view: View::default(), client, timing, changes_seen: 0, sweep, reread_from: None }
+    }
+
+    /// Reads leadership and its holder, and nothing else.
+    pub async fn glance(&mut self) -> StoreResult<()> {
+        let row = self.client.get(Kind::Control, LEADER).await?;
+        self.view.leadership = Leadership::from_row(row.as_ref());
+        let leader = self.view.leadership.holder();
+        self.view.roster.retain(|id| Some(id) == leader);
+        self.view.roster.probe(&self.client, leader.into_iter().collect()).await
+    }
+
+    pub async fn read_members(&mut self) -> StoreResult<()> {
+        self.view.roster.survey(&self.client, self.view.leadership.holder()).await
+    }
+
+    /// Reads all that [`Mirror::read_members`] does not.
+    pub async fn read_the_rest(&mut self) -> StoreResult<()> {
+        self.read_control().await?;
+        self.read_workers().await?;
+        self.sweep().await?;
+        self.reread_unsettled().await
+    }
+
+    async fn read_control(&mut self) -> StoreResult<()> {
+        let rows = self.client.list_all(Kind::Control).await?;
+        self.view.leadership = Leadership::from_row(rows.get(LEADER));
+        self.absorb_settings(rows.get(Settings::KEY));
+        let log = ChangeLog::from_row(rows.get(ChangeLog::KEY));
+        match log.since(self.changes_seen) {
+            Changes::These(keys) => self.view.unsettled.extend(keys.iter().cloned()),
+            Changes::Unknown if self.sweep.urgent => {
+                self.sweep.again |= self.sweep.cursor.is_some()
+            }
+            Changes::Unknown => {
+                tracing::debug!("the change log overflowed");
+                self.sweep = Sweep { cursor: None, urgent: true, again: false };
+            }
+        }
+        self.changes_seen = log.count;
+        Ok(())
+    }
+
+    fn absorb_settings(&mut self, row: Option<&Row>) {
+        let view = &mut self.view;
+        match Settings::from_row(row) {
+            Ok(settings) => {
+                view.revision += u64::from(settings != view.settings);
+                (view.settings, view.settings_fault) = (settings, None);
+            }
+            Err(fault) if view.settings_fault.as_ref() != Some(&fault) => {
+                tracing::warn!(%fault, "the fleet's settings are unreadable; keeping the last seen");
+                view.settings_fault = Some(fault);
+            }
+            Err(_) => {}
+        }
+    }
+
+    async fn read_workers(&mut self) -> StoreResult<()> {
+        let view = &self.view;
+        let replaced: BTreeSet<_> =
+            view.roster.rows().filter_map(|(_, row)| row.predecessor).collect();
+        let live = (view.roster.rows())
+            .filter(|(id, row)| row.role == Role::Worker && !row.ended && !replaced.contains(id));
+        let reads: Vec<_> = live.map(|(id, row)| self.read_worker(id, row)).collect();
+        let found: Vec<_> = stream::iter(reads).buffered(FAN_OUT).collect().await;
+
+        let mut gone: BTreeSet<_> = self.view.workers.keys().copied().collect();
+        let mut outcome = Ok(());
+        for (id, worker) in found {
+            gone.remove(&id);
+            match worker {
+                Ok(worker) => self.view.replace_worker(id, Some(worker)),
+                Err(error) => outcome = Err(error),
+            }
+        }
+        gone.into_iter().for_each(|id| self.view.replace_worker(id, None));
+        outcome
+    }
+
+    /// Fails if the assignment cannot be read, since its keys would pass for orphans.
+    async fn read_worker(&self, id: MemberId, row: &MemberRow) -> (MemberId, StoreResult<Worker>) {
+        let (known, now) = (self.view.workers.get(&id), self.client.env.now());
+        let assignment = match (known, row.assignment) {
+            (Some(known), _) if known.row.assignment == row.assignment => known.assignment.clone(),
+            (_, None) => Some(Arc::default()),
+            (_, Some(digest)) => match self.client.get_document(digest).await {
+                Ok(keys) => keys.map(Arc::new),
+                Err(error) => return (id, Err(error)),
+            },
+        };
+        let mut worker = Worker {
+            row: row.clone(),
+            assignment,
+            report: known.and_then(|known| known.report.clone()),
+            report_digest: known.and_then(|known| known.report_digest),
+            report_seen: known.map_or(now, |known| known.report_seen),
+        };
+        if let Some(digest) = row.report.filter(|_| row.report != worker.report_digest)
+            && let Ok(report) = self.client.get_document(digest).await
+        {
+            (worker.report, worker.report_digest) = (report.map(Arc::new), row.report);
+            worker.report_seen = now;
+        }
+        (id, Ok(worker))
+    }
+
+    /// An urgent sweep breaks off after a beat, so that its process can go on watching members.
+    async fn sweep(&mut self) -> StoreResult<()> {
+        let break_off = self.client.env.now() + self.timing.beat();
+        loop {
+            let size = if self.sweep.urgent { FULL_PAGE } else { SWEEP_PAGE };
+            let page = self.client.list(Kind::Leases, self.sweep.cursor.as_deref(), size).await?;
+            for (text, row) in page.rows {
+                match Key::new(&text) {
+                    Ok(key) => self.view.absorb(key, Some(&row)),
+                    Err(_) => self.view.leases.note_stray(text),
+                }
+            }
+            self.sweep.cursor = page.next;
+            if self.sweep.cursor.is_none() {
+                let missed = self.view.leases.finish_sweep();
+                self.view.unsettled.extend(missed);
+                self.sweep.urgent = std::mem::take(&mut self.sweep.again);
+            }
+            if !self.sweep.urgent || self.client.env.now() >= break_off {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn reread_unsettled(&mut self) -> StoreResult<()> {
+        let start = self.reread_from.take();
+        let rest = self.view.unsettled.iter().skip_while(|&key| Some(key) < start.as_ref());
+        let mut keys: Vec<_> = rest.take(MAX_REREADS + 1).cloned().collect();
+        if keys.len() > MAX_REREADS {
+            self.reread_from = keys.pop();
+        }
+        let rows = self.client.get_many(Kind::Leases, &keys).await?;
+        for key in keys {
+            let row = rows.get(key.as_str());
+            self.view.absorb(key, row);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,202 @@
+//! One holding, from its take to its release, with its handler in between.
+
+use std::any::Any;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use tokio::sync::{mpsc, watch};
+
+use super::{Life, Worker};
+use crate::fleet::rows::{LeaseRow, note_changes};
+use crate::fleet::tenancy::{Rebuff, Site, Tenancy};
+use crate::handle::{Grant, Lease, LoadMeter, LossReason, Request, Terms, Update};
+use crate::names::Key;
+use crate::runtime::{Env, Instant, Lane, Task};
+use crate::store::{Change, Kind};
+
+/// When to ask the handler to finish. It is `None` while the lease is to be kept.
+type Handover = watch::Receiver<Option<Instant>>;
+
+/// How a handler ended, or `None` if it had to be dropped.
+type Ending = Option<Result<(), String>>;
+
+pub(super) async fn hold(life: Arc<Life>, key: Key, row: LeaseRow, handover: Handover) {
+    let validity = &life.member.validity;
+    let (member, client) = (Arc::clone(&life.member), life.client.clone());
+    let take = Site { member, client, kind: Kind::Leases, key: key.to_string() }.take(row);
+    let Some(Some(mut tenancy)) = validity.guard(take).await else { return };
+
+    let wanted = handover.borrow().is_none() && tenancy.row().is_open();
+    if wanted && validity.is_valid() {
+        work(&life, &key, &mut tenancy, handover).await;
+    }
+    validity.guard(tenancy.release()).await;
+    life.ledger().released(&key);
+    if tenancy.row().finished {
+        validity.guard(note_changes(&life.client, &[key])).await;
+    }
+}
+
+/// Returns once the handler has ended, or has had its stopping margin.
+async fn work(life: &Life, key: &Key, tenancy: &mut Tenancy, handover: Handover) {
+    let (env, row) = (&life.client.env, tenancy.row());
+    let terms = Terms {
+        key: key.clone(),
+        token: tenancy.token(),
+        labels: row.labels.clone(),
+        validity: life.member.validity.clone(),
+    };
+    let load = LoadMeter::new(env.now(), life.member.timing.lease);
+    let (grant, requests) = Grant::new(terms, row.checkpoint.clone(), load);
+    tracing::debug!(?key, token = %tenancy.token(), "took a lease");
+
+    let handler = start_handler(life, grant.lease());
+    let ending = tokio::select! {
+        biased;
+        ending = oversee(life, &grant, handler, handover) => ending,
+        never = serve(env, &grant, tenancy, requests) => match never {},
+    };
+    let asked_to_stop = grant.lease().is_stop_requested();
+    grant.revoke(LossReason::Released);
+
+    let failure = match ending {
+        Some(Err(error)) => Some(error),
+        Some(Ok(())) if !asked_to_stop => {
+            Some("the handler returned without being asked".to_owned())
+        }
+        _ => None,
+    };
+    match failure {
+        Some(error) if asked_to_stop => {
+            tracing::info!(?key, error, "a handler failed as it stopped")
+        }
+        Some(error) => {
+            tracing::warn!(?key, error, "a handler failed, and will be tried again");
+            life.ledger().handler_failed(key, &error, env.now());
+        }
+        None => {}
+    }
+    if grant.was_given_back() {
+        life.ledger().given_back(key, env.now());
+    }
+}
+
+/// Keeps a key marked as running for exactly as long as its handler's future exists.
+struct Running(Worker, Key);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.ledger().handler_ended(&self.1);
+    }
+}
+
+fn start_handler(life: &Life, lease: &Lease) -> Task<Ending> {
+    let (env, lease) = (life.client.env.clone(), lease.clone());
+    life.ledger().handler_started(&lease, env.now());
+    let running = Running(life.worker.clone(), lease.key().clone());
+    life.client.env.spawn(Lane::User, async move {
+        let config = &running.0.config;
+        // A busy runtime may get here late.
+        if !lease.is_held() {
+            return None;
+        }
+        let handler = AssertUnwindSafe(async { (config.handler)(lease.clone()).await });
+        // The last quarter of the margin is for the future's own clean-up.
+        let cutoff = async { env.sleep_until(lost_at(&env, &lease).await + config.timing.stop_margin * 3 / 4).await };
+        tokio::select! {
+            biased;
+            ending = handler.catch_unwind() => Some(ending.unwrap_or_else(|panic| Err(describe(&*panic)))),
+            () = cutoff => None,
+        }
+    })
+}
+
+/// Waits for the loss. A process that was paused learns of a lapse after it happened.
+async fn lost_at(env: &Env, lease: &Lease) -> Instant {
+    lease.lost().await;
+    env.now().min(lease.validity().deadline())
+}
+
+fn describe(panic: &(dyn Any + Send)) -> String {
+    let message = panic.downcast_ref::<String>().map(String::as_str);
+    let message = message.or_else(|| panic.downcast_ref::<&str>().copied());
+    format!("the handler panicked: {}", message.unwrap_or("no message"))
+}
+
+/// Asks the handler to finish when it is time, and revokes the lease if it does not.
+async fn oversee(
+    life: &Life,
+    grant: &Grant,
+    mut handler: Task<Ending>,
+    handover: Handover,
+) -> Ending {
+    let (env, lease) = (&life.client.env, grant.lease());
+    let out_of_time = async {
+        tokio::select! {
+            biased;
+            () = lease.stop_requested() => {}
+            () = handover_is_due(env, handover) => grant.request_stop(),
+        }
+        if env.within(life.config.handoff_timeout, lease.lost()).await.is_none() {
+            tracing::warn!(key = ?lease.key(), "a handler missed its handoff timeout");
+            grant.revoke(LossReason::HandoffTimedOut);
+        }
+        env.sleep_until(lost_at(env, lease).await + life.member.timing.stop_margin).await;
+    };
+    tokio::select! {
+        biased;
+        ending = &mut handler => ending.flatten(),
+        () = out_of_time => {
+            tracing::warn!(key = ?lease.key(), "a handler is stuck; its key is declined until it ends");
+            None
+        }
+    }
+}
+
+async fn handover_is_due(env: &Env, mut handover: Handover) {
+    loop {
+        let due = *handover.borrow_and_update();
+        tokio::select! {
+            biased;
+            Ok(()) = handover.changed() => {}
+            () = env.sleep_until_some(due) => return,
+        }
+    }
+}
+
+/// Writes the handler's updates one at a time, and none once the lease is lost.
+async fn serve(
+    env: &Env,
+    grant: &Grant,
+    tenancy: &mut Tenancy,
+    mut requests: mpsc::Receiver<Request>,
+) -> std::convert::Infallible {
+    let writing = async {
+        while let Some(Request { update, reply }) = requests.recv().await {
+            let change = match &update {
+                Update::Checkpoint(value) => LeaseRow::checkpointing(Some(value), env.wall_ms()),
+                Update::Finish => Change::default().set("finished", true),
+            };
+            let outcome = match tenancy.update(&change).await {
+                Ok(()) => Ok(()),
+                Err(Rebuff::Unanswered(error)) => Err(error.into()),
+                Err(Rebuff::Superseded) => {
+                    tracing::warn!(key = ?grant.lease().key(), "a holding was superseded");
+                    return grant.revoke(LossReason::Superseded);
+                }
+            };
+            if outcome.is_ok() {
+                grant.stored(update);
+            }
+            // The handler may have stopped waiting.
+            let _ = reply.send(outcome);
+        }
+    };
+    tokio::select! {
+        biased;
+        _ = grant.lease().lost() => {}
+        () = writing => {}
+    }
+    std::future::pending().await
+}

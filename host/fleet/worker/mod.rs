@@ -1,0 +1,214 @@
+//! A worker: one life after another, each with a renewer, a discoverer, a taker and a reporter.
+
+mod discoverer;
+mod holding;
+mod ledger;
+mod reporter;
+mod taker;
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::ledger::Ledger;
+use super::leader::contend;
+use super::rows::Report;
+use crate::handle::Lease;
+use crate::member::{Applicant, Member, MemberRow, Role, Timing, end_own_life};
+use crate::names::{Labels, MemberId, WorkerName};
+use crate::policy::Sandbox;
+use crate::runtime::{Lane, lock, millis};
+use crate::store::{Client, StoreError, StoreResult};
+
+/// The error is the text that operators see.
+pub(crate) type Handler =
+    Box<dyn Fn(Lease) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
+
+pub(crate) struct Config {
+    pub name: WorkerName,
+    pub labels: Labels,
+    pub capacity: f64,
+    pub max_leases: Option<u32>,
+    pub timing: Timing,
+    pub handoff_timeout: Duration,
+    pub restart_grace: Duration,
+    pub sandbox: Arc<Sandbox>,
+    pub handler: Handler,
+}
+
+/// What outlasts a lapse.
+#[derive(Clone)]
+pub(crate) struct Worker {
+    pub config: Arc<Config>,
+    /// For the protocol's lane.
+    pub client: Client,
+    pub renewer_client: Client,
+    pub ledger: Arc<Mutex<Ledger>>,
+    pub leaving: CancellationToken,
+}
+
+/// One membership of a worker, from joining to its lapse or its leaving.
+pub(super) struct Life {
+    worker: Worker,
+    pub member: Arc<Member>,
+    /// Makes the discoverer look for a new assignment without waiting for a beat.
+    pub expect_assignment: Notify,
+}
+
+impl std::ops::Deref for Life {
+    type Target = Worker;
+    fn deref(&self) -> &Worker {
+        &self.worker
+    }
+}
+
+/// A life of this process whose row may not be marked as ended, and the one that followed it.
+type Unended = VecDeque<(MemberId, Option<MemberId>)>;
+
+impl Worker {
+    pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        lock(&self.ledger)
+    }
+
+    /// The first joining gives up after one lease duration, so that the caller hears of it.
+    pub async fn join(&self) -> StoreResult<Member> {
+        let (env, timing) = (&self.client.env, self.config.timing);
+        let give_up = env.now() + timing.lease;
+        let mut applicant = None;
+        loop {
+            match self.try_to_join(&mut applicant, None).await {
+                Err(StoreError::Unavailable(_)) if env.now() < give_up => {
+                    env.sleep(env.jitter(timing.retry())).await;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Returns when the worker has left.
+    pub async fn run(self, mut member: Member) {
+        let mut unended = Unended::new();
+        loop {
+            let life = Life {
+                worker: self.clone(),
+                member: member.into(),
+                expect_assignment: Notify::new(),
+            };
+            let life = Arc::new(life);
+            life.live(&mut unended).await;
+            let last = &life.member;
+            let next = self.leaving.run_until_cancelled(self.rejoin(last)).await;
+            unended.push_back((last.id, next.as_ref().map(|next| next.id)));
+            let Some(next) = next else { break };
+            member = next;
+        }
+        for (id, successor) in unended {
+            if let Err(error) = end_own_life(&self.client, id, successor).await {
+                return tracing::warn!(%error, "could not sign off; others must wait for the lapse");
+            }
+        }
+        tracing::info!("left the fleet");
+    }
+
+    /// The new life inherits the old one's assignment, so an outage does not reshuffle the fleet.
+    async fn rejoin(&self, last: &Member) -> Member {
+        tracing::warn!("this worker's leases have lapsed; it will rejoin");
+        let inherited = last.own_row().borrow().row.clone();
+        let (env, mut applicant) = (&self.client.env, None);
+        loop {
+            match self.try_to_join(&mut applicant, Some((last.id, &inherited))).await {
+                Ok(member) => return member,
+                Err(error) => tracing::debug!(%error, "could not rejoin"),
+            }
+            env.sleep(env.jitter(self.config.timing.beat() / 2)).await;
+        }
+    }
+
+    async fn try_to_join(
+        &self,
+        applicant: &mut Option<Applicant>,
+        last: Option<(MemberId, &MemberRow)>,
+    ) -> StoreResult<Member> {
+        let applicant = match applicant {
+            Some(applicant) => applicant,
+            None => applicant.insert(self.apply(last).await?),
+        };
+        let member = applicant.join(&self.client).await?;
+        tracing::info!(worker = %self.config.name, member = %member.id, "joined the fleet");
+        Ok(member)
+    }
+
+    /// The report goes first, so that the leader never sees this worker without its labels.
+    async fn apply(&self, last: Option<(MemberId, &MemberRow)>) -> StoreResult<Applicant> {
+        let (config, now_ms) = (&self.config, self.client.env.wall_ms());
+        let row = MemberRow {
+            name: config.name.clone(),
+            role: Role::Worker,
+            duration_ms: millis(config.timing.lease),
+            capacity: config.capacity,
+            max_leases: config.max_leases,
+            predecessor: last.map(|(id, _)| id),
+            joined_at_ms: now_ms,
+            beats: 0,
+            beat_at_ms: now_ms,
+            leaving: false,
+            report: Some(self.client.put_document(&self.report()).await?),
+            assignment: last.and_then(|(_, row)| row.assignment),
+            assignment_version: 0,
+            standby: last.is_some_and(|(_, row)| row.standby),
+            ended: false,
+            successor: None,
+        };
+        Ok(Applicant::new(&self.client, row, config.timing))
+    }
+
+    fn report(&self) -> Report {
+        let env = &self.client.env;
+        let report = self.ledger().report(env.now());
+        Report { at_ms: env.wall_ms(), labels: self.config.labels.clone(), ..report }
+    }
+}
+
+impl Life {
+    /// Returns once every handler has stopped or has had its margin, and the member has lapsed.
+    async fn live(self: &Arc<Self>, unended: &mut Unended) {
+        let (env, validity) = (&self.client.env, &self.member.validity);
+        let (member, client) = (Arc::clone(&self.member), self.renewer_client.clone());
+        let _renewer = env.spawn(Lane::Renewer, async move { member.renew(&client).await });
+
+        let (assignments, assignment) = watch::channel(Arc::default());
+        let duties = async {
+            let chores = async {
+                tokio::join!(
+                    biased;
+                    self.end_earlier_lives(unended),
+                    discoverer::discover(self, assignments),
+                    reporter::report(self),
+                    contend(self),
+                )
+            };
+            validity.guard(chores).await;
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            () = duties => {}
+            () = taker::reconcile(self, assignment) => {}
+        }
+        validity.end_now();
+        self.ledger().end_life();
+    }
+
+    async fn end_earlier_lives(&self, unended: &mut Unended) {
+        while let Some(&(id, successor)) = unended.front() {
+            match end_own_life(&self.client, id, successor).await {
+                Ok(()) => drop(unended.pop_front()),
+                Err(_) => self.client.env.sleep(self.member.timing.retry()).await,
+            }
+        }
+    }
+}

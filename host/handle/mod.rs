@@ -1,0 +1,246 @@
+//! What a holder is given. It knows nothing of rows: a protocol serves it through a [`Grant`].
+
+mod load;
+
+use std::fmt;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::load::LoadMeter;
+use crate::member::Validity;
+use crate::names::{Checkpoint, Key, Labels, Token};
+use crate::runtime::lock;
+use crate::{Error, Result};
+
+/// How a holding ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum LossReason {
+    /// No beat was applied in time: the store was out of reach, or this process was paused.
+    #[error("this worker could not renew its leases in time")]
+    Lapsed,
+    /// The handler was asked to finish, and did not return within the handoff timeout.
+    #[error("the handler did not finish within the handoff timeout")]
+    HandoffTimedOut,
+    /// The row shows another holder, or the key was removed and added again.
+    #[error("the lease was taken over or made again")]
+    Superseded,
+    /// The handler returned, and the lease was freed.
+    #[error("the handler returned")]
+    Released,
+}
+
+/// One holding of one key. Clones share it, and dropping them releases nothing: the holding ends
+/// when the handler returns.
+///
+/// While [`is_held`](Self::is_held) is true here, it is true in no other process. That says nothing
+/// of a moment later, since a process can be paused at any point. To protect a resource against
+/// that too, send it the [`token`](Self::token) and have it refuse lower ones.
+#[derive(Clone)]
+pub struct Lease(Arc<Shared>);
+
+struct Shared {
+    terms: Terms,
+    checkpoint: Mutex<Option<Checkpoint>>,
+    load: Mutex<LoadMeter>,
+    requests: mpsc::Sender<Request>,
+    given_back: CancellationToken,
+    stop: CancellationToken,
+    revoked: CancellationToken,
+    loss: OnceLock<LossReason>,
+}
+
+impl Lease {
+    /// The piece of work.
+    pub fn key(&self) -> &Key {
+        &self.0.terms.key
+    }
+
+    /// The fencing token of this holding.
+    pub fn token(&self) -> Token {
+        self.0.terms.token
+    }
+
+    /// The lease's labels, as they were when it was taken.
+    pub fn labels(&self) -> &Labels {
+        &self.0.terms.labels
+    }
+
+    /// Where to resume: the latest checkpoint, whichever holder made it.
+    pub fn last_checkpoint(&self) -> Option<Checkpoint> {
+        lock(&self.0.checkpoint).clone()
+    }
+
+    /// Whether this process holds the lease at this moment, by its own clock. Once false, always
+    /// false. It makes no call to the store.
+    pub fn is_held(&self) -> bool {
+        self.loss().is_none()
+    }
+
+    /// Whether it is time to finish, because the lease is wanted elsewhere or is lost.
+    pub fn is_stop_requested(&self) -> bool {
+        self.0.stop.is_cancelled() || !self.is_held()
+    }
+
+    /// Completes when it is time to finish. Checkpoint, and return within the handoff timeout.
+    ///
+    /// It also completes if the lease is lost, so most handlers need watch nothing else.
+    pub async fn stop_requested(&self) {
+        tokio::select! {
+            biased;
+            () = self.0.stop.cancelled() => {}
+            _ = self.lost() => {}
+        }
+    }
+
+    /// Completes when the lease is no longer held. Stop at once: the handler's future is dropped
+    /// within the stopping margin, and then another process may start.
+    pub async fn lost(&self) -> LossReason {
+        self.validity().guard(self.0.revoked.cancelled()).await;
+        *self.0.loss.get_or_init(|| LossReason::Lapsed)
+    }
+
+    /// Stores how far the work has come. Once this succeeds, every later holder starts from here
+    /// or further on.
+    ///
+    /// # Errors
+    /// [`Error::NotHolder`] means stop. [`Error::StoreUnavailable`] means that the lease is still
+    /// held and the checkpoint may or may not be stored; it can never overtake a later one.
+    pub async fn checkpoint(&self, value: impl AsRef<str>) -> Result<()> {
+        self.ask(Update::Checkpoint(Checkpoint::new(value)?)).await
+    }
+
+    /// Marks the work as done for good, so that it never runs again and its children may start.
+    /// The handler is then asked to finish. The errors are those of [`checkpoint`](Self::checkpoint).
+    pub async fn finish(&self) -> Result<()> {
+        self.ask(Update::Finish).await
+    }
+
+    /// Asks for another worker to have the lease. The handler is asked to finish, and this worker
+    /// declines the key for one lease duration.
+    pub fn give_back(&self) {
+        self.0.given_back.cancel();
+        self.0.stop.cancel();
+    }
+
+    /// Counts work done, in any unit that the whole fleet shares, such as bytes or records.
+    /// Policies see a smoothed rate a second. Negative and non-finite amounts are ignored.
+    pub fn record_load(&self, amount: f64) {
+        lock(&self.0.load).record(amount);
+    }
+
+    pub(crate) fn validity(&self) -> &Validity {
+        &self.0.terms.validity
+    }
+
+    pub(crate) fn load_meter(&self) -> &Mutex<LoadMeter> {
+        &self.0.load
+    }
+
+    fn loss(&self) -> Option<LossReason> {
+        if self.validity().is_valid() {
+            self.0.loss.get().copied()
+        } else {
+            Some(*self.0.loss.get_or_init(|| LossReason::Lapsed))
+        }
+    }
+
+    async fn ask(&self, update: Update) -> Result<()> {
+        // A handler that retries in a tight loop must still yield, or it could never be dropped.
+        tokio::task::coop::consume_budget().await;
+        let exchange = async {
+            let (reply, answer) = oneshot::channel();
+            self.0.requests.send(Request { update, reply }).await.ok()?;
+            answer.await.ok()
+        };
+        tokio::select! {
+            biased;
+            reason = self.lost() => Err(Error::NotHolder { key: self.key().clone(), reason }),
+            Some(outcome) = exchange => outcome,
+        }
+    }
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (out.debug_struct("Lease").field("key", self.key()))
+            .field("token", &self.token().get())
+            .field("held", &self.is_held())
+            .finish_non_exhaustive()
+    }
+}
+
+/// What is fixed about a holding.
+pub(crate) struct Terms {
+    pub key: Key,
+    pub token: Token,
+    pub labels: Labels,
+    pub validity: Validity,
+}
+
+pub(crate) enum Update {
+    Checkpoint(Checkpoint),
+    Finish,
+}
+
+pub(crate) struct Request {
+    pub update: Update,
+    pub reply: oneshot::Sender<Result<()>>,
+}
+
+/// The protocol's side of a [`Lease`]. Dropping it revokes the lease.
+pub(crate) struct Grant(Lease);
+
+impl Grant {
+    pub fn new(
+        terms: Terms,
+        checkpoint: Option<Checkpoint>,
+        load: LoadMeter,
+    ) -> (Self, mpsc::Receiver<Request>) {
+        let (requests, inbox) = mpsc::channel(1);
+        let shared = Shared {
+            terms,
+            checkpoint: Mutex::new(checkpoint),
+            load: Mutex::new(load),
+            requests,
+            given_back: CancellationToken::new(),
+            stop: CancellationToken::new(),
+            revoked: CancellationToken::new(),
+            loss: OnceLock::new(),
+        };
+        (Self(Lease(Arc::new(shared))), inbox)
+    }
+
+    pub fn lease(&self) -> &Lease {
+        &self.0
+    }
+
+    pub fn was_given_back(&self) -> bool {
+        self.0.0.given_back.is_cancelled()
+    }
+
+    pub fn stored(&self, update: Update) {
+        match update {
+            Update::Checkpoint(checkpoint) => *lock(&self.0.0.checkpoint) = Some(checkpoint),
+            Update::Finish => self.request_stop(),
+        }
+    }
+
+    pub fn request_stop(&self) {
+        self.0.0.stop.cancel();
+    }
+
+    /// The first reason stands.
+    pub fn revoke(&self, reason: LossReason) {
+        self.0.0.loss.get_or_init(|| reason);
+        self.0.0.revoked.cancel();
+    }
+}
+
+impl Drop for Grant {
+    fn drop(&mut self) {
+        self.revoke(LossReason::Lapsed);
+    }
+}

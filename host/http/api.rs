@@ -1,0 +1,198 @@
+//! The REST routes. Each is one call to [`Admin`].
+
+use axum::body::Bytes;
+use axum::extract::{DefaultBodyLimit, FromRequest, Path, Query, Request, State};
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::problem::Problem;
+use crate::info::{
+    Activation, ActivationRecord, LeaseInfo, Listing, PolicyInfo, PolicyStatus, Preview, Status,
+    WorkerInfo,
+};
+use crate::policy::MAX_COMPONENT_BYTES;
+use crate::{Admin, Error};
+
+const MAX_KEYS: usize = 10_000;
+
+type Reply<T> = Result<Json<T>, Problem>;
+
+pub(super) fn routes() -> Router<Admin> {
+    let one_policy = get(policy).put(upload).delete(remove_policy);
+    Router::new()
+        .route("/status", get(status))
+        .route("/leases", get(leases).post(add_keys))
+        .route("/workers", get(workers))
+        .route("/policies", get(policies))
+        .route("/policies/{name}", one_policy.layer(DefaultBodyLimit::max(MAX_COMPONENT_BYTES)))
+        .route("/policies/{name}/component", get(download))
+        .route("/policies/{name}/preview", post(preview))
+        .route("/policy", get(active_policy).put(activate))
+        .route("/policy/rollback", post(rollback))
+        .route("/policy/history", get(history))
+        .route("/policy/shadow", get(shadowing).put(shadow).delete(stop_shadowing))
+}
+
+/// JSON under any content type, as `curl -d` sends it. An empty body is an empty object.
+struct Body<T>(T);
+
+impl<T: DeserializeOwned> FromRequest<Admin> for Body<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, admin: &Admin) -> Result<Self, Problem> {
+        let bytes = read_body(request, admin, "a JSON body may have at most 2 MiB").await?;
+        let json = if bytes.trim_ascii().is_empty() { b"{}" } else { &bytes[..] };
+        let body = serde_json::from_slice(json).map_err(|error| {
+            Error::Invalid(format!("the body is not the JSON expected: {error}"))
+        })?;
+        Ok(Self(body))
+    }
+}
+
+async fn read_body(request: Request, admin: &Admin, limit: &str) -> Result<Bytes, Problem> {
+    Bytes::from_request(request, admin).await.map_err(|rejection| match rejection.status() {
+        StatusCode::PAYLOAD_TOO_LARGE => Problem(rejection.status(), limit.into()),
+        status => Problem(status, rejection.body_text()),
+    })
+}
+
+fn whole<T>(items: Vec<T>) -> Json<Listing<T>> {
+    Json(Listing { items, next: None })
+}
+
+pub(super) async fn ready(State(admin): State<Admin>) -> Result<&'static str, Problem> {
+    Ok(admin.describe(|_| "ready\n").await?)
+}
+
+async fn status(State(admin): State<Admin>) -> Reply<Status> {
+    Ok(Json(admin.status().await?))
+}
+
+#[derive(Deserialize)]
+struct Paging {
+    limit: Option<String>,
+    cursor: Option<String>,
+}
+
+async fn leases(
+    State(admin): State<Admin>,
+    Query(paging): Query<Paging>,
+) -> Reply<Listing<LeaseInfo>> {
+    let [limit, cursor] = [paging.limit, paging.cursor].map(|it| it.filter(|it| !it.is_empty()));
+    // What is no number is refused like one that is out of range.
+    let limit = limit.map_or(100, |limit| limit.parse().unwrap_or(0));
+    Ok(Json(admin.leases(limit, cursor.as_deref()).await?))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Keys {
+    keys: Vec<String>,
+}
+
+async fn add_keys(State(admin): State<Admin>, Body(Keys { keys }): Body<Keys>) -> Reply<Value> {
+    if keys.len() > MAX_KEYS {
+        let detail = format!("one request may add at most {MAX_KEYS} keys; send several");
+        return Err(Problem(StatusCode::PAYLOAD_TOO_LARGE, detail));
+    }
+    Ok(Json(json!({ "added": admin.add_keys(keys).await? })))
+}
+
+async fn workers(State(admin): State<Admin>) -> Reply<Listing<WorkerInfo>> {
+    Ok(whole(admin.workers().await?))
+}
+
+async fn policies(State(admin): State<Admin>) -> Reply<Listing<PolicyInfo>> {
+    Ok(whole(admin.policies().await?))
+}
+
+async fn policy(State(admin): State<Admin>, Path(name): Path<String>) -> Reply<PolicyInfo> {
+    Ok(Json(admin.policy(&name).await?))
+}
+
+async fn upload(
+    State(admin): State<Admin>,
+    Path(name): Path<String>,
+    request: Request,
+) -> Reply<PolicyInfo> {
+    const LIMIT: &str = "the component is larger than the limit of 32 MiB";
+    let length = request.headers().get(header::CONTENT_LENGTH);
+    if length
+        .and_then(|it| it.to_str().ok()?.parse().ok())
+        .is_some_and(|it: usize| it > MAX_COMPONENT_BYTES)
+    {
+        return Err(Problem(StatusCode::PAYLOAD_TOO_LARGE, LIMIT.into()));
+    }
+    let component = read_body(request, &admin, LIMIT).await?;
+    Ok(Json(admin.upload_policy(&name, component.into()).await?))
+}
+
+async fn download(
+    State(admin): State<Admin>,
+    Path(name): Path<String>,
+) -> Result<impl IntoResponse, Problem> {
+    Ok(([(header::CONTENT_TYPE, "application/wasm")], admin.download_policy(&name).await?))
+}
+
+async fn remove_policy(
+    State(admin): State<Admin>,
+    Path(name): Path<String>,
+) -> Reply<Listing<PolicyInfo>> {
+    Ok(whole(admin.remove_policy(&name).await?))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Trial {
+    settings: Option<Value>,
+}
+
+async fn preview(
+    State(admin): State<Admin>,
+    Path(name): Path<String>,
+    Body(trial): Body<Trial>,
+) -> Reply<Preview> {
+    Ok(Json(admin.preview_policy(&name, trial.settings).await?))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Choice {
+    name: String,
+    settings: Option<Value>,
+}
+
+async fn active_policy(State(admin): State<Admin>) -> Reply<PolicyStatus> {
+    Ok(Json(admin.status().await?.policy))
+}
+
+async fn activate(State(admin): State<Admin>, Body(choice): Body<Choice>) -> Reply<Activation> {
+    Ok(Json(admin.activate_policy(&choice.name, choice.settings).await?))
+}
+
+async fn rollback(State(admin): State<Admin>) -> Reply<Activation> {
+    Ok(Json(admin.rollback_policy().await?))
+}
+
+async fn history(State(admin): State<Admin>) -> Reply<Listing<ActivationRecord>> {
+    Ok(whole(admin.policy_history().await?))
+}
+
+async fn shadowing(State(admin): State<Admin>) -> Result<impl IntoResponse, Problem> {
+    let none = || Error::NotFound("no policy is shadowing; PUT one to this route".into());
+    Ok(Json(admin.status().await?.policy.shadow.ok_or_else(none)?))
+}
+
+async fn shadow(State(admin): State<Admin>, Body(choice): Body<Choice>) -> Reply<Activation> {
+    Ok(Json(admin.shadow_policy(&choice.name, choice.settings).await?))
+}
+
+async fn stop_shadowing(State(admin): State<Admin>) -> Result<StatusCode, Problem> {
+    admin.stop_shadowing().await?;
+    Ok(StatusCode::NO_CONTENT)
+}

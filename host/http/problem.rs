@@ -1,0 +1,54 @@
+//! Errors as `application/problem+json`.
+
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+
+use crate::Error;
+
+const MEDIA_TYPE: HeaderValue = HeaderValue::from_static("application/problem+json");
+
+pub(super) struct Problem(pub StatusCode, pub String);
+
+impl Problem {
+    /// Rewrites the plain-text errors of the router and its extractors.
+    pub async fn from_plain_error(response: Response) -> Response {
+        let status = response.status();
+        if status.as_u16() < 400
+            || response.headers().get(header::CONTENT_TYPE) == Some(&MEDIA_TYPE)
+        {
+            return response;
+        }
+        let text = axum::body::to_bytes(response.into_body(), 4096).await.unwrap_or_default();
+        let detail = match status {
+            StatusCode::NOT_FOUND => "there is no such route; the API is under /api/v1".into(),
+            StatusCode::METHOD_NOT_ALLOWED => "this route does not take that method".into(),
+            _ => String::from_utf8_lossy(&text).into_owned(),
+        };
+        Self(status, detail).into_response()
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let status = match error {
+            Error::Invalid(_) => StatusCode::BAD_REQUEST,
+            Error::NotFound(_) => StatusCode::NOT_FOUND,
+            Error::Conflict(_) | Error::NotHolder { .. } => StatusCode::CONFLICT,
+            Error::StoreUnavailable(_) | Error::StoreUnusable(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Error::System(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self(status, error.to_string())
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let Self(status, detail) = self;
+        let body = serde_json::json!({
+            "title": status.canonical_reason(),
+            "status": status.as_u16(),
+            "detail": detail,
+        });
+        (status, [(header::CONTENT_TYPE, MEDIA_TYPE)], body.to_string()).into_response()
+    }
+}

@@ -1,0 +1,135 @@
+//! One life of a process: a row whose counter it raises each beat, which renews all its leases.
+
+mod renewer;
+mod roster;
+mod row;
+mod timing;
+mod validity;
+
+use tokio::sync::{Notify, Semaphore, watch};
+
+pub(crate) use self::roster::Roster;
+pub(crate) use self::row::{MemberRow, Role, stated_duration};
+pub(crate) use self::timing::{DEFAULT_LEASE_DURATION, Timing};
+pub(crate) use self::validity::Validity;
+use crate::names::MemberId;
+use crate::runtime::Instant;
+use crate::store::{Change, Client, Condition, Digest, Kind, StoreResult, Written};
+
+/// How many lease writes one member has in flight at most.
+const WRITE_SLOTS: usize = 16;
+
+pub(crate) struct Member {
+    pub id: MemberId,
+    pub timing: Timing,
+    pub validity: Validity,
+    own_row: watch::Sender<OwnRow>,
+    news: watch::Sender<News>,
+    beat_now: Notify,
+    last_beat_applied: watch::Sender<bool>,
+    write_slots: Semaphore,
+}
+
+/// The member's own row, as last read.
+pub(crate) struct OwnRow {
+    pub row: MemberRow,
+    received: Instant,
+}
+
+/// What the next beat announces.
+#[derive(Clone, Copy)]
+struct News {
+    leaving: bool,
+    report: Option<Digest>,
+}
+
+/// A member whose row may not exist yet.
+pub(crate) struct Applicant {
+    id: MemberId,
+    row: MemberRow,
+    timing: Timing,
+    first_sent: Instant,
+}
+
+impl Applicant {
+    pub fn new(client: &Client, row: MemberRow, timing: Timing) -> Self {
+        Self { id: MemberId(client.env.random()), row, timing, first_sent: client.env.now() }
+    }
+
+    /// Creates the row. After an error, call this again: the row may be there.
+    pub async fn join(&self, client: &Client) -> StoreResult<Member> {
+        let (sent, change) = (client.env.now(), Change::to(&self.row));
+        let key = self.id.to_string();
+        let sent = match client.write(Kind::Members, &key, &Condition::absent(), &change).await? {
+            Written::Applied(_) => sent,
+            // An earlier attempt landed, and there is no telling which.
+            Written::Refused(_) => self.first_sent,
+        };
+        Ok(Member {
+            id: self.id,
+            timing: self.timing,
+            validity: Validity::until(sent + self.timing.term(), client.env.clone()),
+            own_row: watch::Sender::new(OwnRow { row: self.row.clone(), received: sent }),
+            news: watch::Sender::new(News { leaving: false, report: self.row.report }),
+            beat_now: Notify::new(),
+            last_beat_applied: watch::Sender::new(true),
+            write_slots: Semaphore::new(WRITE_SLOTS),
+        })
+    }
+}
+
+impl Member {
+    pub fn own_row(&self) -> watch::Receiver<OwnRow> {
+        self.own_row.subscribe()
+    }
+
+    /// Reads the member's own row without waiting for a beat.
+    pub async fn read_own_row(&self, client: &Client) -> StoreResult<()> {
+        let sent = client.env.now();
+        let row = client.get(Kind::Members, &self.id.to_string()).await?;
+        if let Some(Ok(row)) = row.map(|row| row.decode()) {
+            self.observe_own_row(row, sent, client.env.now());
+        }
+        Ok(())
+    }
+
+    /// Beats and reads overlap, so the later reply may show the older row.
+    fn observe_own_row(&self, row: MemberRow, sent: Instant, received: Instant) {
+        self.own_row.send_if_modified(|known| {
+            let newer =
+                sent >= known.received || row.assignment_version > known.row.assignment_version;
+            if newer {
+                *known = OwnRow { row, received };
+            }
+            newer
+        });
+    }
+
+    pub fn announce_report(&self, report: Digest) {
+        self.news.send_modify(|news| news.report = Some(report));
+    }
+
+    pub fn announce_leaving(&self) {
+        self.news.send_modify(|news| news.leaving = true);
+        self.beat_now.notify_one();
+    }
+
+    /// Runs a lease write so that it cannot crowd out a beat: a few at a time, and none while
+    /// beats are failing.
+    pub async fn paced<F: Future>(&self, write: F) -> F::Output {
+        let _slot = self.write_slots.acquire().await;
+        let _ = self.last_beat_applied.subscribe().wait_for(|&applied| applied).await.is_ok();
+        write.await
+    }
+}
+
+/// Ends one of this process's own lives. Its handlers must have stopped, or had their margin.
+pub(crate) async fn end_own_life(
+    client: &Client,
+    id: MemberId,
+    successor: Option<MemberId>,
+) -> StoreResult<()> {
+    let change = MemberRow::ending().set("successor", successor);
+    let key = id.to_string();
+    client.write_repeatably(Kind::Members, &key, &Condition::present(), &change).await.map(drop)
+}

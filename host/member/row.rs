@@ -1,0 +1,63 @@
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::timing::LEASE_DURATIONS;
+use crate::names::{MemberId, WorkerName};
+use crate::store::{Change, Condition, Digest};
+
+/// One life of a process. It stays under 1 KB, because every beat pays for the whole row.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct MemberRow {
+    pub name: WorkerName,
+    pub role: Role,
+    pub duration_ms: u64,
+    pub capacity: f64,
+    pub max_leases: Option<u32>,
+    /// The life that this one follows, in the same process.
+    pub predecessor: Option<MemberId>,
+    pub joined_at_ms: u64,
+
+    // Written by beats.
+    pub beats: u64,
+    pub beat_at_ms: u64,
+    pub leaving: bool,
+    pub report: Option<Digest>,
+
+    // Written by the leader.
+    pub assignment: Option<Digest>,
+    pub assignment_version: u64,
+    pub standby: bool,
+
+    /// Final. Once this is set, the member's leases may be taken.
+    pub ended: bool,
+    pub successor: Option<MemberId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Role {
+    Worker,
+    /// One that a later release added. It is given no leases.
+    #[serde(other)]
+    Other,
+}
+
+/// A stated lease duration, bounded so that a mistyped one cannot hold up a lease for ever.
+pub(crate) fn stated_duration(duration_ms: u64) -> Duration {
+    Duration::from_millis(duration_ms).clamp(*LEASE_DURATIONS.start(), *LEASE_DURATIONS.end())
+}
+
+impl MemberRow {
+    pub fn duration(&self) -> Duration {
+        stated_duration(self.duration_ms)
+    }
+
+    pub fn is_live() -> Condition {
+        Condition::present().differs("ended", true)
+    }
+
+    pub fn ending() -> Change {
+        Change::default().set("ended", true)
+    }
+}

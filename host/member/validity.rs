@@ -1,0 +1,80 @@
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::runtime::{Env, Instant};
+
+/// Whether a member still holds its leases, by its own clock. Once it does not, it never will again.
+#[derive(Clone)]
+pub(crate) struct Validity(Arc<Shared>);
+
+struct Shared {
+    env: Env,
+    /// The clock is read under this channel's lock, so no extension can follow a reading past it.
+    deadline: watch::Sender<Instant>,
+    lapsed: CancellationToken,
+}
+
+impl Validity {
+    pub fn until(deadline: Instant, env: Env) -> Self {
+        let (deadline, lapsed) = (watch::Sender::new(deadline), CancellationToken::new());
+        Self(Arc::new(Shared { env, deadline, lapsed }))
+    }
+
+    /// Reads the clock, so it is right even when a pause has held up the timer.
+    pub fn is_valid(&self) -> bool {
+        let deadline = self.0.deadline.borrow();
+        self.0.env.now() < *deadline
+    }
+
+    pub fn deadline(&self) -> Instant {
+        *self.0.deadline.borrow()
+    }
+
+    #[cfg(feature = "cli")]
+    pub fn deadlines(&self) -> watch::Receiver<Instant> {
+        self.0.deadline.subscribe()
+    }
+
+    /// Does nothing if the deadline has already passed.
+    pub fn extend_to(&self, later: Instant) {
+        self.0.deadline.send_if_modified(|deadline| {
+            let in_time = self.0.env.now() < *deadline;
+            if in_time {
+                *deadline = later.max(*deadline);
+            } else {
+                tracing::debug!("a beat was answered too late");
+            }
+            in_time
+        });
+    }
+
+    pub fn end_now(&self) {
+        self.0.deadline.send_modify(|deadline| *deadline = self.0.env.now().min(*deadline));
+        self.0.lapsed.cancel();
+    }
+
+    /// The timer that wakes everyone who awaits [`Validity::lapsed`].
+    pub async fn watch_deadline(&self) {
+        while self.is_valid() {
+            self.0.env.sleep_until(self.deadline()).await;
+        }
+        self.end_now();
+    }
+
+    pub async fn lapsed(&self) {
+        if self.is_valid() {
+            self.0.lapsed.cancelled().await;
+        }
+    }
+
+    /// Runs `work`, and drops it at a lapse.
+    pub async fn guard<F: Future>(&self, work: F) -> Option<F::Output> {
+        tokio::select! {
+            biased;
+            () = self.lapsed() => None,
+            output = work => Some(output),
+        }
+    }
+}

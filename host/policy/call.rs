@@ -1,0 +1,252 @@
+//! One call into a policy: a fresh instance, with limits on everything that it can use.
+
+use std::collections::VecDeque;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use wasmtime::{Engine, ResourceLimiter, Store, Trap, UpdateDeadline};
+
+use super::bindings::{self, PolicyPre};
+use super::contract::{self, Decision, Description, Snapshot};
+use crate::store::Digest;
+
+const MIB: usize = 1024 * 1024;
+const MAX_STATE_BYTES: usize = MIB;
+const MAX_TABLE_ELEMENTS: usize = 1_000_000;
+const KEPT_LOG_LINES: usize = 20;
+const MAX_LOG_LINES: usize = 10_000;
+const MAX_LINE_CHARS: usize = 300;
+const MAX_ERROR_CHARS: usize = 1_000;
+
+/// Why a policy was refused or a call failed, with the last lines that it logged.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("{cause}")]
+pub(crate) struct PolicyFailure {
+    pub cause: String,
+    pub log: Vec<String>,
+}
+
+impl PolicyFailure {
+    pub fn new(cause: impl AsRef<str>) -> Self {
+        Self { cause: one_line(cause.as_ref(), MAX_ERROR_CHARS), log: Vec::new() }
+    }
+
+    pub fn crashed() -> Self {
+        Self::new("the WebAssembly engine crashed on it")
+    }
+}
+
+impl From<PolicyFailure> for crate::Error {
+    fn from(failure: PolicyFailure) -> Self {
+        let last_words = failure.log.last().map(|line| format!(" (it last logged: {line})"));
+        Self::Invalid(format!(
+            "the policy was refused: {failure}{}",
+            last_words.unwrap_or_default()
+        ))
+    }
+}
+
+/// What a call returned, and what it logged.
+pub(crate) struct Outcome<T> {
+    pub value: T,
+    pub log: Vec<String>,
+}
+
+/// What cuts off a call that runs too long.
+#[derive(Clone, Copy)]
+pub(super) enum Meter {
+    Time,
+    Fuel(u64),
+}
+
+/// Limits grow with the fleet, so that one set serves ten leases and a million.
+#[derive(Clone, Copy)]
+struct Limits {
+    time: Duration,
+    memory_bytes: usize,
+    result_bytes: usize,
+}
+
+impl Limits {
+    fn for_leases(leases: usize) -> Self {
+        Self {
+            time: Duration::from_millis(2_000 + leases as u64 / 50),
+            memory_bytes: 256 * MIB + 1024 * leases,
+            result_bytes: 4 * MIB + 64 * leases,
+        }
+    }
+}
+
+/// A compiled component. Its calls block, so make them off the async threads.
+pub(crate) struct Policy {
+    pub digest: Digest,
+    pub(super) linked: PolicyPre<Guest>,
+    pub(super) meter: Meter,
+}
+
+impl Policy {
+    pub fn describe(&self) -> Result<Description, PolicyFailure> {
+        let said = self.call(0, |planner, store| planner.call_describe(store).map(Ok))?.value;
+        Ok(Description {
+            name: one_line(&said.name, 64),
+            version: one_line(&said.version, 64),
+            summary: one_line(&said.summary, MAX_LINE_CHARS),
+            default_settings: said.default_settings,
+        })
+    }
+
+    pub fn validate(&self, settings: &str) -> Result<(), PolicyFailure> {
+        self.call(0, |planner, store| planner.call_validate(store, settings)).map(drop)
+    }
+
+    pub fn plan(&self, fleet: &Snapshot) -> Result<Outcome<Decision>, PolicyFailure> {
+        self.call(fleet.leases.len(), |planner, store| {
+            Ok(planner.call_plan(store, fleet)?.and_then(|mut decision| {
+                if decision.state.len() > MAX_STATE_BYTES {
+                    return Err("it returned more than 1 MiB of state".into());
+                }
+                decision.reasons.iter_mut().for_each(|reason| *reason = one_line(reason, 120));
+                Ok(decision)
+            }))
+        })
+    }
+
+    fn call<T>(
+        &self,
+        leases: usize,
+        call: impl FnOnce(&contract::Guest, &mut Store<Guest>) -> wasmtime::Result<Result<T, String>>,
+    ) -> Result<Outcome<T>, PolicyFailure> {
+        let limits = Limits::for_leases(leases);
+        let guest = Guest { limits, memory_bytes: 0, log: VecDeque::new(), lines_logged: 0 };
+        let mut store = Store::new(self.linked.engine(), guest);
+        store.limiter(|guest| guest);
+        store.set_hostcall_fuel(limits.result_bytes);
+        let outcome = self.start_meter(&mut store).and_then(|_alarm| {
+            let instance = self.linked.instantiate(&mut store)?;
+            call(instance.leasehold_policy_planner(), &mut store)
+        });
+        let log = store.into_data().log.into();
+        match outcome.unwrap_or_else(|trap| Err(explain(&trap, limits))) {
+            Ok(value) => Ok(Outcome { value, log }),
+            Err(cause) => Err(PolicyFailure { log, ..PolicyFailure::new(cause) }),
+        }
+    }
+
+    /// The alarm, if there is one, is called off when it is dropped.
+    fn start_meter(&self, store: &mut Store<Guest>) -> wasmtime::Result<Option<mpsc::Sender<()>>> {
+        if let Meter::Fuel(fuel) = self.meter {
+            return store.set_fuel(fuel).map(|()| None);
+        }
+        let limit = store.data().limits.time;
+        let deadline = Instant::now() + limit;
+        store.set_epoch_deadline(1);
+        // The epoch belongs to the engine, so another call's alarm wakes this one too.
+        store.epoch_deadline_callback(move |_| {
+            let overdue = Instant::now() >= deadline;
+            Ok(if overdue { UpdateDeadline::Interrupt } else { UpdateDeadline::Continue(1) })
+        });
+        Ok(Some(start_alarm(store.engine().clone(), limit)?))
+    }
+}
+
+fn start_alarm(engine: Engine, mut wait: Duration) -> std::io::Result<mpsc::Sender<()>> {
+    let (alarm, called_off) = mpsc::channel();
+    std::thread::Builder::new().name("policy-alarm".into()).spawn(move || {
+        while called_off.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
+            engine.increment_epoch();
+            wait = Duration::from_millis(10);
+        }
+    })?;
+    Ok(alarm)
+}
+
+fn explain(error: &wasmtime::Error, limits: Limits) -> String {
+    let cause = error.root_cause().to_string();
+    match error.downcast_ref::<Trap>() {
+        Some(Trap::Interrupt) => {
+            format!("it ran past its time limit of {}", humantime::format_duration(limits.time))
+        }
+        Some(Trap::OutOfFuel) => "it ran past its limit of fuel".into(),
+        Some(Trap::StackOverflow) => "it recursed until its stack overflowed".into(),
+        Some(Trap::UnreachableCodeReached) => "it panicked or trapped".into(),
+        // Wasmtime has no type for this error.
+        None if cause.contains("too much data") => {
+            format!("it sent more than its limit of {} MiB at once", limits.result_bytes / MIB)
+        }
+        _ => cause,
+    }
+}
+
+/// A guest's text, made fit for a log or a terminal.
+fn one_line(text: &str, max_chars: usize) -> String {
+    let printable = text.trim().chars().map(|it| if it.is_control() { ' ' } else { it });
+    printable.take(max_chars).collect()
+}
+
+/// The host's side of one instance.
+pub(super) struct Guest {
+    limits: Limits,
+    /// Over all its memories.
+    memory_bytes: usize,
+    log: VecDeque<String>,
+    lines_logged: usize,
+}
+
+impl Guest {
+    pub fn keep_log_line(&mut self, line: &str) {
+        self.lines_logged += 1;
+        let line = match self.lines_logged {
+            ..MAX_LOG_LINES => one_line(line, MAX_LINE_CHARS),
+            MAX_LOG_LINES => format!("(lines after the first {MAX_LOG_LINES} were dropped)"),
+            _ => return,
+        };
+        if self.log.len() == KEPT_LOG_LINES {
+            self.log.pop_front();
+        }
+        self.log.push_back(line);
+    }
+}
+
+impl bindings::leasehold::policy::host::Host for Guest {
+    fn log(&mut self, line: String) {
+        self.keep_log_line(&line);
+    }
+}
+
+impl ResourceLimiter for Guest {
+    fn memory_growing(
+        &mut self,
+        from: usize,
+        to: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
+        self.memory_bytes = self.memory_bytes.saturating_add(to - from);
+        if self.memory_bytes > self.limits.memory_bytes {
+            wasmtime::bail!(
+                "it grew past its memory limit of {} MiB",
+                self.limits.memory_bytes / MIB
+            );
+        }
+        Ok(true)
+    }
+
+    fn table_growing(&mut self, _: usize, to: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+        if to > MAX_TABLE_ELEMENTS {
+            wasmtime::bail!("it grew a table past its limit of {MAX_TABLE_ELEMENTS} elements");
+        }
+        Ok(true)
+    }
+
+    fn instances(&self) -> usize {
+        256
+    }
+
+    fn tables(&self) -> usize {
+        16
+    }
+
+    fn memories(&self) -> usize {
+        16
+    }
+}

@@ -1,0 +1,78 @@
+//! Running WebAssembly policies, and keeping them in the store.
+
+mod call;
+mod samples;
+mod sandbox;
+mod stock;
+mod wasi;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::call::{Policy, PolicyFailure};
+pub(crate) use self::samples::Vetted;
+pub use self::sandbox::Sandbox;
+pub(crate) use self::stock::{STOCK, fallback};
+use crate::names::PolicyName;
+use crate::store::{Client, Digest};
+use crate::{Error, Result};
+
+mod bindings {
+    wasmtime::component::bindgen!({
+        path: "wit",
+        world: "policy",
+        additional_derives: [serde::Serialize, serde::Deserialize],
+    });
+}
+
+pub(crate) use bindings::exports::leasehold::policy::planner as contract;
+
+/// The largest component that may be uploaded.
+pub(crate) const MAX_COMPONENT_BYTES: usize = 32 * 1024 * 1024;
+
+/// One version of a policy, with the settings to run it under.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Activation {
+    /// The name under which it was uploaded.
+    pub name: PolicyName,
+    /// The version.
+    pub digest: Digest,
+    /// A JSON object that the component has accepted.
+    pub settings: serde_json::Value,
+}
+
+impl Activation {
+    /// What runs until an operator chooses something else.
+    pub(crate) fn standard() -> Self {
+        let stock = fallback();
+        Self { name: stock.name.clone(), digest: stock.digest, settings: serde_json::json!({}) }
+    }
+}
+
+/// A component's bytes, from this binary or else from the store.
+pub(crate) async fn fetch(client: &Client, digest: Digest) -> Result<Vec<u8>> {
+    if let Some(stock) = STOCK.iter().find(|stock| stock.digest == digest) {
+        return Ok(stock.bytes.to_vec());
+    }
+    client.get_blob(digest).await?.ok_or_else(|| {
+        let digest = digest.short();
+        Error::Conflict(format!(
+            "the stored component {digest} is missing or damaged; upload it again"
+        ))
+    })
+}
+
+impl Sandbox {
+    /// Fetches a component, and compiles it off the async threads.
+    pub(crate) async fn load(
+        self: &Arc<Self>,
+        client: &Client,
+        digest: Digest,
+    ) -> Result<Arc<Policy>> {
+        let (sandbox, bytes) = (Arc::clone(self), fetch(client, digest).await?);
+        let compiled = client.env.blocking(move || sandbox.compile_known(digest, &bytes)).await;
+        Ok(compiled.unwrap_or_else(|| Err(PolicyFailure::crashed()))?)
+    }
+}

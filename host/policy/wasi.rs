@@ -1,0 +1,115 @@
+//! A WASI with nothing behind it.
+//!
+//! Language runtimes import WASI whether a policy uses it or not. No real implementation is linked,
+//! so there is nothing to escape to: clocks stand at zero, the environment is empty, random bytes
+//! are zeros, printed lines go to the policy's log, and the rest ends the call.
+
+use wasmtime::component::types::{ComponentFunc, ComponentItem};
+use wasmtime::component::{Component, Linker, Resource, ResourceAny, ResourceType, Type, Val};
+use wasmtime::{AsContextMut, Result, StoreContextMut, bail};
+
+use super::call::Guest;
+
+const MAX_BYTES_AT_ONCE: u64 = 4096;
+/// Functions of these packages return the plainest value of their type.
+const ANSWERED: [&str; 5] =
+    ["wasi:cli/", "wasi:clocks/", "wasi:io/", "wasi:random/", "wasi:filesystem/preopens"];
+
+/// Every resource is this one, and holds nothing.
+struct Nothing;
+
+pub(super) fn add_stubs(linker: &mut Linker<Guest>, component: &Component) -> Result<()> {
+    let (engine, shape) = (component.engine(), component.component_type());
+    for (interface, import) in shape.imports(engine).filter(|(name, _)| name.starts_with("wasi:")) {
+        let ComponentItem::ComponentInstance(items) = import.ty else { continue };
+        let mut stubs = linker.instance(interface)?;
+        for (name, item) in items.exports(engine) {
+            match item.ty {
+                ComponentItem::Resource(_) => {
+                    stubs.resource(name, ResourceType::host::<Nothing>(), |_, _| Ok(()))?;
+                }
+                ComponentItem::ComponentFunc(_) => {
+                    let (interface, function) = (interface.to_owned(), name.to_owned());
+                    stubs.func_new(name, move |store, shape, params, results| {
+                        answer(&interface, &function, store, &shape, params, results)
+                    })?;
+                }
+                _ => {}
+            }
+        }
+    }
+    Ok(())
+}
+
+fn answer(
+    interface: &str,
+    function: &str,
+    mut store: StoreContextMut<'_, Guest>,
+    shape: &ComponentFunc,
+    params: &[Val],
+    results: &mut [Val],
+) -> Result<()> {
+    if function.starts_with("exit") {
+        bail!("it exited");
+    } else if !ANSWERED.iter().any(|package| interface.starts_with(package)) {
+        bail!("it called {function} of {interface}, but a policy has no files and no network");
+    }
+    for param in params {
+        match param {
+            Val::Resource(borrowed) => borrowed.resource_drop(&mut store)?,
+            Val::List(bytes) if interface.starts_with("wasi:io/streams") => {
+                print(&mut store, bytes)
+            }
+            _ => {}
+        }
+    }
+    for (result, kind) in results.iter_mut().zip(shape.results()) {
+        *result = match (function, params) {
+            ("get-random-bytes" | "get-insecure-random-bytes", [Val::U64(length)]) => {
+                Val::List(vec![Val::U8(0); MAX_BYTES_AT_ONCE.min(*length) as usize])
+            }
+            ("[method]output-stream.check-write", _) => {
+                Val::Result(Ok(Some(Box::new(Val::U64(MAX_BYTES_AT_ONCE)))))
+            }
+            _ => plainest(&kind, &mut store)?,
+        };
+    }
+    Ok(())
+}
+
+fn print(store: &mut StoreContextMut<'_, Guest>, bytes: &[Val]) {
+    let bytes: Vec<u8> = bytes
+        .iter()
+        .filter_map(|it| if let Val::U8(byte) = it { Some(*byte) } else { None })
+        .collect();
+    for line in String::from_utf8_lossy(&bytes).lines().filter(|line| !line.trim().is_empty()) {
+        store.data_mut().keep_log_line(line);
+    }
+}
+
+fn plainest(kind: &Type, store: &mut StoreContextMut<'_, Guest>) -> Result<Val> {
+    Ok(match kind {
+        Type::Bool => Val::Bool(true),
+        Type::U32 => Val::U32(0),
+        Type::U64 => Val::U64(0),
+        Type::String => Val::String(String::new()),
+        Type::List(_) => Val::List(Vec::new()),
+        Type::Option(_) => Val::Option(None),
+        Type::Tuple(tuple) => {
+            Val::Tuple(tuple.types().map(|kind| plainest(&kind, store)).collect::<Result<_>>()?)
+        }
+        Type::Record(record) => Val::Record(
+            (record.fields().map(|field| Ok((field.name.to_owned(), plainest(&field.ty, store)?))))
+                .collect::<Result<_>>()?,
+        ),
+        Type::Result(result) => {
+            let value = result.ok().map(|kind| plainest(&kind, store)).transpose()?;
+            Val::Result(Ok(value.map(Box::new)))
+        }
+        Type::Own(_) => {
+            let nothing = Resource::<Nothing>::new_own(0);
+            Val::Resource(ResourceAny::try_from_resource(nothing, store.as_context_mut())?)
+        }
+        _ => bail!("it called a function that WASI 0.2 does not have"),
+    })
+}

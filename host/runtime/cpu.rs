@@ -1,0 +1,144 @@
+//! CPU use as a share of what the worker may use: its container's limit, or else the machine.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::Instant;
+use super::system::machine_now;
+
+#[derive(Default)]
+pub(super) struct CpuMeter {
+    container: Option<(Instant, Allowance)>,
+    machine: Option<sysinfo::System>,
+}
+
+impl CpuMeter {
+    /// The percentage in use since the last sample. The first sample only starts the count.
+    pub fn sample(&mut self) -> Option<f64> {
+        let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+        let Some(allowance) = tightest_allowance(Path::new("/sys/fs/cgroup"), &groups) else {
+            return self.sample_machine();
+        };
+        let now = machine_now();
+        let (then, earlier) = self.container.replace((now, allowance))?;
+        allowance.percent_since(earlier, now.since(then))
+    }
+
+    fn sample_machine(&mut self) -> Option<f64> {
+        let counting = self.machine.is_some();
+        let machine = self.machine.get_or_insert_with(sysinfo::System::new);
+        machine.refresh_cpu_usage();
+        Some(f64::from(machine.global_cpu_usage())).filter(|cpu| counting && cpu.is_finite())
+    }
+}
+
+/// A control group's CPU limit, and all that it has used so far.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Allowance {
+    cores: f64,
+    used: Duration,
+}
+
+impl Allowance {
+    fn percent_since(self, earlier: Self, elapsed: Duration) -> Option<f64> {
+        let used = self.used.checked_sub(earlier.used)?;
+        let share = used.as_secs_f64() / (elapsed.as_secs_f64() * self.cores);
+        share.is_finite().then(|| 100.0 * share.min(1.0))
+    }
+}
+
+/// A limit may be set on any group above ours, and a container may see its own as the root.
+fn tightest_allowance(mount: &Path, proc_self_cgroup: &str) -> Option<Allowance> {
+    let mut allowances = Vec::new();
+    for line in proc_self_cgroup.lines() {
+        let [_, controllers, path] = line.splitn(3, ':').collect::<Vec<_>>()[..] else { continue };
+        let groups = Path::new(path.trim_start_matches('/')).ancestors();
+        if controllers.is_empty() {
+            allowances.extend(groups.filter_map(|group| read_v2(&mount.join(group))));
+        } else if controllers.split(',').any(|controller| controller == "cpu") {
+            allowances.extend(groups.filter_map(|group| read_v1(mount, group)));
+        }
+    }
+    allowances.into_iter().min_by(|a, b| a.cores.total_cmp(&b.cores))
+}
+
+fn read_v2(group: &Path) -> Option<Allowance> {
+    let limit = read(group.join("cpu.max"))?;
+    let (quota, period) = limit.split_once(' ')?;
+    let stat = read(group.join("cpu.stat"))?;
+    let used = stat.lines().find_map(|line| line.strip_prefix("usage_usec "))?;
+    Some(Allowance {
+        cores: cores(quota, period)?,
+        used: Duration::from_micros(used.parse().ok()?),
+    })
+}
+
+fn read_v1(mount: &Path, group: &Path) -> Option<Allowance> {
+    let limits = mount.join("cpu").join(group);
+    let quota = read(limits.join("cpu.cfs_quota_us"))?;
+    let period = read(limits.join("cpu.cfs_period_us"))?;
+    let used = read(mount.join("cpuacct").join(group).join("cpuacct.usage"))?;
+    Some(Allowance {
+        cores: cores(&quota, &period)?,
+        used: Duration::from_nanos(used.parse().ok()?),
+    })
+}
+
+/// `None` for the two ways to say "no limit": `max` and `-1`.
+fn cores(quota: &str, period: &str) -> Option<f64> {
+    Some(quota.parse::<u64>().ok()? as f64 / period.parse::<u64>().ok()? as f64)
+}
+
+fn read(file: PathBuf) -> Option<String> {
+    Some(std::fs::read_to_string(file).ok()?.trim().to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn allowance_in(files: &[(&str, &str)], groups: &str) -> Option<Allowance> {
+        let mount = tempfile::tempdir().unwrap();
+        for (name, text) in files {
+            let file = mount.path().join(name);
+            std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+            std::fs::write(file, text).unwrap();
+        }
+        tightest_allowance(mount.path(), groups)
+    }
+
+    #[test]
+    fn the_tightest_limit_above_the_process_counts() {
+        let files = [
+            ("pod/cpu.max", "50000 100000\n"),
+            ("pod/cpu.stat", "usage_usec 7000\nuser_usec 1\n"),
+            ("pod/app/cpu.max", "200000 100000\n"),
+            ("pod/app/cpu.stat", "usage_usec 5000\n"),
+        ];
+        let expected = Allowance { cores: 0.5, used: Duration::from_millis(7) };
+        assert_eq!(allowance_in(&files, "0::/pod/app\n"), Some(expected));
+    }
+
+    #[test]
+    fn a_version_1_container_sees_its_group_as_the_root() {
+        let files = [
+            ("cpu/cpu.cfs_quota_us", "150000\n"),
+            ("cpu/cpu.cfs_period_us", "100000\n"),
+            ("cpuacct/cpuacct.usage", "3000000\n"),
+        ];
+        let expected = Allowance { cores: 1.5, used: Duration::from_millis(3) };
+        assert_eq!(allowance_in(&files, "4:cpu,cpuacct:/docker/abc\n"), Some(expected));
+    }
+
+    #[test]
+    fn a_group_without_a_limit_has_no_allowance() {
+        let files = [("cpu.max", "max 100000\n"), ("cpu.stat", "usage_usec 1\n")];
+        assert_eq!(allowance_in(&files, "0::/\n"), None);
+    }
+
+    #[test]
+    fn a_quarter_of_a_core_is_half_of_half_a_core() {
+        let after = |ms| Allowance { cores: 0.5, used: Duration::from_millis(ms) };
+        assert_eq!(after(1250).percent_since(after(1000), Duration::from_secs(1)), Some(50.0));
+    }
+}

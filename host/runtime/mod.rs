@@ -1,0 +1,186 @@
+//! Time, chance and tasks. The protocol gets them only from here, so that a simulation can
+//! run it unchanged.
+
+mod cpu;
+mod system;
+
+use std::fmt;
+use std::ops::Add;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll};
+use std::time::{Duration, SystemTime};
+
+use futures_util::FutureExt;
+use futures_util::future::{AbortHandle, BoxFuture, abortable};
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+
+#[cfg(feature = "cli")]
+pub(crate) use system::machine_now;
+
+/// A reading of one process's monotonic clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Instant(pub Duration);
+
+impl Instant {
+    /// How long after `earlier` this is; zero if it is not after it.
+    pub fn since(self, earlier: Self) -> Duration {
+        self.0.saturating_sub(earlier.0)
+    }
+}
+
+impl Add<Duration> for Instant {
+    type Output = Self;
+    fn add(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span))
+    }
+}
+
+/// Where a task runs. No lane can starve another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    /// Beats, and the timer that ends a member's validity.
+    Renewer,
+    /// The rest of the protocol.
+    Protocol,
+    /// Handlers, which may block.
+    User,
+}
+
+/// What a process takes from its surroundings.
+pub trait Runtime: Send + Sync + 'static {
+    /// The monotonic clock.
+    fn now(&self) -> Instant;
+    /// The time of day. It is for display, and decides nothing.
+    fn wall_time(&self) -> SystemTime;
+    /// Completes once [`Runtime::now`] has reached `deadline`.
+    fn sleep_until(&self, deadline: Instant) -> BoxFuture<'static, ()>;
+    /// Sixty-four random bits.
+    fn random(&self) -> u64;
+    /// Runs a task to its end.
+    fn spawn(&self, lane: Lane, task: BoxFuture<'static, ()>);
+    /// Runs a long computation where it holds up no task.
+    fn spawn_blocking(&self, job: Box<dyn FnOnce() + Send>);
+    /// The percentage of its CPU allowance that the worker has used since the last call.
+    fn cpu_percent(&self) -> Option<f64>;
+}
+
+/// A [`Runtime`], with the conveniences that the protocol builds on it.
+#[derive(Clone)]
+pub(crate) struct Env(Arc<dyn Runtime>);
+
+impl Env {
+    pub fn new(runtime: Arc<dyn Runtime>) -> Self {
+        Self(runtime)
+    }
+
+    pub fn now(&self) -> Instant {
+        self.0.now()
+    }
+
+    /// Milliseconds since the Unix epoch.
+    pub fn wall_ms(&self) -> u64 {
+        millis(self.0.wall_time().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
+    }
+
+    pub fn random(&self) -> u64 {
+        self.0.random()
+    }
+
+    pub fn cpu_percent(&self) -> Option<f64> {
+        self.0.cpu_percent()
+    }
+
+    /// Between half of `span` and all of it, so that retries do not fall into step.
+    pub fn jitter(&self, span: Duration) -> Duration {
+        span.mul_f64(0.5 + (self.random() % 1024) as f64 / 2048.0)
+    }
+
+    pub fn sleep_until(&self, deadline: Instant) -> BoxFuture<'static, ()> {
+        self.0.sleep_until(deadline)
+    }
+
+    /// Never completes if there is no deadline.
+    pub async fn sleep_until_some(&self, deadline: Option<Instant>) {
+        match deadline {
+            Some(deadline) => self.sleep_until(deadline).await,
+            None => std::future::pending().await,
+        }
+    }
+
+    pub fn sleep(&self, span: Duration) -> BoxFuture<'static, ()> {
+        self.sleep_until(self.now() + span)
+    }
+
+    pub async fn before<F: Future>(&self, deadline: Instant, work: F) -> Option<F::Output> {
+        tokio::select! {
+            biased;
+            output = work => Some(output),
+            () = self.sleep_until(deadline) => None,
+        }
+    }
+
+    pub async fn within<F: Future>(&self, span: Duration, work: F) -> Option<F::Output> {
+        self.before(self.now() + span, work).await
+    }
+
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        lane: Lane,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Task<T> {
+        let (sender, output) = oneshot::channel();
+        let (work, abort) = abortable(work.map(|output| sender.send(output).is_ok()));
+        self.spawn_detached(lane, work.map(drop));
+        Task { output, abort }
+    }
+
+    pub fn spawn_detached(&self, lane: Lane, work: impl Future<Output = ()> + Send + 'static) {
+        self.0.spawn(lane, work.boxed());
+    }
+
+    /// `None` if the job panicked.
+    pub async fn blocking<T: Send + 'static>(
+        &self,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<T> {
+        let (sender, output) = oneshot::channel();
+        self.0.spawn_blocking(Box::new(move || drop(sender.send(job()))));
+        output.await.ok()
+    }
+}
+
+impl fmt::Debug for Env {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("Env")
+    }
+}
+
+/// A spawned task, which stops when this is dropped. It yields `None` if the task panicked.
+pub(crate) struct Task<T> {
+    output: oneshot::Receiver<T>,
+    abort: AbortHandle,
+}
+
+impl<T> Future for Task<T> {
+    type Output = Option<T>;
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<T>> {
+        self.output.poll_unpin(context).map(Result::ok)
+    }
+}
+
+impl<T> Drop for Task<T> {
+    fn drop(&mut self) {
+        self.abort.abort();
+    }
+}
+
+pub(crate) fn millis(span: Duration) -> u64 {
+    span.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+/// No lock here is held while user code runs, so a poisoned one still guards whole data.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,106 @@
+//! The real clock, and real threads.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use rustix::time::{ClockId, clock_gettime};
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+
+use super::cpu::CpuMeter;
+use super::{Env, Instant, Lane, Runtime, lock};
+use crate::{Error, Result};
+
+/// A clock that runs on while the machine sleeps, and that all its processes share.
+pub(crate) fn machine_now() -> Instant {
+    #[cfg(target_os = "linux")]
+    const CLOCK: ClockId = ClockId::Boottime;
+    #[cfg(not(target_os = "linux"))]
+    const CLOCK: ClockId = ClockId::Monotonic;
+    Instant(Duration::try_from(clock_gettime(CLOCK)).unwrap_or_default())
+}
+
+impl Env {
+    /// Everything runs on the caller's tokio runtime. For processes that hold no lease.
+    pub fn on_current_runtime() -> Self {
+        let here = Handle::current();
+        Self::system([here.clone(), here], Vec::new())
+    }
+
+    /// Handlers run on the caller's tokio runtime, and each other lane on a thread of its own.
+    pub fn with_own_threads() -> Result<Self> {
+        let (renewer, renewer_alive) = start_thread("lease-renewer")?;
+        let (protocol, protocol_alive) = start_thread("lease-protocol")?;
+        Ok(Self::system([renewer, protocol], vec![renewer_alive, protocol_alive]))
+    }
+
+    fn system([renewer, protocol]: [Handle; 2], threads: Vec<oneshot::Sender<()>>) -> Self {
+        let (user, cpu) = (Handle::current(), Mutex::default());
+        Self::new(Arc::new(System { renewer, protocol, user, cpu, _threads: threads }))
+    }
+}
+
+/// The thread ends when the sender is dropped.
+fn start_thread(name: &str) -> Result<(Handle, oneshot::Sender<()>)> {
+    let refused = |error| Error::System(format!("cannot start the {name} thread: {error}"));
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(refused)?;
+    let handle = runtime.handle().clone();
+    let (alive, dropped) = oneshot::channel();
+    std::thread::Builder::new()
+        .name(name.to_owned())
+        .spawn(move || runtime.block_on(dropped))
+        .map_err(refused)?;
+    Ok((handle, alive))
+}
+
+struct System {
+    renewer: Handle,
+    protocol: Handle,
+    user: Handle,
+    cpu: Mutex<CpuMeter>,
+    _threads: Vec<oneshot::Sender<()>>,
+}
+
+impl Runtime for System {
+    fn now(&self) -> Instant {
+        machine_now()
+    }
+
+    fn wall_time(&self) -> SystemTime {
+        SystemTime::now()
+    }
+
+    fn sleep_until(&self, deadline: Instant) -> BoxFuture<'static, ()> {
+        async move {
+            while machine_now() < deadline {
+                tokio::time::sleep(deadline.since(machine_now())).await;
+            }
+        }
+        .boxed()
+    }
+
+    fn random(&self) -> u64 {
+        // Each half of a UUID has a few fixed bits, but not the same ones.
+        let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+        high ^ low
+    }
+
+    fn spawn(&self, lane: Lane, task: BoxFuture<'static, ()>) {
+        match lane {
+            Lane::Renewer => self.renewer.spawn(task),
+            Lane::Protocol => self.protocol.spawn(task),
+            Lane::User => self.user.spawn(task),
+        };
+    }
+
+    fn spawn_blocking(&self, job: Box<dyn FnOnce() + Send>) {
+        self.protocol.spawn_blocking(job);
+    }
+
+    fn cpu_percent(&self) -> Option<f64> {
+        lock(&self.cpu).sample()
+    }
+}

@@ -1,0 +1,189 @@
+//! Values of any size, named by their content.
+//!
+//! A writer publishes a digest only after [`Client::put_blob`] has returned, and a reader checks
+//! it, so no one sees part of a value. Each put stamps its rows afresh, and the collector deletes
+//! on condition of the stamp, so a value that is put again survives a collection under way.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
+
+use super::{Binary, Change, Client, Condition, Kind, Row, StoreError, StoreResult};
+use crate::Error;
+use crate::names::Incarnation;
+
+const CHUNK_BYTES: usize = 64 * 1024;
+/// One chunk in this time is 1 MiB a second, spread over 16 partitions.
+const CHUNK_PACE: Duration = Duration::from_micros(62_500);
+const SLOWEST_PACE: Duration = Duration::from_secs(4);
+pub(crate) const MAX_BLOB_BYTES: usize = 64 * 1024 * 1024;
+
+/// The SHA-256 of a value, written in hexadecimal.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Digest([u8; 32]);
+
+impl Digest {
+    pub(crate) fn of(bytes: &[u8]) -> Self {
+        Self(Sha256::digest(bytes).into())
+    }
+
+    /// The first twelve digits, which are enough for people.
+    pub fn short(&self) -> String {
+        hex::encode(&self.0[..6])
+    }
+}
+
+impl std::str::FromStr for Digest {
+    type Err = Error;
+    fn from_str(text: &str) -> Result<Self, Error> {
+        hex::FromHex::from_hex(text)
+            .map(Self)
+            .map_err(|_| Error::Invalid("a digest is 64 hexadecimal digits".into()))
+    }
+}
+
+impl TryFrom<String> for Digest {
+    type Error = Error;
+    fn try_from(text: String) -> Result<Self, Error> {
+        text.parse()
+    }
+}
+
+impl From<Digest> for String {
+    fn from(digest: Digest) -> String {
+        hex::encode(digest.0)
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&hex::encode(self.0))
+    }
+}
+
+impl fmt::Debug for Digest {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.short())
+    }
+}
+
+/// A blob's own row, or one of its chunks.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Piece {
+    pub stamp: Incarnation,
+    /// How many chunks follow. A small value has none, and lies in `data`.
+    pub chunks: u16,
+    data: Option<Binary>,
+}
+
+impl Piece {
+    fn from_row(row: Option<Row>) -> Option<Self> {
+        row?.decode().ok()
+    }
+}
+
+fn chunk_key(digest: Digest, index: impl fmt::Display) -> String {
+    format!("{digest}/{index}")
+}
+
+impl Client {
+    pub async fn put_blob(&self, bytes: &[u8]) -> StoreResult<Digest> {
+        if bytes.len() > MAX_BLOB_BYTES {
+            return Err(StoreError::Unusable(format!(
+                "{} bytes are too many to store",
+                bytes.len()
+            )));
+        }
+        let (digest, stamp) = (Digest::of(bytes), Incarnation(self.env.random()));
+        let whole = |bytes| Piece { stamp, chunks: 0, data: Some(Binary::new(bytes)) };
+        if bytes.len() <= CHUNK_BYTES {
+            return self.put_head(digest, &whole(bytes)).await.map(|()| digest);
+        }
+        // The head goes first, so that the collector can find the chunks of a put that breaks off.
+        let head = Piece { stamp, chunks: bytes.len().div_ceil(CHUNK_BYTES) as u16, data: None };
+        self.put_head(digest, &head).await?;
+        let mut pace = CHUNK_PACE;
+        for (index, chunk) in bytes.chunks(CHUNK_BYTES).enumerate() {
+            let (key, change) = (chunk_key(digest, index), Change::to(&whole(chunk)));
+            loop {
+                let next_turn = self.env.now() + pace;
+                let outcome = self.write(Kind::Chunks, &key, &Condition::default(), &change).await;
+                self.env.sleep_until(next_turn).await;
+                match outcome {
+                    Ok(_) => break pace = pace.mul_f64(0.75).max(CHUNK_PACE),
+                    Err(StoreError::Unavailable(_)) if pace < SLOWEST_PACE => pace *= 2,
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        Ok(digest)
+    }
+
+    async fn put_head(&self, digest: Digest, head: &Piece) -> StoreResult<()> {
+        let (key, change) = (digest.to_string(), Change::to(head));
+        self.write_repeatably(Kind::Blobs, &key, &Condition::default(), &change).await.map(drop)
+    }
+
+    /// `None` if the value is missing or damaged.
+    pub async fn get_blob(&self, digest: Digest) -> StoreResult<Option<Vec<u8>>> {
+        let Some(head) = Piece::from_row(self.get(Kind::Blobs, &digest.to_string()).await?) else {
+            return Ok(None);
+        };
+        let mut bytes = head.data.and_then(|data| data.to_bytes()).unwrap_or_default();
+        for index in 0..head.chunks {
+            let chunk = Piece::from_row(self.get(Kind::Chunks, &chunk_key(digest, index)).await?);
+            let Some(data) = chunk.and_then(|chunk| chunk.data?.to_bytes()) else {
+                return Ok(None);
+            };
+            bytes.extend(data);
+        }
+        Ok((Digest::of(&bytes) == digest).then_some(bytes))
+    }
+
+    /// Deletes a blob, unless it has been put again since its head showed `stamp`.
+    pub async fn delete_blob(
+        &self,
+        digest: Digest,
+        stamp: Incarnation,
+        chunks: u16,
+    ) -> StoreResult<bool> {
+        let stamped = |stamp| Condition::present().equals("stamp", stamp);
+        let head_key = digest.to_string();
+        for index in 0..chunks {
+            let key = chunk_key(digest, index);
+            let Some(chunk) = Piece::from_row(self.get(Kind::Chunks, &key).await?) else {
+                continue;
+            };
+            // A put stamps the head first: if that is unchanged, the chunk just read is old.
+            let present = Piece::from_row(self.get(Kind::Blobs, &head_key).await?);
+            if present.is_none_or(|present| present.stamp != stamp) {
+                return Ok(false);
+            }
+            self.delete(Kind::Chunks, &key, &stamped(chunk.stamp)).await?;
+            self.env.sleep(CHUNK_PACE).await;
+        }
+        self.delete(Kind::Blobs, &head_key, &stamped(stamp)).await
+    }
+
+    /// Stores a value as compressed JSON.
+    pub async fn put_document(&self, document: &(impl Serialize + Sync)) -> StoreResult<Digest> {
+        let json = serde_json::to_vec(document).expect("documents are plain data");
+        self.put_blob(&lz4_flex::compress_prepend_size(&json)).await
+    }
+
+    /// `None` if the value is missing, damaged or of another kind.
+    pub async fn get_document<T: DeserializeOwned>(
+        &self,
+        digest: Digest,
+    ) -> StoreResult<Option<T>> {
+        Ok(self.get_blob(digest).await?.and_then(|packed| {
+            let (size, block) = lz4_flex::block::uncompressed_size(&packed).ok()?;
+            let json = lz4_flex::decompress(block, size.min(4 * MAX_BLOB_BYTES)).ok()?;
+            serde_json::from_slice(&json).ok()
+        }))
+    }
+}

@@ -1,0 +1,131 @@
+//! One application's access to a store, with a timeout on every call.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::backend::BATCH_LIMIT;
+use super::{
+    Backend, Change, Collection, Condition, Kind, Page, Row, StoreError, StoreResult, Written,
+};
+use crate::names::AppName;
+use crate::runtime::Env;
+
+/// How many calls one task has in flight when it has many to make.
+pub(crate) const FAN_OUT: usize = 8;
+pub(crate) const FULL_PAGE: usize = 1_000;
+const ATTEMPTS: u32 = 6;
+
+#[derive(Clone)]
+pub(crate) struct Client {
+    backend: Arc<dyn Backend>,
+    app: Arc<str>,
+    timeout: Duration,
+    pub env: Env,
+}
+
+impl Client {
+    pub fn new(backend: Arc<dyn Backend>, app: &AppName, env: Env, timeout: Duration) -> Self {
+        Self { backend, app: app.as_str().into(), timeout, env }
+    }
+
+    pub async fn get(&self, kind: Kind, key: &str) -> StoreResult<Option<Row>> {
+        let from = self.collection(kind);
+        self.read(|| self.backend.get(&from, key)).await
+    }
+
+    /// The keys must be distinct.
+    pub async fn get_many(
+        &self,
+        kind: Kind,
+        keys: impl IntoIterator<Item = impl ToString>,
+    ) -> StoreResult<BTreeMap<String, Row>> {
+        let from = &self.collection(kind);
+        let keys: Vec<String> = keys.into_iter().map(|key| key.to_string()).collect();
+        let batches: Vec<_> = (keys.chunks(BATCH_LIMIT))
+            .map(|batch| self.read(move || self.backend.get_many(from, batch)))
+            .collect();
+        stream::iter(batches).buffer_unordered(FAN_OUT).try_concat().await
+    }
+
+    pub async fn list(&self, kind: Kind, cursor: Option<&str>, limit: usize) -> StoreResult<Page> {
+        let from = self.collection(kind);
+        self.read(|| self.backend.list(&from, cursor, limit)).await
+    }
+
+    pub async fn list_all(&self, kind: Kind) -> StoreResult<BTreeMap<String, Row>> {
+        let (mut rows, mut cursor) = (BTreeMap::new(), None);
+        loop {
+            let page = self.list(kind, cursor.as_deref(), FULL_PAGE).await?;
+            rows.extend(page.rows);
+            cursor = page.next;
+            if cursor.is_none() {
+                return Ok(rows);
+            }
+        }
+    }
+
+    /// One attempt. Whether a write may be repeated is for the caller to say.
+    pub async fn write(
+        &self,
+        kind: Kind,
+        key: &str,
+        condition: &Condition,
+        change: &Change,
+    ) -> StoreResult<Written> {
+        self.timed(self.backend.write(&self.collection(kind), key, condition, change)).await
+    }
+
+    /// A few attempts, for a write that does no harm if it lands twice, or is refused because it
+    /// had landed.
+    pub async fn write_repeatably(
+        &self,
+        kind: Kind,
+        key: &str,
+        condition: &Condition,
+        change: &Change,
+    ) -> StoreResult<Written> {
+        self.repeat(|| self.write(kind, key, condition, change)).await
+    }
+
+    pub async fn delete(&self, kind: Kind, key: &str, condition: &Condition) -> StoreResult<bool> {
+        self.timed(self.backend.delete(&self.collection(kind), key, condition)).await
+    }
+
+    fn collection(&self, kind: Kind) -> Collection {
+        Collection { app: Arc::clone(&self.app), kind }
+    }
+
+    async fn read<T, F>(&self, call: impl Fn() -> F) -> StoreResult<T>
+    where
+        F: Future<Output = StoreResult<T>>,
+    {
+        self.timed(self.repeat(call)).await
+    }
+
+    /// Tries again after quick failures, such as throttling, until one timeout has passed.
+    async fn repeat<T, F>(&self, call: impl Fn() -> F) -> StoreResult<T>
+    where
+        F: Future<Output = StoreResult<T>>,
+    {
+        let give_up = self.env.now() + self.timeout;
+        for attempt in 1..ATTEMPTS {
+            match call().await {
+                Err(StoreError::Unavailable(_)) if self.env.now() < give_up => {
+                    self.env.sleep(self.env.jitter(self.timeout / 200 * (1 << attempt))).await;
+                }
+                outcome => return outcome,
+            }
+        }
+        call().await
+    }
+
+    async fn timed<T>(&self, call: impl Future<Output = StoreResult<T>>) -> StoreResult<T> {
+        self.env.within(self.timeout, call).await.unwrap_or_else(|| {
+            let timeout = humantime::format_duration(self.timeout);
+            Err(StoreError::Unavailable(format!("no answer within {timeout}")))
+        })
+    }
+}

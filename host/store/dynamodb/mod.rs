@@ -1,0 +1,149 @@
+//! Rows in one DynamoDB table, which many applications can share.
+
+mod errors;
+mod item;
+mod table;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_sdk_dynamodb::Client;
+use aws_sdk_dynamodb::error::SdkError;
+use aws_sdk_dynamodb::operation::delete_item::DeleteItemError;
+use aws_sdk_dynamodb::operation::update_item::UpdateItemError;
+use aws_sdk_dynamodb::types::{
+    AttributeValue, KeysAndAttributes, ReturnValue, ReturnValuesOnConditionCheckFailure,
+};
+
+use self::errors::explain;
+use self::item::{Expressions, PARTITION_KEY, SORT_KEY, partition, partitions, primary_key, split};
+pub use self::table::DynamoDbTable;
+use super::{Backend, Change, Collection, Condition, Page, Row, StoreError, StoreResult, Written};
+
+const BATCH_ATTEMPTS: u32 = 6;
+
+pub(super) struct DynamoDb {
+    client: Client,
+    table: String,
+}
+
+#[async_trait]
+impl Backend for DynamoDb {
+    async fn connect(&self) -> StoreResult<Arc<dyn Backend>> {
+        let config = self.client.config().to_builder().http_client(table::new_http_client());
+        Ok(Arc::new(Self { client: Client::from_conf(config.build()), table: self.table.clone() }))
+    }
+
+    async fn get(&self, from: &Collection, key: &str) -> StoreResult<Option<Row>> {
+        let request = self.client.get_item().table_name(&self.table).consistent_read(true);
+        let reply = request.set_key(Some(primary_key(from, key))).send().await;
+        let reply = reply.map_err(|error| explain("GetItem", &self.table, &error))?;
+        Ok(reply.item.map(|item| split(item).1))
+    }
+
+    async fn get_many(
+        &self,
+        from: &Collection,
+        keys: &[String],
+    ) -> StoreResult<BTreeMap<String, Row>> {
+        let mut rows = BTreeMap::new();
+        let mut wanted: Vec<_> = keys.iter().map(|key| primary_key(from, key)).collect();
+        let mut attempt = 0;
+        while !wanted.is_empty() {
+            if attempt == BATCH_ATTEMPTS {
+                return Err(StoreError::Unavailable("DynamoDB throttled a batch of reads".into()));
+            } else if attempt > 0 {
+                tokio::time::sleep(Duration::from_millis(10 << attempt)).await;
+            }
+            attempt += 1;
+            let batch = KeysAndAttributes::builder().set_keys(Some(wanted)).consistent_read(true);
+            let batch = batch.build().expect("the keys are set");
+            let reply = self.client.batch_get_item().request_items(&self.table, batch).send().await;
+            let reply = reply.map_err(|error| explain("BatchGetItem", &self.table, &error))?;
+            rows.extend(reply.responses.unwrap_or_default().into_values().flatten().map(split));
+            let left_over = reply.unprocessed_keys.unwrap_or_default().into_values();
+            wanted = left_over.flat_map(|batch| batch.keys).collect();
+        }
+        Ok(rows)
+    }
+
+    /// A cursor is a partition's number and the last key read from it.
+    async fn list(
+        &self,
+        from: &Collection,
+        cursor: Option<&str>,
+        limit: usize,
+    ) -> StoreResult<Page> {
+        let (part, after) = cursor.and_then(|cursor| cursor.split_once(':')).unwrap_or(("0", ""));
+        let part: u32 = part.parse().unwrap_or_default();
+        let start = [(PARTITION_KEY, partition(from, part)), (SORT_KEY, after.to_owned())]
+            .map(|(name, value)| (name.to_owned(), AttributeValue::S(value)));
+        let reply = (self.client.query().table_name(&self.table).consistent_read(true))
+            .key_condition_expression(format!("{PARTITION_KEY} = :partition"))
+            .expression_attribute_values(":partition", AttributeValue::S(partition(from, part)))
+            .set_exclusive_start_key((!after.is_empty()).then(|| start.into()))
+            .limit(limit.try_into().unwrap_or(i32::MAX))
+            .send()
+            .await
+            .map_err(|error| explain("Query", &self.table, &error))?;
+        let next = match reply.last_evaluated_key {
+            Some(last) => Some(format!("{part}:{}", split(last).0)),
+            None => (part + 1 < partitions(from.kind)).then(|| format!("{}:", part + 1)),
+        };
+        Ok(Page { rows: reply.items.into_iter().flatten().map(split).collect(), next })
+    }
+
+    async fn write(
+        &self,
+        to: &Collection,
+        key: &str,
+        condition: &Condition,
+        change: &Change,
+    ) -> StoreResult<Written> {
+        let mut expressions = Expressions::default();
+        let reply = (self.client.update_item().table_name(&self.table))
+            .set_key(Some(primary_key(to, key)))
+            .set_condition_expression(expressions.condition(condition))
+            .set_update_expression(expressions.update(change))
+            .set_expression_attribute_names(expressions.names)
+            .set_expression_attribute_values(expressions.values)
+            .return_values(ReturnValue::AllNew)
+            .return_values_on_condition_check_failure(ReturnValuesOnConditionCheckFailure::AllOld)
+            .send()
+            .await;
+        match reply.as_ref().map_err(|error| (error.as_service_error(), error)) {
+            Ok(done) => Ok(Written::Applied(split(done.attributes.clone().unwrap_or_default()).1)),
+            Err((Some(UpdateItemError::ConditionalCheckFailedException(refusal)), _)) => {
+                Ok(Written::Refused(refusal.item.clone().map(|item| split(item).1)))
+            }
+            Err((_, error)) => Err(explain("UpdateItem", &self.table, error)),
+        }
+    }
+
+    async fn delete(
+        &self,
+        from: &Collection,
+        key: &str,
+        condition: &Condition,
+    ) -> StoreResult<bool> {
+        let mut expressions = Expressions::default();
+        let reply = (self.client.delete_item().table_name(&self.table))
+            .set_key(Some(primary_key(from, key)))
+            .set_condition_expression(expressions.condition(condition))
+            .set_expression_attribute_names(expressions.names)
+            .set_expression_attribute_values(expressions.values)
+            .send()
+            .await;
+        match reply {
+            Ok(_) => Ok(true),
+            Err(SdkError::ServiceError(refusal))
+                if matches!(refusal.err(), DeleteItemError::ConditionalCheckFailedException(_)) =>
+            {
+                Ok(false)
+            }
+            Err(error) => Err(explain("DeleteItem", &self.table, &error)),
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! Finding the table, or creating it.
+
+use std::time::Duration;
+
+use aws_config::retry::RetryConfig;
+use aws_config::timeout::TimeoutConfig;
+use aws_config::{BehaviorVersion, SdkConfig};
+use aws_sdk_dynamodb::Client;
+use aws_sdk_dynamodb::config::{ProvideCredentials, SharedHttpClient};
+use aws_sdk_dynamodb::error::ProvideErrorMetadata;
+use aws_sdk_dynamodb::types::{
+    AttributeDefinition, BillingMode, KeySchemaElement, KeyType, ProvisionedThroughput,
+    ScalarAttributeType, TableDescription, TableStatus,
+};
+use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
+
+use super::DynamoDb;
+use super::errors::{DENIED, NO_TABLE, explain, root_cause, wrong_keys};
+use super::item::{PARTITION_KEY, SORT_KEY, primary_key};
+use crate::store::{Collection, Kind, StoreError, StoreResult};
+use crate::{Error, Result};
+
+const KEYS: [(&str, KeyType); 2] = [(PARTITION_KEY, KeyType::Hash), (SORT_KEY, KeyType::Range)];
+const POLL: Duration = Duration::from_millis(250);
+/// How many calls in a row may go unanswered before the table counts as out of reach.
+const ATTEMPTS: u32 = 6;
+/// A backstop. Each call is also cut off at a fraction of the lease duration.
+const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A DynamoDB table, and how to create it if it is missing.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct DynamoDbTable {
+    name: String,
+    capacity: Option<(u32, u32)>,
+    create: bool,
+    ready_timeout: Duration,
+    sdk_config: Option<SdkConfig>,
+}
+
+enum Found {
+    Ready,
+    NotReady,
+    Missing,
+}
+
+impl DynamoDbTable {
+    /// The table of this name, created on demand if it is missing.
+    pub fn new(name: impl Into<String>) -> Self {
+        let ready_timeout = Duration::from_secs(120);
+        Self { name: name.into(), capacity: None, create: true, ready_timeout, sdk_config: None }
+    }
+
+    /// Creates a missing table with these capacities. An existing table is not changed.
+    pub fn provisioned(mut self, read_units: u32, write_units: u32) -> Self {
+        self.capacity = Some((read_units, write_units));
+        self
+    }
+
+    /// Makes a missing table an error.
+    pub fn must_exist(mut self) -> Self {
+        self.create = false;
+        self
+    }
+
+    /// How long to wait for a new table to become usable. Two minutes by default.
+    pub fn ready_timeout(mut self, timeout: Duration) -> Self {
+        self.ready_timeout = timeout;
+        self
+    }
+
+    /// Takes region, credentials and endpoint from here, and not from the standard AWS settings.
+    /// Leasehold still sets its own timeouts, retries and HTTP client.
+    pub fn sdk_config(mut self, config: SdkConfig) -> Self {
+        self.sdk_config = Some(config);
+        self
+    }
+
+    pub(in crate::store) async fn open(self) -> Result<DynamoDb> {
+        self.check()?;
+        let client = self.client().await?;
+        let ready = tokio::time::timeout(self.ready_timeout, self.await_ready(&client)).await;
+        ready.map_err(|_| {
+            Error::StoreUnavailable(format!(
+                "the DynamoDB table {:?} was not ready after {}; check its status, and try again",
+                self.name,
+                humantime::format_duration(self.ready_timeout)
+            ))
+        })??;
+        Ok(DynamoDb { client, table: self.name })
+    }
+
+    fn check(&self) -> Result<()> {
+        let allowed = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
+        if !(3..=255).contains(&self.name.len()) || !self.name.chars().all(allowed) {
+            return Err(Error::Invalid(format!(
+                "{:?} cannot name a DynamoDB table; use 3 to 255 letters, digits, '-', '_' and '.'",
+                self.name
+            )));
+        }
+        if self.capacity.is_some_and(|(read, write)| read == 0 || write == 0) {
+            return Err(Error::Invalid(
+                "a provisioned table needs read and write capacities of at least 1; give neither \
+                 for an on-demand table"
+                    .into(),
+            ));
+        }
+        Ok(())
+    }
+
+    async fn client(&self) -> StoreResult<Client> {
+        let shared = match self.sdk_config.clone() {
+            Some(config) => config,
+            None => {
+                let loader = aws_config::defaults(BehaviorVersion::latest());
+                loader.http_client(new_http_client()).load().await
+            }
+        };
+        if shared.region().is_none() {
+            let fault = "no AWS region is set; set AWS_REGION, or name a profile in AWS_PROFILE";
+            return Err(StoreError::Unusable(fault.into()));
+        }
+        check_credentials(&shared).await?;
+        let timeouts = TimeoutConfig::builder()
+            .connect_timeout(Duration::from_secs(2))
+            .operation_timeout(CALL_TIMEOUT);
+        let config = aws_sdk_dynamodb::config::Builder::from(&shared)
+            .behavior_version_latest()
+            .http_client(new_http_client())
+            .timeout_config(timeouts.build())
+            // The SDK would report a write that landed, and that it then repeated, as refused.
+            .retry_config(RetryConfig::disabled());
+        Ok(Client::from_conf(config.build()))
+    }
+
+    async fn await_ready(&self, client: &Client) -> StoreResult<()> {
+        let (mut created, mut unanswered) = (false, 0);
+        loop {
+            let step = match self.look(client).await {
+                Ok(Found::Ready) => return Ok(()),
+                // A table can be reported missing for a moment after it is created.
+                Ok(Found::Missing) if !created => {
+                    self.create(client).await.map(|()| created = true)
+                }
+                Ok(Found::Missing | Found::NotReady) => Ok(()),
+                Err(error) => Err(error),
+            };
+            unanswered = match step {
+                Ok(()) => 0,
+                Err(StoreError::Unavailable(_)) if unanswered + 1 < ATTEMPTS => unanswered + 1,
+                Err(error) => return Err(error),
+            };
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    async fn look(&self, client: &Client) -> StoreResult<Found> {
+        match client.describe_table().table_name(&self.name).send().await {
+            Ok(reply) => reply.table.map_or(Ok(Found::Missing), |table| self.inspect(&table)),
+            Err(error) if error.code() == Some(DENIED) => self.look_by_reading(client).await,
+            Err(error) if error.code() == Some(NO_TABLE) && self.create => Ok(Found::Missing),
+            Err(error) => Err(explain("DescribeTable", &self.name, &error)),
+        }
+    }
+
+    /// For an identity with rights on the table's items alone.
+    async fn look_by_reading(&self, client: &Client) -> StoreResult<Found> {
+        let any_key = primary_key(&Collection { app: "probe".into(), kind: Kind::Control }, "-");
+        match client.get_item().table_name(&self.name).set_key(Some(any_key)).send().await {
+            Ok(_) => Ok(Found::Ready),
+            Err(error) if error.code() == Some(NO_TABLE) && self.create => Ok(Found::Missing),
+            Err(error) => Err(explain("GetItem", &self.name, &error)),
+        }
+    }
+
+    fn inspect(&self, table: &TableDescription) -> StoreResult<Found> {
+        let type_of = |name: &str| {
+            let definition =
+                table.attribute_definitions().iter().find(|it| it.attribute_name == name);
+            definition.map_or("?", |it| it.attribute_type.as_str())
+        };
+        let describe = |name: &str, role: &KeyType, kind: &str| format!("{role} {name:?} ({kind})");
+        let mut found: Vec<_> = (table.key_schema().iter())
+            .map(|key| describe(&key.attribute_name, &key.key_type, type_of(&key.attribute_name)))
+            .collect();
+        found.sort();
+        if found != KEYS.map(|(name, role)| describe(name, &role, "S")) {
+            return Err(wrong_keys(&self.name, &found.join(", ")));
+        }
+        Ok(match table.table_status {
+            Some(TableStatus::Active | TableStatus::Updating) => Found::Ready,
+            _ => Found::NotReady,
+        })
+    }
+
+    async fn create(&self, client: &Client) -> StoreResult<()> {
+        const COMPLETE: &str = "every required field is set";
+        let mut request = client.create_table().table_name(&self.name);
+        for (name, role) in KEYS {
+            let key = KeySchemaElement::builder().attribute_name(name).key_type(role);
+            let text = AttributeDefinition::builder().attribute_type(ScalarAttributeType::S);
+            request = request
+                .key_schema(key.build().expect(COMPLETE))
+                .attribute_definitions(text.attribute_name(name).build().expect(COMPLETE));
+        }
+        request = match self.capacity {
+            None => request.billing_mode(BillingMode::PayPerRequest),
+            Some((read, write)) => request.provisioned_throughput(
+                ProvisionedThroughput::builder()
+                    .read_capacity_units(read.into())
+                    .write_capacity_units(write.into())
+                    .build()
+                    .expect(COMPLETE),
+            ),
+        };
+        match request.send().await {
+            Ok(_) => tracing::info!(table = self.name, "creating the DynamoDB table"),
+            Err(error) if error.code() == Some("ResourceInUseException") => {}
+            Err(error) => return Err(explain("CreateTable", &self.name, &error)),
+        }
+        Ok(())
+    }
+}
+
+async fn check_credentials(config: &SdkConfig) -> StoreResult<()> {
+    let cause = match config.credentials_provider() {
+        Some(provider) => match provider.provide_credentials().await {
+            Ok(_) => return Ok(()),
+            Err(error) => root_cause(&error).to_string().lines().next().map(str::to_owned),
+        },
+        None => None,
+    };
+    Err(StoreError::Unusable(format!(
+        "no AWS credentials were found; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, name a \
+         profile in AWS_PROFILE, or run under a role ({})",
+        cause.as_deref().unwrap_or("there is no provider")
+    )))
+}
+
+/// Each has its own pool, whose connections run on the runtime that first uses them.
+pub(super) fn new_http_client() -> SharedHttpClient {
+    aws_smithy_http_client::Builder::new()
+        .tls_provider(Provider::Rustls(CryptoMode::Ring))
+        .build_https()
+}

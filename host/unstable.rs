@@ -1,0 +1,40 @@
+//! The seams that this project's tests and benchmarks use. Any release may change them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::member::Timing;
+pub use crate::policy::Sandbox;
+use crate::runtime::Env;
+pub use crate::runtime::{Instant, Lane, Runtime};
+pub use crate::store::{
+    Backend, Change, Collection, Condition, Kind, Page, Row, StoreError, StoreResult, Written,
+};
+use crate::{Admin, Builder, Result, Store};
+
+pub fn backend_of(store: &Store) -> Arc<dyn Backend> {
+    Arc::clone(&store.backend)
+}
+
+pub fn store_over(backend: impl Backend) -> Store {
+    Store::new(backend)
+}
+
+/// A worker that takes its clock, randomness, tasks and policy limits from these.
+pub fn builder_on(
+    mut builder: Builder,
+    runtime: Arc<dyn Runtime>,
+    sandbox: Arc<Sandbox>,
+) -> Builder {
+    builder.surroundings = Some((Env::new(runtime), sandbox));
+    builder
+}
+
+pub fn admin_on(
+    store: Store,
+    lease_duration: Duration,
+    runtime: Arc<dyn Runtime>,
+    sandbox: Arc<Sandbox>,
+) -> Result<Admin> {
+    Ok(Admin::new(store, Timing::new(lease_duration, None)?, Env::new(runtime), sandbox))
+}
