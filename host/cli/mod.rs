@@ -101,3 +101,11 @@ fn start_logging(command: &Command) {
 fn system(action: &str) -> impl Fn(std::io::Error) -> Error {
     move |error| Error::System(format!("cannot {action}: {error}"))
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_flags_do_not_clash() {
+        <super::Arguments as clap::CommandFactory>::command().debug_assert();
+    }
+}

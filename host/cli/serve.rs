@@ -15,6 +15,7 @@ use crate::{Admin, Error, Result};
 pub(super) const DEFAULT_ADDRESS: &str = "127.0.0.1:8080";
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub(super) struct Options {
     /// Where to serve the dashboard and the REST API [default for serve and demo: 127.0.0.1:8080]
     #[arg(long, env = "LEASEHOLD_LISTEN", value_name = "ADDR", value_parser = address)]
