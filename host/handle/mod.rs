@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::load::LoadMeter;
 use crate::member::Validity;
 use crate::names::{Checkpoint, Key, Labels, Token};
-use crate::runtime::lock;
+use crate::runtime::{Instant, lock};
 use crate::{Error, Result};
 
 /// How a holding ended.
@@ -49,7 +49,7 @@ struct Shared {
     given_back: CancellationToken,
     stop: CancellationToken,
     revoked: CancellationToken,
-    loss: OnceLock<LossReason>,
+    loss: OnceLock<(LossReason, Instant)>,
 }
 
 impl Lease {
@@ -76,7 +76,7 @@ impl Lease {
     /// Whether this process holds the lease at this moment, by its own clock. Once false, always
     /// false. It makes no call to the store.
     pub fn is_held(&self) -> bool {
-        self.loss().is_none()
+        self.0.loss.get().is_none() && self.validity().is_valid()
     }
 
     /// Whether it is time to finish, because the lease is wanted elsewhere or is lost.
@@ -98,8 +98,7 @@ impl Lease {
     /// Completes when the lease is no longer held. Stop at once: the handler's future is dropped
     /// within the stopping margin, and then another process may start.
     pub async fn lost(&self) -> LossReason {
-        self.validity().guard(self.0.revoked.cancelled()).await;
-        *self.0.loss.get_or_init(|| LossReason::Lapsed)
+        self.await_loss().await.0
     }
 
     /// Stores how far the work has come. Once this succeeds, every later holder starts from here
@@ -139,12 +138,18 @@ impl Lease {
         &self.0.load
     }
 
-    fn loss(&self) -> Option<LossReason> {
-        if self.validity().is_valid() {
-            self.0.loss.get().copied()
-        } else {
-            Some(*self.0.loss.get_or_init(|| LossReason::Lapsed))
-        }
+    /// With the time of the loss, which a task that was held up learns of late.
+    pub(crate) async fn await_loss(&self) -> (LossReason, Instant) {
+        self.validity().guard(self.0.revoked.cancelled()).await;
+        self.lose(LossReason::Lapsed)
+    }
+
+    /// The first loss stands, and a lapse counts from its deadline.
+    fn lose(&self, reason: LossReason) -> (LossReason, Instant) {
+        *self.0.loss.get_or_init(|| match self.validity().check() {
+            Ok(now) => (reason, now),
+            Err(deadline) => (LossReason::Lapsed, deadline),
+        })
     }
 
     async fn ask(&self, update: Update) -> Result<()> {
@@ -232,9 +237,8 @@ impl Grant {
         self.0.0.stop.cancel();
     }
 
-    /// The first reason stands.
     pub fn revoke(&self, reason: LossReason) {
-        self.0.0.loss.get_or_init(|| reason);
+        self.0.lose(reason);
         self.0.0.revoked.cancel();
     }
 }

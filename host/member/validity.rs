@@ -24,11 +24,16 @@ impl Validity {
 
     /// Reads the clock, so it is right even when a pause has held up the timer.
     pub fn is_valid(&self) -> bool {
-        let deadline = self.0.deadline.borrow();
-        self.0.env.now() < *deadline
+        self.check().is_ok()
     }
 
-    pub fn deadline(&self) -> Instant {
+    /// The time now, or else the deadline that has passed.
+    pub fn check(&self) -> Result<Instant, Instant> {
+        let deadline = self.0.deadline.borrow();
+        Some(self.0.env.now()).filter(|&now| now < *deadline).ok_or(*deadline)
+    }
+
+    fn deadline(&self) -> Instant {
         *self.0.deadline.borrow()
     }
 

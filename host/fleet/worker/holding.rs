@@ -103,19 +103,13 @@ fn start_handler(life: &Life, lease: &Lease) -> Task<Ending> {
         }
         let handler = AssertUnwindSafe(async { (config.handler)(lease.clone()).await });
         // The last quarter of the margin is for the future's own clean-up.
-        let cutoff = async { env.sleep_until(lost_at(&env, &lease).await + config.timing.stop_margin * 3 / 4).await };
+        let cutoff = async { env.sleep_until(lease.await_loss().await.1 + config.timing.stop_margin * 3 / 4).await };
         tokio::select! {
             biased;
             ending = handler.catch_unwind() => Some(ending.unwrap_or_else(|panic| Err(describe(&*panic)))),
             () = cutoff => None,
         }
     })
-}
-
-/// Waits for the loss. A process that was paused learns of a lapse after it happened.
-async fn lost_at(env: &Env, lease: &Lease) -> Instant {
-    lease.lost().await;
-    env.now().min(lease.validity().deadline())
 }
 
 fn describe(panic: &(dyn Any + Send)) -> String {
@@ -142,7 +136,7 @@ async fn oversee(
             tracing::warn!(key = ?lease.key(), "a handler missed its handoff timeout");
             grant.revoke(LossReason::HandoffTimedOut);
         }
-        env.sleep_until(lost_at(env, lease).await + life.member.timing.stop_margin).await;
+        env.sleep_until(lease.await_loss().await.1 + life.member.timing.stop_margin).await;
     };
     tokio::select! {
         biased;

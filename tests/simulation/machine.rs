@@ -1,0 +1,77 @@
+//! What one simulated process sees of its machine.
+
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::BoxFuture;
+use leasehold::unstable::{Instant, Lane, Runtime};
+
+use super::executor::{Executor, ProcessId};
+
+const MILLION: u128 = 1_000_000;
+
+pub struct Machine {
+    executor: Executor,
+    process: ProcessId,
+    /// Millionths of true time: within 1% of a million.
+    rate: u128,
+    boot: Duration,
+    wall: SystemTime,
+}
+
+impl Machine {
+    /// With `skewed`, its clock is often as fast or as slow as is allowed, and its date is wrong.
+    pub fn new(executor: &Executor, process: ProcessId, skewed: bool) -> Self {
+        let mut rng = executor.rng();
+        let rates = [990_000, 1_010_000, rng.u128(990_000..=1_010_000)];
+        let wrong_by = Duration::from_secs(if skewed { rng.u64(..1_000_000) } else { 0 });
+        Self {
+            executor: executor.clone(),
+            process,
+            rate: if skewed { rates[rng.usize(..3)] } else { MILLION },
+            boot: Duration::from_millis(rng.u64(..1_000_000_000)),
+            wall: SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000) + wrong_by,
+        }
+    }
+}
+
+fn nanos(count: u128) -> Duration {
+    Duration::from_nanos(count.try_into().unwrap_or(u64::MAX))
+}
+
+impl Runtime for Machine {
+    fn now(&self) -> Instant {
+        Instant(self.boot + nanos(self.executor.now().as_nanos() * self.rate / MILLION))
+    }
+
+    fn wall_time(&self) -> SystemTime {
+        self.wall + self.executor.now()
+    }
+
+    fn sleep_until(&self, deadline: Instant) -> BoxFuture<'static, ()> {
+        let local = deadline.0.saturating_sub(self.boot).as_nanos();
+        Box::pin(self.executor.sleep_until(nanos((local * MILLION).div_ceil(self.rate))))
+    }
+
+    fn random(&self) -> u64 {
+        self.executor.rng().u64(..)
+    }
+
+    fn spawn(&self, lane: Lane, task: BoxFuture<'static, ()>) {
+        self.executor.spawn(self.process, lane, task);
+    }
+
+    /// Now and then a job takes longer than a round will wait for a policy.
+    fn spawn_blocking(&self, job: Box<dyn FnOnce() + Send>) {
+        let mut rng = self.executor.rng();
+        let longest_ms = if rng.u8(..30) == 0 { 400 } else { 5 };
+        let busy = self.executor.sleep(Duration::from_millis(rng.u64(..longest_ms)));
+        self.executor.spawn(self.process, Lane::Protocol, async move {
+            busy.await;
+            job();
+        });
+    }
+
+    fn cpu_percent(&self) -> Option<f64> {
+        Some(30.0)
+    }
+}

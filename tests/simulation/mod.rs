@@ -1,0 +1,19 @@
+//! The production code, run as a whole fleet on one thread, in virtual time, from a seed.
+
+mod checker;
+pub mod executor;
+mod journal;
+mod machine;
+pub mod network;
+mod operator;
+mod recovery;
+mod seeds;
+mod storm;
+pub mod work;
+pub mod world;
+
+use std::time::Duration;
+
+/// The lease duration.
+pub const D: Duration = Duration::from_secs(10);
+pub const BEAT: Duration = Duration::from_secs(1);

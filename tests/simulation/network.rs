@@ -1,0 +1,237 @@
+//! The in-memory store, behind wires that delay, drop, throttle and reorder.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::FutureExt;
+use leasehold::unstable::{
+    Backend, Change, Collection, Condition, Kind, Lane, Page, Row, StoreError, StoreResult, Written,
+};
+use serde_json::Value;
+
+use super::D;
+use super::checker::Checker;
+use super::executor::{Executor, NETWORK, ProcessId};
+
+/// How one process's calls fare. Each number is a probability.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Weather {
+    pub slow: f64,
+    pub lose_request: f64,
+    pub lose_reply: f64,
+    /// A write lands long after its caller has given up.
+    pub land_late: f64,
+    pub throttle: f64,
+    pub short_pages: bool,
+    /// Every reply takes almost as long as a call may.
+    pub fading: bool,
+    pub outage: Option<Outage>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outage {
+    Errors,
+    /// Calls hang, and nothing says why.
+    Silence,
+    /// Only the listing of members fails, so beats go on and rounds do not.
+    Rounds,
+}
+
+/// A write that the store applied.
+pub struct Applied {
+    pub by: ProcessId,
+    pub kind: Kind,
+    pub key: String,
+    pub before: Option<Row>,
+    pub after: Option<Row>,
+}
+
+impl Applied {
+    pub fn was(&self, name: &str) -> Option<&Value> {
+        self.before.as_ref()?.0.get(name)
+    }
+
+    pub fn is(&self, name: &str) -> Option<&Value> {
+        self.after.as_ref()?.0.get(name)
+    }
+
+    pub fn changed(&self, kind: Kind, name: &str) -> bool {
+        self.kind == kind && self.after.is_some() && self.was(name) != self.is(name)
+    }
+
+    pub fn is_beat(&self) -> bool {
+        self.changed(Kind::Members, "beats")
+    }
+
+    pub fn is_assignment(&self) -> bool {
+        self.before.is_some() && self.changed(Kind::Members, "assignment_version")
+    }
+
+    pub fn is_take(&self) -> bool {
+        self.changed(Kind::Leases, "token")
+    }
+
+    pub fn is_checkpoint(&self) -> bool {
+        self.changed(Kind::Leases, "checkpoint")
+    }
+
+    pub fn is_release(&self) -> bool {
+        self.changed(Kind::Leases, "holder") && self.is("holder").is_none()
+    }
+}
+
+/// What a scenario does about an applied write.
+pub enum Reply {
+    Deliver,
+    Lose,
+}
+
+type Hook = Box<dyn FnMut(&Applied) -> Reply + Send>;
+
+#[derive(Clone)]
+pub struct Network {
+    pub executor: Executor,
+    pub rows: Arc<dyn Backend>,
+    pub checker: Checker,
+    pub weather: Arc<Mutex<BTreeMap<ProcessId, Weather>>>,
+    pub hook: Arc<Mutex<Option<Hook>>>,
+}
+
+/// One process's way to the store.
+#[derive(Clone)]
+pub struct Wire(pub Network, pub ProcessId);
+
+/// When a request reaches the store, and when its reply reaches the caller. `None` is never.
+struct Fate {
+    lands_after: Option<Duration>,
+    answered_after: Option<Duration>,
+    /// If no answer comes, the caller gets an error at once, and not a timeout.
+    reset: bool,
+}
+
+impl Wire {
+    fn weather(&self) -> Weather {
+        self.0.weather.lock().unwrap().get(&self.1).copied().unwrap_or_default()
+    }
+
+    fn fate(&self, is_write: bool, lists_members: bool) -> Fate {
+        let (weather, mut rng) = (self.weather(), self.0.executor.rng());
+        let mut leg = || match rng.f64() < weather.slow {
+            true => (D / 5).mul_f64(rng.f64()),
+            false => Duration::from_micros(rng.u64(500..15_000)),
+        };
+        let (there, back) = (leg(), leg());
+        let back = if weather.fading { D * 23 / 100 } else { back };
+        let (lands_after, answered_after, reset) = match weather.outage {
+            Some(Outage::Errors) => (None, None, true),
+            Some(Outage::Rounds) if lists_members => (None, None, true),
+            Some(Outage::Silence) => (None, None, false),
+            _ if rng.f64() < weather.throttle => (None, None, true),
+            _ if rng.f64() < weather.lose_request => (None, None, false),
+            _ if is_write && rng.f64() < weather.land_late => {
+                let longest = if rng.bool() { D } else { D * 4 };
+                (Some(D / 4 + longest.mul_f64(rng.f64())), None, rng.bool())
+            }
+            _ if rng.f64() < weather.lose_reply => (Some(there), None, rng.bool()),
+            _ => (Some(there), Some(back), false),
+        };
+        Fate { lands_after, answered_after, reset }
+    }
+
+    /// The request travels in a task of its own, so it lands even if its sender has since crashed.
+    async fn send<T: Send + 'static>(
+        &self,
+        fate: Fate,
+        serve: impl FnOnce(&Self) -> (StoreResult<T>, Reply) + Send + 'static,
+    ) -> StoreResult<T> {
+        let (executor, wire) = (&self.0.executor, self.clone());
+        let (reply, answer) = tokio::sync::oneshot::channel();
+        if let Some(lands_after) = fate.lands_after {
+            executor.spawn(NETWORK, Lane::Protocol, async move {
+                wire.0.executor.sleep(lands_after).await;
+                if let ((outcome, Reply::Deliver), Some(back)) = (serve(&wire), fate.answered_after) {
+                    wire.0.executor.sleep(back).await;
+                    reply.send(outcome).ok();
+                }
+            });
+        }
+        if fate.reset {
+            executor.sleep(Duration::from_millis(5)).await;
+            return Err(StoreError::Unavailable("throttled or reset".into()));
+        }
+        match answer.await {
+            Ok(outcome) => outcome,
+            Err(_) => std::future::pending().await,
+        }
+    }
+
+    fn row(&self, from: &Collection, key: &str) -> Option<Row> {
+        at_once(self.0.rows.get(from, key)).unwrap()
+    }
+
+    fn applied(&self, to: &Collection, key: String, before: Option<Row>, after: Option<Row>) -> Reply {
+        let applied = Applied { by: self.1, kind: to.kind, key, before, after };
+        self.0.checker.applied(&applied);
+        self.0.hook.lock().unwrap().as_mut().map_or(Reply::Deliver, |hook| hook(&applied))
+    }
+}
+
+pub fn at_once<T>(call: impl Future<Output = T>) -> T {
+    call.now_or_never().expect("the in-memory store never waits")
+}
+
+#[async_trait]
+impl Backend for Wire {
+    async fn connect(&self) -> StoreResult<Arc<dyn Backend>> {
+        Ok(Arc::new(self.clone()))
+    }
+
+    async fn get(&self, from: &Collection, key: &str) -> StoreResult<Option<Row>> {
+        let (from, key) = (from.clone(), key.to_owned());
+        self.send(self.fate(false, false), move |wire| (Ok(wire.row(&from, &key)), Reply::Deliver)).await
+    }
+
+    async fn get_many(&self, from: &Collection, keys: &[String]) -> StoreResult<BTreeMap<String, Row>> {
+        let (from, keys) = (from.clone(), keys.to_vec());
+        let serve = move |wire: &Self| (at_once(wire.0.rows.get_many(&from, &keys)), Reply::Deliver);
+        self.send(self.fate(false, false), serve).await
+    }
+
+    async fn list(&self, from: &Collection, cursor: Option<&str>, limit: usize) -> StoreResult<Page> {
+        let limit = if self.weather().short_pages { self.0.executor.rng().usize(1..6) } else { limit };
+        let fate = self.fate(false, from.kind == Kind::Members);
+        let (from, cursor) = (from.clone(), cursor.map(str::to_owned));
+        let serve = move |wire: &Self| (at_once(wire.0.rows.list(&from, cursor.as_deref(), limit)), Reply::Deliver);
+        self.send(fate, serve).await
+    }
+
+    async fn write(&self, to: &Collection, key: &str, condition: &Condition, change: &Change) -> StoreResult<Written> {
+        let (to, key, condition, change) = (to.clone(), key.to_owned(), condition.clone(), change.clone());
+        self.send(self.fate(true, false), move |wire| {
+            let before = wire.row(&to, &key);
+            let outcome = at_once(wire.0.rows.write(&to, &key, &condition, &change));
+            let reply = match &outcome {
+                Ok(Written::Applied(after)) => wire.applied(&to, key, before, Some(after.clone())),
+                _ => {
+                    wire.0.checker.refused();
+                    Reply::Deliver
+                }
+            };
+            (outcome, reply)
+        })
+        .await
+    }
+
+    async fn delete(&self, from: &Collection, key: &str, condition: &Condition) -> StoreResult<bool> {
+        let (from, key, condition) = (from.clone(), key.to_owned(), condition.clone());
+        self.send(self.fate(true, false), move |wire| {
+            let before = wire.row(&from, &key);
+            let outcome = at_once(wire.0.rows.delete(&from, &key, &condition));
+            let deleted = before.is_some() && matches!(outcome, Ok(true));
+            (outcome, if deleted { wire.applied(&from, key, before, None) } else { Reply::Deliver })
+        })
+        .await
+    }
+}

@@ -1,0 +1,145 @@
+//! Running many seeds.
+//!
+//! `LEASEHOLD_SEEDS` names one seed or a range, such as `0..100000`. `LEASEHOLD_SEEDS_FOR`, such as
+//! `1h`, stops a range early.
+
+use std::ops::Range;
+use std::panic::catch_unwind;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use super::journal::Counts;
+use super::recovery::recover;
+use super::storm::Storm;
+use super::world::World;
+
+const USUAL_SEEDS: Range<u64> = 0..200;
+
+/// Each must be reached by the usual seeds. Most are messages that the product logs.
+const RARE_PATHS: [&str; 25] = [
+    "a beat was answered too late",
+    "this worker's leases have lapsed; it will rejoin",
+    "ended a silent member",
+    "a silent member beat just in time",
+    "a take had landed unanswered",
+    "a take lost a race",
+    "a holder adopted a newer version",
+    "a holding was superseded",
+    "a handler failed, and will be tried again",
+    "a handler missed its handoff timeout",
+    "a handler is stuck; its key is declined until it ends",
+    "a worker is not taking its leases, so they go elsewhere",
+    "a lease's holder does not know of it, and is now told",
+    "the leader's rounds have stalled, so it gives way",
+    "a deposed leader wrote an assignment",
+    "an assignment was refused",
+    "the policy's answer is late",
+    "the policy is set aside for the fallback",
+    "some of the policy's moves were dropped",
+    "the fallback places leases",
+    "collected a member",
+    "collected a blob",
+    "a collected key was made and taken again",
+    "a tombstone was revived",
+    "a lease was rewound",
+];
+
+#[derive(Debug, PartialEq)]
+struct Run {
+    trace: u64,
+    counts: Counts,
+    recovery: Duration,
+    history: String,
+}
+
+fn run(seed: u64, detailed: bool) -> Run {
+    let mut world = World::new(seed, detailed);
+    Storm::new(&mut world).rage(&mut world);
+    let recovery = recover(&mut world);
+    Run { trace: world.executor.trace(), counts: world.journal.counts(), recovery, history: world.journal.history(None) }
+}
+
+fn run_or_explain(seed: u64) -> Run {
+    catch_unwind(|| run(seed, false)).unwrap_or_else(|_| {
+        let replayed = catch_unwind(|| run(seed, true));
+        panic!(
+            "seed {seed} failed{}. Replay it with:\n  LEASEHOLD_SEEDS={seed} cargo test --test suite promises_hold",
+            if replayed.is_ok() { ", but passed when it was replayed" } else { "" }
+        );
+    })
+}
+
+#[derive(Default)]
+struct Tally {
+    seeds: u64,
+    slowest_recovery: Duration,
+    /// In how many seeds each path was reached.
+    reached: Counts,
+}
+
+/// On every core, until one fails.
+fn run_many(seeds: Range<u64>, time_limit: Duration) -> Tally {
+    let (next, tally, started) = (AtomicU64::new(seeds.start), Mutex::new(Tally::default()), Instant::now());
+    let failed = AtomicBool::new(false);
+    let take_seed = || {
+        let carry_on = started.elapsed() < time_limit && !failed.load(Ordering::Relaxed);
+        Some(next.fetch_add(1, Ordering::Relaxed)).filter(|seed| carry_on && seeds.contains(seed))
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().unwrap().get() {
+            scope.spawn(|| {
+                for seed in std::iter::from_fn(take_seed) {
+                    let Ok(run) = catch_unwind(|| run_or_explain(seed)) else {
+                        return failed.store(true, Ordering::Relaxed);
+                    };
+                    let mut tally = tally.lock().unwrap();
+                    tally.seeds += 1;
+                    tally.slowest_recovery = tally.slowest_recovery.max(run.recovery);
+                    run.counts.into_keys().for_each(|path| *tally.reached.entry(path).or_default() += 1);
+                }
+            });
+        }
+    });
+    assert!(!failed.into_inner(), "a seed failed; its history is above");
+    tally.into_inner().unwrap()
+}
+
+fn chosen_seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("LEASEHOLD_SEEDS") else { return USUAL_SEEDS };
+    let number = |text: &str| text.trim().parse::<u64>().expect("LEASEHOLD_SEEDS is a seed, or a range such as 0..500");
+    text.split_once("..").map_or_else(|| number(&text)..number(&text) + 1, |(from, to)| number(from)..number(to))
+}
+
+#[test]
+fn the_promises_hold_under_every_seed() {
+    let seeds = chosen_seeds();
+    let time_limit = std::env::var("LEASEHOLD_SEEDS_FOR").map_or(Duration::MAX, |it| humantime::parse_duration(&it).unwrap());
+    let tally = run_many(seeds.clone(), time_limit);
+    println!("{} seeds passed; the slowest recovery took {:.1?}", tally.seeds, tally.slowest_recovery);
+    let reached = RARE_PATHS.map(|path| (path, tally.reached.get(path).copied().unwrap_or_default()));
+    reached.iter().for_each(|(path, seeds)| println!("{seeds:>7}  {path}"));
+    assert!(tally.seeds > 0, "no seed was run");
+    if tally.seeds >= USUAL_SEEDS.end {
+        let missed: Vec<_> = reached.iter().filter(|(_, seeds)| *seeds == 0).collect();
+        assert!(missed.is_empty(), "these paths were never reached: {missed:?}");
+    }
+}
+
+#[test]
+fn seeds_that_once_failed_now_pass() {
+    let seeds = include_str!("failed-seeds.txt").lines().filter_map(|line| line.split('#').next());
+    for seed in seeds.map(str::trim).filter(|seed| !seed.is_empty()) {
+        run_or_explain(seed.parse().unwrap());
+    }
+}
+
+#[test]
+fn the_same_seed_gives_the_same_trace() {
+    for seed in 0..4 {
+        let elsewhere = std::thread::spawn(move || run(seed, true)).join().unwrap();
+        assert_eq!(run(seed, true), elsewhere);
+        assert_eq!(run(seed, false).trace, elsewhere.trace, "keeping a history changes the run");
+        assert_ne!(run(seed + 4, false).trace, elsewhere.trace);
+    }
+}

@@ -1,0 +1,214 @@
+//! One seed's mix of faults and changes, played on a fleet.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fastrand::Rng;
+use leasehold::unstable::Lane;
+use tokio_util::sync::CancellationToken;
+
+use super::executor::{LANES, ProcessId};
+use super::network::{Outage, Weather};
+use super::operator::{self, Command, KEYS, NAMES};
+use super::work::{Mischief, Work};
+use super::world::World;
+use super::{BEAT, D};
+
+#[derive(Clone, Copy, Debug)]
+enum Event {
+    Join,
+    Leave,
+    Crash,
+    CrashAndRestart,
+    Freeze,
+    StallOneLane,
+    Outage(Outage),
+    OutageForAll,
+    /// Replies slow to the edge of their timeout, and then stop.
+    FadeOut,
+    Operator(Command),
+}
+
+#[derive(Clone, Copy)]
+enum Sequel {
+    Thaw(ProcessId),
+    Weather(ProcessId, Weather),
+    Start(&'static str),
+}
+
+pub struct Storm {
+    rng: Rng,
+    /// Each seed leaves some kinds of fault out, so that the others come thick enough to meet.
+    events: Vec<Event>,
+    mischief: Vec<Mischief>,
+    weather: Weather,
+    gap: Duration,
+    length: Duration,
+    calm: CancellationToken,
+    sequels: BTreeMap<(Duration, u64), Sequel>,
+}
+
+fn some_of<T>(rng: &mut Rng, all: impl IntoIterator<Item = T>) -> Vec<T> {
+    let share = [0.25, 0.5, 0.9][rng.usize(..3)];
+    all.into_iter().filter(|_| rng.f64() < share).collect()
+}
+
+impl Storm {
+    pub fn new(world: &mut World) -> Self {
+        let mut rng = world.executor.rng();
+        world.skewed_clocks = rng.u8(..4) > 0;
+        let faults = [
+            Event::Leave,
+            Event::Crash,
+            Event::CrashAndRestart,
+            Event::Freeze,
+            Event::StallOneLane,
+            Event::Outage(Outage::Errors),
+            Event::Outage(Outage::Silence),
+            Event::Outage(Outage::Rounds),
+            Event::OutageForAll,
+            Event::FadeOut,
+        ];
+        let mut events = some_of(&mut rng, faults);
+        events.extend(some_of(&mut rng, Command::ALL).into_iter().map(Event::Operator));
+        events.push(Event::Join);
+        let mut chance = |most: f64| if rng.bool() { most * rng.f64() } else { 0.0 };
+        let weather = Weather {
+            slow: chance(0.2),
+            lose_request: chance(0.05),
+            lose_reply: chance(0.15),
+            land_late: chance(0.2),
+            throttle: chance(0.5),
+            short_pages: chance(1.0) > 0.3,
+            ..Weather::default()
+        };
+        // A long and gentle storm gives the collector time to work.
+        let (length, gap) = if rng.u8(..4) == 0 { (D * 20, D / 2) } else { (D * 6, BEAT * rng.u32(1..5)) };
+        let mischief = some_of(&mut rng, Mischief::ALL);
+        let storm = Self { rng, events, mischief, weather, gap, length, calm: CancellationToken::new(), sequels: BTreeMap::new() };
+        world.journal.write("storm", None, || format!("{:?} {:?} {:?}", storm.events, storm.mischief, storm.weather));
+        storm
+    }
+
+    pub fn rage(mut self, world: &mut World) {
+        let keys = &KEYS[..self.rng.usize(1..=KEYS.len())];
+        world.operate(async move |admin| admin.add_keys(keys).await).unwrap();
+        for name in &NAMES[..self.rng.usize(1..=4)] {
+            self.start(world, name);
+        }
+        world.set_all_weather(self.weather);
+        let end = world.now() + self.length;
+        while world.now() < end {
+            let next_event = world.now() + (self.gap * 2).mul_f64(self.rng.f64());
+            while let Some(due) = self.sequels.first_entry().filter(|it| it.key().0 <= next_event) {
+                world.run_for(due.key().0.saturating_sub(world.now()));
+                let sequel = due.remove();
+                self.follow_up(world, sequel);
+            }
+            world.run_for(next_event.saturating_sub(world.now()));
+            let event = self.events[self.rng.usize(..self.events.len())];
+            self.strike(world, event);
+        }
+        self.calm.cancel();
+        world.set_all_weather(Weather::default());
+        world.workers.keys().for_each(|&process| world.thaw(process));
+    }
+
+    fn start(&mut self, world: &mut World, name: &'static str) {
+        let rng = &mut self.rng;
+        let cap = (rng.u8(..5) == 0).then(|| rng.u32(1..4));
+        let duration = [D, D, D, D / 2][rng.usize(..4)];
+        let margin = duration / [10, 10, 100, 3][rng.usize(..4)];
+        let handoff = [BEAT, D / 2, D * 2][rng.usize(..3)];
+        let grace = if rng.u8(..5) == 0 { D / 2 } else { Duration::ZERO };
+        let configure = move |builder: leasehold::Builder| {
+            let builder = builder.lease_duration(duration).stop_margin(margin);
+            cap.into_iter().fold(builder.handoff_timeout(handoff).restart_grace(grace), |it, cap| it.max_leases(cap))
+        };
+        let (executor, mischief, calm) = (world.executor.clone(), self.mischief.clone(), self.calm.clone());
+        let handler = move |work: Work| {
+            let (mut rng, calm) = (executor.rng(), calm.clone());
+            let mischief = rng.choice(&mischief).copied().filter(|_| rng.bool());
+            async move {
+                match mischief {
+                    Some(it) => it.play(work, D.mul_f64(rng.f64().powi(2)), || calm.is_cancelled()).await,
+                    None => work.steadily().await,
+                }
+            }
+        };
+        let process = world.start_with(name, configure, handler);
+        world.checker.facts().caps.extend(cap.map(|cap| (process, cap as usize)));
+        world.set_weather(process, self.weather);
+    }
+
+    fn strike(&mut self, world: &mut World, event: Event) {
+        let staying: Vec<_> = world.workers.iter().filter(|(_, it)| it.is_staying()).map(|(&id, _)| id).collect();
+        let leader = world.leader().filter(|_| self.rng.u8(..3) == 0);
+        let name = NAMES[self.rng.usize(..NAMES.len())];
+        let Some(victim) = leader.or(self.rng.choice(&staying).copied()) else {
+            return self.start(world, name);
+        };
+        // Often about as long as a term, which is where the races are.
+        let lasting = D.mul_f64(if self.rng.bool() { 0.7 + 0.6 * self.rng.f64() } else { 4.0 * self.rng.f64() });
+        let usual = self.weather;
+        let recovery = |process| Sequel::Weather(process, usual);
+        match event {
+            Event::Join if staying.len() < NAMES.len() => self.start(world, name),
+            Event::Join => {}
+            Event::Leave => world.leave(victim),
+            Event::Crash | Event::CrashAndRestart => {
+                self.reach_some_await(world, victim);
+                world.crash(victim);
+                if let Some(name) = NAMES.iter().find(|&name| *name == world.workers[&victim].name)
+                    && matches!(event, Event::CrashAndRestart)
+                {
+                    self.later(world, lasting / 4, Sequel::Start(name));
+                }
+            }
+            Event::Freeze | Event::StallOneLane => {
+                self.reach_some_await(world, victim);
+                let one: [Lane; 1] = [LANES[self.rng.usize(..LANES.len())]];
+                world.stall(victim, if matches!(event, Event::Freeze) { &LANES } else { &one });
+                self.later(world, lasting, Sequel::Thaw(victim));
+            }
+            Event::Outage(outage) => {
+                world.set_weather(victim, Weather { outage: Some(outage), ..self.weather });
+                self.later(world, lasting, recovery(victim));
+            }
+            Event::OutageForAll => {
+                world.set_all_weather(Weather { outage: Some(Outage::Errors), ..self.weather });
+                let recoveries: Vec<_> = world.workers.keys().chain([&world.operator]).map(|&it| recovery(it)).collect();
+                recoveries.into_iter().for_each(|recovery| self.later(world, lasting, recovery));
+            }
+            Event::FadeOut => {
+                let (silence, recovery) = (Weather { outage: Some(Outage::Silence), ..self.weather }, recovery(victim));
+                world.set_weather(victim, Weather { fading: true, ..Weather::default() });
+                self.later(world, BEAT * 3, Sequel::Weather(victim, silence));
+                self.later(world, D + lasting, recovery);
+            }
+            Event::Operator(command) => operator::issue(world, command, self.rng.fork(), self.calm.clone()),
+        }
+    }
+
+    /// Lets the victim take a few more steps, so that it is struck in the middle of something.
+    fn reach_some_await(&mut self, world: &World, victim: ProcessId) {
+        let (mut steps, limit) = (self.rng.u32(..40), world.now() + BEAT * 2);
+        while steps > 0
+            && let Some(ran) = world.step(limit)
+        {
+            steps -= u32::from(ran == victim);
+        }
+    }
+
+    fn later(&mut self, world: &World, delay: Duration, sequel: Sequel) {
+        self.sequels.insert((world.now() + delay, self.rng.u64(..)), sequel);
+    }
+
+    fn follow_up(&mut self, world: &mut World, sequel: Sequel) {
+        match sequel {
+            Sequel::Thaw(process) => world.thaw(process),
+            Sequel::Weather(process, weather) => world.set_weather(process, weather),
+            Sequel::Start(name) => self.start(world, name),
+        }
+    }
+}

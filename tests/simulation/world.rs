@@ -1,0 +1,259 @@
+//! A whole fleet of real workers on one thread, which a test drives and the checker watches.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::Duration;
+
+use leasehold::unstable::{self, Backend, Collection, Kind, Lane, Row, Sandbox};
+use leasehold::{Admin, Builder, Coordinator, HandlerResult, Store};
+use tokio_util::sync::CancellationToken;
+
+use super::checker::{Checker, Violation};
+use super::executor::{Executor, LANES, ProcessId};
+use super::journal::Journal;
+use super::machine::Machine;
+use super::network::{Applied, Network, Reply, Weather, Wire, at_once};
+use super::work::Work;
+use super::{BEAT, D};
+
+/// Shared by all runs, so that each component is compiled once.
+static SANDBOX: LazyLock<Arc<Sandbox>> = LazyLock::new(|| Sandbox::with_fuel(3_000_000));
+
+/// More steps than this at one moment mean that something spins.
+const MAX_STEPS_AT_ONCE: u32 = 100_000;
+
+pub struct World {
+    pub executor: Executor,
+    pub journal: Journal,
+    pub checker: Checker,
+    pub skewed_clocks: bool,
+    pub workers: BTreeMap<ProcessId, Worker>,
+    pub operator: ProcessId,
+    pub admin: Admin,
+    network: Network,
+}
+
+pub struct Worker {
+    pub name: String,
+    pub coordinator: Arc<Mutex<Option<Arc<Coordinator>>>>,
+    leave: CancellationToken,
+    crashed: bool,
+}
+
+impl Worker {
+    pub fn is_staying(&self) -> bool {
+        !self.crashed && !self.leave.is_cancelled()
+    }
+}
+
+impl World {
+    pub fn new(seed: u64, detailed: bool) -> Self {
+        let executor = Executor::new(seed);
+        let journal = Journal::open(&executor, detailed);
+        let checker = Checker::new(&executor, &journal);
+        let network = Network {
+            executor: executor.clone(),
+            rows: unstable::backend_of(&Store::memory()),
+            checker: checker.clone(),
+            weather: Arc::default(),
+            hook: Arc::default(),
+        };
+        let operator = ProcessId(1);
+        checker.facts().names = [(ProcessId(0), "store".into()), (operator, "operator".into())].into();
+        checker.facts().operators.insert(operator);
+        let store = unstable::store_over(Wire(network.clone(), operator));
+        let machine = Arc::new(Machine::new(&executor, operator, false));
+        let admin = unstable::admin_on(store, D, machine, Arc::clone(&SANDBOX)).unwrap();
+        let workers = BTreeMap::new();
+        Self { executor, journal, checker, skewed_clocks: false, workers, operator, admin, network }
+    }
+
+    pub fn now(&self) -> Duration {
+        self.executor.now()
+    }
+
+    pub fn start(&mut self, name: &str) -> ProcessId {
+        self.start_with(name, |builder| builder, Work::steadily)
+    }
+
+    /// Starts a process that keeps trying to join, as a service manager would restart it.
+    pub fn start_with<F: Future<Output = HandlerResult> + Send + 'static>(
+        &mut self,
+        name: &str,
+        configure: impl Fn(Builder) -> Builder + Send + 'static,
+        handler: impl Fn(Work) -> F + Clone + Send + Sync + 'static,
+    ) -> ProcessId {
+        let process = ProcessId(self.workers.len() + 2);
+        self.checker.facts().names.insert(process, format!("{name}#{}", process.0));
+        self.say(process, "starts");
+        let worker = Worker { name: name.into(), coordinator: Arc::default(), leave: CancellationToken::new(), crashed: false };
+        let (name, slot, leave) = (worker.name.clone(), Arc::clone(&worker.coordinator), worker.leave.clone());
+        self.workers.insert(process, worker);
+
+        let machine = Arc::new(Machine::new(&self.executor, process, self.skewed_clocks));
+        let store = unstable::store_over(Wire(self.network.clone(), process));
+        let (executor, checker) = (self.executor.clone(), self.checker.clone());
+        let handler = move |lease| handler(Work::begin(lease, process, &executor, &checker));
+        let executor = self.executor.clone();
+        self.executor.spawn(process, Lane::User, async move {
+            let coordinator = loop {
+                let builder = configure(Coordinator::builder(store.clone()).name(&name).lease_duration(D));
+                let builder = unstable::builder_on(builder, machine.clone(), Arc::clone(&SANDBOX));
+                match builder.start(handler.clone()).await {
+                    Ok(coordinator) => break Arc::new(coordinator),
+                    Err(_) => executor.sleep(BEAT).await,
+                }
+            };
+            *slot.lock().unwrap() = Some(Arc::clone(&coordinator));
+            leave.cancelled().await;
+            coordinator.shutdown().await;
+            slot.lock().unwrap().take();
+        });
+        process
+    }
+
+    pub fn leave(&self, process: ProcessId) {
+        self.say(process, "is asked to shut down");
+        self.workers[&process].leave.cancel();
+    }
+
+    pub fn crash(&mut self, process: ProcessId) {
+        self.say(process, "CRASHES");
+        self.executor.crash(process);
+        self.workers.get_mut(&process).unwrap().crashed = true;
+    }
+
+    pub fn freeze(&self, process: ProcessId) {
+        self.stall(process, &LANES);
+    }
+
+    pub fn stall(&self, process: ProcessId, lanes: &[Lane]) {
+        self.say(process, &format!("STALLS {lanes:?}"));
+        self.executor.stall(process, lanes);
+        self.checker.facts().stalled_until.insert(process, Duration::MAX);
+    }
+
+    pub fn thaw(&self, process: ProcessId) {
+        let now = self.now();
+        let was = self.checker.facts().stalled_until.get_mut(&process).map(|until| std::mem::replace(until, now.min(*until)));
+        if was == Some(Duration::MAX) {
+            self.say(process, "RESUMES");
+            self.executor.resume(process);
+        }
+    }
+
+    pub fn set_weather(&self, process: ProcessId, weather: Weather) {
+        let earlier = self.network.weather.lock().unwrap().insert(process, weather).unwrap_or_default();
+        if (earlier.outage, earlier.fading) != (weather.outage, weather.fading) {
+            self.say(process, &format!("WIRE outage={:?} fading={}", weather.outage, weather.fading));
+        }
+    }
+
+    pub fn set_all_weather(&self, weather: Weather) {
+        self.workers.keys().chain([&self.operator]).for_each(|&process| self.set_weather(process, weather));
+    }
+
+    /// `hook` sees each write that the store applies from now on, and decides on its reply.
+    pub fn on_write(&self, hook: impl FnMut(&Applied) -> Reply + Send + 'static) {
+        *self.network.hook.lock().unwrap() = Some(Box::new(hook));
+    }
+
+    fn say(&self, process: ProcessId, text: &str) {
+        self.journal.write(&self.checker.facts().names[&process], None, || text.into());
+    }
+
+    /// Runs an operator's command to its end.
+    pub fn operate<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
+        &self,
+        command: impl FnOnce(Admin) -> F,
+    ) -> T {
+        let (outcome, command) = (Arc::new(Mutex::new(None)), command(self.admin.clone()));
+        let slot = Arc::clone(&outcome);
+        self.executor.spawn(self.operator, Lane::User, async move {
+            let done = command.await;
+            *slot.lock().unwrap() = Some(done);
+        });
+        self.run_until("the operator's command ends", D * 10, |_| outcome.lock().unwrap().is_some());
+        outcome.lock().unwrap().take().unwrap()
+    }
+
+    /// Runs one task, and checks the promises.
+    pub fn step(&self, limit: Duration) -> Option<ProcessId> {
+        let ran = self.executor.step(limit);
+        if let Some(process) = ran.filter(|_| self.journal.is_detailed()) {
+            self.journal.sign(&self.checker.facts().names[&process]);
+        }
+        if let Err(violation) = self.checker.check() {
+            self.fail(violation);
+        }
+        ran
+    }
+
+    pub fn run_for(&self, span: Duration) {
+        self.run_while(span, |_| true);
+    }
+
+    /// Returns false if it stopped because `carry_on` no longer held, and not for the time.
+    pub fn run_while(&self, span: Duration, mut carry_on: impl FnMut(&Self) -> bool) -> bool {
+        let limit = self.now() + span;
+        let (mut moment, mut steps) = (self.now(), 0);
+        while carry_on(self) {
+            if self.step(limit).is_none() {
+                return true;
+            }
+            (moment, steps) = if moment == self.now() { (moment, steps + 1) } else { (self.now(), 0) };
+            if steps > MAX_STEPS_AT_ONCE {
+                self.fail(Violation { key: None, claim: "a task spins without ever waiting".into() });
+            }
+        }
+        false
+    }
+
+    /// Returns how long it took, and fails if that would be longer than `bound`.
+    pub fn run_until(&self, what: &str, bound: Duration, mut done: impl FnMut(&Self) -> bool) -> Duration {
+        let started = self.now();
+        if self.run_while(bound, |world| !done(world)) {
+            self.fail(Violation { key: None, claim: format!("not within {bound:?}: {what}") });
+        }
+        self.now() - started
+    }
+
+    pub fn fail(&self, Violation { key, claim }: Violation) -> ! {
+        if !self.journal.is_detailed() {
+            // Quietly: the run is about to be repeated with a history.
+            std::panic::resume_unwind(Box::new(claim));
+        }
+        let (history, subject) = (self.journal.history(key.as_deref()), key.as_deref().unwrap_or("the fleet"));
+        panic!("\n{history}\nVIOLATION at {:.3?} for {subject}: {claim}", self.now());
+    }
+
+    /// The store itself, with no wire in between.
+    pub fn store(&self) -> &dyn Backend {
+        &*self.network.rows
+    }
+
+    pub fn rows(&self, kind: Kind) -> BTreeMap<String, Row> {
+        at_once(self.store().list(&collection(kind), None, usize::MAX)).unwrap().rows.into_iter().collect()
+    }
+
+    /// The process whose handler holds this lease, and its token.
+    pub fn holder(&self, key: &str) -> Option<(ProcessId, u64)> {
+        self.checker.facts().holders(key).next().map(|it| (it.process, it.lease.token().get()))
+    }
+
+    pub fn leader(&self) -> Option<ProcessId> {
+        self.checker.facts().leader
+    }
+}
+
+pub fn collection(kind: Kind) -> Collection {
+    Collection { app: "default".into(), kind }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        self.journal.close();
+        self.executor.clear();
+        self.network.hook.lock().unwrap().take();
+    }
+}
