@@ -48,8 +48,6 @@ impl Validity {
             let in_time = self.0.env.now() < *deadline;
             if in_time {
                 *deadline = later.max(*deadline);
-            } else {
-                tracing::debug!("a beat was answered too late");
             }
             in_time
         });

@@ -123,7 +123,9 @@ impl Checker {
         let mut facts = self.facts();
         let shared = facts.running.iter().filter(|(_, running)| running.len() > 1);
         let twice = shared.map(|(key, _)| key).find(|key| facts.holders(key).count() > 1).cloned();
-        facts.require(twice.is_none(), twice.as_deref(), || "one holder: two hold it at once".into());
+        facts.require(twice.is_none(), twice.as_deref(), || {
+            "one holder: two hold it at once".into()
+        });
         facts.violation.clone().map_or(Ok(()), Err)
     }
 
@@ -135,7 +137,8 @@ impl Checker {
             format!("a handler starts with token {token} from {checkpoint:?}")
         });
 
-        let was_free_to_stop = |it: &&Running| facts.stalled_until.get(&it.process).is_none_or(|&until| until < now);
+        let was_free_to_stop =
+            |it: &&Running| facts.stalled_until.get(&it.process).is_none_or(|&until| until < now);
         let lingering = facts.running.get(key).into_iter().flatten().find(was_free_to_stop);
         let lingering = lingering.map(|it| it.lease.token());
         let held_here = facts.all_holders().filter(|it| it.process == process).count();
@@ -146,22 +149,37 @@ impl Checker {
             (lingering.is_none(), "one holder: it starts while an earlier handler still runs"),
             (token > known.last_started, "fencing: an earlier handler had this token, or a higher"),
             (take.is_some(), "fencing: the store gave this process no such token"),
-            (take.is_none_or(|it| it.checkpoint == checkpoint), "checkpoints: it does not start from the stored one"),
+            (
+                take.is_none_or(|it| it.checkpoint == checkpoint),
+                "checkpoints: it does not start from the stored one",
+            ),
             (take.is_none_or(|it| it.open), "it runs although it was paused, finished or removed"),
-            (take.is_none_or(|it| it.parents.iter().all(is_done)), "it runs before its parent is done"),
-            (facts.caps.get(&process).is_none_or(|&cap| held_here < cap), "its worker is over its cap"),
+            (
+                take.is_none_or(|it| it.parents.iter().all(is_done)),
+                "it runs before its parent is done",
+            ),
+            (
+                facts.caps.get(&process).is_none_or(|&cap| held_here < cap),
+                "its worker is over its cap",
+            ),
         ];
         for (holds, claim) in claims {
             facts.require(holds, Some(key), || claim.into());
         }
         facts.keys.get_mut(key).unwrap().last_started = token;
-        facts.running.entry(key.into()).or_default().push(Running { process, lease: lease.clone() });
+        facts
+            .running
+            .entry(key.into())
+            .or_default()
+            .push(Running { process, lease: lease.clone() });
     }
 
     pub fn handler_ended(&self, process: ProcessId, lease: &Lease) {
         let mut facts = self.facts();
         let token = lease.token();
-        self.journal.write(&facts.names[&process], Some(lease.key()), || format!("the handler with token {token} ends"));
+        self.journal.write(&facts.names[&process], Some(lease.key()), || {
+            format!("the handler with token {token} ends")
+        });
         let running = facts.running.get_mut(lease.key().as_str()).unwrap();
         running.retain(|it| (it.process, it.lease.token()) != (process, token));
     }
@@ -169,7 +187,9 @@ impl Checker {
     pub fn checkpoint_acknowledged(&self, key: &str, progress: Progress) {
         let mut facts = self.facts();
         let stored = facts.keys[key].stored.contains(&progress);
-        facts.require(stored, Some(key), || format!("checkpoints: {progress:?} was acknowledged, not stored"));
+        facts.require(stored, Some(key), || {
+            format!("checkpoints: {progress:?} was acknowledged, not stored")
+        });
     }
 
     pub fn refused(&self) {
@@ -205,10 +225,13 @@ impl Checker {
         }
         if ends {
             let is_its = |it: &&Running| {
-                facts.keys[it.lease.key().as_str()].takes[&it.lease.token().get()].member == write.key
+                facts.keys[it.lease.key().as_str()].takes[&it.lease.token().get()].member
+                    == write.key
             };
             let key = facts.all_holders().find(is_its).map(|it| it.lease.key().to_string());
-            facts.require(key.is_none(), key.as_deref(), || "one holder: its member is ended while it holds".into());
+            facts.require(key.is_none(), key.as_deref(), || {
+                "one holder: its member is ended while it holds".into()
+            });
         }
     }
 
@@ -234,11 +257,20 @@ impl Checker {
             known.high_water = known.high_water.max(Progress(token, 0));
             (token > highest, "fencing: the token does not rise")
         } else if revived || (by_operator && write.is_checkpoint()) {
-            self.journal.count(if revived { "a tombstone was revived" } else { "a lease was rewound" });
+            self.journal.count(if revived {
+                "a tombstone was revived"
+            } else {
+                "a lease was rewound"
+            });
             known.high_water = Progress(highest, u64::MAX);
-            (revived || (is_set(write.was("paused")) && !still_held), "checkpoints: a running lease is rewound")
+            (
+                revived || (is_set(write.was("paused")) && !still_held),
+                "checkpoints: a running lease is rewound",
+            )
         } else if write.is_checkpoint() {
-            let progress = text(write.is("checkpoint")).and_then(|it| Progress::parse(&it)).unwrap_or_default();
+            let progress = text(write.is("checkpoint"))
+                .and_then(|it| Progress::parse(&it))
+                .unwrap_or_default();
             known.stored.insert(progress);
             let earlier = std::mem::replace(&mut known.high_water, progress);
             (progress > earlier && progress.0 == token, "checkpoints: an old one overtakes a newer")
@@ -266,7 +298,10 @@ fn describe(write: &Applied) -> String {
         return format!("{} {row}", if write.after.is_some() { "creates" } else { "deletes" });
     };
     let names: BTreeSet<_> = before.0.keys().chain(after.0.keys()).collect();
-    let changed = names.into_iter().filter(|name| write.was(name) != write.is(name) && !name.ends_with("_ms"));
-    let changes = changed.map(|name| format!(" {name}={:.40}", write.is(name).unwrap_or(&Value::Null).to_string()));
+    let changed = names
+        .into_iter()
+        .filter(|name| write.was(name) != write.is(name) && !name.ends_with("_ms"));
+    let changes = changed
+        .map(|name| format!(" {name}={:.40}", write.is(name).unwrap_or(&Value::Null).to_string()));
     format!("writes {row}:{}", changes.collect::<String>())
 }

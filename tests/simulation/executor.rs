@@ -88,13 +88,21 @@ impl Executor {
         self.state().trace
     }
 
-    pub fn spawn(&self, process: ProcessId, lane: Lane, task: impl Future<Output = ()> + Send + 'static) {
+    pub fn spawn(
+        &self,
+        process: ProcessId,
+        lane: Lane,
+        task: impl Future<Output = ()> + Send + 'static,
+    ) {
         let mut state = self.state();
         if !state.crashed.contains(&process) {
             state.next_id += 1;
             let id = state.next_id;
             let waker = Arc::new(Alarm(Arc::downgrade(&self.0), id)).into();
-            state.tasks.insert(id, Task { thread: (process, lane as usize), future: Some(Box::pin(task)), waker });
+            state.tasks.insert(
+                id,
+                Task { thread: (process, lane as usize), future: Some(Box::pin(task)), waker },
+            );
             state.ready.insert(id);
         }
     }
@@ -157,7 +165,8 @@ impl Executor {
     pub fn crash(&self, process: ProcessId) {
         let mut state = self.state();
         state.crashed.insert(process);
-        let doomed: Vec<_> = state.tasks.extract_if(.., |_, task| task.thread.0 == process).collect();
+        let doomed: Vec<_> =
+            state.tasks.extract_if(.., |_, task| task.thread.0 == process).collect();
         // Destructors wake tasks and cancel timers, which needs the lock.
         drop(state);
         drop(doomed);
@@ -180,7 +189,8 @@ impl State {
                 self.parked.insert(id);
                 continue;
             }
-            self.trace = (self.trace ^ id ^ self.now.as_nanos() as u64).wrapping_mul(0x100_0000_01b3);
+            self.trace =
+                (self.trace ^ id ^ self.now.as_nanos() as u64).wrapping_mul(0x100_0000_01b3);
             return Some((id, task.thread.0, task.future.take()?, task.waker.clone()));
         }
         None

@@ -49,7 +49,8 @@ impl Journal {
     pub fn open(executor: &Executor, detailed: bool) -> Self {
         static SUBSCRIBE: Once = Once::new();
         SUBSCRIBE.call_once(|| {
-            tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Listener)).unwrap();
+            tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Listener))
+                .unwrap();
         });
         let journal = Self { executor: executor.clone(), detailed, pages: Arc::default() };
         LISTENING.set(Some(journal.clone()));
@@ -66,7 +67,12 @@ impl Journal {
 
     pub fn write(&self, who: &str, key: Option<&str>, text: impl FnOnce() -> String) {
         if self.detailed {
-            let line = Line { at: self.executor.now(), who: who.into(), key: key.map(Into::into), text: text() };
+            let line = Line {
+                at: self.executor.now(),
+                who: who.into(),
+                key: key.map(Into::into),
+                text: text(),
+            };
             self.pages.lock().unwrap().lines.push(line);
         }
     }
@@ -89,13 +95,17 @@ impl Journal {
     /// The latest lines about one lease, or about all, with those about the fleet as a whole.
     pub fn history(&self, key: Option<&str>) -> String {
         let pages = self.pages.lock().unwrap();
-        let relevant = |line: &&Line| key.is_none() || line.key.is_none() || line.key.as_deref() == key;
+        let relevant =
+            |line: &&Line| key.is_none() || line.key.is_none() || line.key.as_deref() == key;
         let lines: Vec<_> = pages.lines.iter().filter(relevant).collect();
-        lines[lines.len().saturating_sub(LINES_SHOWN)..].iter().fold(String::new(), |mut all, line| {
-            let (at, key) = (line.at.as_secs_f64(), line.key.as_deref().unwrap_or(""));
-            writeln!(all, "{at:9.3}s  {:<10} {key:<7} {}", line.who, line.text).unwrap();
-            all
-        })
+        lines[lines.len().saturating_sub(LINES_SHOWN)..].iter().fold(
+            String::new(),
+            |mut all, line| {
+                let (at, key) = (line.at.as_secs_f64(), line.key.as_deref().unwrap_or(""));
+                writeln!(all, "{at:9.3}s  {:<10} {key:<7} {}", line.who, line.text).unwrap();
+                all
+            },
+        )
     }
 }
 
@@ -120,7 +130,11 @@ struct Listener;
 
 impl<S: Subscriber> Layer<S> for Listener {
     fn register_callsite(&self, metadata: &'static Metadata<'static>) -> Interest {
-        if metadata.target().starts_with("leasehold") { Interest::always() } else { Interest::never() }
+        if metadata.target().starts_with("leasehold") {
+            Interest::always()
+        } else {
+            Interest::never()
+        }
     }
 
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {

@@ -151,7 +151,8 @@ impl Wire {
         if let Some(lands_after) = fate.lands_after {
             executor.spawn(NETWORK, Lane::Protocol, async move {
                 wire.0.executor.sleep(lands_after).await;
-                if let ((outcome, Reply::Deliver), Some(back)) = (serve(&wire), fate.answered_after) {
+                if let ((outcome, Reply::Deliver), Some(back)) = (serve(&wire), fate.answered_after)
+                {
                     wire.0.executor.sleep(back).await;
                     reply.send(outcome).ok();
                 }
@@ -171,7 +172,13 @@ impl Wire {
         at_once(self.0.rows.get(from, key)).unwrap()
     }
 
-    fn applied(&self, to: &Collection, key: String, before: Option<Row>, after: Option<Row>) -> Reply {
+    fn applied(
+        &self,
+        to: &Collection,
+        key: String,
+        before: Option<Row>,
+        after: Option<Row>,
+    ) -> Reply {
         let applied = Applied { by: self.1, kind: to.kind, key, before, after };
         self.0.checker.applied(&applied);
         self.0.hook.lock().unwrap().as_mut().map_or(Reply::Deliver, |hook| hook(&applied))
@@ -190,25 +197,46 @@ impl Backend for Wire {
 
     async fn get(&self, from: &Collection, key: &str) -> StoreResult<Option<Row>> {
         let (from, key) = (from.clone(), key.to_owned());
-        self.send(self.fate(false, false), move |wire| (Ok(wire.row(&from, &key)), Reply::Deliver)).await
+        self.send(self.fate(false, false), move |wire| (Ok(wire.row(&from, &key)), Reply::Deliver))
+            .await
     }
 
-    async fn get_many(&self, from: &Collection, keys: &[String]) -> StoreResult<BTreeMap<String, Row>> {
+    async fn get_many(
+        &self,
+        from: &Collection,
+        keys: &[String],
+    ) -> StoreResult<BTreeMap<String, Row>> {
         let (from, keys) = (from.clone(), keys.to_vec());
-        let serve = move |wire: &Self| (at_once(wire.0.rows.get_many(&from, &keys)), Reply::Deliver);
+        let serve =
+            move |wire: &Self| (at_once(wire.0.rows.get_many(&from, &keys)), Reply::Deliver);
         self.send(self.fate(false, false), serve).await
     }
 
-    async fn list(&self, from: &Collection, cursor: Option<&str>, limit: usize) -> StoreResult<Page> {
-        let limit = if self.weather().short_pages { self.0.executor.rng().usize(1..6) } else { limit };
+    async fn list(
+        &self,
+        from: &Collection,
+        cursor: Option<&str>,
+        limit: usize,
+    ) -> StoreResult<Page> {
+        let limit =
+            if self.weather().short_pages { self.0.executor.rng().usize(1..6) } else { limit };
         let fate = self.fate(false, from.kind == Kind::Members);
         let (from, cursor) = (from.clone(), cursor.map(str::to_owned));
-        let serve = move |wire: &Self| (at_once(wire.0.rows.list(&from, cursor.as_deref(), limit)), Reply::Deliver);
+        let serve = move |wire: &Self| {
+            (at_once(wire.0.rows.list(&from, cursor.as_deref(), limit)), Reply::Deliver)
+        };
         self.send(fate, serve).await
     }
 
-    async fn write(&self, to: &Collection, key: &str, condition: &Condition, change: &Change) -> StoreResult<Written> {
-        let (to, key, condition, change) = (to.clone(), key.to_owned(), condition.clone(), change.clone());
+    async fn write(
+        &self,
+        to: &Collection,
+        key: &str,
+        condition: &Condition,
+        change: &Change,
+    ) -> StoreResult<Written> {
+        let (to, key, condition, change) =
+            (to.clone(), key.to_owned(), condition.clone(), change.clone());
         self.send(self.fate(true, false), move |wire| {
             let before = wire.row(&to, &key);
             let outcome = at_once(wire.0.rows.write(&to, &key, &condition, &change));
@@ -224,7 +252,12 @@ impl Backend for Wire {
         .await
     }
 
-    async fn delete(&self, from: &Collection, key: &str, condition: &Condition) -> StoreResult<bool> {
+    async fn delete(
+        &self,
+        from: &Collection,
+        key: &str,
+        condition: &Condition,
+    ) -> StoreResult<bool> {
         let (from, key, condition) = (from.clone(), key.to_owned(), condition.clone());
         self.send(self.fate(true, false), move |wire| {
             let before = wire.row(&from, &key);

@@ -10,7 +10,8 @@ use tokio_util::sync::CancellationToken;
 use super::world::World;
 use crate::support::component::{policy_that, provocation};
 
-pub const KEYS: [&str; 8] = ["key-0", "key-1", "key-2", "key-3", "key-4", "key-5", "key-6", "key-7"];
+pub const KEYS: [&str; 8] =
+    ["key-0", "key-1", "key-2", "key-3", "key-4", "key-5", "key-6", "key-7"];
 pub const NAMES: [&str; 5] = ["ant", "bee", "cat", "dog", "eel"];
 
 /// Moves 20 leases at random. Some indices are out of range, and some leases come up twice.
@@ -23,8 +24,13 @@ const NONSENSE: &str = "
       (br_if $next (i32.lt_u (global.get $count) (i32.const 20))))";
 
 static BAD_POLICIES: LazyLock<[(&str, Vec<u8>); 4]> = LazyLock::new(|| {
-    [("traps", "unreachable"), ("loops", "(loop $again (br $again))"), ("silent", ""), ("nonsense", NONSENSE)]
-        .map(|(name, misdeed)| (name, policy_that(misdeed)))
+    [
+        ("traps", "unreachable"),
+        ("loops", "(loop $again (br $again))"),
+        ("silent", ""),
+        ("nonsense", NONSENSE),
+    ]
+    .map(|(name, misdeed)| (name, policy_that(misdeed)))
 });
 
 #[derive(Clone, Copy, Debug)]
@@ -78,7 +84,12 @@ pub fn issue(world: &World, command: Command, mut rng: Rng, calm: CancellationTo
     });
 }
 
-async fn carry_out(admin: &Admin, command: Command, mut rng: Rng, interval: impl Future) -> Result<()> {
+async fn carry_out(
+    admin: &Admin,
+    command: Command,
+    mut rng: Rng,
+    interval: impl Future,
+) -> Result<()> {
     let (key, name) = (KEYS[rng.usize(..KEYS.len())], NAMES[rng.usize(..NAMES.len())]);
     match command {
         Command::AddKey => admin.add_keys([key]).await.map(drop),

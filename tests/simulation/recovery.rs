@@ -37,7 +37,10 @@ fn await_work(world: &World) -> Duration {
         awaited.retain(|key| still_due.contains(key) && world.holder(key).is_none());
         let Some(key) = awaited.first().cloned() else { return world.now() - calm };
         if world.now() - calm > WORKED_WITHIN {
-            world.fail(Violation { key: Some(key), claim: "no dead ends: no one works on it".into() });
+            world.fail(Violation {
+                key: Some(key),
+                claim: "no dead ends: no one works on it".into(),
+            });
         }
         world.run_for(BEAT / 2);
     }
@@ -48,11 +51,17 @@ fn await_rest(world: &World) {
     loop {
         let before = writes();
         if world.run_while(REST, |_| writes().unrest == before.unrest) {
-            let (after, workers) = (writes(), world.workers.values().filter(|it| it.is_staying()).count() as u64);
+            let (after, workers) =
+                (writes(), world.workers.values().filter(|it| it.is_staying()).count() as u64);
             // At most 20 beats a worker in each D, since some have half the duration.
-            let (beats, others) = (after.beats - before.beats, after.reports - before.reports + after.refused - before.refused);
+            let (beats, others) = (
+                after.beats - before.beats,
+                after.reports - before.reports + after.refused - before.refused,
+            );
             if beats > workers * 82 || others > workers * 10 {
-                let claim = format!("idle writes: {workers} workers wrote {beats} beats and {others} others");
+                let claim = format!(
+                    "idle writes: {workers} workers wrote {beats} beats and {others} others"
+                );
                 world.fail(Violation { key: None, claim });
             }
             if misplaced(world).is_none() {
@@ -60,7 +69,10 @@ fn await_rest(world: &World) {
             }
         }
         if world.now() - started > AT_REST_WITHIN {
-            world.fail(misplaced(world).unwrap_or(Violation { key: None, claim: "it never comes to rest".into() }));
+            world.fail(
+                misplaced(world)
+                    .unwrap_or(Violation { key: None, claim: "it never comes to rest".into() }),
+            );
         }
     }
 }
@@ -83,18 +95,25 @@ fn misplaced(world: &World) -> Option<Violation> {
 fn must_run(world: &World) -> BTreeSet<String> {
     let rows = world.rows(Kind::Leases);
     let is_done = |parent: &Value| {
-        rows.get(parent.as_str().unwrap()).is_none_or(|row| is_set(row, "finished") || is_set(row, "deleted"))
+        rows.get(parent.as_str().unwrap())
+            .is_none_or(|row| is_set(row, "finished") || is_set(row, "deleted"))
     };
     let runnable = || {
-        rows.iter().filter(|(_, row)| is_open(row) && row.0["parents"].as_array().unwrap().iter().all(is_done))
+        rows.iter().filter(|(_, row)| {
+            is_open(row) && row.0["parents"].as_array().unwrap().iter().all(is_done)
+        })
     };
     let has_room = |name: &str| {
         let caps = &world.checker.facts().caps;
         let named = world.workers.iter().filter(|(_, it)| it.name == name && it.is_staying());
-        let room: usize = named.map(|(process, _)| caps.get(process).copied().unwrap_or(rows.len())).sum();
+        let room: usize =
+            named.map(|(process, _)| caps.get(process).copied().unwrap_or(rows.len())).sum();
         runnable().filter(|(_, row)| pin(row) == Some(name)).count() <= room
     };
-    runnable().filter(|(_, row)| pin(row).is_none_or(has_room)).map(|(key, _)| key.clone()).collect()
+    runnable()
+        .filter(|(_, row)| pin(row).is_none_or(has_room))
+        .map(|(key, _)| key.clone())
+        .collect()
 }
 
 fn is_set(row: &Row, flag: &str) -> bool {

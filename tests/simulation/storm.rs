@@ -83,10 +83,22 @@ impl Storm {
             ..Weather::default()
         };
         // A long and gentle storm gives the collector time to work.
-        let (length, gap) = if rng.u8(..4) == 0 { (D * 20, D / 2) } else { (D * 6, BEAT * rng.u32(1..5)) };
+        let (length, gap) =
+            if rng.u8(..4) == 0 { (D * 20, D / 2) } else { (D * 6, BEAT * rng.u32(1..5)) };
         let mischief = some_of(&mut rng, Mischief::ALL);
-        let storm = Self { rng, events, mischief, weather, gap, length, calm: CancellationToken::new(), sequels: BTreeMap::new() };
-        world.journal.write("storm", None, || format!("{:?} {:?} {:?}", storm.events, storm.mischief, storm.weather));
+        let storm = Self {
+            rng,
+            events,
+            mischief,
+            weather,
+            gap,
+            length,
+            calm: CancellationToken::new(),
+            sequels: BTreeMap::new(),
+        };
+        world.journal.write("storm", None, || {
+            format!("{:?} {:?} {:?}", storm.events, storm.mischief, storm.weather)
+        });
         storm
     }
 
@@ -123,15 +135,21 @@ impl Storm {
         let grace = if rng.u8(..5) == 0 { D / 2 } else { Duration::ZERO };
         let configure = move |builder: leasehold::Builder| {
             let builder = builder.lease_duration(duration).stop_margin(margin);
-            cap.into_iter().fold(builder.handoff_timeout(handoff).restart_grace(grace), |it, cap| it.max_leases(cap))
+            cap.into_iter()
+                .fold(builder.handoff_timeout(handoff).restart_grace(grace), |it, cap| {
+                    it.max_leases(cap)
+                })
         };
-        let (executor, mischief, calm) = (world.executor.clone(), self.mischief.clone(), self.calm.clone());
+        let (executor, mischief, calm) =
+            (world.executor.clone(), self.mischief.clone(), self.calm.clone());
         let handler = move |work: Work| {
             let (mut rng, calm) = (executor.rng(), calm.clone());
             let mischief = rng.choice(&mischief).copied().filter(|_| rng.bool());
             async move {
                 match mischief {
-                    Some(it) => it.play(work, D.mul_f64(rng.f64().powi(2)), || calm.is_cancelled()).await,
+                    Some(it) => {
+                        it.play(work, D.mul_f64(rng.f64().powi(2)), || calm.is_cancelled()).await
+                    }
                     None => work.steadily().await,
                 }
             }
@@ -142,14 +160,19 @@ impl Storm {
     }
 
     fn strike(&mut self, world: &mut World, event: Event) {
-        let staying: Vec<_> = world.workers.iter().filter(|(_, it)| it.is_staying()).map(|(&id, _)| id).collect();
+        let staying: Vec<_> =
+            world.workers.iter().filter(|(_, it)| it.is_staying()).map(|(&id, _)| id).collect();
         let leader = world.leader().filter(|_| self.rng.u8(..3) == 0);
         let name = NAMES[self.rng.usize(..NAMES.len())];
         let Some(victim) = leader.or(self.rng.choice(&staying).copied()) else {
             return self.start(world, name);
         };
         // Often about as long as a term, which is where the races are.
-        let lasting = D.mul_f64(if self.rng.bool() { 0.7 + 0.6 * self.rng.f64() } else { 4.0 * self.rng.f64() });
+        let lasting = D.mul_f64(if self.rng.bool() {
+            0.7 + 0.6 * self.rng.f64()
+        } else {
+            4.0 * self.rng.f64()
+        });
         let usual = self.weather;
         let recovery = |process| Sequel::Weather(process, usual);
         match event {
@@ -177,16 +200,20 @@ impl Storm {
             }
             Event::OutageForAll => {
                 world.set_all_weather(Weather { outage: Some(Outage::Errors), ..self.weather });
-                let recoveries: Vec<_> = world.workers.keys().chain([&world.operator]).map(|&it| recovery(it)).collect();
+                let recoveries: Vec<_> =
+                    world.workers.keys().chain([&world.operator]).map(|&it| recovery(it)).collect();
                 recoveries.into_iter().for_each(|recovery| self.later(world, lasting, recovery));
             }
             Event::FadeOut => {
-                let (silence, recovery) = (Weather { outage: Some(Outage::Silence), ..self.weather }, recovery(victim));
+                let (silence, recovery) =
+                    (Weather { outage: Some(Outage::Silence), ..self.weather }, recovery(victim));
                 world.set_weather(victim, Weather { fading: true, ..Weather::default() });
                 self.later(world, BEAT * 3, Sequel::Weather(victim, silence));
                 self.later(world, D + lasting, recovery);
             }
-            Event::Operator(command) => operator::issue(world, command, self.rng.fork(), self.calm.clone()),
+            Event::Operator(command) => {
+                operator::issue(world, command, self.rng.fork(), self.calm.clone())
+            }
         }
     }
 

@@ -20,7 +20,8 @@ pub struct Work {
 impl Work {
     pub fn begin(lease: Lease, process: ProcessId, executor: &Executor, checker: &Checker) -> Self {
         checker.handler_started(process, &lease);
-        let done = lease.last_checkpoint().and_then(|it| Progress::parse(&it)).unwrap_or_default().1;
+        let done =
+            lease.last_checkpoint().and_then(|it| Progress::parse(&it)).unwrap_or_default().1;
         Self { lease, done, process, executor: executor.clone(), checker: checker.clone() }
     }
 
@@ -98,7 +99,12 @@ impl Mischief {
     ];
 
     /// It strikes after `delay`, unless `is_calm` by then.
-    pub async fn play(self, mut work: Work, delay: Duration, is_calm: impl Fn() -> bool) -> HandlerResult {
+    pub async fn play(
+        self,
+        mut work: Work,
+        delay: Duration,
+        is_calm: impl Fn() -> bool,
+    ) -> HandlerResult {
         if work.goes_on_for(delay).await && !is_calm() {
             match self {
                 Self::Hang => return work.hang().await,

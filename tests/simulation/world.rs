@@ -59,7 +59,8 @@ impl World {
             hook: Arc::default(),
         };
         let operator = ProcessId(1);
-        checker.facts().names = [(ProcessId(0), "store".into()), (operator, "operator".into())].into();
+        checker.facts().names =
+            [(ProcessId(0), "store".into()), (operator, "operator".into())].into();
         checker.facts().operators.insert(operator);
         let store = unstable::store_over(Wire(network.clone(), operator));
         let machine = Arc::new(Machine::new(&executor, operator, false));
@@ -86,8 +87,14 @@ impl World {
         let process = ProcessId(self.workers.len() + 2);
         self.checker.facts().names.insert(process, format!("{name}#{}", process.0));
         self.say(process, "starts");
-        let worker = Worker { name: name.into(), coordinator: Arc::default(), leave: CancellationToken::new(), crashed: false };
-        let (name, slot, leave) = (worker.name.clone(), Arc::clone(&worker.coordinator), worker.leave.clone());
+        let worker = Worker {
+            name: name.into(),
+            coordinator: Arc::default(),
+            leave: CancellationToken::new(),
+            crashed: false,
+        };
+        let (name, slot, leave) =
+            (worker.name.clone(), Arc::clone(&worker.coordinator), worker.leave.clone());
         self.workers.insert(process, worker);
 
         let machine = Arc::new(Machine::new(&self.executor, process, self.skewed_clocks));
@@ -97,7 +104,8 @@ impl World {
         let executor = self.executor.clone();
         self.executor.spawn(process, Lane::User, async move {
             let coordinator = loop {
-                let builder = configure(Coordinator::builder(store.clone()).name(&name).lease_duration(D));
+                let builder =
+                    configure(Coordinator::builder(store.clone()).name(&name).lease_duration(D));
                 let builder = unstable::builder_on(builder, machine.clone(), Arc::clone(&SANDBOX));
                 match builder.start(handler.clone()).await {
                     Ok(coordinator) => break Arc::new(coordinator),
@@ -135,7 +143,12 @@ impl World {
 
     pub fn thaw(&self, process: ProcessId) {
         let now = self.now();
-        let was = self.checker.facts().stalled_until.get_mut(&process).map(|until| std::mem::replace(until, now.min(*until)));
+        let was = self
+            .checker
+            .facts()
+            .stalled_until
+            .get_mut(&process)
+            .map(|until| std::mem::replace(until, now.min(*until)));
         if was == Some(Duration::MAX) {
             self.say(process, "RESUMES");
             self.executor.resume(process);
@@ -143,14 +156,21 @@ impl World {
     }
 
     pub fn set_weather(&self, process: ProcessId, weather: Weather) {
-        let earlier = self.network.weather.lock().unwrap().insert(process, weather).unwrap_or_default();
+        let earlier =
+            self.network.weather.lock().unwrap().insert(process, weather).unwrap_or_default();
         if (earlier.outage, earlier.fading) != (weather.outage, weather.fading) {
-            self.say(process, &format!("WIRE outage={:?} fading={}", weather.outage, weather.fading));
+            self.say(
+                process,
+                &format!("WIRE outage={:?} fading={}", weather.outage, weather.fading),
+            );
         }
     }
 
     pub fn set_all_weather(&self, weather: Weather) {
-        self.workers.keys().chain([&self.operator]).for_each(|&process| self.set_weather(process, weather));
+        self.workers
+            .keys()
+            .chain([&self.operator])
+            .for_each(|&process| self.set_weather(process, weather));
     }
 
     /// `hook` sees each write that the store applies from now on, and decides on its reply.
@@ -173,7 +193,9 @@ impl World {
             let done = command.await;
             *slot.lock().unwrap() = Some(done);
         });
-        self.run_until("the operator's command ends", D * 10, |_| outcome.lock().unwrap().is_some());
+        self.run_until("the operator's command ends", D * 10, |_| {
+            outcome.lock().unwrap().is_some()
+        });
         outcome.lock().unwrap().take().unwrap()
     }
 
@@ -201,16 +223,25 @@ impl World {
             if self.step(limit).is_none() {
                 return true;
             }
-            (moment, steps) = if moment == self.now() { (moment, steps + 1) } else { (self.now(), 0) };
+            (moment, steps) =
+                if moment == self.now() { (moment, steps + 1) } else { (self.now(), 0) };
             if steps > MAX_STEPS_AT_ONCE {
-                self.fail(Violation { key: None, claim: "a task spins without ever waiting".into() });
+                self.fail(Violation {
+                    key: None,
+                    claim: "a task spins without ever waiting".into(),
+                });
             }
         }
         false
     }
 
     /// Returns how long it took, and fails if that would be longer than `bound`.
-    pub fn run_until(&self, what: &str, bound: Duration, mut done: impl FnMut(&Self) -> bool) -> Duration {
+    pub fn run_until(
+        &self,
+        what: &str,
+        bound: Duration,
+        mut done: impl FnMut(&Self) -> bool,
+    ) -> Duration {
         let started = self.now();
         if self.run_while(bound, |world| !done(world)) {
             self.fail(Violation { key: None, claim: format!("not within {bound:?}: {what}") });
@@ -223,7 +254,8 @@ impl World {
             // Quietly: the run is about to be repeated with a history.
             std::panic::resume_unwind(Box::new(claim));
         }
-        let (history, subject) = (self.journal.history(key.as_deref()), key.as_deref().unwrap_or("the fleet"));
+        let (history, subject) =
+            (self.journal.history(key.as_deref()), key.as_deref().unwrap_or("the fleet"));
         panic!("\n{history}\nVIOLATION at {:.3?} for {subject}: {claim}", self.now());
     }
 
@@ -233,7 +265,11 @@ impl World {
     }
 
     pub fn rows(&self, kind: Kind) -> BTreeMap<String, Row> {
-        at_once(self.store().list(&collection(kind), None, usize::MAX)).unwrap().rows.into_iter().collect()
+        at_once(self.store().list(&collection(kind), None, usize::MAX))
+            .unwrap()
+            .rows
+            .into_iter()
+            .collect()
     }
 
     /// The process whose handler holds this lease, and its token.

@@ -1,0 +1,95 @@
+//! Leaders that die, stall or are deposed.
+
+use leasehold::unstable::Lane;
+
+use super::{fleet, world_with};
+use crate::simulation::network::{Outage, Weather};
+use crate::simulation::{BEAT, D};
+
+#[test]
+fn any_worker_can_die_at_any_point_of_a_beat_and_its_leases_run_again_within_12_5_s() {
+    for (victim, phase) in (0..3).flat_map(|victim| (0..4).map(move |phase| (victim, phase))) {
+        let (mut world, workers @ [_, _, _]) = fleet(6);
+        world.run_for(BEAT * phase / 4);
+
+        world.crash(workers[victim]);
+
+        world.run_until("all run again", D + BEAT * 5 / 2, |world| world.placement().len() == 6);
+    }
+}
+
+#[test]
+fn a_leader_that_beats_but_whose_rounds_fail_gives_way() {
+    let (world, [_, _, _]) = fleet(6);
+    let (leader, placement) = (world.leader().unwrap(), world.placement());
+
+    world.set_weather(leader, Weather { outage: Some(Outage::Rounds), ..Weather::default() });
+    world.operate(async |admin| admin.add_keys(["new"]).await).unwrap();
+    world.run_until("the new key runs", D * 4, |world| world.holder("new").is_some());
+
+    assert_ne!(world.leader(), Some(leader));
+    assert!(placement.iter().all(|(key, worker)| world.holder(key).unwrap().0 == *worker));
+}
+
+#[test]
+fn a_leader_whose_protocol_thread_is_stuck_gives_way_and_is_given_nothing_more() {
+    let (world, [_, _, _]) = fleet(3);
+    let stuck = world.leader().unwrap();
+
+    world.stall(stuck, &[Lane::Protocol]);
+    world.operate(async |admin| admin.add_keys(["x", "y", "z"]).await).unwrap();
+
+    world.run_until("all run", D * 6, |world| world.placement().len() == 6);
+    assert_eq!(world.keys_of(stuck).len(), 1);
+}
+
+#[test]
+fn the_leader_and_its_standbys_die_together() {
+    let (mut world, workers @ [_, _, _, _]) = fleet(8);
+    let listed = world.operate(async |admin| admin.workers().await).unwrap();
+    let doomed: Vec<_> =
+        listed.iter().zip(workers).filter(|(it, _)| it.leader || it.standby).collect();
+    assert_eq!(doomed.len(), 3);
+
+    doomed.into_iter().for_each(|(_, worker)| world.crash(worker));
+
+    world.run_until("the last one has all", D * 4, |world| world.placement().len() == 8);
+}
+
+#[test]
+fn a_worker_that_restarts_within_the_grace_gets_its_own_leases_back() {
+    let mut world = world_with(9);
+    let [_, _, old] = ["a", "b", "c"]
+        .map(|name| world.start_with(name, |it| it.restart_grace(D), |it| it.steadily()));
+    world.settle(9);
+    let keys = world.keys_of(old);
+
+    world.leave(old);
+    world.run_for(D * 6 / 10);
+    assert_eq!(world.placement().len(), 6);
+    let new = world.start("c");
+    world.settle(9);
+
+    assert_eq!(world.keys_of(new), keys);
+}
+
+#[test]
+fn at_rest_a_fleet_writes_as_little_for_300_leases_as_for_3() {
+    let writes_at_rest = |keys| {
+        let mut world = world_with(keys);
+        for name in ["a", "b", "c"] {
+            world.start_with(name, |it| it, |work| work.hang());
+        }
+        world.settle(keys);
+        let before = world.checker.facts().writes;
+        world.run_for(D * 6);
+        let after = world.checker.facts().writes;
+        [
+            after.beats - before.beats,
+            after.unrest - before.unrest,
+            after.reports - before.reports,
+            after.refused - before.refused,
+        ]
+    };
+    assert_eq!([writes_at_rest(3), writes_at_rest(300)], [[180, 0, 0, 0]; 2]);
+}

@@ -1,0 +1,95 @@
+//! Short stories, one for each way in which lease systems have failed their users.
+//!
+//! Unless it says otherwise, each runs in the simulation, whose checker tests the safety promises
+//! after every step. So a story asserts only what is particular to it.
+
+mod damage;
+mod handlers;
+mod handoffs;
+mod leading;
+mod operating;
+mod pauses;
+mod replies;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use crate::simulation::D;
+use crate::simulation::executor::ProcessId;
+use crate::simulation::world::World;
+
+/// A fleet with no worker yet, and the keys `key-0` and so on.
+fn world_with(keys: usize) -> World {
+    let world = World::new(1, true);
+    world
+        .operate(async move |admin| admin.add_keys((0..keys).map(|n| format!("key-{n}"))).await)
+        .unwrap();
+    world
+}
+
+/// A fleet at rest.
+fn fleet<const N: usize>(keys: usize) -> (World, [ProcessId; N]) {
+    let mut world = world_with(keys);
+    let workers = std::array::from_fn(|n| world.start(&format!("worker-{n}")));
+    world.settle(keys);
+    (world, workers)
+}
+
+impl World {
+    /// Which process holds each key that is held.
+    fn placement(&self) -> BTreeMap<String, ProcessId> {
+        let facts = self.checker.facts();
+        let held = facts
+            .running
+            .keys()
+            .filter_map(|key| Some((key.clone(), facts.holders(key).next()?.process)));
+        held.collect()
+    }
+
+    fn keys_of(&self, worker: ProcessId) -> Vec<String> {
+        self.placement()
+            .into_iter()
+            .filter(|(_, holder)| *holder == worker)
+            .map(|(key, _)| key)
+            .collect()
+    }
+
+    /// Runs until this many leases are held, and nothing has moved for a lease duration.
+    fn settle(&self, held: usize) {
+        let unrest = |world: &World| world.checker.facts().writes.unrest;
+        let mut last = (unrest(self), self.now());
+        self.run_until(&format!("{held} leases are held, and at rest"), D * 8, |world| {
+            if unrest(world) != last.0 {
+                last = (unrest(world), world.now());
+            }
+            world.now() >= last.1 + D && world.placement().len() == held
+        });
+    }
+
+    fn why(&self, key: &'static str) -> String {
+        self.operate(async |admin| admin.lease(key).await).unwrap().why.unwrap_or_default()
+    }
+}
+
+/// Notes that handlers leave for their story.
+struct Notes<T>(Arc<Mutex<Vec<T>>>);
+
+impl<T: Clone> Notes<T> {
+    fn new() -> Self {
+        Self(Arc::default())
+    }
+
+    fn add(&self, note: T) {
+        self.0.lock().unwrap().push(note);
+    }
+
+    fn all(&self) -> Vec<T> {
+        self.0.lock().unwrap().clone()
+    }
+}
+
+impl<T> Clone for Notes<T> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
