@@ -38,3 +38,10 @@ pub fn admin_on(
 ) -> Result<Admin> {
     Ok(Admin::new(store, Timing::new(lease_duration, None)?, Env::new(runtime), sandbox))
 }
+
+impl Change {
+    #[doc(hidden)]
+    pub fn touches(&self, attribute: &str) -> bool {
+        self.0.contains_key(attribute)
+    }
+}

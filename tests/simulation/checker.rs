@@ -192,6 +192,12 @@ impl Checker {
         });
     }
 
+    pub fn assignment_arrived(&self, from: ProcessId) {
+        if self.facts().leader != Some(from) {
+            self.journal.count("a deposed leader wrote an assignment");
+        }
+    }
+
     pub fn refused(&self) {
         self.facts().writes.refused += 1;
     }
@@ -204,7 +210,7 @@ impl Checker {
         }
         match write.kind {
             Kind::Leases => self.lease_written(facts, write),
-            Kind::Members => self.member_written(facts, write),
+            Kind::Members => Self::member_written(facts, write),
             Kind::Control if write.key == "leader" => {
                 facts.writes.unrest += 1;
                 facts.leader = write.is("holder").map(|_| write.by);
@@ -214,15 +220,12 @@ impl Checker {
         }
     }
 
-    fn member_written(&self, facts: &mut Facts, write: &Applied) {
+    fn member_written(facts: &mut Facts, write: &Applied) {
         if write.is_beat() {
             facts.writes.beats += 1;
         }
         let ends = is_set(write.is("ended")) && !is_set(write.was("ended"));
         facts.writes.unrest += u64::from(write.is_assignment() || write.before.is_none() || ends);
-        if write.is_assignment() && facts.leader != Some(write.by) {
-            self.journal.count("a deposed leader wrote an assignment");
-        }
         if ends {
             let is_its = |it: &&Running| {
                 facts.keys[it.lease.key().as_str()].takes[&it.lease.token().get()].member

@@ -239,6 +239,9 @@ impl Backend for Wire {
             (to.clone(), key.to_owned(), condition.clone(), change.clone());
         self.send(self.fate(true, false), move |wire| {
             let before = wire.row(&to, &key);
+            if to.kind == Kind::Members && before.is_some() && change.touches("assignment") {
+                wire.0.checker.assignment_arrived(wire.1);
+            }
             let outcome = at_once(wire.0.rows.write(&to, &key, &condition, &change));
             let reply = match &outcome {
                 Ok(Written::Applied(after)) => wire.applied(&to, key, before, Some(after.clone())),

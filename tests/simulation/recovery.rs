@@ -11,9 +11,11 @@ use super::world::World;
 use super::{BEAT, D};
 
 /// From the last fault until each runnable lease has been worked, under whatever policy is active.
-pub const WORKED_WITHIN: Duration = D.saturating_mul(6);
+/// The waits can add up: 3 D to replace a leader, 2 D of handoff timeout, and 3 D of backoff.
+const WORKED_WITHIN: Duration = D.saturating_mul(8);
 /// From then until the fleet is at rest, under the default policy.
 const AT_REST_WITHIN: Duration = D.saturating_mul(15);
+const COLLECTED_WITHIN: Duration = D.saturating_mul(12);
 /// Longer than the interval at which a policy is asked even though nothing has changed.
 const REST: Duration = D.saturating_mul(4);
 
@@ -24,7 +26,32 @@ pub fn recover(world: &mut World) -> Duration {
     let took = await_work(world);
     world.operate(async |admin| admin.activate_policy("count-based", None).await).unwrap();
     await_rest(world);
+    if world.executor.rng().u8(..3) == 0 {
+        add_again_once_collected(world);
+    }
     took
+}
+
+/// A storm seldom leaves one leader in place for long enough to collect a tombstone.
+fn add_again_once_collected(world: &World) {
+    let tombstones = || {
+        let rows = world.rows(Kind::Leases).into_iter();
+        rows.filter(|(_, row)| is_set(row, "deleted")).map(|(key, _)| key).collect::<Vec<_>>()
+    };
+    let (removed, give_up) = (tombstones(), world.now() + COLLECTED_WITHIN);
+    while let Some(key) = tombstones().pop() {
+        if world.now() > give_up {
+            world.fail(Violation {
+                key: Some(key),
+                claim: "its tombstone is never collected".into(),
+            });
+        }
+        world.run_for(D);
+    }
+    if !removed.is_empty() {
+        world.operate(async |admin| admin.add_keys(removed).await).unwrap();
+        await_work(world);
+    }
 }
 
 fn await_work(world: &World) -> Duration {

@@ -26,6 +26,8 @@ enum Event {
     OutageForAll,
     /// Replies slow to the edge of their timeout, and then stop.
     FadeOut,
+    /// The leader is given work, and its writes land long after it has been replaced.
+    DeposeLeader,
     Operator(Command),
 }
 
@@ -34,6 +36,7 @@ enum Sequel {
     Thaw(ProcessId),
     Weather(ProcessId, Weather),
     Start(&'static str),
+    Crash(ProcessId),
 }
 
 pub struct Storm {
@@ -68,6 +71,7 @@ impl Storm {
             Event::Outage(Outage::Rounds),
             Event::OutageForAll,
             Event::FadeOut,
+            Event::DeposeLeader,
         ];
         let mut events = some_of(&mut rng, faults);
         events.extend(some_of(&mut rng, Command::ALL).into_iter().map(Event::Operator));
@@ -211,6 +215,13 @@ impl Storm {
                 self.later(world, BEAT * 3, Sequel::Weather(victim, silence));
                 self.later(world, D + lasting, recovery);
             }
+            Event::DeposeLeader => {
+                let leader = world.leader().unwrap_or(victim);
+                world.set_weather(leader, Weather { land_late: 0.6, ..Weather::default() });
+                let other = self.rng.choice(&staying).filter(|&&other| other != leader);
+                other.into_iter().for_each(|&other| world.leave(other));
+                self.later(world, BEAT * 3, Sequel::Crash(leader));
+            }
             Event::Operator(command) => {
                 operator::issue(world, command, self.rng.fork(), self.calm.clone())
             }
@@ -236,6 +247,7 @@ impl Storm {
             Sequel::Thaw(process) => world.thaw(process),
             Sequel::Weather(process, weather) => world.set_weather(process, weather),
             Sequel::Start(name) => self.start(world, name),
+            Sequel::Crash(process) => world.crash(process),
         }
     }
 }
