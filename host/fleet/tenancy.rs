@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::rows::{LeaseRow, Write, read_floor};
+use super::rows::{LeaseRow, Write};
 use crate::member::Member;
 use crate::names::{Incarnation, Token};
 use crate::store::{Change, Client, Kind, StoreError, StoreResult, Written};
@@ -45,9 +45,10 @@ impl Site {
     ///
     /// This returns only when the store has answered. A take that was given up could land later,
     /// and leave the row with a live holder that does not know of it.
-    pub async fn take(self, mut row: LeaseRow) -> Option<Tenancy> {
+    pub async fn take(self, mut row: LeaseRow, floor: u64) -> Option<Tenancy> {
         loop {
-            match self.try_take(&row).await {
+            let (me, now_ms) = (&self.member, self.client.env.wall_ms());
+            match self.send(&row.take(me.id, me.timing.lease, floor, now_ms)).await {
                 Ok(Answer::Applied(row)) => {
                     let (token, incarnation) = (row.token?, row.incarnation);
                     return Some(Tenancy { site: self, row, token, incarnation });
@@ -63,12 +64,6 @@ impl Site {
                 Err(error) => self.pause_after(&error).await,
             }
         }
-    }
-
-    async fn try_take(&self, row: &LeaseRow) -> StoreResult<Answer> {
-        let floor = if row.token.is_none() { read_floor(&self.client).await? } else { 0 };
-        let (me, now_ms) = (&self.member, self.client.env.wall_ms());
-        self.send(&row.take(me.id, me.timing.lease, floor, now_ms)).await
     }
 
     async fn send(&self, write: &Write) -> StoreResult<Answer> {
@@ -107,26 +102,34 @@ impl Tenancy {
         self.site.client = client;
     }
 
-    /// Applies an idempotent change, and tries for up to half a lease duration.
+    /// Applies an idempotent change. It gives up when the store has been failing for half a lease
+    /// duration; waiting for its turn on a healthy store does not count.
     pub async fn update(&mut self, change: &Change) -> Result<(), Rebuff> {
-        let (env, patience) = (self.site.client.env.clone(), self.site.member.timing.lease / 2);
-        let mut last_error = StoreError::Unavailable("beats are failing".into());
+        let (env, member) = (self.site.client.env.clone(), Arc::clone(&self.site.member));
+        let patience = member.timing.lease / 2;
         let attempts = async {
+            let mut give_up = None;
             while self.is_ours() && self.row.incarnation == self.incarnation {
                 match self.attempt(change).await {
                     Ok(true) => return Ok(()),
                     Ok(false) => {}
-                    Err(error @ StoreError::Unusable(_)) => return Err(Rebuff::Unanswered(error)),
-                    Err(error) => {
-                        last_error = error;
-                        self.site.pause_after(&last_error).await;
+                    Err(error @ StoreError::Unavailable(_))
+                        if env.now() < *give_up.get_or_insert(env.now() + patience) =>
+                    {
+                        self.site.pause_after(&error).await;
                     }
+                    Err(error) => return Err(Rebuff::Unanswered(error)),
                 }
             }
             Err(Rebuff::Superseded)
         };
-        let outcome = env.within(patience, attempts).await;
-        outcome.unwrap_or(Err(Rebuff::Unanswered(last_error)))
+        tokio::select! {
+            biased;
+            outcome = attempts => outcome,
+            () = member.beats_fail_for(&env, patience) => {
+                Err(Rebuff::Unanswered(StoreError::Unavailable("beats are failing".into())))
+            }
+        }
     }
 
     /// Frees the row, also in a later incarnation, and returns only when the store has answered.

@@ -6,6 +6,8 @@ mod row;
 mod timing;
 mod validity;
 
+use std::time::Duration;
+
 use tokio::sync::{Notify, Semaphore, watch};
 
 pub(crate) use self::roster::Roster;
@@ -13,8 +15,8 @@ pub(crate) use self::row::{MemberRow, Role, stated_duration};
 pub(crate) use self::timing::{DEFAULT_LEASE_DURATION, Timing};
 pub(crate) use self::validity::Validity;
 use crate::names::MemberId;
-use crate::runtime::Instant;
-use crate::store::{Change, Client, Condition, Digest, Kind, StoreResult, Written};
+use crate::runtime::{Env, Instant};
+use crate::store::{Change, Client, Condition, Digest, Kind, Row, StoreResult, Written};
 
 /// How many lease writes one member has in flight at most.
 const WRITE_SLOTS: usize = 16;
@@ -87,10 +89,16 @@ impl Member {
     pub async fn read_own_row(&self, client: &Client) -> StoreResult<()> {
         let sent = client.env.now();
         let row = client.get(Kind::Members, &self.id.to_string()).await?;
-        if let Some(Ok(row)) = row.map(|row| row.decode()) {
+        if let Some(row) = row.and_then(|row| self.recognise(&row)) {
             self.observe_own_row(row, sent, client.env.now());
         }
         Ok(())
+    }
+
+    /// `None` if the row is unreadable, or an edit by hand has made it someone else's.
+    fn recognise(&self, row: &Row) -> Option<MemberRow> {
+        let known = self.own_row.borrow();
+        row.decode().ok().filter(|row: &MemberRow| row.identity() == known.row.identity())
     }
 
     /// Beats and reads overlap, so the later reply may show the older row.
@@ -120,6 +128,13 @@ impl Member {
         let _slot = self.write_slots.acquire().await;
         let _ = self.last_beat_applied.subscribe().wait_for(|&applied| applied).await.is_ok();
         write.await
+    }
+
+    pub async fn beats_fail_for(&self, env: &Env, span: Duration) {
+        let mut applied = self.last_beat_applied.subscribe();
+        while applied.wait_for(|&applied| !applied).await.is_ok()
+            && env.within(span, applied.wait_for(|&applied| applied)).await.is_some()
+        {}
     }
 }
 

@@ -45,7 +45,7 @@ impl Member {
         let key = self.id.to_string();
         let reply = client.write(Kind::Members, &key, &MemberRow::is_live(), &change).await?;
         let Written::Applied(row) = reply else { return Ok(false) };
-        let Ok(row) = row.decode() else { return Ok(false) };
+        let Some(row) = self.recognise(&row) else { return Ok(false) };
         self.validity.extend_to(sent + self.timing.term());
         self.observe_own_row(row, sent, client.env.now());
         Ok(true)

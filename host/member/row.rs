@@ -53,6 +53,11 @@ impl MemberRow {
         stated_duration(self.duration_ms)
     }
 
+    /// What is fixed when the member joins, and decides whether it is given leases.
+    pub fn identity(&self) -> impl PartialEq {
+        (&self.name, self.role, self.duration_ms, self.max_leases, self.predecessor)
+    }
+
     pub fn is_live() -> Condition {
         Condition::present().differs("ended", true)
     }

@@ -13,6 +13,9 @@ use super::cpu::CpuMeter;
 use super::{Env, Instant, Lane, Runtime, lock};
 use crate::{Error, Result};
 
+/// Timers do not count the time for which the machine sleeps, so none is set for longer than this.
+const LONGEST_SLEEP: Duration = Duration::from_millis(250);
+
 /// A clock that runs on while the machine sleeps, and that all its processes share.
 pub(crate) fn machine_now() -> Instant {
     #[cfg(target_os = "linux")]
@@ -76,7 +79,7 @@ impl Runtime for System {
     fn sleep_until(&self, deadline: Instant) -> BoxFuture<'static, ()> {
         async move {
             while machine_now() < deadline {
-                tokio::time::sleep(deadline.since(machine_now())).await;
+                tokio::time::sleep(deadline.since(machine_now()).min(LONGEST_SLEEP)).await;
             }
         }
         .boxed()

@@ -112,3 +112,19 @@ fn the_fleet_recovers_from_nonsense_in_its_control_and_member_rows() {
     world.run_for(D * 2);
     world.settle(7);
 }
+
+#[test]
+fn a_worker_whose_row_is_edited_to_make_it_ineligible_joins_afresh() {
+    let edits = [("role", serde_json::json!("wroker")), ("max_leases", 0.into())];
+    for (name, value) in edits {
+        let (world, [_]) = fleet(2);
+        world
+            .rows(Kind::Members)
+            .keys()
+            .for_each(|key| world.edit(Kind::Members, key, name, &value));
+
+        world.run_for(D);
+
+        world.settle(2);
+    }
+}

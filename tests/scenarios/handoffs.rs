@@ -6,7 +6,7 @@ use std::time::Duration;
 use leasehold::LossReason;
 
 use super::{Notes, fleet, world_with};
-use crate::simulation::network::Reply;
+use crate::simulation::network::{Reply, Weather};
 use crate::simulation::work::Work;
 use crate::simulation::{BEAT, D};
 
@@ -162,4 +162,32 @@ fn with_no_leader_to_answer_a_leaving_worker_frees_its_leases_regardless() {
         world.workers[&leaver].coordinator.lock().unwrap().is_none()
     });
     assert!(world.keys_of(leaver).is_empty());
+}
+
+#[test]
+fn checkpoints_that_queue_for_long_on_a_healthy_store_all_succeed() {
+    let (mut world, outcomes) = (world_with(500), Notes::new());
+    let notes = outcomes.clone();
+    let worker = world.start_with(
+        "worker",
+        |it| it.handoff_timeout(D * 6),
+        move |mut work| {
+            let notes = notes.clone();
+            async move {
+                work.lease.stop_requested().await;
+                let asked = work.now();
+                notes.add((work.advance().await.is_ok(), work.now() - asked));
+                Ok(())
+            }
+        },
+    );
+    world.run_for(D / 2);
+
+    world.set_weather(worker, Weather { slow: 0.15, ..Weather::default() });
+    world.leave(worker);
+    world.run_for(D * 6);
+
+    let outcomes = outcomes.all();
+    assert_eq!(outcomes.iter().filter(|(stored, _)| *stored).count(), 500);
+    assert!(outcomes.iter().any(|(_, took)| *took > D / 2), "none had to queue for long");
 }

@@ -93,3 +93,26 @@ fn at_rest_a_fleet_writes_as_little_for_300_leases_as_for_3() {
     };
     assert_eq!([writes_at_rest(3), writes_at_rest(300)], [[180, 0, 0, 0]; 2]);
 }
+
+#[test]
+fn standbys_that_fall_silent_and_return_do_not_add_up() {
+    let (world, workers @ [_, _, _, _, _, _]) = fleet(6);
+    let standbys = || {
+        let listed = world.operate(async |admin| admin.workers().await).unwrap();
+        listed
+            .iter()
+            .zip(workers)
+            .filter(|(it, _)| it.standby)
+            .map(|(_, id)| id)
+            .collect::<Vec<_>>()
+    };
+    let first = standbys();
+
+    first.iter().for_each(|&standby| world.freeze(standby));
+    world.run_for(BEAT * 6);
+    assert_eq!(standbys().len(), 4);
+    first.iter().for_each(|&standby| world.thaw(standby));
+    world.run_for(BEAT * 4);
+
+    assert_eq!(standbys().len(), 2);
+}

@@ -186,3 +186,26 @@ fn a_join_moves_no_more_leases_than_it_must_and_no_more_than_the_budget_at_once(
     assert_eq!((world.keys_of(joiner).len(), moves.len()), (50, 50));
     assert_eq!(moves.iter().filter(|&&at| at < moves[0] + BEAT).count(), 32);
 }
+
+#[test]
+fn a_key_that_is_removed_and_added_again_at_once_restarts_even_an_idle_handler() {
+    let mut world = world_with(1);
+    world.start_with(
+        "worker",
+        |it| it,
+        |work: Work| async move {
+            work.lease.stop_requested().await;
+            Ok(())
+        },
+    );
+    world.settle(1);
+    let first = world.holder("key-0");
+
+    world
+        .operate(async |admin| {
+            admin.remove_keys(["key-0"]).await.and(admin.add_keys(["key-0"]).await)
+        })
+        .unwrap();
+
+    world.run_until("it starts afresh", D, |world| world.holder("key-0") > first);
+}

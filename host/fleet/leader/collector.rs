@@ -62,7 +62,7 @@ impl Collector {
         let longest = view.roster.rows().map(|(_, row)| row.duration()).max().unwrap_or_default();
         let pass = Pass {
             client: self.client.clone(),
-            grace: self.timing.lease.max(longest) * GRACE,
+            grace: longest.max(self.timing.lease * GRACE),
             garbage: dead_rows(view).collect(),
             referenced: view.settings_fault.is_none().then(|| references(view).collect()),
         };
@@ -96,14 +96,13 @@ struct Pass {
 
 impl Pass {
     async fn run(mut self, earlier: Ages) -> Ages {
+        let mut ages = Ages::new();
         if let Err(error) = self.find_unreferenced_blobs().await {
             tracing::debug!(%error, "could not list blobs");
-            self.garbage
-                .extend(earlier.keys().filter(|it| matches!(it, Garbage::Blob { .. })).cloned());
-            self.grace = Duration::MAX;
+            ages = earlier.clone();
+            ages.retain(|garbage, _| matches!(garbage, Garbage::Blob { .. }));
         }
         let now = self.client.env.now();
-        let mut ages = Ages::new();
         for garbage in std::mem::take(&mut self.garbage) {
             let since = earlier.get(&garbage).copied().unwrap_or(now);
             let grace = match garbage {

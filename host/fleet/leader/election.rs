@@ -28,6 +28,9 @@ pub(in crate::fleet) async fn contend(life: &Life) {
     let mut policies = Policies::new(life.client.clone(), Arc::clone(&life.config.sandbox), timing);
     loop {
         let (standby, started) = (own_row.borrow().row.standby, env.now());
+        if !standby && mirror.view.leases.is_loaded() {
+            mirror = Mirror::new(life.client.clone(), timing);
+        }
         let looked = match standby {
             true => watch_fleet(life, &mut mirror, &mut policies).await,
             false => watch_leader(life, &mut mirror).await,
@@ -94,7 +97,7 @@ async fn claim(life: &Life, view: &View) -> StoreResult<Option<Tenancy>> {
     };
     let Some(row) = row else { return Ok(None) };
     let (member, client) = (Arc::clone(&life.member), life.client.clone());
-    Ok(Site { member, client, kind: Kind::Control, key: LEADER.to_owned() }.take(row).await)
+    Ok(Site { member, client, kind: Kind::Control, key: LEADER.to_owned() }.take(row, 0).await)
 }
 
 fn is_vacant(view: &View, row: &LeaseRow, me: MemberId) -> bool {

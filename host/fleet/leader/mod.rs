@@ -86,7 +86,7 @@ impl<'a> Leader<'a> {
             self.place().await?;
             self.collector.tick(&self.mirror.view);
         }
-        self.appoint_standby().await;
+        self.appoint_standbys().await;
         Ok(true)
     }
 
@@ -135,19 +135,20 @@ impl<'a> Leader<'a> {
         outcome
     }
 
-    async fn appoint_standby(&self) {
+    /// One that was replaced while it was silent may return, so there can be too many as well.
+    async fn appoint_standbys(&self) {
         let view = &self.mirror.view;
         let others = view.workers().iter().filter(|&(&id, worker)| {
-            let going =
-                matches!(Standing::of(view, id, worker), Standing::Leaving | Standing::Silent);
-            id != self.life.member.id && !going
+            let standing = Standing::of(view, id, worker);
+            id != self.life.member.id && !matches!(standing, Standing::Leaving | Standing::Silent)
         });
         let (standbys, candidates): (Vec<_>, Vec<_>) = others.partition(|(_, it)| it.row.standby);
-        for (id, _) in candidates.into_iter().take(STANDBYS.saturating_sub(standbys.len())) {
-            let (key, change) = (id.to_string(), Change::default().set("standby", true));
-            let live = MemberRow::is_live();
+        let appointed = candidates.iter().take(STANDBYS.saturating_sub(standbys.len()));
+        for (id, worker) in appointed.chain(standbys.iter().skip(STANDBYS)) {
+            let change = Change::default().set("standby", !worker.row.standby);
+            let (key, live) = (id.to_string(), MemberRow::is_live());
             if let Err(error) = self.life.client.write(Kind::Members, &key, &live, &change).await {
-                tracing::debug!(%error, "could not appoint a standby");
+                tracing::debug!(%error, "could not appoint or dismiss a standby");
             }
         }
     }

@@ -71,6 +71,8 @@ pub(super) struct Slot {
     pub fixed: bool,
     /// It is assigned only so that the holder that its row names learns of it.
     pub told: bool,
+    /// It has been meant for its origin for less than a lease duration.
+    pub newly_placed: bool,
 }
 
 /// Where the ages that a policy sees come from.
@@ -153,7 +155,7 @@ impl Board {
             dropped: BTreeMap::new(),
         };
         let mut known_labels = BTreeMap::new();
-        for (key, row) in view.leases.runnable() {
+        for (key, row) in view.placeable() {
             let mut slot = board.slot(view, memory, key, row, now);
             slot.held_ms = ages.pick(memory.time_in_place(key, now), row.taken_at_ms);
             if !row.labels.is_empty() {
@@ -189,6 +191,7 @@ impl Board {
             settled: held && view.assignees(key).any(|id| Some(id) == destination),
             fixed: fixed_to.is_some() || (origin.is_some() && !held && !failing),
             told: fixed_to.is_some(),
+            newly_placed: memory.time_in_place(key, now) < memory.lease_duration,
         }
     }
 

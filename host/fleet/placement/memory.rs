@@ -12,7 +12,7 @@ use crate::runtime::Instant;
 const SUSPICION: u32 = 6;
 
 pub(crate) struct Memory {
-    lease_duration: Duration,
+    pub(super) lease_duration: Duration,
     restart_grace: Duration,
     stays: BTreeMap<Key, Stay>,
     backlogs: BTreeMap<MemberId, Backlog>,
@@ -79,7 +79,7 @@ impl Memory {
 
     pub fn advance(&mut self, view: &View, now: Instant) {
         let mut earlier = std::mem::take(&mut self.stays);
-        self.stays = (view.leases.runnable())
+        self.stays = (view.placeable())
             .filter_map(|(key, row)| {
                 Some((key.clone(), self.next_stay(earlier.remove(key), view, key, row, now)?))
             })
@@ -170,10 +170,16 @@ impl Memory {
 fn snag_of(view: &View, key: &Key, row: &LeaseRow, destination: Option<MemberId>) -> Option<Snag> {
     let worker = destination.and_then(|id| view.workers().get(&id)).filter(|it| !it.row.leaving);
     let Some(worker) = worker else { return Some(Snag::Orphaned) };
-    let declined = worker.report.as_ref().is_some_and(|it| it.closed || it.declined.contains(key));
+    let excused = worker.report.as_ref().is_some_and(|report| {
+        let taken_since = report.held.get(key).is_some_and(|holding| Some(holding.0) > row.token);
+        taken_since
+            || report.closed
+            || report.declined.contains(key)
+            || report.failing.contains_key(key)
+    });
     match view.live_holder(row) {
         Some((id, _)) if Some(id) == destination => None,
         Some((id, holder)) => (!holder.claims(key, row)).then_some(Snag::Stranded(id)),
-        None => (!declined && worker.failure(key).is_none()).then_some(Snag::Untaken),
+        None => (!excused).then_some(Snag::Untaken),
     }
 }

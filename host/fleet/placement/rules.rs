@@ -124,8 +124,9 @@ impl Board {
                 self.seats[origin].standing != Standing::Leaving && self.seats[origin].has_room()
             });
             let other = || emptiest(Standing::Suspect).filter(|&seat| Some(seat) != slot.origin);
-            let running = back_again.filter(|_| slot.settled);
-            if let Some(seat) = emptiest(Standing::Open).or(running).or_else(other).or(back_again) {
+            // Suspects must not pass a lease around faster than any of them could take it.
+            let staying = back_again.filter(|_| slot.settled || slot.newly_placed);
+            if let Some(seat) = emptiest(Standing::Open).or(staying).or_else(other).or(back_again) {
                 self.put(index, Some(seat), "no other worker would have it");
             }
         }

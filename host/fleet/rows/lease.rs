@@ -21,6 +21,8 @@ pub(crate) struct LeaseRow {
     pub holder_duration_ms: u64,
     /// The version at the latest take.
     pub token: Option<Token>,
+    /// The incarnation at that take.
+    pub taken_in: Option<Incarnation>,
     pub taken_at_ms: Option<u64>,
     pub checkpoint: Option<Checkpoint>,
     pub checkpoint_at_ms: Option<u64>,
@@ -53,6 +55,7 @@ impl LeaseRow {
             holder: None,
             holder_duration_ms: 0,
             token: None,
+            taken_in: None,
             taken_at_ms: None,
             checkpoint: None,
             checkpoint_at_ms: None,
@@ -100,6 +103,7 @@ impl LeaseRow {
         let version = self.version.max(floor).saturating_add(1);
         let change = (Change::default().set("version", version).set("token", version))
             .set("holder", taker)
+            .set("taken_in", self.incarnation)
             .set("holder_duration_ms", millis(duration))
             .set("taken_at_ms", now_ms);
         Write { condition: self.unchanged(), change }

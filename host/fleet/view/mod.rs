@@ -51,8 +51,9 @@ impl Worker {
 
     /// Whether its report lists the lease. Without a report, it gets the benefit of the doubt.
     pub fn claims(&self, key: &Key, row: &LeaseRow) -> bool {
-        let report = self.report.as_ref();
-        report.is_none_or(|report| report.held.get(key).map(|holding| holding.0) == row.token)
+        let lists =
+            |report: &Arc<Report>| report.held.get(key).is_some_and(|it| Some(it.0) == row.token);
+        self.report.as_ref().is_none_or(lists)
     }
 
     pub fn failure(&self, key: &Key) -> Option<&str> {
@@ -98,6 +99,15 @@ impl View {
     pub fn assignees(&self, key: &Key) -> impl Iterator<Item = MemberId> {
         let range = (key.clone(), MemberId(u64::MIN))..=(key.clone(), MemberId(u64::MAX));
         self.assigned.range(range).map(|&(_, id)| id)
+    }
+
+    /// The runnable leases, less those that a handler of the key's last incarnation still has.
+    /// Leaving such a key unassigned makes that handler finish.
+    pub fn placeable(&self) -> impl Iterator<Item = (&Key, &LeaseRow)> {
+        self.leases.runnable().filter(|(key, row)| {
+            row.taken_in == Some(row.incarnation)
+                || !self.live_holder(row).is_some_and(|(_, holder)| holder.claims(key, row))
+        })
     }
 
     /// Where a lease is meant to be. A key that is assigned twice, or never, stays with its holder.

@@ -21,10 +21,10 @@ type Handover = watch::Receiver<Option<Instant>>;
 /// How a handler ended, or `None` if it had to be dropped.
 type Ending = Option<Result<(), String>>;
 
-pub(super) async fn hold(life: Arc<Life>, key: Key, row: LeaseRow, handover: Handover) {
+pub(super) async fn hold(life: Arc<Life>, key: Key, row: LeaseRow, floor: u64, handover: Handover) {
     let validity = &life.member.validity;
     let (member, client) = (Arc::clone(&life.member), life.client.clone());
-    let take = Site { member, client, kind: Kind::Leases, key: key.to_string() }.take(row);
+    let take = Site { member, client, kind: Kind::Leases, key: key.to_string() }.take(row, floor);
     let Some(Some(mut tenancy)) = validity.guard(take).await else { return };
 
     let wanted = handover.borrow().is_none() && tenancy.row().is_open();
@@ -65,6 +65,7 @@ async fn work(life: &Life, key: &Key, tenancy: &mut Tenancy, handover: Handover)
         Some(Ok(())) if !asked_to_stop => {
             Some("the handler returned without being asked".to_owned())
         }
+        None if !asked_to_stop => Some("the handler's runtime has shut down".to_owned()),
         _ => None,
     };
     match failure {

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use super::Life;
 use super::holding::hold;
-use crate::fleet::rows::{Assignment, LeaseRow};
+use crate::fleet::rows::{Assignment, LeaseRow, read_floor};
 use crate::member::{Roster, Timing};
 use crate::names::{Key, MemberId};
 use crate::runtime::{Instant, Lane};
@@ -20,6 +20,9 @@ use crate::store::{Client, Kind, StoreResult};
 
 /// How many beats a leaving worker waits for the leader before it stops its handlers regardless.
 const LEAVING_PATIENCE: u32 = 3;
+
+/// So that a store which cannot serve every read at once still lets some leases be taken.
+const MAX_KEYS_A_LOOK: usize = 400;
 
 /// Returns when no holding is left, after a lapse or because the worker is leaving.
 pub(super) async fn reconcile(life: &Arc<Life>, mut assignments: watch::Receiver<Arc<Assignment>>) {
@@ -71,6 +74,7 @@ impl Taker<'_> {
                 () = env.sleep_until_some(next_look) => {
                     if let Err(error) = self.look().await {
                         tracing::debug!(%error, "could not read the leases that are waited for");
+                        env.sleep(env.jitter(life.member.timing.brisk_poll())).await;
                     }
                 }
             }
@@ -136,6 +140,9 @@ impl Taker<'_> {
         self.watch_holders(&open).await?;
         let awaited_parents = unfinished_parents(client, &open).await?;
 
+        let any_new = open.values().any(|row| row.token.is_none());
+        let floor = if any_new { read_floor(client).await? } else { 0 };
+
         let (me, closed) = (self.life.member.id, self.life.ledger().closed);
         for (key, row) in open {
             let vacant = match row.holder {
@@ -146,7 +153,7 @@ impl Taker<'_> {
             let blocked =
                 row.parents.iter().any(|parent| awaited_parents.contains(parent.as_str()));
             if vacant && !blocked && self.has_room() && !self.life.leaving.is_cancelled() {
-                self.start_holding(key, row);
+                self.start_holding(key, row, floor);
             }
         }
         Ok(())
@@ -157,8 +164,11 @@ impl Taker<'_> {
         let (ledger, room) = (self.life.ledger(), self.has_room());
         // Keys that are nearly due join the batch, so that looks do not drift apart.
         let horizon = now + timing.brisk_poll() / 2;
+        let mut oldest_first: Vec<_> =
+            self.waiting.iter_mut().filter(|(_, wait)| wait.next_look <= horizon).collect();
+        oldest_first.sort_by_key(|(_, wait)| wait.next_look);
         let mut due = Vec::new();
-        for (key, wait) in self.waiting.iter_mut().filter(|(_, wait)| wait.next_look <= horizon) {
+        for (key, wait) in oldest_first.into_iter().take(MAX_KEYS_A_LOOK) {
             if room && ledger.may_take(key, now) {
                 due.push(key.clone());
             } else {
@@ -182,9 +192,9 @@ impl Taker<'_> {
         Ok(())
     }
 
-    fn start_holding(&mut self, key: Key, row: LeaseRow) {
+    fn start_holding(&mut self, key: Key, row: LeaseRow, floor: u64) {
         let (hand_over_at, handover) = watch::channel(None);
-        let holding = hold(Arc::clone(self.life), key.clone(), row, handover);
+        let holding = hold(Arc::clone(self.life), key.clone(), row, floor, handover);
         let holding = self.life.client.env.spawn(Lane::Protocol, holding);
         self.waiting.remove(&key);
         self.holdings.insert(key.clone(), hand_over_at);
