@@ -101,11 +101,14 @@ impl Backend for Sqlite {
         self.run(&self.reader, move |db| {
             let mut query = db.prepare_cached(
                 "SELECT key, attributes FROM leasehold_rows
-                 WHERE collection = ? AND key > ? AND typeof(key) = 'text' ORDER BY key LIMIT ?",
+                 WHERE collection = ? AND key > ? ORDER BY key",
             )?;
-            let rows = query.query_map((from, after, limit), |found| {
-                Ok((found.get(0)?, parse(found.get_ref(1)?)))
+            // A key that is not UTF-8 text is none of ours, and must not hide those that are.
+            let rows = query.query_map((from, after), |found| {
+                let attributes = found.get_ref(1)?;
+                Ok(found.get(0).ok().map(|key| (key, parse(attributes))))
             })?;
+            let rows = rows.filter_map(Result::transpose).take(limit);
             Ok(Page::in_key_order(rows.collect::<Result<_, _>>()?, limit))
         })
         .await
