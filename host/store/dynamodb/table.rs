@@ -166,11 +166,18 @@ impl DynamoDbTable {
     /// For an identity with rights on the table's items alone.
     async fn look_by_reading(&self, client: &Client) -> StoreResult<Found> {
         let any_key = primary_key(&Collection { app: "probe".into(), kind: Kind::Control }, "-");
+        // A get checks the keys' names and types, and only a query can tell which is which.
+        let query = (client.query().table_name(&self.name).limit(1))
+            .key_condition_expression(format!("{PARTITION_KEY} = :partition"))
+            .expression_attribute_values(":partition", any_key[PARTITION_KEY].clone());
         match client.get_item().table_name(&self.name).set_key(Some(any_key)).send().await {
-            Ok(_) => Ok(Found::Ready),
-            Err(error) if error.code() == Some(NO_TABLE) && self.create => Ok(Found::Missing),
-            Err(error) => Err(explain("GetItem", &self.name, &error)),
-        }
+            Ok(_) => query.send().await.map_err(|error| explain("Query", &self.name, &error))?,
+            Err(error) if error.code() == Some(NO_TABLE) && self.create => {
+                return Ok(Found::Missing);
+            }
+            Err(error) => return Err(explain("GetItem", &self.name, &error)),
+        };
+        Ok(Found::Ready)
     }
 
     fn inspect(&self, table: &TableDescription) -> StoreResult<Found> {
