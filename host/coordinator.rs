@@ -192,6 +192,7 @@ impl Builder {
         let store = self.store;
         let admin = Admin::new(store.clone(), timing, env.clone(), Arc::clone(&sandbox));
         check_format(admin.client(), true).await?;
+        admin.client().check_rights().await?;
 
         let client = |backend| Client::new(backend, &store.app, env.clone(), timing.call_timeout());
         let Self { labels, capacity, max_leases, handoff_timeout, restart_grace, .. } = self;
