@@ -38,6 +38,13 @@ struct Child {
     ended: oneshot::Sender<Result<(), String>>,
 }
 
+impl Child {
+    fn kill(&self) {
+        // It fails only if the group is already empty.
+        let _ = self.group.map(|group| kill_process_group(group, Signal::KILL));
+    }
+}
+
 impl Supervisor {
     /// Starts the watchdog, which is this same binary.
     pub fn start(command: Vec<OsString>, stop_margin: Duration) -> Result<Self> {
@@ -93,7 +100,7 @@ impl Supervisor {
             match lease.lost().await {
                 // The deadline that the watchdog has is the one that lapsed.
                 LossReason::Lapsed => {}
-                _ => self.order(Order::Kill { id }),
+                _ => self.kill(id),
             }
         };
         tokio::select! {
@@ -102,6 +109,12 @@ impl Supervisor {
             outcome = &mut outcome => Ok(outcome??),
             () = async { tokio::join!(keep_alive, stop); std::future::pending().await } => Ok(()),
         }
+    }
+
+    /// Sends the signal itself too, because the watchdog may be the one that is frozen.
+    fn kill(&self, id: ChildId) {
+        self.order(Order::Kill { id });
+        lock(&self.children).get(&id).map(Child::kill);
     }
 
     fn order(&self, order: Order) {
@@ -114,7 +127,7 @@ struct KillOnDrop<'a>(&'a Supervisor, ChildId);
 
 impl Drop for KillOnDrop<'_> {
     fn drop(&mut self) {
-        self.0.order(Order::Kill { id: self.1 });
+        self.0.kill(self.1);
     }
 }
 
@@ -155,8 +168,6 @@ async fn follow(mut events: Inbox<Event>, children: &Mutex<BTreeMap<ChildId, Chi
 
 fn kill_orphans(children: &Mutex<BTreeMap<ChildId, Child>>) {
     let mut children = lock(children);
-    for group in children.values().filter_map(|child| child.group) {
-        let _ = kill_process_group(group, Signal::KILL);
-    }
+    children.values().for_each(Child::kill);
     children.clear();
 }
