@@ -97,7 +97,9 @@ impl Expressions {
                 format!("NOT {} = {}", self.name(name), self.value(value))
             }
             Test::NotAtLeast(name, bound) => {
-                format!("NOT {} >= {}", self.name(name), self.value(&(*bound).into()))
+                let (name, number) = (self.name(name), self.value(&"N".into()));
+                let bound = self.value(&(*bound).into());
+                format!("NOT (attribute_type({name}, {number}) AND {name} >= {bound})")
             }
         }
     }
