@@ -187,3 +187,6 @@ impl Client {
         }))
     }
 }
+
+#[cfg(test)]
+mod tests;
