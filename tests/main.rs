@@ -1,3 +1,8 @@
 //! Every integration test, in one binary, because linking is slow.
 
 mod support;
+
+// The children that these tests run need flock(1) and /proc.
+#[cfg(target_os = "linux")]
+mod processes;
+mod store;

@@ -1,0 +1,52 @@
+//! `leasehold demo`, used as it tells its user to.
+
+use rustix::process::Signal;
+
+use crate::support::http::Http;
+use crate::support::process::Process;
+use crate::support::site::Site;
+use crate::support::wait::wait_until;
+
+/// A demo on a store of its own choosing.
+pub fn start_demo(site: &Site, flags: &str) -> (Process, Http) {
+    let mut command = site.leasehold(&format!("demo --listen 127.0.0.1:0 {flags}"));
+    let demo = Process::start(command.env_remove("LEASEHOLD_STORE"));
+    let api = Http::new(demo.printed_after("Dashboard:"));
+    (demo, api)
+}
+
+/// Runs the command that the demo printed under this heading.
+pub fn follow_advice(site: &Site, demo: &Process, heading: &str) -> Process {
+    let advice = demo.printed_after(&format!("{heading}:\n"));
+    // So that signals reach the command, unless it is the shell's own.
+    let advice = if advice.starts_with("kill ") { advice } else { format!("exec {advice}") };
+    Process::start(site.command("sh").args(["-c", &advice]).env_remove("LEASEHOLD_STORE"))
+}
+
+#[test]
+fn the_demo_runs_its_join_command_adds_a_worker_and_ctrl_c_leaves_nothing_behind() {
+    let site = Site::sqlite();
+    let (mut demo, api) = start_demo(&site, "--workers 2 --leases 12");
+    let await_workers = |count: usize| {
+        wait_until(&format!("{count} workers hold every lease"), || {
+            let status = api.get("/api/v1/status").json();
+            status["workers"] == count && status["leases"]["held"] == 12
+        });
+    };
+    await_workers(2);
+    assert_eq!(api.get("/api/v1/status").json()["policy"]["name"], "utilization-aware");
+
+    let mut joiner = follow_advice(&site, &demo, "from another terminal");
+    await_workers(3);
+    wait_until("each has a lease", || {
+        api.column("/api/v1/workers", "leases").iter().all(|n| n != 0)
+    });
+    joiner.signal(Signal::INT);
+    assert_eq!(joiner.exit_code(), Some(0));
+    await_workers(2);
+
+    demo.signal(Signal::INT);
+    assert_eq!(demo.exit_code(), Some(0));
+    let left = std::fs::read_dir(site.path("")).unwrap().map(|entry| entry.unwrap().path());
+    assert_eq!(left.collect::<Vec<_>>(), [] as [std::path::PathBuf; 0]);
+}

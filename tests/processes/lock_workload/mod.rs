@@ -1,0 +1,103 @@
+//! The lock workload of Jepsen's analysis of etcd: whoever holds the lease reads a shared set, adds
+//! an element and writes the set back.
+//!
+//! No two holders ever run at once here, and that is not enough. Each fault strikes while a write
+//! is on its way, and the write arrives after the lease has moved. Only the token can stop it.
+
+mod resource;
+
+use rustix::process::Signal;
+
+use self::resource::{Resource, Tokens};
+use crate::support::journal::Event;
+use crate::support::process::Process;
+use crate::support::proxy::{Fault, Proxy};
+use crate::support::site::Site;
+
+super::on_both_stores! {
+    no_acknowledged_update_is_lost_when_the_resource_checks_tokens,
+    every_fault_loses_an_update_when_it_does_not,
+}
+
+fn no_acknowledged_update_is_lost_when_the_resource_checks_tokens(site: Site) {
+    for (blow, lost) in losses(&site, Tokens::Checked) {
+        assert_eq!(lost, 0, "{blow:?}");
+    }
+}
+
+fn every_fault_loses_an_update_when_it_does_not(site: Site) {
+    for (blow, lost) in losses(&site, Tokens::Ignored) {
+        assert_ne!(lost, 0, "{blow:?}");
+    }
+}
+
+#[derive(Debug)]
+enum Blow {
+    Kill,
+    Freeze,
+    /// Every request of the worker meets this fault.
+    Cut(Fault),
+}
+
+/// Deals the holder each blow in turn, and counts the acknowledged updates that each one cost.
+fn losses(site: &Site, tokens: Tokens) -> Vec<(Blow, usize)> {
+    let resource = Resource::start(tokens);
+    let mut workers = ["a", "b", "c"].map(|name| Worker::start(site, name, &resource));
+    let mut blows = vec![Blow::Kill, Blow::Freeze];
+    if site.emulator.is_some() {
+        blows.extend([Fault::DropReply, Fault::Throttle].map(Blow::Cut));
+    }
+
+    resource.await_more_updates(3);
+    let mut losses = Vec::new();
+    for blow in blows {
+        let (lost_before, holder) = (resource.lost().len(), resource.delay_a_write());
+        let victim = workers.iter_mut().find(|worker| worker.name == holder).unwrap();
+        match &blow {
+            Blow::Kill => victim.process.signal(Signal::KILL),
+            Blow::Freeze => victim.process.signal(Signal::STOP),
+            Blow::Cut(fault) => victim.meet_everywhere(fault.clone()),
+        }
+        resource.await_its_arrival();
+        match blow {
+            Blow::Kill => *victim = Worker::start(site, victim.name, &resource),
+            Blow::Freeze => victim.process.signal(Signal::CONT),
+            Blow::Cut(_) => victim.proxy.iter().for_each(be_unreliable),
+        }
+        resource.await_more_updates(3);
+        losses.push((blow, resource.lost().len() - lost_before));
+    }
+    assert!(site.journal().all(Event::Start).len() > losses.len());
+    site.journal().assert_one_holder_and_rising_tokens();
+    losses
+}
+
+struct Worker {
+    name: &'static str,
+    process: Process,
+    proxy: Option<Proxy>,
+}
+
+impl Worker {
+    fn start(site: &Site, name: &'static str, resource: &Resource) -> Self {
+        let mut command = site.worker(name, 1, r#"note start; exec bash -c "$HOLDER""#);
+        command.env("HOLDER", include_str!("holder.bash")).env("RESOURCE_PORT", resource.port());
+        let proxy = site.emulator.as_ref().map(Proxy::before);
+        command.envs(proxy.iter().map(|proxy| ("AWS_ENDPOINT_URL", proxy.url())));
+        proxy.iter().for_each(be_unreliable);
+        Self { name, process: Process::start(&mut command), proxy }
+    }
+
+    fn meet_everywhere(&self, fault: Fault) {
+        self.proxy.as_ref().unwrap().inject(move |_| Some(fault.clone()));
+    }
+}
+
+/// Between blows, one request in ten goes wrong.
+fn be_unreliable(proxy: &Proxy) {
+    proxy.inject(|_| match fastrand::u8(..20) {
+        0 => Some(Fault::DropReply),
+        1 => Some(Fault::Throttle),
+        _ => None,
+    });
+}

@@ -1,0 +1,30 @@
+//! The real binary, in real processes, under real signals.
+
+mod bad_input;
+mod browser;
+mod children;
+mod demo;
+mod disk;
+mod lock_workload;
+mod rest;
+mod sharing;
+
+/// Makes a test for each store out of a function that takes a site.
+macro_rules! on_both_stores {
+    ($($claim:ident,)*) => {$(
+        mod $claim {
+            use crate::support::site::Site;
+
+            #[test]
+            fn on_sqlite() {
+                super::$claim(Site::sqlite());
+            }
+
+            #[test]
+            fn on_dynamodb() {
+                super::$claim(Site::dynamodb());
+            }
+        }
+    )*};
+}
+use on_both_stores;

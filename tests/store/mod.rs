@@ -1,0 +1,6 @@
+//! The stores, below the protocol.
+
+mod contract;
+mod dynamodb;
+mod rows;
+mod sqlite;

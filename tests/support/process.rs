@@ -1,0 +1,66 @@
+//! A process that a test starts, and that does not outlive it.
+
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::NamedTempFile;
+
+use super::wait::wait_for;
+
+pub struct Process {
+    child: Child,
+    /// Files, because a pipe that no one reads would in the end block the process.
+    stdout: NamedTempFile,
+    stderr: NamedTempFile,
+}
+
+impl Process {
+    pub fn start(command: &mut Command) -> Self {
+        let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
+        command.stdin(Stdio::null());
+        command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
+        let child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        Self { child, stdout, stderr }
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(self.pid(), signal).unwrap();
+    }
+
+    /// Waits for the exit. `None` if a signal caused it.
+    #[track_caller]
+    pub fn exit_code(&mut self) -> Option<i32> {
+        wait_for("the process exits", || self.child.try_wait().unwrap()).code()
+    }
+
+    pub fn stdout(&self) -> String {
+        std::fs::read_to_string(&self.stdout).unwrap()
+    }
+
+    pub fn stderr(&self) -> String {
+        std::fs::read_to_string(&self.stderr).unwrap()
+    }
+
+    /// Waits until the process prints `marker`, and returns the rest of that line.
+    #[track_caller]
+    pub fn printed_after(&self, marker: &str) -> String {
+        wait_for(&format!("the process prints {marker:?}"), || {
+            let output = self.stdout() + &self.stderr();
+            Some(output.split_once(marker)?.1.split_once('\n')?.0.trim().to_owned())
+        })
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("--- process {} ---\n{}{}", self.child.id(), self.stdout(), self.stderr());
+        }
+    }
+}

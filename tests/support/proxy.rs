@@ -1,0 +1,152 @@
+//! A proxy that gives the emulator the faults of a real network and a real account.
+
+use std::io;
+use std::sync::{Arc, Mutex};
+
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+
+use super::emulator::Endpoint;
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// Such as `UpdateItem`.
+    pub action: String,
+    pub body: Value,
+}
+
+#[derive(Clone, Debug)]
+pub enum Fault {
+    /// The request is applied, and then the connection closes.
+    DropReply,
+    Throttle,
+    Deny,
+    /// The request is neither applied nor answered.
+    Hang,
+    /// The request is not applied, and this is the reply.
+    Answer(Value),
+}
+
+type Rule = Box<dyn FnMut(&Request) -> Option<Fault> + Send>;
+
+#[derive(Default)]
+struct State {
+    rule: Option<Rule>,
+    requests: Vec<Request>,
+}
+
+pub struct Proxy {
+    endpoint: Endpoint,
+    state: Arc<Mutex<State>>,
+}
+
+impl Proxy {
+    pub fn before(upstream: &Endpoint) -> Self {
+        let upstream = upstream.url.trim_start_matches("http://").to_owned();
+        let state = Arc::<Mutex<State>>::default();
+        let shared = Arc::clone(&state);
+        let endpoint = Endpoint::serve(|listener| async move {
+            while let Ok((client, _)) = listener.accept().await {
+                tokio::spawn(relay(client, upstream.clone(), Arc::clone(&shared)));
+            }
+        });
+        Self { endpoint, state }
+    }
+
+    pub fn url(&self) -> &str {
+        &self.endpoint.url
+    }
+
+    /// From now on, `rule` decides the fate of each request.
+    pub fn inject(&self, rule: impl FnMut(&Request) -> Option<Fault> + Send + 'static) {
+        self.state.lock().unwrap().rule = Some(Box::new(rule));
+    }
+
+    /// From now on, these actions meet `fault`, and all others pass.
+    pub fn fail(&self, actions: &[&'static str], fault: Fault) {
+        let actions = actions.to_vec();
+        self.inject(move |request| actions.contains(&&*request.action).then(|| fault.clone()));
+    }
+
+    pub fn heal(&self) {
+        self.inject(|_| None);
+    }
+
+    /// The body of each request for this action so far, whatever became of it.
+    pub fn seen(&self, action: &str) -> Vec<Value> {
+        let requests = &self.state.lock().unwrap().requests;
+        requests.iter().filter(|it| it.action == action).map(|it| it.body.clone()).collect()
+    }
+}
+
+async fn relay(client: TcpStream, upstream: String, state: Arc<Mutex<State>>) -> io::Result<()> {
+    let upstream = TcpStream::connect(upstream).await?;
+    let (mut client, mut upstream) = (BufReader::new(client), BufReader::new(upstream));
+    loop {
+        let message = Message::read(&mut client).await?;
+        let reply = match judge(&message, &state) {
+            None => message.exchange(&mut upstream).await?,
+            Some(Fault::DropReply) => return message.exchange(&mut upstream).await.map(drop),
+            Some(Fault::Throttle) => Message::error("ProvisionedThroughputExceededException"),
+            Some(Fault::Deny) => Message::error("AccessDeniedException"),
+            Some(Fault::Hang) => return client.read_u8().await.map(drop),
+            Some(Fault::Answer(body)) => Message::reply("200 OK", &body),
+        };
+        reply.write(&mut client).await?;
+    }
+}
+
+fn judge(message: &Message, state: &Mutex<State>) -> Option<Fault> {
+    let (_, action) = message.header("x-amz-target").unwrap().split_once('.').unwrap();
+    let body = serde_json::from_slice(&message.body).unwrap();
+    let request = Request { action: action.to_owned(), body };
+    let mut state = state.lock().unwrap();
+    let fault = state.rule.as_mut().and_then(|rule| rule(&request));
+    state.requests.push(request);
+    fault
+}
+
+/// An HTTP/1.1 request or reply. The SDK and the emulator always state a length.
+struct Message {
+    head: String,
+    body: Vec<u8>,
+}
+
+impl Message {
+    fn reply(status: &str, body: &Value) -> Self {
+        let body = body.to_string().into_bytes();
+        Self { head: format!("HTTP/1.1 {status}\r\ncontent-length: {}\r\n\r\n", body.len()), body }
+    }
+
+    fn error(code: &str) -> Self {
+        Self::reply("400 Bad Request", &json!({ "__type": code, "message": "the proxy says so" }))
+    }
+
+    fn header(&self, wanted: &str) -> Option<&str> {
+        let mut headers = self.head.lines().filter_map(|line| line.split_once(':'));
+        headers.find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value.trim())
+    }
+
+    async fn read(from: &mut BufReader<TcpStream>) -> io::Result<Self> {
+        let mut message = Self { head: String::new(), body: Vec::new() };
+        while !message.head.ends_with("\r\n\r\n") {
+            if from.read_line(&mut message.head).await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        message.body = vec![0; message.header("content-length").unwrap().parse().unwrap()];
+        from.read_exact(&mut message.body).await?;
+        Ok(message)
+    }
+
+    /// In one piece, or Nagle's algorithm would hold the body back.
+    async fn write(&self, to: &mut BufReader<TcpStream>) -> io::Result<()> {
+        to.write_all(&[self.head.as_bytes(), &self.body].concat()).await
+    }
+
+    async fn exchange(&self, with: &mut BufReader<TcpStream>) -> io::Result<Self> {
+        self.write(with).await?;
+        Self::read(with).await
+    }
+}

@@ -1,0 +1,116 @@
+//! A scratch folder and a store, on which to run the real binary.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use leasehold::{Admin, Store};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::emulator::{DUMMY_KEY, Endpoint, REGION, TABLE, emulator, table_at};
+use super::http::Http;
+use super::journal::{Journal, RECORDER};
+use super::process::Process;
+
+pub const LEASEHOLD: &str = env!("CARGO_BIN_EXE_leasehold");
+pub const SQLITE_FILE: &str = "fleet.db";
+
+/// Short, but with a margin wide enough for a watchdog to be scheduled on a loaded machine.
+const BRISK: [(&str, &str); 2] =
+    [("LEASEHOLD_LEASE_DURATION", "2s"), ("LEASEHOLD_STOP_MARGIN", "500ms")];
+/// An unoptimised emulator that shares its core cannot answer brisk workers within their timeouts.
+const UNHURRIED: [(&str, &str); 2] =
+    [("LEASEHOLD_LEASE_DURATION", "4s"), ("LEASEHOLD_STOP_MARGIN", "600ms")];
+
+pub struct Site {
+    folder: TempDir,
+    /// `None` on SQLite.
+    pub emulator: Option<Endpoint>,
+    timing: &'static [(&'static str, &'static str)],
+}
+
+impl Site {
+    pub fn sqlite() -> Self {
+        Self { folder: TempDir::new().unwrap(), emulator: None, timing: &BRISK }
+    }
+
+    pub fn dynamodb() -> Self {
+        Self { emulator: Some(emulator()), timing: &UNHURRIED, ..Self::sqlite() }
+    }
+
+    pub fn with_default_timing(self) -> Self {
+        Self { timing: &[], ..self }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Inherits only `PATH`, so that no setting of the developer's can lead it to a real account.
+    pub fn command(&self, program: &str) -> Command {
+        let (mut command, folder) = (Command::new(program), self.folder.path());
+        command.current_dir(folder).env_clear().envs(self.timing.iter().copied());
+        command.env("PATH", std::env::var_os("PATH").unwrap());
+        command.env("HOME", folder).env("TMPDIR", folder);
+        command.env("LEASEHOLD_CACHE_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"));
+        command.env("AWS_EC2_METADATA_DISABLED", "true");
+        match &self.emulator {
+            None => command.env("LEASEHOLD_STORE", format!("sqlite:{SQLITE_FILE}")),
+            Some(emulator) => command.env("LEASEHOLD_STORE", format!("dynamodb:{TABLE}")).envs([
+                ("AWS_ACCESS_KEY_ID", DUMMY_KEY),
+                ("AWS_SECRET_ACCESS_KEY", DUMMY_KEY),
+                ("AWS_REGION", REGION),
+                ("AWS_ENDPOINT_URL", &emulator.url),
+            ]),
+        };
+        command
+    }
+
+    /// `arguments` are split as a shell would split them.
+    pub fn leasehold(&self, arguments: &str) -> Command {
+        let mut command = self.command(LEASEHOLD);
+        command.args(shlex::split(arguments).unwrap());
+        command
+    }
+
+    /// A `run` whose children can write the [`Journal`], and run the shell script `work`.
+    pub fn worker(&self, name: &str, shards: usize, work: &str) -> Command {
+        let mut command = self.leasehold(&format!("run --shards {shards} -- sh -c"));
+        command.arg(format!("{RECORDER}{work}")).env("LEASEHOLD_NAME", name);
+        command
+    }
+
+    pub async fn store(&self) -> Store {
+        match &self.emulator {
+            None => Store::sqlite(self.path(SQLITE_FILE)).await.unwrap(),
+            Some(emulator) => Store::dynamodb(table_at(&emulator.url)).await.unwrap(),
+        }
+    }
+
+    pub async fn admin(&self) -> Admin {
+        Admin::open(self.store().await).await.unwrap()
+    }
+
+    pub fn journal(&self) -> Journal {
+        Journal::at(self.path("journal"))
+    }
+
+    pub fn serve(&self) -> (Process, Http) {
+        let server = Process::start(&mut self.leasehold("serve --listen 127.0.0.1:0"));
+        let http = Http::new(server.printed_after("Dashboard:"));
+        (server, http)
+    }
+
+    /// What a command that must succeed prints.
+    #[track_caller]
+    pub fn output(&self, arguments: &str) -> String {
+        let mut process = Process::start(&mut self.leasehold(arguments));
+        assert_eq!(process.exit_code(), Some(0), "leasehold {arguments}");
+        process.stdout()
+    }
+
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        serde_json::from_str(&self.output("status --json")).unwrap()
+    }
+}
