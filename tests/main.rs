@@ -1,5 +1,7 @@
 //! Every integration test, in one binary, because linking is slow.
 
+mod scenarios;
+mod simulation;
 mod support;
 
 // The children that these tests run need flock(1) and /proc.
