@@ -3,3 +3,8 @@
 mod scenarios;
 mod simulation;
 mod support;
+
+// The children that these tests run need flock(1) and /proc.
+#[cfg(target_os = "linux")]
+mod processes;
+mod store;
