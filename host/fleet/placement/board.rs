@@ -12,6 +12,11 @@ use crate::runtime::{Instant, millis};
 
 const MIN_BUDGET: usize = 32;
 
+/// How many leases may be on the move at once.
+pub(super) fn full_budget(leases: usize) -> usize {
+    MIN_BUDGET.max(leases / 10)
+}
+
 #[derive(Clone)]
 pub(crate) struct Board {
     pub(super) seats: Vec<Seat>,
@@ -166,7 +171,7 @@ impl Board {
             board.slots.push(slot);
         }
         let in_flight = board.slots.iter().filter(|slot| slot.fixed && !slot.settled).count();
-        board.budget = MIN_BUDGET.max(board.slots.len() / 10).saturating_sub(in_flight);
+        board.budget = full_budget(board.slots.len()).saturating_sub(in_flight);
         board.enforce_rules();
         board
     }

@@ -8,6 +8,8 @@ mod board;
 mod memory;
 mod preview;
 mod question;
+#[cfg(feature = "cli")]
+mod replay;
 mod rules;
 
 pub(crate) use self::board::{Ages, Board, Standing};
@@ -15,3 +17,5 @@ pub(crate) use self::memory::Memory;
 pub(crate) use self::preview::rehearse;
 pub use self::preview::{Balance, PlannedMove, Preview, Shadowing, WorkerShare};
 pub(crate) use self::question::{Briefing, Proposal, Question};
+#[cfg(feature = "cli")]
+pub(crate) use self::replay::replay;

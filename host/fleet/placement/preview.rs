@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::board::{Board, Slot, Standing};
-use super::question::Briefing;
+use super::question::{Briefing, Proposal};
 use crate::names::{Key, PolicyName, WorkerName};
 use crate::policy::{Policy, PolicyFailure};
 use crate::store::Digest;
@@ -115,20 +115,26 @@ pub(crate) fn rehearse(
     fallback: &Policy,
 ) -> Result<(Preview, Vec<u8>), PolicyFailure> {
     let mut proposal = board.question(briefing).put_to(policy)?;
-    let (state, log) = (std::mem::take(&mut proposal.state), std::mem::take(&mut proposal.log));
-    board.apply(proposal);
-    let dropped = board.dropped.clone();
-    if board.has_leases_to_place()
-        && let Ok(places) = board.question_of_placing().put_to(fallback)
-    {
-        board.apply(places);
-    }
-    board.place_the_rest();
-    let (before, after) = (board.balance(|slot| slot.origin), board.balance(|slot| slot.seat));
-    Ok((Preview { moves: board.moves().collect(), dropped, before, after, log }, state))
+    let state = std::mem::take(&mut proposal.state);
+    Ok((board.conclude(proposal, fallback), state))
 }
 
 impl Board {
+    /// The rest of a round, once the policy has answered.
+    pub(super) fn conclude(&mut self, mut proposal: Proposal, fallback: &Policy) -> Preview {
+        let log = std::mem::take(&mut proposal.log);
+        self.apply(proposal);
+        let dropped = self.dropped.clone();
+        if self.has_leases_to_place()
+            && let Ok(places) = self.question_of_placing().put_to(fallback)
+        {
+            self.apply(places);
+        }
+        self.place_the_rest();
+        let (before, after) = (self.balance(|slot| slot.origin), self.balance(|slot| slot.seat));
+        Preview { moves: self.moves().collect(), dropped, before, after, log }
+    }
+
     pub fn moves(&self) -> impl Iterator<Item = PlannedMove> {
         let name = |seat: Option<usize>| seat.map(|seat| self.seats[seat].name.clone());
         self.slots.iter().filter(|slot| slot.seat != slot.origin).map(move |slot| PlannedMove {

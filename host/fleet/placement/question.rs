@@ -133,7 +133,7 @@ impl Question {
         Ok(self.interpret(outcome.value, outcome.log))
     }
 
-    fn interpret(&self, decision: Decision, log: Vec<String>) -> Proposal {
+    pub(super) fn interpret(&self, decision: Decision, log: Vec<String>) -> Proposal {
         let reasons: Vec<Arc<str>> = decision.reasons.into_iter().map(Arc::from).collect();
         let (mut moves, mut malformed) = (Vec::new(), BTreeMap::new());
         let mut named = vec![false; self.keys.len()];

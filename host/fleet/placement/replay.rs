@@ -1,0 +1,81 @@
+//! A round on a fleet that exists only as a snapshot, under the rules of a real one.
+
+use std::sync::Arc;
+
+use super::board::{Board, Seat, Slot, Standing, full_budget};
+use super::{Briefing, Preview};
+use crate::names::{Key, Labels, MemberId, WorkerName};
+use crate::policy::Policy;
+use crate::policy::contract::{Decision, Snapshot};
+
+/// Plays one round, whose moves complete at once. The snapshot's holders must be in range.
+///
+/// The preview names workers and leases by their index.
+pub(crate) fn replay<E>(
+    fleet: &mut Snapshot,
+    plan: impl FnOnce(&Snapshot) -> Result<Decision, E>,
+    fallback: &Policy,
+) -> Result<Preview, E> {
+    let mut board = Board::imagine(fleet);
+    board.write_places_to(fleet);
+    fleet.budget = board.budget.try_into().unwrap_or(u32::MAX);
+    let mut proposal = board.question(Briefing::default()).interpret(plan(fleet)?, Vec::new());
+    fleet.state = std::mem::take(&mut proposal.state);
+    let preview = board.conclude(proposal, fallback);
+    board.write_places_to(fleet);
+    Ok(preview)
+}
+
+impl Board {
+    /// Every seat is open and no slot is pinned, so a question about it has the snapshot's indices.
+    fn imagine(fleet: &Snapshot) -> Self {
+        let seats = fleet.workers.iter().zip(0..).map(|(worker, index)| Seat {
+            id: MemberId(index),
+            name: WorkerName::new(format!("{index:010}")).expect("it is digits"),
+            standing: Standing::Open,
+            capacity: worker.capacity,
+            cap: worker.max_leases,
+            count: 0,
+            report: Arc::default(),
+            age_ms: worker.age_ms,
+            report_age_ms: 0,
+        });
+        let slots = fleet.leases.iter().enumerate().map(|(index, lease)| {
+            let seat = lease.holder.map(|holder| holder as usize);
+            Slot {
+                key: Key::new(format!("{index:010}")).expect("it is digits"),
+                label_set: 0,
+                load: lease.load,
+                held_ms: lease.held_ms,
+                origin: seat,
+                seat,
+                reason: None,
+                pin: None,
+                settled: seat.is_some(),
+                fixed: !lease.movable,
+                told: false,
+            }
+        });
+        let mut board = Self {
+            seats: seats.collect(),
+            slots: slots.collect(),
+            label_sets: vec![Labels::new()],
+            budget: full_budget(fleet.leases.len()),
+            dropped: Default::default(),
+        };
+        for seat in board.slots.iter().filter_map(|slot| slot.seat) {
+            board.seats[seat].count += 1;
+        }
+        board.enforce_rules();
+        board
+    }
+
+    fn write_places_to(&self, fleet: &mut Snapshot) {
+        for (lease, slot) in fleet.leases.iter_mut().zip(&self.slots) {
+            let holder = slot.seat.map(|seat| seat as u32);
+            if lease.holder != holder {
+                (lease.holder, lease.held_ms, lease.movable) = (holder, 0, true);
+            }
+        }
+    }
+}
