@@ -35,6 +35,8 @@ mod runtime;
 mod store;
 #[cfg(feature = "cli")]
 mod supervisor;
+#[cfg(feature = "cli")]
+mod trial;
 #[doc(hidden)]
 pub mod unstable;
 
@@ -56,5 +58,5 @@ pub mod info {
         PolicyStatus, Status, WorkerInfo, WorkerState,
     };
     pub use crate::fleet::placement::{Balance, PlannedMove, Preview, Shadowing, WorkerShare};
-    pub use crate::policy::Activation;
+    pub use crate::policy::{Activation, SavedLease, SavedWorker, Snapshot};
 }

@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::member::Timing;
-pub use crate::policy::Sandbox;
+pub use crate::policy::{Sandbox, contract};
 use crate::runtime::Env;
 pub use crate::runtime::{Instant, Lane, Runtime};
 pub use crate::store::{
     Backend, Change, Collection, Condition, Kind, Page, Row, StoreError, StoreResult, Written,
 };
+#[cfg(feature = "cli")]
+pub use crate::trial::{Score, Workload, simulate};
 use crate::{Admin, Builder, Result, Store};
 
 pub fn backend_of(store: &Store) -> Arc<dyn Backend> {
@@ -37,4 +39,12 @@ pub fn admin_on(
     sandbox: Arc<Sandbox>,
 ) -> Result<Admin> {
     Ok(Admin::new(store, Timing::new(lease_duration, None)?, Env::new(runtime), sandbox))
+}
+
+/// A component's `plan`, called as the leader calls it.
+pub fn planner(
+    component: &[u8],
+) -> Result<impl Fn(&contract::Snapshot) -> Result<contract::Decision, String> + use<>> {
+    let policy = Sandbox::shared().compile(component)?;
+    Ok(move |fleet: &_| policy.plan(fleet).map(|it| it.value).map_err(|it| it.with_last_words()))
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::Admin;
 use crate::fleet::placement::{Ages, Board, Briefing, Memory, Preview, rehearse};
 use crate::fleet::rows::Settings;
-use crate::policy::{Activation, Policy, fallback};
+use crate::policy::{Activation, Policy, Snapshot, fallback};
 use crate::{Error, Result};
 
 const KEPT_ACTIVATIONS: usize = 100;
@@ -80,7 +80,12 @@ impl Admin {
         self.history(&self.read_settings().await?).await
     }
 
-    pub(crate) async fn board(&self) -> Result<Board> {
+    /// The fleet as a policy would see it now, to simulate policies on.
+    pub async fn snapshot(&self) -> Result<Snapshot> {
+        Ok(Snapshot::of(self.board().await?.question(Briefing::default()).snapshot))
+    }
+
+    async fn board(&self) -> Result<Board> {
         let (view, env) = (self.view().await?, &self.client().env);
         let memory = Memory::new(self.0.timing.lease, Duration::ZERO);
         Ok(Board::new(&view, &memory, env.now(), Ages::Stamped { now_ms: env.wall_ms() }))
@@ -95,9 +100,8 @@ impl Admin {
         let policy = self.0.sandbox.load(self.client(), info.digest).await?;
         let settings = settings.unwrap_or_else(|| serde_json::json!({}));
         let (judge, proposed) = (Arc::clone(&policy), settings.clone());
-        if let Err(refusal) = self.in_sandbox(move || Ok(judge.accepts(&proposed))).await? {
-            return Err(Error::Invalid(format!("{} refuses these settings: {refusal}", info.name)));
-        }
+        let verdict = self.in_sandbox(move || Ok(judge.accepts(&proposed))).await?;
+        verdict.map_err(|refusal| refusal.of_settings(&info.name))?;
         Ok((Activation { name: info.name, digest: info.digest, settings }, policy))
     }
 

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 
 use super::problem::Problem;
 use crate::info::{
-    Activation, ActivationRecord, LeaseInfo, Listing, PolicyInfo, PolicyStatus, Preview, Status,
-    WorkerInfo,
+    Activation, ActivationRecord, LeaseInfo, Listing, PolicyInfo, PolicyStatus, Preview, Snapshot,
+    Status, WorkerInfo,
 };
 use crate::policy::MAX_COMPONENT_BYTES;
 use crate::{Admin, Error};
@@ -35,6 +35,7 @@ pub(super) fn routes() -> Router<Admin> {
         .route("/policy", get(active_policy).put(activate))
         .route("/policy/rollback", post(rollback))
         .route("/policy/history", get(history))
+        .route("/policy/snapshot", get(snapshot))
         .route("/policy/shadow", get(shadowing).put(shadow).delete(stop_shadowing))
 }
 
@@ -181,6 +182,10 @@ async fn rollback(State(admin): State<Admin>) -> Reply<Activation> {
 
 async fn history(State(admin): State<Admin>) -> Reply<Listing<ActivationRecord>> {
     Ok(whole(admin.policy_history().await?))
+}
+
+async fn snapshot(State(admin): State<Admin>) -> Reply<Snapshot> {
+    Ok(Json(admin.snapshot().await?))
 }
 
 async fn shadowing(State(admin): State<Admin>) -> Result<impl IntoResponse, Problem> {

@@ -35,15 +35,22 @@ impl PolicyFailure {
     pub fn crashed() -> Self {
         Self::new("the WebAssembly engine crashed on it")
     }
+
+    pub fn with_last_words(&self) -> String {
+        match self.log.last() {
+            Some(line) => format!("{self} (it last logged: {line})"),
+            None => self.to_string(),
+        }
+    }
+
+    pub fn of_settings(self, policy: &str) -> crate::Error {
+        crate::Error::Invalid(format!("{policy} refuses these settings: {self}"))
+    }
 }
 
 impl From<PolicyFailure> for crate::Error {
     fn from(failure: PolicyFailure) -> Self {
-        let last_words = failure.log.last().map(|line| format!(" (it last logged: {line})"));
-        Self::Invalid(format!(
-            "the policy was refused: {failure}{}",
-            last_words.unwrap_or_default()
-        ))
+        Self::Invalid(format!("the policy was refused: {}", failure.with_last_words()))
     }
 }
 

@@ -1,9 +1,11 @@
 //! Running WebAssembly policies, and keeping them in the store.
 
 mod call;
-mod samples;
+pub(crate) mod samples;
 mod sandbox;
+mod saved;
 mod stock;
+mod vetting;
 mod wasi;
 
 use std::sync::Arc;
@@ -11,22 +13,20 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::call::{Policy, PolicyFailure};
-pub(crate) use self::samples::Vetted;
 pub use self::sandbox::Sandbox;
+pub use self::saved::{SavedLease, SavedWorker, Snapshot};
 pub(crate) use self::stock::{STOCK, fallback};
+pub(crate) use self::vetting::Vetted;
 use crate::names::PolicyName;
 use crate::store::{Client, Digest};
 use crate::{Error, Result};
 
+#[allow(missing_docs, reason = "it is generated")]
 mod bindings {
-    wasmtime::component::bindgen!({
-        path: "wit",
-        world: "policy",
-        additional_derives: [serde::Serialize, serde::Deserialize],
-    });
+    wasmtime::component::bindgen!({ path: "wit", world: "policy" });
 }
 
-pub(crate) use bindings::exports::leasehold::policy::planner as contract;
+pub use bindings::exports::leasehold::policy::planner as contract;
 
 /// The largest component that may be uploaded.
 pub(crate) const MAX_COMPONENT_BYTES: usize = 32 * 1024 * 1024;
@@ -65,6 +65,12 @@ pub(crate) async fn fetch(client: &Client, digest: Digest) -> Result<Vec<u8>> {
 }
 
 impl Sandbox {
+    /// This blocks while it is compiled.
+    #[cfg(feature = "cli")]
+    pub(crate) fn fallback(&self) -> Result<Arc<Policy>, PolicyFailure> {
+        self.compile_known(fallback().digest, fallback().bytes)
+    }
+
     /// Fetches a component, and compiles it off the async threads.
     pub(crate) async fn load(
         self: &Arc<Self>,

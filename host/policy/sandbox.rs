@@ -101,7 +101,7 @@ fn local_cache() -> Option<Cache> {
 
 fn check_header(bytes: &[u8]) -> Result<(), PolicyFailure> {
     Err(PolicyFailure::new(match bytes {
-        [] => "the file is empty; with curl, send it as --data-binary @policy.wasm",
+        [] => "the file is empty",
         _ if bytes.len() > MAX_COMPONENT_BYTES => {
             "the component is larger than the limit of 32 MiB"
         }
@@ -110,7 +110,7 @@ fn check_header(bytes: &[u8]) -> Result<(), PolicyFailure> {
              wasm-component-ld, or wrap it with `wasm-tools component new`"
         }
         [0, b'a', b's', b'm', ..] => return Ok(()),
-        _ => "the file is not WebAssembly; with curl, send it as --data-binary @policy.wasm",
+        _ => "the file is not WebAssembly (curl must send it with --data-binary @FILE)",
     }))
 }
 

@@ -1,14 +1,17 @@
 //! `leasehold policy`.
 
+mod files;
+mod new;
 mod show;
+mod simulate;
+mod test;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::Value;
 
 use super::options::{FleetOptions, IfMissing};
-use super::output::{Format, note};
-use crate::policy::MAX_COMPONENT_BYTES;
+use super::output::Format;
 use crate::{Admin, Error, Result};
 
 #[derive(clap::Args)]
@@ -21,6 +24,12 @@ pub(super) struct Options {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Write a small Rust project that is a working policy
+    New(new::Options),
+    /// Check a component against the contract, with no fleet
+    Test(test::Options),
+    /// Run a component beside the stock policies on make-believe fleets, or on a saved one
+    Simulate(simulate::Options),
     #[command(flatten)]
     OnFleet(OnFleet),
 }
@@ -60,6 +69,8 @@ enum OnFleet {
     Rollback,
     /// List the latest activations
     History,
+    /// Save the fleet as a policy sees it, for `leasehold policy simulate --snapshot`
+    Snapshot { file: PathBuf },
 }
 
 #[derive(clap::Args)]
@@ -74,6 +85,12 @@ struct Settings {
     /// The policy's settings, as a JSON object
     #[arg(long, value_name = "JSON", value_parser = json)]
     settings: Option<Value>,
+}
+
+impl Settings {
+    fn or_defaults(&self) -> Value {
+        self.settings.clone().unwrap_or_else(|| serde_json::json!({}))
+    }
 }
 
 #[derive(clap::Args)]
@@ -91,6 +108,9 @@ fn json(text: &str) -> Result<Value, String> {
 
 pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
     match options.command {
+        Command::New(command) => new::run(command, options.format),
+        Command::Test(command) => test::run(command, options.format),
+        Command::Simulate(command) => simulate::run(command, options.format),
         Command::OnFleet(command) => {
             on_fleet(command, &fleet.admin(IfMissing::Refuse).await?, options.format).await
         }
@@ -100,12 +120,7 @@ pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
 async fn on_fleet(command: OnFleet, admin: &Admin, format: Format) -> Result<()> {
     match command {
         OnFleet::Upload { name, file } => {
-            let component = read_component(&file)?;
-            if component.len() > 2 << 20 {
-                note(
-                    "Compiling and storing a large component; this takes a few seconds for each MiB.",
-                );
-            }
+            let component = files::read_component(&file)?;
             format.print(&admin.upload_policy(&name, component).await?, show::uploaded);
         }
         OnFleet::List => {
@@ -114,7 +129,7 @@ async fn on_fleet(command: OnFleet, admin: &Admin, format: Format) -> Result<()>
         }
         OnFleet::Inspect(named) => format.print(&admin.policy(&named.policy).await?, show::one),
         OnFleet::Download { named, file } => {
-            write_file(&file, &admin.download_policy(&named.policy).await?)?
+            files::write(&file, &admin.download_policy(&named.policy).await?)?
         }
         OnFleet::Remove(named) => {
             format.print(&admin.remove_policy(&named.policy).await?, |it| show::removed(it))
@@ -146,21 +161,10 @@ async fn on_fleet(command: OnFleet, admin: &Admin, format: Format) -> Result<()>
             format.print(&admin.rollback_policy().await?, |it| show::became(it, "active again"))
         }
         OnFleet::History => format.print(&admin.policy_history().await?, |it| show::history(it)),
+        OnFleet::Snapshot { file } => {
+            let json = serde_json::to_vec_pretty(&admin.snapshot().await?);
+            files::write(&file, &json.expect("it is plain data"))?
+        }
     }
     Ok(())
-}
-
-/// Reads one byte past the limit at most, which is enough for the file to be refused.
-fn read_component(file: &Path) -> Result<Vec<u8>> {
-    use std::io::Read;
-    let mut bytes = Vec::new();
-    std::fs::File::open(file)
-        .and_then(|file| file.take(MAX_COMPONENT_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| Error::Invalid(format!("cannot read {}: {error}", file.display())))?;
-    Ok(bytes)
-}
-
-fn write_file(file: &Path, bytes: &[u8]) -> Result<()> {
-    std::fs::write(file, bytes)
-        .map_err(|error| Error::System(format!("cannot write {}: {error}", file.display())))
 }

@@ -1,0 +1,54 @@
+//! Components and snapshots on disk.
+
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::cli::output::note;
+use crate::info::Snapshot;
+use crate::policy::{MAX_COMPONENT_BYTES, Policy, Sandbox};
+use crate::trial::Workload;
+use crate::{Error, Result};
+
+const MAX_SNAPSHOT_BYTES: usize = 512 << 20;
+
+pub(super) fn read_component(file: &Path) -> Result<Vec<u8>> {
+    let component = read(file, MAX_COMPONENT_BYTES)?;
+    if (2 << 20..=MAX_COMPONENT_BYTES).contains(&component.len()) {
+        note("This component is large; allow a second or two for each MiB.");
+    }
+    Ok(component)
+}
+
+pub(super) fn compile(file: &Path) -> Result<Arc<Policy>> {
+    Ok(Sandbox::shared().compile(&read_component(file)?)?)
+}
+
+pub(super) fn read_snapshot(file: &Path) -> Result<Workload> {
+    let bytes = read(file, MAX_SNAPSHOT_BYTES)?;
+    parse_snapshot(&bytes).and_then(Workload::restore).map_err(|fault| {
+        Error::Invalid(format!("{} is not a usable snapshot: {fault}", file.display()))
+    })
+}
+
+fn parse_snapshot(bytes: &[u8]) -> Result<Snapshot, String> {
+    if bytes.len() > MAX_SNAPSHOT_BYTES {
+        return Err("it is larger than the limit of 512 MiB".into());
+    }
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    serde_json::from_str(&text).map_err(|error| error.to_string())
+}
+
+/// Reads one byte past the limit at most, which is enough for the file to be refused.
+fn read(file: &Path, limit: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(file)
+        .and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| Error::Invalid(format!("cannot read {}: {error}", file.display())))?;
+    Ok(bytes)
+}
+
+pub(super) fn write(file: &Path, bytes: &[u8]) -> Result<()> {
+    std::fs::write(file, bytes)
+        .map_err(|error| Error::System(format!("cannot write {}: {error}", file.display())))
+}

@@ -1,0 +1,88 @@
+//! A fleet in the form that people save and edit.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::contract;
+use crate::names::Labels;
+
+/// A fleet as a policy sees it, for `leasehold policy simulate --snapshot`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// The workers that are in service.
+    pub workers: Vec<SavedWorker>,
+    /// The leases that can run.
+    pub leases: Vec<SavedLease>,
+}
+
+/// One worker of a [`Snapshot`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct SavedWorker {
+    /// Its name, which other workers may share.
+    pub name: String,
+    /// Its size relative to the others; `None` means 1.
+    pub capacity: Option<f64>,
+    /// The most leases that it may have.
+    pub max_leases: Option<u32>,
+    /// Its labels.
+    #[serde(default)]
+    pub labels: Labels,
+    /// `cpu`, and whatever else it reports.
+    #[serde(default)]
+    pub metrics: BTreeMap<String, f64>,
+    /// How long ago it joined.
+    #[serde(default)]
+    pub age_ms: u64,
+}
+
+/// One lease of a [`Snapshot`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct SavedLease {
+    /// The piece of work.
+    pub key: String,
+    /// An index into [`Snapshot::workers`].
+    pub holder: Option<u32>,
+    /// Its smoothed load.
+    pub load: Option<f64>,
+    /// Its labels.
+    #[serde(default)]
+    pub labels: Labels,
+    /// How long it has been with its holder.
+    #[serde(default)]
+    pub held_ms: u64,
+    /// Whether it is pinned or on the move.
+    #[serde(default)]
+    pub fixed: bool,
+}
+
+impl Snapshot {
+    pub(crate) fn of(fleet: contract::Snapshot) -> Self {
+        let labels = |labels: &[contract::Label]| {
+            labels.iter().map(|label| (label.name.clone(), label.value.clone())).collect()
+        };
+        let workers = fleet.workers.into_iter().map(|worker| SavedWorker {
+            name: worker.name,
+            capacity: Some(worker.capacity),
+            max_leases: Some(worker.max_leases).filter(|&cap| cap != u32::MAX),
+            labels: labels(&worker.labels),
+            metrics: worker.metrics.into_iter().map(|it| (it.name, it.value)).collect(),
+            age_ms: worker.age_ms,
+        });
+        let leases = fleet.leases.into_iter().map(|lease| SavedLease {
+            key: lease.key,
+            holder: lease.holder,
+            load: lease.load,
+            labels: labels(&fleet.label_sets[lease.label_set as usize]),
+            held_ms: lease.held_ms,
+            fixed: !lease.movable,
+        });
+        Self { workers: workers.collect(), leases: leases.collect() }
+    }
+}

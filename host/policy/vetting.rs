@@ -1,0 +1,54 @@
+//! The checks that a component must pass before it is accepted.
+
+use serde_json::Value;
+
+use super::contract::Description;
+use super::{Policy, PolicyFailure, samples};
+
+const MAX_SETTINGS_BYTES: usize = 4096;
+
+/// What a component that passed says of itself.
+pub(crate) struct Vetted {
+    pub description: Description,
+    pub default_settings: Value,
+}
+
+impl Policy {
+    /// It must describe itself, accept its defaults whether spelt out or left out, and plan each
+    /// sample fleet.
+    pub fn vet(&self) -> Result<Vetted, PolicyFailure> {
+        let vetted = self.introduce()?;
+        self.accepts(&vetted.default_settings).map_err(|it| it.during("checking its defaults"))?;
+        self.validate("{}").map_err(|it| it.during("checking the empty settings {}"))?;
+        for (name, fleet) in samples::all() {
+            self.plan(&fleet).map_err(|failure| failure.during(&format!("planning {name}")))?;
+        }
+        Ok(vetted)
+    }
+
+    pub fn introduce(&self) -> Result<Vetted, PolicyFailure> {
+        let description = self.describe().map_err(|failure| failure.during("describing itself"))?;
+        let default_settings =
+            serde_json::from_str(&description.default_settings).map_err(|error| {
+                PolicyFailure::new(format!("its default settings are not JSON: {error}"))
+            })?;
+        Ok(Vetted { description, default_settings })
+    }
+
+    pub fn accepts(&self, settings: &Value) -> Result<(), PolicyFailure> {
+        let text = settings.to_string();
+        if !settings.is_object() {
+            Err(PolicyFailure::new(r#"settings must be a JSON object, such as {"name": 1}"#))
+        } else if text.len() > MAX_SETTINGS_BYTES {
+            Err(PolicyFailure::new(format!("settings may have at most {MAX_SETTINGS_BYTES} bytes")))
+        } else {
+            self.validate(&text)
+        }
+    }
+}
+
+impl PolicyFailure {
+    fn during(self, step: &str) -> Self {
+        Self { cause: format!("{}, while {step}", self.cause), ..self }
+    }
+}
