@@ -1,11 +1,14 @@
 //! The REST routes. Each is one call to [`Admin`].
 
-use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, FromRequest, Path, Query, Request, State};
+use std::time::Duration;
+
+use axum::body::{Bytes, HttpBody};
+use axum::extract::{FromRequest, Path, Query, Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use futures_util::TryStreamExt;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -23,13 +26,12 @@ const MAX_KEYS: usize = 10_000;
 type Reply<T> = Result<Json<T>, Problem>;
 
 pub(super) fn routes() -> Router<Admin> {
-    let one_policy = get(policy).put(upload).delete(remove_policy);
     Router::new()
         .route("/status", get(status))
         .route("/leases", get(leases).post(add_keys))
         .route("/workers", get(workers))
         .route("/policies", get(policies))
-        .route("/policies/{name}", one_policy.layer(DefaultBodyLimit::max(MAX_COMPONENT_BYTES)))
+        .route("/policies/{name}", get(policy).put(upload).delete(remove_policy))
         .route("/policies/{name}/component", get(download))
         .route("/policies/{name}/preview", post(preview))
         .route("/policy", get(active_policy).put(activate))
@@ -121,16 +123,24 @@ async fn upload(
     Path(name): Path<String>,
     request: Request,
 ) -> Reply<PolicyInfo> {
-    const LIMIT: &str = "the component is larger than the limit of 32 MiB";
-    let length = request.headers().get(header::CONTENT_LENGTH);
-    if length
-        .and_then(|it| it.to_str().ok()?.parse().ok())
-        .is_some_and(|it: usize| it > MAX_COMPONENT_BYTES)
-    {
-        return Err(Problem(StatusCode::PAYLOAD_TOO_LARGE, LIMIT.into()));
+    Ok(Json(admin.upload_policy(&name, read_component(request).await?).await?))
+}
+
+async fn read_component(request: Request) -> Result<Vec<u8>, Problem> {
+    let announced = request.body().size_hint().lower();
+    let (mut chunks, mut component) = (request.into_body().into_data_stream(), Vec::new());
+    while announced.max(component.len() as u64) <= MAX_COMPONENT_BYTES as u64 {
+        match chunks.try_next().await {
+            Ok(Some(chunk)) => component.extend_from_slice(&chunk),
+            Ok(None) => return Ok(component),
+            Err(error) => return Err(Problem(StatusCode::BAD_REQUEST, error.to_string())),
+        }
     }
-    let component = read_body(request, &admin, LIMIT).await?;
-    Ok(Json(admin.upload_policy(&name, component.into()).await?))
+    // Most clients read no reply until they have sent everything, and would see only a broken pipe.
+    let discard = chunks.try_for_each(|_| std::future::ready(Ok(())));
+    tokio::spawn(tokio::time::timeout(Duration::from_secs(30), discard));
+    let detail = "the component is larger than the limit of 32 MiB";
+    Err(Problem(StatusCode::PAYLOAD_TOO_LARGE, detail.into()))
 }
 
 async fn download(
