@@ -36,7 +36,10 @@ fn parse_snapshot(bytes: &[u8]) -> Result<Snapshot, String> {
         return Err("it is larger than the limit of 512 MiB".into());
     }
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-    serde_json::from_str(&text).map_err(|error| error.to_string())
+    serde_json::from_str(&text).map_err(|error| match error.is_data() {
+        true => error.to_string(),
+        false => format!("it is not valid JSON: {error}"),
+    })
 }
 
 /// Reads one byte past the limit at most, which is enough for the file to be refused.
