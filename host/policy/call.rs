@@ -15,7 +15,7 @@ const MIB: usize = 1024 * 1024;
 const MAX_STATE_BYTES: usize = MIB;
 const MAX_TABLE_ELEMENTS: usize = 1_000_000;
 const KEPT_LOG_LINES: usize = 20;
-const MAX_LOG_LINES: usize = 10_000;
+const MAX_LOG_LINES: usize = 1_000;
 const MAX_LINE_CHARS: usize = 300;
 const MAX_ERROR_CHARS: usize = 1_000;
 
@@ -205,7 +205,7 @@ impl Guest {
         self.lines_logged += 1;
         let line = match self.lines_logged {
             ..MAX_LOG_LINES => one_line(line, MAX_LINE_CHARS),
-            MAX_LOG_LINES => format!("(lines after the first {MAX_LOG_LINES} were dropped)"),
+            MAX_LOG_LINES => format!("(the log is cut off after {MAX_LOG_LINES} lines)"),
             _ => return,
         };
         if self.log.len() == KEPT_LOG_LINES {
