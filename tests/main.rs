@@ -1,3 +1,4 @@
 //! Every integration test, in one binary, because linking is slow.
 
+mod policies;
 mod support;
