@@ -15,7 +15,7 @@ const MIB: usize = 1024 * 1024;
 const MAX_STATE_BYTES: usize = MIB;
 const MAX_TABLE_ELEMENTS: usize = 1_000_000;
 const KEPT_LOG_LINES: usize = 20;
-const MAX_LOG_LINES: usize = 10_000;
+const MAX_LOG_LINES: usize = 1_000;
 const MAX_LINE_CHARS: usize = 300;
 const MAX_ERROR_CHARS: usize = 1_000;
 
@@ -35,15 +35,22 @@ impl PolicyFailure {
     pub fn crashed() -> Self {
         Self::new("the WebAssembly engine crashed on it")
     }
+
+    pub fn with_last_words(&self) -> String {
+        match self.log.last() {
+            Some(line) => format!("{self} (it last logged: {line})"),
+            None => self.to_string(),
+        }
+    }
+
+    pub fn of_settings(self, policy: &str) -> crate::Error {
+        crate::Error::Invalid(format!("{policy} refuses these settings: {self}"))
+    }
 }
 
 impl From<PolicyFailure> for crate::Error {
     fn from(failure: PolicyFailure) -> Self {
-        let last_words = failure.log.last().map(|line| format!(" (it last logged: {line})"));
-        Self::Invalid(format!(
-            "the policy was refused: {failure}{}",
-            last_words.unwrap_or_default()
-        ))
+        Self::Invalid(format!("the policy was refused: {}", failure.with_last_words()))
     }
 }
 
@@ -198,7 +205,7 @@ impl Guest {
         self.lines_logged += 1;
         let line = match self.lines_logged {
             ..MAX_LOG_LINES => one_line(line, MAX_LINE_CHARS),
-            MAX_LOG_LINES => format!("(lines after the first {MAX_LOG_LINES} were dropped)"),
+            MAX_LOG_LINES => format!("(the log is cut off after {MAX_LOG_LINES} lines)"),
             _ => return,
         };
         if self.log.len() == KEPT_LOG_LINES {
