@@ -97,6 +97,8 @@ pub struct Network {
     pub checker: Checker,
     pub weather: Arc<Mutex<BTreeMap<ProcessId, Weather>>>,
     pub hook: Arc<Mutex<Option<Hook>>>,
+    /// How often each process has asked for a list of the members.
+    pub member_listings: Arc<Mutex<BTreeMap<ProcessId, u64>>>,
 }
 
 /// One process's way to the store.
@@ -220,7 +222,10 @@ impl Backend for Wire {
     ) -> StoreResult<Page> {
         let limit =
             if self.weather().short_pages { self.0.executor.rng().usize(1..6) } else { limit };
-        let fate = self.fate(false, from.kind == Kind::Members);
+        let lists_members = from.kind == Kind::Members;
+        *self.0.member_listings.lock().unwrap().entry(self.1).or_default() +=
+            u64::from(lists_members);
+        let fate = self.fate(false, lists_members);
         let (from, cursor) = (from.clone(), cursor.map(str::to_owned));
         let serve = move |wire: &Self| {
             (at_once(wire.0.rows.list(&from, cursor.as_deref(), limit)), Reply::Deliver)

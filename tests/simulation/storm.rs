@@ -28,6 +28,8 @@ enum Event {
     FadeOut,
     /// The leader is given work, and its writes land long after it has been replaced.
     DeposeLeader,
+    /// A worker misses some beats, and the leader dozes off just as it is told so.
+    StaleSighting,
     Operator(Command),
 }
 
@@ -72,6 +74,7 @@ impl Storm {
             Event::OutageForAll,
             Event::FadeOut,
             Event::DeposeLeader,
+            Event::StaleSighting,
         ];
         let mut events = some_of(&mut rng, faults);
         events.extend(some_of(&mut rng, Command::ALL).into_iter().map(Event::Operator));
@@ -221,6 +224,18 @@ impl Storm {
                 let other = self.rng.choice(&staying).filter(|&&other| other != leader);
                 other.into_iter().for_each(|&other| world.leave(other));
                 self.later(world, BEAT * 3, Sequel::Crash(leader));
+            }
+            Event::StaleSighting => {
+                let Some(leader) = world.leader().filter(|&leader| leader != victim) else {
+                    return;
+                };
+                world.set_weather(victim, Weather { outage: Some(Outage::Errors), ..usual });
+                world.run_for(BEAT * 2);
+                let seen = world.member_listings(leader);
+                world.run_while(BEAT * 2, |world| world.member_listings(leader) == seen);
+                world.stall(leader, &[Lane::Protocol]);
+                world.set_weather(victim, usual);
+                self.later(world, D, Sequel::Thaw(leader));
             }
             Event::Operator(command) => {
                 operator::issue(world, command, self.rng.fork(), self.calm.clone())

@@ -57,6 +57,7 @@ impl World {
             checker: checker.clone(),
             weather: Arc::default(),
             hook: Arc::default(),
+            member_listings: Arc::default(),
         };
         let operator = ProcessId(1);
         checker.facts().names =
@@ -275,6 +276,10 @@ impl World {
     /// The process whose handler holds this lease, and its token.
     pub fn holder(&self, key: &str) -> Option<(ProcessId, u64)> {
         self.checker.facts().holders(key).next().map(|it| (it.process, it.lease.token().get()))
+    }
+
+    pub fn member_listings(&self, by: ProcessId) -> u64 {
+        self.network.member_listings.lock().unwrap().get(&by).copied().unwrap_or_default()
     }
 
     pub fn leader(&self) -> Option<ProcessId> {

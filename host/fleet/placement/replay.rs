@@ -54,6 +54,7 @@ impl Board {
                 settled: seat.is_some(),
                 fixed: !lease.movable,
                 told: false,
+                newly_placed: false,
             }
         });
         let mut board = Self {
