@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # How each child of a test's worker begins. journal.rs reads what it notes.
 
 note() {
