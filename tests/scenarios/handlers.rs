@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use leasehold::{Coordinator, Error, Lease, Store};
+use leasehold::{Checkpoint, Coordinator, Error, Lease, Store};
 
 use super::{Notes, fleet, world_with};
 use crate::simulation::network::{Outage, Weather};
@@ -154,4 +154,29 @@ async fn a_handler_that_blocks_its_thread_for_five_durations_keeps_its_lease() {
 
     assert_eq!(verdict, (true, true));
     worker.shutdown().await;
+}
+
+#[test]
+fn an_empty_or_oversized_checkpoint_is_refused_and_costs_neither_the_lease_nor_the_last_one() {
+    let (mut world, outcomes) = (world_with(1), Notes::new());
+    let notes = outcomes.clone();
+    world.start_with(
+        "worker",
+        |it| it,
+        move |mut work| {
+            let notes = notes.clone();
+            async move {
+                work.advance().await?;
+                for bad in [String::new(), "x".repeat(Checkpoint::MAX_BYTES + 1)] {
+                    notes.add(work.lease.checkpoint(bad).await);
+                }
+                work.hang().await
+            }
+        },
+    );
+    world.settle(1);
+
+    assert!(matches!(outcomes.all()[..], [Err(Error::Invalid(_)), Err(Error::Invalid(_))]));
+    let lease = world.operate(async |admin| admin.lease("key-0").await).unwrap();
+    assert_eq!(lease.checkpoint.as_deref(), Some("2:1"));
 }

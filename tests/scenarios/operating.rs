@@ -1,8 +1,9 @@
 //! What operators ask for, and what a lease says when it does not run.
 
+use futures_util::future::try_join_all;
 use leasehold::info::LeaseState;
 use leasehold::unstable::Kind;
-use leasehold::{Error, NewLease};
+use leasehold::{Admin, Error, NewLease};
 
 use super::{Notes, fleet, world_with};
 use crate::simulation::network::Reply;
@@ -208,4 +209,21 @@ fn a_key_that_is_removed_and_added_again_at_once_restarts_even_an_idle_handler()
         .unwrap();
 
     world.run_until("it starts afresh", D, |world| world.holder("key-0") > first);
+}
+
+#[test]
+fn a_hundred_viewers_cause_no_more_reads_than_one() {
+    let listings_for = |viewers| {
+        let (world, [_]) = fleet(3);
+        let before = world.member_listings(world.operator);
+        for _ in 0..5 {
+            let looks = |admin: Admin| async move {
+                try_join_all((0..viewers).map(|_| admin.status())).await
+            };
+            world.operate(looks).unwrap();
+            world.run_for(BEAT * 2);
+        }
+        world.member_listings(world.operator) - before
+    };
+    assert_eq!([listings_for(1), listings_for(100)], [5, 5]);
 }

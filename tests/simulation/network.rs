@@ -15,6 +15,9 @@ use super::D;
 use super::checker::Checker;
 use super::executor::{Executor, NETWORK, ProcessId};
 
+/// No write lands later than this after it was sent.
+pub const LATEST_LANDING: Duration = Duration::from_millis(D.as_millis() as u64 * 17 / 4);
+
 /// How one process's calls fare. Each number is a probability.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Weather {
@@ -133,7 +136,7 @@ impl Wire {
             _ if rng.f64() < weather.throttle => (None, None, true),
             _ if rng.f64() < weather.lose_request => (None, None, false),
             _ if is_write && rng.f64() < weather.land_late => {
-                let longest = if rng.bool() { D } else { D * 4 };
+                let longest = if rng.bool() { D } else { LATEST_LANDING - D / 4 };
                 (Some(D / 4 + longest.mul_f64(rng.f64())), None, rng.bool())
             }
             _ if rng.f64() < weather.lose_reply => (Some(there), None, rng.bool()),

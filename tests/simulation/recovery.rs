@@ -7,6 +7,7 @@ use leasehold::unstable::{Kind, Row};
 use serde_json::Value;
 
 use super::checker::Violation;
+use super::network::LATEST_LANDING;
 use super::world::World;
 use super::{BEAT, D};
 
@@ -24,6 +25,8 @@ pub fn recover(world: &mut World) -> Duration {
     // One worker must live that takes whatever it is given.
     world.start("rescuer");
     let took = await_work(world);
+    // The storm's stragglers must not pass for writes at rest.
+    world.run_for(LATEST_LANDING.saturating_sub(took));
     world.operate(async |admin| admin.activate_policy("count-based", None).await).unwrap();
     await_rest(world);
     if world.executor.rng().u8(..3) == 0 {

@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::panic::catch_unwind;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use super::journal::Counts;
@@ -76,39 +76,43 @@ fn run_or_explain(seed: u64) -> Run {
 
 #[derive(Default)]
 struct Tally {
-    seeds: u64,
+    passed: u64,
+    failed: Vec<u64>,
     slowest_recovery: Duration,
     /// In how many seeds each path was reached.
     reached: Counts,
 }
 
-/// On every core, until one fails.
-fn run_many(seeds: Range<u64>, time_limit: Duration) -> Tally {
-    let (next, tally, started) =
-        (AtomicU64::new(seeds.start), Mutex::new(Tally::default()), Instant::now());
-    let failed = AtomicBool::new(false);
+impl Tally {
+    fn add(&mut self, seed: u64, run: Option<Run>) {
+        let Some(run) = run else { return self.failed.push(seed) };
+        self.passed += 1;
+        self.slowest_recovery = self.slowest_recovery.max(run.recovery);
+        run.counts.into_keys().for_each(|path| *self.reached.entry(path).or_default() += 1);
+    }
+}
+
+/// On every core. A run with a time limit goes on after a failure, so that it is not wasted.
+fn run_many(seeds: Range<u64>, time_limit: Option<Duration>) -> Tally {
+    let (next, started) = (AtomicU64::new(seeds.start), Instant::now());
+    let tally = Mutex::new(Tally::default());
     let take_seed = || {
-        let carry_on = started.elapsed() < time_limit && !failed.load(Ordering::Relaxed);
+        let carry_on = match time_limit {
+            Some(limit) => started.elapsed() < limit,
+            None => tally.lock().unwrap().failed.is_empty(),
+        };
         Some(next.fetch_add(1, Ordering::Relaxed)).filter(|seed| carry_on && seeds.contains(seed))
     };
     std::thread::scope(|scope| {
         for _ in 0..std::thread::available_parallelism().unwrap().get() {
             scope.spawn(|| {
                 for seed in std::iter::from_fn(take_seed) {
-                    let Ok(run) = catch_unwind(|| run_or_explain(seed)) else {
-                        return failed.store(true, Ordering::Relaxed);
-                    };
-                    let mut tally = tally.lock().unwrap();
-                    tally.seeds += 1;
-                    tally.slowest_recovery = tally.slowest_recovery.max(run.recovery);
-                    run.counts
-                        .into_keys()
-                        .for_each(|path| *tally.reached.entry(path).or_default() += 1);
+                    let run = catch_unwind(|| run_or_explain(seed)).ok();
+                    tally.lock().unwrap().add(seed, run);
                 }
             });
         }
     });
-    assert!(!failed.into_inner(), "a seed failed; its history is above");
     tally.into_inner().unwrap()
 }
 
@@ -124,18 +128,19 @@ fn chosen_seeds() -> Range<u64> {
 #[test]
 fn the_promises_hold_under_every_seed() {
     let seeds = chosen_seeds();
-    let time_limit = std::env::var("LEASEHOLD_SEEDS_FOR")
-        .map_or(Duration::MAX, |it| humantime::parse_duration(&it).unwrap());
+    let time_limit =
+        std::env::var("LEASEHOLD_SEEDS_FOR").ok().map(|it| humantime::parse_duration(&it).unwrap());
     let tally = run_many(seeds.clone(), time_limit);
     println!(
         "{} seeds passed; the slowest recovery took {:.1?}",
-        tally.seeds, tally.slowest_recovery
+        tally.passed, tally.slowest_recovery
     );
     let reached =
         RARE_PATHS.map(|path| (path, tally.reached.get(path).copied().unwrap_or_default()));
     reached.iter().for_each(|(path, seeds)| println!("{seeds:>7}  {path}"));
-    assert!(tally.seeds > 0, "no seed was run");
-    if tally.seeds >= USUAL_SEEDS.end {
+    assert!(tally.failed.is_empty(), "these seeds failed, as told above: {:?}", tally.failed);
+    assert!(tally.passed > 0, "no seed was run");
+    if tally.passed >= USUAL_SEEDS.end {
         let missed: Vec<_> = reached.iter().filter(|(_, seeds)| *seeds == 0).collect();
         assert!(missed.is_empty(), "these paths were never reached: {missed:?}");
     }
