@@ -148,7 +148,7 @@ impl<'a> Describer<'a> {
             pin: row.and_then(|row| row.pin.clone()),
             parents: row.map(|row| row.parents.clone()).unwrap_or_default(),
             labels: row.map(|row| row.labels.clone()).unwrap_or_default(),
-            owner_id: owner.and(holder),
+            owner_id: owner.and(holder).map(String::from),
         }
     }
 

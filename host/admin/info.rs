@@ -91,7 +91,9 @@ pub struct LeaseInfo {
     pub state: LeaseState,
     /// The worker that holds it.
     pub owner: Option<WorkerName>,
-    /// The worker that is about to.
+    /// That worker's `id`, since names need not be unique.
+    pub owner_id: Option<String>,
+    /// The worker that is about to hold it.
     pub destination: Option<WorkerName>,
     /// Why it has no holder. Set whenever `owner` is not.
     pub why: Option<String>,
@@ -107,9 +109,6 @@ pub struct LeaseInfo {
     pub parents: Vec<Key>,
     /// Its labels.
     pub labels: Labels,
-    /// The member that `owner` names.
-    #[serde(skip)]
-    pub(crate) owner_id: Option<crate::names::MemberId>,
 }
 
 /// One worker.

@@ -16,7 +16,8 @@ pub(super) struct Format {
 impl Format {
     pub fn print<T: Serialize>(self, value: &T, for_people: impl FnOnce(&T) -> String) {
         if self.json {
-            say(serde_json::to_string_pretty(value).expect("it is plain data"));
+            let json = serde_json::to_string_pretty(value).expect("it is plain data");
+            let _ = writeln!(std::io::stdout(), "{json}");
         } else {
             say(for_people(value).trim_end());
         }

@@ -43,8 +43,8 @@ impl Map {
         let mut tiles = BTreeMap::<String, Vec<_>>::new();
         let mut idle = BTreeMap::new();
         for mut lease in leases {
-            if let Some(owner) = lease.owner_id {
-                let tiles = tiles.entry(owner.to_string()).or_default();
+            if let Some(owner) = lease.owner_id.take() {
+                let tiles = tiles.entry(owner).or_default();
                 tiles.extend((tiles.len() < tiles_each).then_some(lease));
             } else {
                 let (state, why) = (lease.state, lease.why.take().unwrap_or_default());
