@@ -48,20 +48,21 @@ impl<T: DeserializeOwned> FromRequest<Admin> for Body<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, admin: &Admin) -> Result<Self, Problem> {
-        let bytes = read_body(request, admin, "a JSON body may have at most 2 MiB").await?;
-        let json = if bytes.trim_ascii().is_empty() { b"{}" } else { &bytes[..] };
-        let body = serde_json::from_slice(json).map_err(|error| {
+        let bytes = Bytes::from_request(request, admin).await.map_err(|it| match it.status() {
+            status @ StatusCode::PAYLOAD_TOO_LARGE => {
+                Problem(status, "a JSON body may have at most 2 MiB".into())
+            }
+            status => Problem(status, it.body_text()),
+        })?;
+        let (text, _, false) = encoding_rs::UTF_8.decode(&bytes) else {
+            return Err(Error::Invalid("the body is not UTF-8; save it as that".into()).into());
+        };
+        let json = if text.trim().is_empty() { "{}" } else { &text };
+        let body = serde_json::from_str(json).map_err(|error| {
             Error::Invalid(format!("the body is not the JSON expected: {error}"))
         })?;
         Ok(Self(body))
     }
-}
-
-async fn read_body(request: Request, admin: &Admin, limit: &str) -> Result<Bytes, Problem> {
-    Bytes::from_request(request, admin).await.map_err(|rejection| match rejection.status() {
-        StatusCode::PAYLOAD_TOO_LARGE => Problem(rejection.status(), limit.into()),
-        status => Problem(status, rejection.body_text()),
-    })
 }
 
 fn whole<T>(items: Vec<T>) -> Json<Listing<T>> {

@@ -37,6 +37,9 @@ pub(super) struct Sqlite {
 impl Sqlite {
     pub async fn open(path: &Path, create: bool) -> StoreResult<Self> {
         let path = resolve(path, create)?;
+        if !path.exists() {
+            tracing::info!(?path, "creating a new SQLite store");
+        }
         off_thread(move || {
             let connections = (|| {
                 let writer = connect(&path)?;

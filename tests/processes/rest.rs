@@ -162,3 +162,13 @@ fn markup_in_keys_names_and_labels_stays_text_in_the_page() {
         page.text.contains("data-key=") && ["key1", "key2", "name", "label"].into_iter().all(shows)
     });
 }
+
+#[test]
+fn a_body_saved_with_a_byte_order_mark_and_crlf_reads_like_a_clean_one() {
+    let site = Site::sqlite();
+    let (_server, api) = site.serve();
+
+    api.send("POST", LEASES, &[], "\u{feff}{\r\n  \"keys\": [\"café\"]\r\n}\r\n");
+
+    assert_eq!(api.column(LEASES, "key"), ["café"]);
+}

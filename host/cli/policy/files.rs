@@ -35,7 +35,9 @@ fn parse_snapshot(bytes: &[u8]) -> Result<Snapshot, String> {
     if bytes.len() > MAX_SNAPSHOT_BYTES {
         return Err("it is larger than the limit of 512 MiB".into());
     }
-    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    let (text, _, false) = encoding_rs::UTF_8.decode(bytes) else {
+        return Err("it is not UTF-8; save it as that".into());
+    };
     serde_json::from_str(&text).map_err(|error| match error.is_data() {
         true => error.to_string(),
         false => format!("it is not valid JSON: {error}"),
