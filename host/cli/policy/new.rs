@@ -1,7 +1,4 @@
 //! `leasehold policy new`.
-//!
-//! `template/sdk` is a link to the SDK's sources. A published package leaves out every folder that
-//! has a manifest of its own, but follows links.
 
 use std::fs;
 use std::io::{self, Write};
@@ -19,7 +16,7 @@ macro_rules! sdk {
     ($file:literal) => {
         (
             concat!("vendor/leasehold-policy/src/", $file),
-            include_str!(concat!("template/sdk/", $file)),
+            include_str!(concat!("../../../guest/sdk/src/", $file)),
         )
     };
 }
