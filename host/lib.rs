@@ -12,35 +12,52 @@
 //! |---|---|---|
 //! | `dynamodb` | the DynamoDB store | yes |
 //! | `sqlite` | the SQLite store | yes |
+//! | `fleet` | leases, and the Wasm runtime that places them; permits need neither | yes |
+//! | `kcl` | work on a lease table of the Kinesis Client Library | yes |
 //! | `http` | the dashboard and the REST API, as an axum router | yes |
 //! | `cli` | the `leasehold` binary | yes |
 
 #![warn(missing_docs)]
 #![deny(unsafe_code)]
+// The layers below the optional parts have items that only those parts use.
+#![cfg_attr(not(all(feature = "cli", feature = "kcl")), allow(dead_code, unused_imports))]
 
+#[cfg(feature = "fleet")]
 mod admin;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+#[cfg(feature = "fleet")]
 mod coordinator;
 mod error;
+#[cfg(feature = "fleet")]
 mod fleet;
 mod handle;
 #[cfg(feature = "http")]
 mod http;
+#[cfg(feature = "kcl")]
+pub mod kcl;
 mod member;
 mod names;
+pub mod permit;
+#[cfg(feature = "fleet")]
 mod policy;
 mod runtime;
+#[cfg(feature = "cli")]
+mod sidecar;
 mod store;
 #[cfg(feature = "cli")]
 mod supervisor;
+mod tenancy;
 #[cfg(feature = "cli")]
 mod trial;
+#[cfg(feature = "fleet")]
 #[doc(hidden)]
 pub mod unstable;
 
+#[cfg(feature = "fleet")]
 pub use self::admin::{Admin, NewLease};
+#[cfg(feature = "fleet")]
 pub use self::coordinator::{Builder, Coordinator, HandlerResult};
 pub use self::error::{Error, Result};
 pub use self::handle::{Lease, LossReason};
@@ -52,6 +69,7 @@ pub use self::store::DynamoDbTable;
 pub use self::store::{Digest, Store};
 
 /// What [`Admin`] tells of a fleet.
+#[cfg(feature = "fleet")]
 pub mod info {
     pub use crate::admin::{
         ActivationRecord, LeaseCounts, LeaseInfo, LeaseState, Listing, PolicyInfo, PolicyState,

@@ -1,11 +1,15 @@
 //! Every integration test, in one binary, because linking is slow.
 
+mod kcl;
+mod permits;
 mod policies;
 mod scenarios;
 mod simulation;
+mod store;
 mod support;
 
 // The children that these tests run need flock(1) and /proc.
 #[cfg(target_os = "linux")]
 mod processes;
-mod store;
+#[cfg(target_os = "linux")]
+mod workers;

@@ -7,11 +7,11 @@ use super::info::{
     LeaseCounts, LeaseInfo, LeaseState, PolicyState, PolicyStatus, Status, WorkerInfo, WorkerState,
 };
 use crate::fleet::placement::{Shadowing, Standing};
-use crate::fleet::rows::LeaseRow;
 use crate::fleet::view::{View, Worker};
 use crate::names::{Key, MemberId};
 use crate::policy::Activation;
 use crate::store::Unreadable;
+use crate::tenancy::LeaseRow;
 
 pub(crate) struct Describer<'a> {
     view: &'a View,

@@ -7,10 +7,11 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::Admin;
 use super::reading::no_such_lease;
-use crate::fleet::rows::{LeaseRow, Write, note_changes};
+use crate::fleet::rows::note_changes;
 use crate::member::Roster;
 use crate::names::{Checkpoint, Incarnation, Key, Labels, WorkerName, check_labels};
 use crate::store::{Change, FAN_OUT, Kind, Row, Written};
+use crate::tenancy::{LeaseRow, Write};
 use crate::{Error, Result};
 
 const MAX_PARENTS: usize = 16;

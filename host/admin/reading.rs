@@ -6,12 +6,12 @@ use tokio::sync::{MappedMutexGuard, MutexGuard};
 
 use super::describe::Describer;
 use super::{Admin, LeaseInfo, Listing, PolicyInfo, Status, WorkerInfo};
-use crate::fleet::rows::LeaseRow;
 use crate::fleet::view::{Mirror, View};
 use crate::member::Timing;
 use crate::names::Key;
 use crate::runtime::Instant;
 use crate::store::{Client, Kind, StoreResult};
+use crate::tenancy::LeaseRow;
 use crate::{Error, Result};
 
 const MAX_PAGE: usize = 1_000;

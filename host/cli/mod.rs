@@ -4,15 +4,16 @@ mod demo;
 mod options;
 mod output;
 mod policy;
-mod run;
 mod serve;
 mod signals;
 mod status;
+mod work;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use tokio::runtime::Builder;
 use tracing_subscriber::EnvFilter;
 
 use self::options::FleetOptions;
@@ -32,16 +33,14 @@ struct Arguments {
 enum Command {
     /// Start a fleet with shifting load on this machine, and its dashboard
     Demo(demo::Options),
-    /// Join a fleet, and run a command for each lease held
-    Run(run::Options),
+    #[command(flatten)]
+    Work(work::Command),
     /// Serve the dashboard and the REST API, without holding any lease
     Serve(serve::Options),
     /// Show the leader, the policy, the workers and the leases that do not run
     Status(status::Options),
     /// Write, try, upload and swap placement policies
     Policy(policy::Options),
-    #[command(hide = true)]
-    Watchdog,
 }
 
 /// Exits with 0 on success, 2 for bad input, and 1 for any other failure.
@@ -49,7 +48,7 @@ pub fn main() -> ExitCode {
     let Arguments { command, fleet } = Arguments::parse();
     start_logging(&command);
     match execute(command, &fleet) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error) => {
             output::note(format!("error: {error}"));
             ExitCode::from(if matches!(error, Error::Invalid(_)) { 2 } else { 1 })
@@ -57,25 +56,22 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn execute(command: Command, fleet: &FleetOptions) -> Result<()> {
-    let mut runtime = match command {
-        // Its children are tied to the thread that starts them, so that must be the main one.
-        Command::Watchdog => tokio::runtime::Builder::new_current_thread(),
-        _ => tokio::runtime::Builder::new_multi_thread(),
+fn execute(command: Command, fleet: &FleetOptions) -> Result<ExitCode> {
+    let mut runtime = match &command {
+        Command::Work(work) if work.needs_one_thread() => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
     };
     let runtime =
         runtime.worker_threads(2).enable_all().build().map_err(system("start a runtime"))?;
     let outcome = runtime.block_on(async {
         match command {
-            Command::Demo(options) => demo::run(options, fleet).await,
-            Command::Run(options) => run::run(options, fleet).await,
-            Command::Serve(options) => serve::run(options, fleet).await,
-            Command::Status(options) => status::run(options, fleet).await,
-            Command::Policy(options) => policy::run(options, fleet).await,
-            Command::Watchdog => {
-                crate::supervisor::watchdog::run().await.map_err(system("watch children"))
-            }
+            Command::Work(work) => return work.run(fleet).await,
+            Command::Demo(options) => demo::run(options, fleet).await?,
+            Command::Serve(options) => serve::run(options, fleet).await?,
+            Command::Status(options) => status::run(options, fleet).await?,
+            Command::Policy(options) => policy::run(options, fleet).await?,
         }
+        Ok(ExitCode::SUCCESS)
     });
     // A compilation or a read of standard input may still be under way.
     runtime.shutdown_background();
@@ -84,7 +80,8 @@ fn execute(command: Command, fleet: &FleetOptions) -> Result<()> {
 
 fn start_logging(command: &Command) {
     let default = match command {
-        Command::Run(_) | Command::Serve(_) => "error,leasehold=info",
+        Command::Work(work) if work.is_a_service() => "error,leasehold=info",
+        Command::Serve(_) => "error,leasehold=info",
         _ => "error,leasehold=warn",
     };
     tracing_subscriber::fmt()

@@ -1,14 +1,17 @@
 //! What a holder is given. It knows nothing of rows: a protocol serves it through a [`Grant`].
 
 mod load;
+mod progress;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::load::LoadMeter;
+use self::progress::Progress;
 use crate::member::Validity;
 use crate::names::{Checkpoint, Key, Labels, Token};
 use crate::runtime::{Instant, lock};
@@ -45,6 +48,7 @@ struct Shared {
     terms: Terms,
     checkpoint: Mutex<Option<Checkpoint>>,
     load: Mutex<LoadMeter>,
+    progress: Mutex<Progress>,
     requests: mpsc::Sender<Request>,
     given_back: CancellationToken,
     stop: CancellationToken,
@@ -128,6 +132,27 @@ impl Lease {
     /// Policies see a smoothed rate a second. Negative and non-finite amounts are ignored.
     pub fn record_load(&self, amount: f64) {
         lock(&self.0.load).record(amount);
+        if amount > 0.0 {
+            self.advance();
+        }
+    }
+
+    /// Says how much work is waiting, in any unit. If some waits for three lease durations with no
+    /// new checkpoint, no load recorded and no smaller backlog, operators see the lease as stalled.
+    pub fn report_backlog(&self, waiting: u64) {
+        if let Ok(now) = self.validity().check() {
+            lock(&self.0.progress).report_backlog(waiting, now);
+        }
+    }
+
+    pub(crate) fn is_stalled(&self, now: Instant, patience: Duration) -> bool {
+        lock(&self.0.progress).is_stalled(now, patience)
+    }
+
+    fn advance(&self) {
+        if let Ok(now) = self.validity().check() {
+            lock(&self.0.progress).advance(now);
+        }
     }
 
     pub(crate) fn validity(&self) -> &Validity {
@@ -209,6 +234,7 @@ impl Grant {
             terms,
             checkpoint: Mutex::new(checkpoint),
             load: Mutex::new(load),
+            progress: Mutex::default(),
             requests,
             given_back: CancellationToken::new(),
             stop: CancellationToken::new(),
@@ -228,7 +254,12 @@ impl Grant {
 
     pub fn stored(&self, update: Update) {
         match update {
-            Update::Checkpoint(checkpoint) => *lock(&self.0.0.checkpoint) = Some(checkpoint),
+            Update::Checkpoint(checkpoint) => {
+                let earlier = lock(&self.0.0.checkpoint).replace(checkpoint.clone());
+                if earlier != Some(checkpoint) {
+                    self.0.advance();
+                }
+            }
             Update::Finish => self.request_stop(),
         }
     }

@@ -23,6 +23,8 @@ pub enum Kind {
     Blobs,
     /// The pieces of the blobs that are too large for one row.
     Chunks,
+    /// The bounded record of what has happened.
+    History,
 }
 
 /// One application's rows of one kind.
@@ -44,6 +46,7 @@ impl fmt::Display for Collection {
             Kind::Policies => "policies",
             Kind::Blobs => "blobs",
             Kind::Chunks => "chunks",
+            Kind::History => "history",
         };
         write!(out, "{}#{kind}", self.app)
     }

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
-use crate::fleet::rows::{LeaseRow, raise_floor};
+use crate::fleet::rows::raise_floor;
 use crate::fleet::view::View;
 use crate::member::Timing;
 use crate::names::{Incarnation, Key, MemberId};
 use crate::runtime::{Instant, Lane, Task};
 use crate::store::{Client, Condition, Digest, Kind, Piece, StoreResult};
+use crate::tenancy::LeaseRow;
 
 /// Lease durations between passes, and for which something must be garbage before it goes.
 const INTERVAL: u32 = 3;

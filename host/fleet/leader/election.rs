@@ -9,13 +9,13 @@ use tokio::sync::watch;
 
 use super::Leader;
 use super::loader::Policies;
-use crate::fleet::rows::{LEADER, LeaseRow};
-use crate::fleet::tenancy::{Site, Tenancy};
+use crate::fleet::rows::LEADER;
 use crate::fleet::view::{Leadership, Mirror, View};
 use crate::fleet::worker::Life;
 use crate::names::{Incarnation, Labels, MemberId};
 use crate::runtime::Lane;
 use crate::store::{Condition, Kind, StoreResult, Unreadable, Written};
+use crate::tenancy::{LeaseRow, Site, Tenancy};
 
 /// A leader that completes no round for this many lease durations gives way.
 const STALL_LIMIT: u32 = 3;

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Memory;
-use crate::fleet::rows::{Assignment, LeaseRow, Report};
+use crate::fleet::rows::{Assignment, Report};
 use crate::fleet::view::{View, Worker};
 use crate::names::{Key, Labels, MemberId, WorkerName};
 use crate::runtime::{Instant, millis};
+use crate::tenancy::LeaseRow;
 
 const MIN_BUDGET: usize = 32;
 

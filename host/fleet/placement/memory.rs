@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::fleet::rows::LeaseRow;
 use crate::fleet::view::View;
 use crate::names::{Key, MemberId, WorkerName};
 use crate::runtime::Instant;
+use crate::tenancy::LeaseRow;
 
 /// For how many lease durations a worker that failed to take its leases is given no more.
 const SUSPICION: u32 = 6;

@@ -2,7 +2,6 @@
 
 mod changes;
 mod floor;
-mod lease;
 mod report;
 mod settings;
 
@@ -10,7 +9,6 @@ use std::collections::BTreeSet;
 
 pub(crate) use self::changes::{ChangeLog, Changes, note_changes};
 pub(crate) use self::floor::{raise_floor, read_floor};
-pub(crate) use self::lease::{LeaseRow, Write};
 pub(crate) use self::report::{Holding, PolicyHealth, Report};
 pub(crate) use self::settings::{Settings, check_format};
 use crate::names::Key;

@@ -1,9 +1,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
-use crate::fleet::rows::LeaseRow;
 use crate::names::Key;
 use crate::store::{Row, Unreadable};
+use crate::tenancy::LeaseRow;
 
 /// Every lease row, without its checkpoint.
 #[derive(Default)]

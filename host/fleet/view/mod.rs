@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 pub(crate) use self::catalogue::Catalogue;
 pub(crate) use self::mirror::Mirror;
-use super::rows::{Assignment, LeaseRow, Report, Settings};
+use super::rows::{Assignment, Report, Settings};
 use crate::member::{MemberRow, Roster};
 use crate::names::{Key, MemberId};
 use crate::runtime::Instant;
 use crate::store::{Digest, Row, Unreadable};
+use crate::tenancy::LeaseRow;
 
 #[derive(Default)]
 pub(crate) struct View {

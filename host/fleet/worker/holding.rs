@@ -8,12 +8,12 @@ use futures_util::FutureExt;
 use tokio::sync::{mpsc, watch};
 
 use super::{Life, Worker};
-use crate::fleet::rows::{LeaseRow, note_changes};
-use crate::fleet::tenancy::{Rebuff, Site, Tenancy};
+use crate::fleet::rows::note_changes;
 use crate::handle::{Grant, Lease, LoadMeter, LossReason, Request, Terms, Update};
 use crate::names::Key;
 use crate::runtime::{Env, Instant, Lane, Task};
 use crate::store::{Change, Kind};
+use crate::tenancy::{LeaseRow, Rebuff, Site, Tenancy};
 
 /// When to ask the handler to finish. It is `None` while the lease is to be kept.
 type Handover = watch::Receiver<Option<Instant>>;

@@ -12,11 +12,12 @@ use tokio::sync::watch;
 
 use super::Life;
 use super::holding::hold;
-use crate::fleet::rows::{Assignment, LeaseRow, read_floor};
+use crate::fleet::rows::{Assignment, read_floor};
 use crate::member::{Roster, Timing};
 use crate::names::{Key, MemberId};
 use crate::runtime::{Instant, Lane};
 use crate::store::{Client, Kind, StoreResult};
+use crate::tenancy::LeaseRow;
 
 /// How many beats a leaving worker waits for the leader before it stops its handlers regardless.
 const LEAVING_PATIENCE: u32 = 3;

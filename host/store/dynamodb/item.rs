@@ -18,7 +18,7 @@ type Item = HashMap<String, AttributeValue>;
 /// Part of the stored format. Each partition adds 1,000 writes a second, and a query to a listing.
 pub(super) fn partitions(kind: Kind) -> u32 {
     match kind {
-        Kind::Control | Kind::Policies => 1,
+        Kind::Control | Kind::Policies | Kind::History => 1,
         Kind::Members | Kind::Blobs => 4,
         Kind::Leases | Kind::Chunks => 16,
     }

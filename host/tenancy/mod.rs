@@ -3,23 +3,25 @@
 //! Each is conditional on the version last seen, so of all the writes that were sent under one
 //! version at most one applies, however late the others land.
 
+mod row;
+
 use std::sync::Arc;
 
-use super::rows::{LeaseRow, Write};
+pub(crate) use self::row::{LeaseRow, Write};
 use crate::member::Member;
 use crate::names::{Incarnation, Token};
 use crate::store::{Change, Client, Kind, StoreError, StoreResult, Written};
 
 /// A lease row, and the member that writes to it.
 #[derive(Clone)]
-pub(super) struct Site {
+pub(crate) struct Site {
     pub member: Arc<Member>,
     pub client: Client,
     pub kind: Kind,
     pub key: String,
 }
 
-pub(super) struct Tenancy {
+pub(crate) struct Tenancy {
     site: Site,
     row: LeaseRow,
     token: Token,
@@ -27,7 +29,7 @@ pub(super) struct Tenancy {
 }
 
 /// Why a holder's write did not apply.
-pub(super) enum Rebuff {
+pub(crate) enum Rebuff {
     /// The row belongs to another holding, or to a new incarnation of the key.
     Superseded,
     /// It may yet apply, unless a later write gets there first.

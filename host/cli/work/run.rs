@@ -4,15 +4,15 @@ use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::options::{FleetOptions, IfMissing, duration};
-use super::serve;
-use super::signals::StopSignals;
+use crate::cli::options::{FleetOptions, IfMissing, duration};
+use crate::cli::serve;
+use crate::cli::signals::StopSignals;
 use crate::coordinator::DEFAULT_HANDOFF_TIMEOUT;
 use crate::supervisor::Supervisor;
 use crate::{Builder, Coordinator, Error, Result, Store};
 
 #[derive(clap::Args)]
-pub(super) struct Options {
+pub(in crate::cli) struct Options {
     /// Make sure that the keys shard-0 to shard-(N-1) exist
     #[arg(long, env = "LEASEHOLD_SHARDS", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     shards: Option<u32>,

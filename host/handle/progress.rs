@@ -1,0 +1,49 @@
+use std::time::Duration;
+
+use crate::runtime::Instant;
+
+/// Tells a handler that is stuck from one that has nothing to do.
+#[derive(Default)]
+pub(crate) struct Progress {
+    backlog: u64,
+    /// Since when work has waited and none has been done.
+    waiting_since: Option<Instant>,
+}
+
+impl Progress {
+    /// A backlog that shrinks is progress too.
+    pub fn report_backlog(&mut self, backlog: u64, now: Instant) {
+        let shrank = backlog < std::mem::replace(&mut self.backlog, backlog);
+        if shrank || self.waiting_since.is_none() {
+            self.advance(now);
+        }
+    }
+
+    pub fn advance(&mut self, now: Instant) {
+        self.waiting_since = (self.backlog > 0).then_some(now);
+    }
+
+    pub fn is_stalled(&self, now: Instant, patience: Duration) -> bool {
+        self.waiting_since.is_some_and(|since| now.since(since) >= patience)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_waiting_work_that_does_not_shrink_is_a_stall() {
+        let at = |seconds| Instant(Duration::from_secs(seconds));
+        let stalled_after = |backlogs: &[(u64, u64)]| {
+            let mut progress = Progress::default();
+            backlogs.iter().for_each(|&(time, size)| progress.report_backlog(size, at(time)));
+            progress.is_stalled(at(100), Duration::from_secs(30))
+        };
+        assert!(stalled_after(&[(0, 5), (90, 9)]));
+        assert!(!stalled_after(&[]));
+        assert!(!stalled_after(&[(0, 5), (1, 0)]));
+        assert!(!stalled_after(&[(0, 5), (90, 4)]));
+        assert!(!stalled_after(&[(0, 0), (90, 5)]));
+    }
+}

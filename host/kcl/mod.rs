@@ -1,0 +1,1 @@
+//! Work on a lease table of the Kinesis Client Library.

@@ -1,0 +1,1 @@
+//! Shard permits: each holder gets the lowest free id of a pool.

@@ -1,0 +1,1 @@
+//! A local HTTP API through which one process holds many leases.

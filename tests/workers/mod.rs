@@ -1,0 +1,1 @@
+//! Children, the sidecar, and workers in other languages.
