@@ -33,11 +33,14 @@ mod error;
 #[cfg(feature = "fleet")]
 mod fleet;
 mod handle;
+#[cfg(feature = "fleet")]
+mod history;
 #[cfg(feature = "http")]
 mod http;
 #[cfg(feature = "kcl")]
 pub mod kcl;
 mod member;
+mod metrics;
 mod names;
 pub mod permit;
 #[cfg(feature = "fleet")]
@@ -56,13 +59,14 @@ mod trial;
 pub mod unstable;
 
 #[cfg(feature = "fleet")]
-pub use self::admin::{Admin, NewLease};
+pub use self::admin::{Admin, LeaseFilter, NewLease, Topic};
 #[cfg(feature = "fleet")]
 pub use self::coordinator::{Builder, Coordinator, HandlerResult};
 pub use self::error::{Error, Result};
 pub use self::handle::{Lease, LossReason};
 #[cfg(feature = "http")]
 pub use self::http::router;
+pub use self::metrics::metrics;
 pub use self::names::{Checkpoint, Key, Labels, PolicyName, Token, WorkerName};
 #[cfg(feature = "dynamodb")]
 pub use self::store::DynamoDbTable;
@@ -72,9 +76,11 @@ pub use self::store::{Digest, Store};
 #[cfg(feature = "fleet")]
 pub mod info {
     pub use crate::admin::{
-        ActivationRecord, LeaseCounts, LeaseInfo, LeaseState, Listing, PolicyInfo, PolicyState,
-        PolicyStatus, Status, WorkerInfo, WorkerState,
+        ActivationRecord, Busiest, Concern, Drain, Explanation, Health, LeaseCounts, LeaseInfo,
+        LeaseState, Listing, PolicyInfo, PolicyState, PolicyStatus, Status, SyncPlan, WorkerInfo,
+        WorkerState,
     };
     pub use crate::fleet::placement::{Balance, PlannedMove, Preview, Shadowing, WorkerShare};
+    pub use crate::history::{Event, EventItem, EventKind};
     pub use crate::policy::{Activation, SavedLease, SavedWorker, Snapshot};
 }

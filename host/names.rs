@@ -16,6 +16,7 @@ macro_rules! text_type {
         $(#[$doc])*
         #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(try_from = "String")]
+        #[cfg_attr(feature = "http", derive(utoipa::ToSchema), schema(value_type = String))]
         pub struct $name(Arc<str>);
 
         impl $name {
@@ -103,6 +104,11 @@ text_type! {
 }
 
 text_type! {
+    /// The name of a pool of permits: up to 128 letters, digits, `-`, `_` and `.`.
+    PoolName, "pool name", 128, Alphabet::Slug
+}
+
+text_type! {
     /// Tells apart the fleets that share a store.
     AppName, "application name", 64, Alphabet::Slug
 }
@@ -168,6 +174,7 @@ pub(crate) fn check_attribute_name(noun: &str, name: &str) -> Result<()> {
 
 /// A fencing token. Each holding of a key has a higher one than every holding before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
 pub struct Token(pub(crate) u64);
 
 impl Token {
@@ -227,6 +234,11 @@ random_id! {
 random_id! {
     /// Tells a row from an earlier one under the same key.
     Incarnation
+}
+
+random_id! {
+    /// One call for a permit, from its place in the queue to its release.
+    ClaimId
 }
 
 #[cfg(test)]

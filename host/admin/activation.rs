@@ -1,14 +1,14 @@
 //! Trying a policy on the fleet, and putting it in charge.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Admin;
-use crate::fleet::placement::{Ages, Board, Briefing, Memory, Preview, rehearse};
+use crate::fleet::placement::{Board, Briefing, Preview, rehearse};
 use crate::fleet::rows::Settings;
+use crate::history::{EventItem, EventKind};
 use crate::policy::{Activation, Policy, Snapshot, fallback};
 use crate::{Error, Result};
 
@@ -16,6 +16,7 @@ const KEPT_ACTIVATIONS: usize = 100;
 
 /// One entry of [`Admin::policy_history`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct ActivationRecord {
     /// What became active.
@@ -32,7 +33,7 @@ impl Admin {
     /// What the policy would do to the fleet as it is now. This changes nothing.
     pub async fn preview_policy(&self, policy: &str, settings: Option<Value>) -> Result<Preview> {
         let (activation, policy) = self.prepare(policy, settings).await?;
-        let fallback = self.0.sandbox.load(self.client(), fallback().digest).await?;
+        let fallback = self.shared.sandbox.load(self.client(), fallback().digest).await?;
         let (board, seed) = (self.board().await?, self.client().env.random());
         let briefing =
             Briefing { settings: activation.settings.to_string(), seed, ..Briefing::default() };
@@ -61,7 +62,7 @@ impl Admin {
     ) -> Result<Activation> {
         let (activation, _) = self.prepare(policy, settings).await?;
         self.store_if_stock(activation.digest).await?;
-        self.edit_settings(|settings| self.switch(settings, &activation, false)).await?;
+        self.put_in_charge(EventKind::Activated, &activation).await?;
         Ok(activation)
     }
 
@@ -71,13 +72,13 @@ impl Admin {
         let previous = self.read_settings().await?.previous.ok_or_else(|| {
             Error::Conflict("no other policy has been active, so there is none to return to".into())
         })?;
-        self.edit_settings(|settings| self.switch(settings, &previous, true)).await?;
+        self.put_in_charge(EventKind::RolledBack, &previous).await?;
         Ok(previous)
     }
 
     /// The last hundred activations and rollbacks, newest first.
     pub async fn policy_history(&self) -> Result<Vec<ActivationRecord>> {
-        self.history(&self.read_settings().await?).await
+        self.activations(&self.read_settings().await?).await
     }
 
     /// The fleet as a policy would see it now, to simulate policies on.
@@ -86,9 +87,8 @@ impl Admin {
     }
 
     async fn board(&self) -> Result<Board> {
-        let (view, env) = (self.view().await?, &self.client().env);
-        let memory = Memory::new(self.0.timing.lease, Duration::ZERO);
-        Ok(Board::new(&view, &memory, env.now(), Ages::Stamped { now_ms: env.wall_ms() }))
+        self.picture().await?;
+        self.shared.source.board().await
     }
 
     async fn prepare(
@@ -97,7 +97,7 @@ impl Admin {
         settings: Option<Value>,
     ) -> Result<(Activation, Arc<Policy>)> {
         let info = self.policy(policy).await?;
-        let policy = self.0.sandbox.load(self.client(), info.digest).await?;
+        let policy = self.shared.sandbox.load(self.client(), info.digest).await?;
         let settings = settings.unwrap_or_else(|| serde_json::json!({}));
         let (judge, proposed) = (Arc::clone(&policy), settings.clone());
         let verdict = self.in_sandbox(move || Ok(judge.accepts(&proposed))).await?;
@@ -107,7 +107,15 @@ impl Admin {
 
     async fn set_shadow(&self, shadow: Option<&Activation>) -> Result<()> {
         let shadowed = |settings| Settings { shadow: shadow.cloned(), ..settings };
-        self.edit_settings(|settings| std::future::ready(Ok(shadowed(settings)))).await
+        let tell = |before: &Settings| swap("shadow policy", before.shadow.as_ref(), shadow);
+        self.edit_settings(EventKind::Shadowed, tell, |it| std::future::ready(Ok(shadowed(it))))
+            .await
+    }
+
+    async fn put_in_charge(&self, kind: EventKind, policy: &Activation) -> Result<()> {
+        let tell = |before: &Settings| swap("policy", Some(&before.active()), Some(policy));
+        let rollback = kind == EventKind::RolledBack;
+        self.edit_settings(kind, tell, |settings| self.switch(settings, policy, rollback)).await
     }
 
     async fn switch(
@@ -118,7 +126,7 @@ impl Admin {
     ) -> Result<Settings> {
         let from = settings.active();
         if from != *to {
-            let mut history = self.history(&settings).await?;
+            let mut history = self.activations(&settings).await?;
             let at_ms = self.client().env.wall_ms();
             history.insert(0, ActivationRecord { policy: to.clone(), at_ms, rollback });
             history.truncate(KEPT_ACTIVATIONS);
@@ -133,8 +141,13 @@ impl Admin {
         Ok(settings)
     }
 
-    async fn history(&self, settings: &Settings) -> Result<Vec<ActivationRecord>> {
+    async fn activations(&self, settings: &Settings) -> Result<Vec<ActivationRecord>> {
         let Some(digest) = settings.history else { return Ok(Vec::new()) };
         Ok(self.client().get_document(digest).await?.unwrap_or_default())
     }
+}
+
+fn swap(role: &str, from: Option<&Activation>, to: Option<&Activation>) -> EventItem {
+    let in_words = |it: &Activation| format!("{}@{} {}", it.name, it.digest.short(), it.settings);
+    EventItem::of(role).was(from.map(in_words)).now(to.map(in_words))
 }

@@ -1,30 +1,38 @@
 //! Turning a view into what people read. Wall clocks are used here, and decide nothing.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::info::{
-    LeaseCounts, LeaseInfo, LeaseState, PolicyState, PolicyStatus, Status, WorkerInfo, WorkerState,
-};
-use crate::fleet::placement::{Shadowing, Standing};
+use super::{Findings, LeaseInfo, LeaseState, PolicyStatus, WorkerInfo, WorkerState};
+use crate::fleet::placement::Standing;
 use crate::fleet::view::{View, Worker};
 use crate::names::{Key, MemberId};
-use crate::policy::Activation;
 use crate::store::Unreadable;
 use crate::tenancy::LeaseRow;
 
-pub(crate) struct Describer<'a> {
+/// Why a lease does not run, and what an operator can do about it.
+type Why = (String, Option<&'static str>);
+
+const MORE_ROOM: Option<&str> = Some("Start another worker, or make room on one.");
+
+pub(super) struct Describer<'a> {
     view: &'a View,
+    now_ms: u64,
     states: BTreeMap<MemberId, WorkerState>,
     /// Why a lease that the leader has not placed has no holder.
-    unplaced: &'static str,
+    unplaced: (&'static str, Option<&'static str>),
 }
 
+/// All that the descriptions of the leases depend on.
+#[derive(PartialEq)]
+pub(super) struct Basis(u64, Option<MemberId>, BTreeMap<MemberId, WorkerState>);
+
 impl<'a> Describer<'a> {
-    pub(super) fn new(view: &'a View, now_ms: u64) -> Self {
+    pub fn new(view: &'a View, now_ms: u64) -> Self {
         let states =
             view.workers().iter().map(|(&id, it)| (id, worker_state(view, id, it, now_ms)));
-        let mut describer = Self { view, states: states.collect(), unplaced: "" };
+        let mut describer = Self { view, now_ms, states: states.collect(), unplaced: ("", None) };
         describer.unplaced = describer.why_unplaced();
         describer
     }
@@ -42,173 +50,176 @@ impl<'a> Describer<'a> {
         self.living(self.view.leadership.holder())
     }
 
-    pub fn status(&self, app: &str) -> Status {
-        let states = self.view.leases.listed_after(None).map(|(key, row)| self.state(key, row));
-        let leases = states.fold(LeaseCounts::default(), LeaseCounts::with);
-        Status {
-            app: app.to_owned(),
-            leader: self.leader().map(|leader| leader.row.name.clone()),
-            policy: self.policy(),
-            workers: self.living_workers().count(),
+    pub fn basis(&self) -> Basis {
+        Basis(self.view.revision(), self.view.leadership.holder(), self.states.clone())
+    }
+
+    pub fn findings(&self, leases: Arc<[LeaseInfo]>) -> Findings {
+        let (settings, leader) = (&self.view.settings, self.leader());
+        let health = leader.and_then(|it| it.report.as_ref()).map(|report| report.policy.clone());
+        Findings {
+            read_at_ms: self.now_ms,
+            leader: leader.map(|leader| leader.row.name.clone()),
+            last_round_at_ms: leader.and_then(|leader| leader.row.round_at_ms),
+            policy: PolicyStatus::new(settings, health.unwrap_or_default()),
+            frozen: settings.frozen,
+            drains: settings.drains.clone(),
+            workers: self.view.workers().iter().map(|(&id, it)| self.worker(id, it)).collect(),
             leases,
-            drains: self.view.settings.drains.iter().cloned().collect(),
-            warnings: self.warnings(leases),
+            warnings: self.warnings(),
+            details: BTreeMap::new(),
         }
     }
 
-    fn policy(&self) -> PolicyStatus {
-        let settings = &self.view.settings;
-        let report = self.leader().and_then(|leader| leader.report.as_ref());
-        let mut health = report.map(|report| report.policy.clone()).unwrap_or_default();
-        let shadowed = health.shadow.take();
-        // The leader may not have heard of a swap yet.
-        let health = Some(health).filter(|it| it.of == Some(settings.active())).unwrap_or_default();
-        let shadow = settings.shadow.clone().map(|Activation { name, digest, .. }| {
-            shadowed
-                .filter(|it| it.digest == digest)
-                .unwrap_or_else(|| Shadowing::new(name, digest))
-        });
-        PolicyStatus {
-            active: settings.active(),
-            state: match (health.set_aside, &health.failure) {
-                (true, _) => PolicyState::SetAside,
-                (false, Some(_)) => PolicyState::Failing,
-                (false, None) => PolicyState::Healthy,
-            },
-            error: health.failure.as_ref().map(|failure| failure.cause.clone()),
-            log: health.failure.map(|failure| failure.log).unwrap_or_default(),
-            dropped: health.dropped,
-            previous: settings.previous.clone(),
-            shadow,
-        }
-    }
-
-    fn warnings(&self, leases: LeaseCounts) -> Vec<String> {
+    fn warnings(&self) -> Vec<String> {
         let view = self.view;
-        let unreadable = leases.unreadable + view.leases.strays() + view.roster.unreadable();
-        let rows = (unreadable > 0).then(|| format!("rows that cannot be read: {unreadable}"));
-        let settings = (view.settings_fault.as_ref())
-            .map(|fault| format!("the fleet's settings cannot be read: {fault}"));
-        rows.into_iter().chain(settings).collect()
+        let leaderless = self.leader().is_none() && self.living_workers().next().is_some();
+        let unreadable = view.leases.strays() + view.roster.unreadable();
+        let warnings = [
+            leaderless.then(|| "There is no leader, so nothing moves until one is elected".into()),
+            (unreadable > 0).then(|| format!("Rows that cannot be read: {unreadable}")),
+            (view.settings_fault.as_ref())
+                .map(|fault| format!("The fleet's settings cannot be read: {fault}")),
+        ];
+        warnings.into_iter().flatten().collect()
     }
 
-    /// In the order of their names.
-    pub fn workers(&self) -> Vec<WorkerInfo> {
-        let mut totals = BTreeMap::<MemberId, (usize, f64)>::new();
-        for (key, row) in self.view.leases.rows() {
-            if let Some(id) = row.holder.filter(|&id| self.living(Some(id)).is_some()) {
-                let (leases, load) = totals.entry(id).or_default();
-                *leases += 1;
-                *load += self.view.load(key).unwrap_or_default();
-            }
+    fn worker(&self, id: MemberId, Worker { row, report, .. }: &Worker) -> WorkerInfo {
+        let leads = self.leader().is_some() && self.view.leadership.holder() == Some(id);
+        WorkerInfo {
+            leader: leads,
+            standby: row.standby && !leads,
+            capacity: row.capacity,
+            max_leases: row.max_leases,
+            lease_duration_ms: Some(row.duration_ms),
+            joined_at_ms: Some(row.joined_at_ms),
+            beats: Some(row.beats),
+            beat_at_ms: Some(row.beat_at_ms),
+            labels: report.as_ref().map(|report| report.labels.clone()).unwrap_or_default(),
+            metrics: report.as_ref().map(|report| report.metrics.clone()).unwrap_or_default(),
+            ..WorkerInfo::new(row.name.clone(), id.to_string(), self.states[&id])
         }
-        let workers = self.view.workers().iter().map(|(&id, worker)| {
-            let (leases, load) = totals.get(&id).copied().unwrap_or_default();
-            let report = worker.report.as_deref();
-            let leads = self.leader().is_some() && self.view.leadership.holder() == Some(id);
-            WorkerInfo {
-                name: worker.row.name.clone(),
-                id: id.to_string(),
-                state: self.states[&id],
-                leases,
-                load,
-                leader: leads,
-                standby: worker.row.standby && !leads,
-                capacity: worker.row.capacity,
-                max_leases: worker.row.max_leases,
-                labels: report.map(|report| report.labels.clone()).unwrap_or_default(),
-                metrics: report.map(|report| report.metrics.clone()).unwrap_or_default(),
-            }
-        });
-        let mut workers: Vec<_> = workers.collect();
-        workers.sort_by(|one, other| one.name.cmp(&other.name));
-        workers
     }
 
     /// From the view alone, so without checkpoints.
-    #[cfg(feature = "http")]
-    pub fn leases(&self) -> impl Iterator<Item = LeaseInfo> {
-        self.view.leases.listed_after(None).map(|(key, row)| self.lease(key, row))
+    pub fn leases(&self) -> Arc<[LeaseInfo]> {
+        self.view.leases.listed().map(|(key, row)| self.lease(key, row)).collect()
     }
 
-    pub(super) fn lease(&self, key: &Key, found: &Result<LeaseRow, Unreadable>) -> LeaseInfo {
-        let row = found.as_ref().ok();
-        let holder = row.and_then(|row| row.holder);
-        let owner = self.living(holder);
-        let destination = self.view.assignees(key).find(|&id| Some(id) != holder);
-        LeaseInfo {
-            key: key.clone(),
-            state: self.state(key, found),
-            owner: owner.map(|owner| owner.row.name.clone()),
-            destination: self.living(destination).map(|worker| worker.row.name.clone()),
-            why: owner.is_none().then(|| self.why(key, found)),
-            token: row.and_then(|row| row.token),
-            checkpoint: row.and_then(|row| row.checkpoint.clone()),
-            load: self.view.load(key),
-            pin: row.and_then(|row| row.pin.clone()),
-            parents: row.map(|row| row.parents.clone()).unwrap_or_default(),
-            labels: row.map(|row| row.labels.clone()).unwrap_or_default(),
-            owner_id: owner.and(holder).map(String::from),
-        }
-    }
-
-    fn state(&self, key: &Key, row: &Result<LeaseRow, Unreadable>) -> LeaseState {
-        match row {
-            Err(_) => LeaseState::Unreadable,
-            Ok(row) if row.finished => LeaseState::Finished,
-            Ok(row) if row.paused => LeaseState::Paused,
-            Ok(row) if self.view.leases.awaited_parent(row).is_some() => LeaseState::Waiting,
-            Ok(row) if self.living(row.holder).is_none() => LeaseState::Unheld,
-            Ok(row) if self.view.destination(key, row) != row.holder => LeaseState::Moving,
-            Ok(_) => LeaseState::Held,
-        }
-    }
-
-    fn why(&self, key: &Key, row: &Result<LeaseRow, Unreadable>) -> String {
+    pub fn lease(&self, key: &Key, row: &Result<LeaseRow, Unreadable>) -> LeaseInfo {
         let row = match row {
-            Err(fault) => return format!("its row cannot be read: {fault}"),
-            Ok(row) if row.finished => return "it is finished".into(),
-            Ok(row) if row.paused => return "it is paused".into(),
             Ok(row) => row,
+            Err(fault) => {
+                return LeaseInfo {
+                    why: Some(format!("its row cannot be read: {fault}")),
+                    remedy: Some("Mend or delete the row in the store."),
+                    ..LeaseInfo::new(key.clone(), LeaseState::Unreadable)
+                };
+            }
         };
-        if let Some(parent) = self.view.leases.awaited_parent(row) {
-            return format!("it waits for its parent {parent} to finish");
+        let owner = self.living(row.holder);
+        let next = self.living(self.view.assignees(key).find(|&id| Some(id) != row.holder));
+        let state = self.state(key, row, owner, next);
+        let why = match (owner, state) {
+            (None, _) => Some(self.why_unheld(key, row)),
+            (_, LeaseState::Stalled) => Some((
+                "work is waiting and its handler makes no progress".into(),
+                Some("Look at that worker's logs. Moving the lease restarts its handler."),
+            )),
+            _ => None,
+        };
+        LeaseInfo {
+            owner: owner.map(|owner| owner.row.name.clone()),
+            owner_id: owner.and(row.holder).map(String::from),
+            destination: next.map(|worker| worker.row.name.clone()),
+            remedy: why.as_ref().and_then(|(_, remedy)| *remedy),
+            why: why.map(|(why, _)| why),
+            error: owner.or(next).and_then(|worker| worker.failure(key)).map(str::to_owned),
+            token: row.token,
+            taken_at_ms: row.taken_at_ms,
+            checkpoint: row.checkpoint.clone(),
+            checkpoint_at_ms: row.checkpoint.as_ref().and(row.checkpoint_at_ms),
+            load: self.view.load(key),
+            pin: row.pin.clone(),
+            parents: row.parents.clone(),
+            labels: row.labels.clone(),
+            ..LeaseInfo::new(key.clone(), state)
         }
-        if let Some(worker) = self.living(self.view.destination(key, row)) {
-            return why_untaken(self.view, key, row, worker);
+    }
+
+    fn state(
+        &self,
+        key: &Key,
+        row: &LeaseRow,
+        owner: Option<&Worker>,
+        next: Option<&Worker>,
+    ) -> LeaseState {
+        let stalls = |it: &Worker| it.report.as_ref().is_some_and(|it| it.stalled.contains(key));
+        // The gap in a handoff is no cause for alarm.
+        let awaited = |next: &Worker| {
+            row.handed_over_at_ms.is_some() && obstacle(self.view, key, row, next).is_none()
+        };
+        match owner {
+            _ if row.finished => LeaseState::Finished,
+            _ if row.paused => LeaseState::Paused,
+            _ if self.view.leases.awaited_parent(row).is_some() => LeaseState::Waiting,
+            None if next.is_some_and(awaited) => LeaseState::Moving,
+            None => LeaseState::Unheld,
+            Some(_) if self.view.destination(key, row) != row.holder => LeaseState::Moving,
+            Some(owner) if stalls(owner) => LeaseState::Stalled,
+            Some(_) => LeaseState::Held,
+        }
+    }
+
+    fn why_unheld(&self, key: &Key, row: &LeaseRow) -> Why {
+        if row.finished {
+            return (
+                "it is finished".into(),
+                Some("To run it again, pause, rewind and resume it."),
+            );
+        } else if row.paused {
+            return ("it is paused".into(), Some("Resume it."));
+        } else if let Some(parent) = self.view.leases.awaited_parent(row) {
+            return (format!("it waits for its parent {parent} to finish"), None);
+        } else if let Some(worker) = self.living(self.view.destination(key, row)) {
+            let soon = || (format!("{} is about to take it", worker.row.name), None);
+            return obstacle(self.view, key, row, worker).unwrap_or_else(soon);
         }
         match &row.pin {
-            Some(pin) if !self.living_workers().any(|worker| worker.row.name == *pin) => {
-                format!("it is pinned to {pin}, and no worker of that name is running")
-            }
-            Some(pin) if self.leader().is_some() => {
+            Some(pin) if !self.living_workers().any(|worker| worker.row.name == *pin) => (
+                format!("it is pinned to {pin}, and no worker of that name is running"),
+                Some("Start that worker, or unpin the lease."),
+            ),
+            Some(pin) if self.leader().is_some() => (
                 format!(
                     "it is pinned to {pin}, which is full, not taking leases, or about to take it"
-                )
-            }
+                ),
+                Some("If this lasts, make room on that worker, or unpin the lease."),
+            ),
             _ if self.living_workers().any(|worker| declines(worker, key)) => {
-                "a worker declines it, and no other can take it yet".into()
+                ("a worker declines it, and no other can take it yet".into(), MORE_ROOM)
             }
-            _ => self.unplaced.into(),
+            _ => (self.unplaced.0.into(), self.unplaced.1),
         }
     }
 
-    fn why_unplaced(&self) -> &'static str {
+    fn why_unplaced(&self) -> (&'static str, Option<&'static str>) {
         let open = self.states.iter().filter(|&(_, &state)| state == WorkerState::Live);
         let open: Vec<_> = open.map(|(id, _)| &self.view.workers()[id]).collect();
         let is_full = |worker: &&Worker| {
             worker.row.max_leases.is_some_and(|cap| worker.assigned_keys().count() >= cap as usize)
         };
         if self.living_workers().next().is_none() {
-            "no worker is running"
+            ("no worker is running", Some("Start a worker."))
         } else if self.leader().is_none() {
-            "there is no leader to place it yet"
+            ("there is no leader to place it yet", Some("If this lasts, read the workers' logs."))
         } else if open.is_empty() {
-            "every worker is draining, leaving, silent or closed to new leases"
+            let remedy = Some("Start another worker, or undrain one.");
+            ("every worker is draining, leaving, silent or closed to new leases", remedy)
         } else if open.iter().all(is_full) {
-            "every worker that takes leases is at its cap"
+            ("every worker that takes leases is at its cap", MORE_ROOM)
         } else {
-            "the leader is about to place it, or keeps it for a worker that is restarting"
+            ("the leader is about to place it, or keeps it for a worker that is restarting", None)
         }
     }
 }
@@ -217,21 +228,22 @@ fn declines(worker: &Worker, key: &Key) -> bool {
     worker.report.as_ref().is_some_and(|report| report.declined.contains(key))
 }
 
-fn why_untaken(view: &View, key: &Key, row: &LeaseRow, worker: &Worker) -> String {
+/// What keeps a worker from taking a lease that is meant for it.
+fn obstacle(view: &View, key: &Key, row: &LeaseRow, worker: &Worker) -> Option<Why> {
     let name = &worker.row.name;
-    if let Some(error) = worker.failure(key) {
-        format!("its handler fails on {name}: {error}")
+    Some(if let Some(error) = worker.failure(key) {
+        let remedy = "It is tried again by itself. If one record is to blame, rewind past it.";
+        (format!("its handler fails on {name}: {error}"), Some(remedy))
     } else if declines(worker, key) {
-        format!(
-            "{name} gave it back or has a stuck handler for it, and no other worker can take it"
-        )
+        let why = "gave it back or has a stuck handler for it, and no other worker can take it";
+        (format!("{name} {why}"), MORE_ROOM)
     } else if worker.report.as_ref().is_some_and(|report| report.closed) {
-        format!("{name} has stopped taking leases, and no other worker can take it")
+        (format!("{name} has stopped taking leases, and no other worker can take it"), MORE_ROOM)
     } else if row.holder.is_some_and(|id| !view.roster.row(id).is_some_and(|it| it.ended)) {
-        format!("{name} waits for its last holder's lease to run out")
+        (format!("{name} waits for its last holder's lease to run out"), None)
     } else {
-        format!("{name} is about to take it")
-    }
+        return None;
+    })
 }
 
 fn worker_state(view: &View, id: MemberId, worker: &Worker, now_ms: u64) -> WorkerState {

@@ -1,88 +1,14 @@
-//! What the fleet looks like from outside. REST and `--json` give these as they are.
+//! Leases and workers, from outside. REST and `--json` give these as they are.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use serde::Serialize;
 
-use crate::fleet::placement::Shadowing;
 use crate::names::{Checkpoint, Key, Labels, Token, WorkerName};
-use crate::policy::Activation;
 
-/// The fleet at a glance.
+/// One lease. Times are in milliseconds since the Unix epoch, by the clock of whoever wrote them.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Status {
-    /// The application.
-    pub app: String,
-    /// The worker that leads, if a live one does.
-    pub leader: Option<WorkerName>,
-    /// The active policy.
-    pub policy: PolicyStatus,
-    /// How many workers are alive.
-    pub workers: usize,
-    /// How many leases are in each state.
-    pub leases: LeaseCounts,
-    /// The worker names that are being drained.
-    pub drains: Vec<WorkerName>,
-    /// What an operator should look into.
-    pub warnings: Vec<String>,
-}
-
-/// The active policy, and how it fares under the leader.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct PolicyStatus {
-    /// Its name, version and settings.
-    #[serde(flatten)]
-    pub active: Activation,
-    /// Whether its calls succeed.
-    pub state: PolicyState,
-    /// Why its latest call failed.
-    pub error: Option<String>,
-    /// The last lines that it logged in that call.
-    pub log: Vec<String>,
-    /// How many moves of its latest plan were dropped, by reason.
-    pub dropped: BTreeMap<String, u32>,
-    /// What a rollback would activate.
-    pub previous: Option<Activation>,
-    /// The candidate that runs beside it.
-    pub shadow: Option<Shadowing>,
-}
-
-/// How many leases are in each [`LeaseState`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "each field is named after a state")]
-pub struct LeaseCounts {
-    pub total: usize,
-    pub held: usize,
-    pub moving: usize,
-    pub unheld: usize,
-    pub paused: usize,
-    pub waiting: usize,
-    pub finished: usize,
-    pub unreadable: usize,
-}
-
-impl LeaseCounts {
-    pub(super) fn with(mut self, state: LeaseState) -> Self {
-        self.total += 1;
-        *match state {
-            LeaseState::Held => &mut self.held,
-            LeaseState::Moving => &mut self.moving,
-            LeaseState::Unheld => &mut self.unheld,
-            LeaseState::Paused => &mut self.paused,
-            LeaseState::Waiting => &mut self.waiting,
-            LeaseState::Finished => &mut self.finished,
-            LeaseState::Unreadable => &mut self.unreadable,
-        } += 1;
-        self
-    }
-}
-
-/// One lease.
-#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct LeaseInfo {
     /// The piece of work.
@@ -95,12 +21,20 @@ pub struct LeaseInfo {
     pub owner_id: Option<String>,
     /// The worker that is about to hold it.
     pub destination: Option<WorkerName>,
-    /// Why it has no holder. Set whenever `owner` is not.
+    /// Why it has no holder, or is stalled.
     pub why: Option<String>,
+    /// What an operator can do about that.
+    pub remedy: Option<&'static str>,
+    /// Its handler's latest error, until the handler has run for a lease duration again.
+    pub error: Option<String>,
     /// The token of its latest holding.
     pub token: Option<Token>,
+    /// When that holding began.
+    pub taken_at_ms: Option<u64>,
     /// Its latest checkpoint.
     pub checkpoint: Option<Checkpoint>,
+    /// When that was written.
+    pub checkpoint_at_ms: Option<u64>,
     /// Its smoothed load, as last reported.
     pub load: Option<f64>,
     /// The only worker name that may hold it.
@@ -109,10 +43,50 @@ pub struct LeaseInfo {
     pub parents: Vec<Key>,
     /// Its labels.
     pub labels: Labels,
+    /// Facts for people that only this fleet's protocol has.
+    pub details: BTreeMap<String, String>,
 }
 
-/// One worker.
+impl LeaseInfo {
+    pub(crate) fn new(key: Key, state: LeaseState) -> Self {
+        Self {
+            key,
+            state,
+            owner: None,
+            owner_id: None,
+            destination: None,
+            why: None,
+            remedy: None,
+            error: None,
+            token: None,
+            taken_at_ms: None,
+            checkpoint: None,
+            checkpoint_at_ms: None,
+            load: None,
+            pin: None,
+            parents: Vec::new(),
+            labels: Labels::new(),
+            details: BTreeMap::new(),
+        }
+    }
+
+    /// Its state, and the reason for it, in a sentence.
+    pub(crate) fn summary(&self) -> String {
+        match (&self.owner, &self.destination, &self.why) {
+            (Some(owner), _, Some(why)) => format!("Held by {owner}, but {why}."),
+            (Some(owner), _, _) if self.state == LeaseState::Paused => {
+                format!("Paused, and {owner} is finishing its work on it.")
+            }
+            (Some(owner), Some(next), _) => format!("Moving from {owner} to {next}."),
+            (Some(owner), None, _) => format!("Held by {owner}."),
+            (None, _, why) => format!("Not running: {}.", why.as_deref().unwrap_or("it is free")),
+        }
+    }
+}
+
+/// One worker. Times are in milliseconds since the Unix epoch, by its own clock.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct WorkerInfo {
     /// Its name, which other workers may share.
@@ -121,6 +95,8 @@ pub struct WorkerInfo {
     pub id: String,
     /// Whether it takes leases.
     pub state: WorkerState,
+    /// Whether another live worker has the same name.
+    pub shares_name: bool,
     /// How many leases it holds.
     pub leases: usize,
     /// The sum of their loads.
@@ -133,14 +109,53 @@ pub struct WorkerInfo {
     pub capacity: f64,
     /// Its cap.
     pub max_leases: Option<u32>,
+    /// How long it must be silent before its leases move.
+    pub lease_duration_ms: Option<u64>,
+    /// When its present life began.
+    pub joined_at_ms: Option<u64>,
+    /// How many beats that life has had.
+    pub beats: Option<u64>,
+    /// When the latest was sent.
+    pub beat_at_ms: Option<u64>,
     /// Its labels.
     pub labels: Labels,
     /// `cpu`, and whatever else it reports.
     pub metrics: BTreeMap<String, f64>,
+    /// Facts for people that only this fleet's protocol has.
+    pub details: BTreeMap<String, String>,
+}
+
+impl WorkerInfo {
+    pub(crate) fn new(name: WorkerName, id: String, state: WorkerState) -> Self {
+        Self {
+            name,
+            id,
+            state,
+            shares_name: false,
+            leases: 0,
+            load: 0.0,
+            leader: false,
+            standby: false,
+            capacity: 1.0,
+            max_leases: None,
+            lease_duration_ms: None,
+            joined_at_ms: None,
+            beats: None,
+            beat_at_ms: None,
+            labels: Labels::new(),
+            metrics: BTreeMap::new(),
+            details: BTreeMap::new(),
+        }
+    }
+
+    pub(crate) fn role(&self) -> Option<&'static str> {
+        self.leader.then_some("leader").or(self.standby.then_some("standby"))
+    }
 }
 
 /// One page of a list.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Listing<T> {
     /// The entries, in a stable order.
@@ -152,27 +167,50 @@ pub struct Listing<T> {
 macro_rules! states {
     ($(#[$doc:meta])* $name:ident { $($(#[$each:meta])* $variant:ident = $word:literal,)* }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, serde::Deserialize)]
+        #[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
+        #[serde(rename_all = "kebab-case")]
         #[non_exhaustive]
         pub enum $name {
-            $($(#[$each])* #[serde(rename = $word)] $variant,)*
+            $($(#[$each])* $variant,)*
         }
 
-        impl fmt::Display for $name {
-            fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-                out.pad(match self { $(Self::$variant => $word,)* })
+        impl $name {
+            pub(crate) const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub(crate) fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => $word,)* }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                out.pad(self.as_str())
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = crate::Error;
+            fn from_str(text: &str) -> crate::Result<Self> {
+                let found = Self::ALL.iter().find(|it| text.trim().eq_ignore_ascii_case(it.as_str()));
+                let choices = [$($word,)*].join(", ");
+                let refusal = || format!("{text:?} is no state; choose from {choices}");
+                found.copied().ok_or_else(|| crate::Error::Invalid(refusal()))
             }
         }
     };
 }
+pub(super) use states;
 
 states! {
     /// Whether a lease runs.
     LeaseState {
         /// A worker holds it.
         Held = "held",
-        /// A worker holds it, and is handing it over.
+        /// It is passing from one worker to another.
         Moving = "moving",
+        /// Its holder says that work is waiting, and makes no progress.
+        Stalled = "stalled",
         /// It could run, but has no holder.
         Unheld = "unheld",
         /// An operator has paused it.
@@ -201,17 +239,5 @@ states! {
         Silent = "silent",
         /// It has been silent for its lease duration, and no other worker has ended it yet.
         Dead = "dead",
-    }
-}
-
-states! {
-    /// Whether a policy's calls succeed.
-    PolicyState {
-        /// No failure is known.
-        Healthy = "healthy",
-        /// Its latest call failed.
-        Failing = "failing",
-        /// It keeps failing, so the fallback plans the fleet.
-        SetAside = "set-aside",
     }
 }

@@ -2,11 +2,20 @@
 
 mod activation;
 mod describe;
+mod editing;
+mod history;
 mod info;
-mod leases;
+mod keys;
+mod memo;
+mod own_fleet;
+mod picture;
 mod policies;
 mod reading;
 mod settings;
+mod status;
+mod steering;
+mod sync;
+mod verdict;
 
 use std::fmt;
 use std::sync::Arc;
@@ -15,15 +24,23 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 
 pub use self::activation::ActivationRecord;
-pub use self::info::{
-    LeaseCounts, LeaseInfo, LeaseState, Listing, PolicyState, PolicyStatus, Status, WorkerInfo,
-    WorkerState,
-};
-pub use self::leases::NewLease;
+pub use self::history::{Explanation, Topic};
+pub use self::info::{LeaseInfo, LeaseState, Listing, WorkerInfo, WorkerState};
+pub use self::keys::NewLease;
+pub(crate) use self::keys::in_words;
+use self::memo::Memo;
+use self::own_fleet::OwnFleet;
+pub(crate) use self::picture::{Findings, Picture, Source};
 pub use self::policies::PolicyInfo;
-use self::reading::Cache;
+pub use self::reading::LeaseFilter;
+pub(crate) use self::reading::{cursor_after, no_such_lease};
+pub use self::status::{
+    Busiest, Concern, Drain, Health, LeaseCounts, PolicyState, PolicyStatus, Status,
+};
+pub use self::sync::SyncPlan;
 use crate::Result;
 use crate::fleet::rows::check_format;
+use crate::history::{Annals, Reader};
 use crate::member::{DEFAULT_LEASE_DURATION, Timing};
 use crate::policy::Sandbox;
 use crate::runtime::Env;
@@ -31,6 +48,7 @@ use crate::store::{Client, Store};
 
 /// No lease depends on an operator's call, so it may take longer than the protocol's own.
 const MIN_CALL_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_OPERATOR_CHARS: usize = 128;
 
 /// Inspects and changes a fleet through its store. It holds no lease, and needs no worker to be
 /// running. Clones share one cache.
@@ -39,14 +57,22 @@ const MIN_CALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// [`Error::StoreUnavailable`](crate::Error::StoreUnavailable) can be made again. The exception is
 /// [`rollback_policy`](Self::rollback_policy). Changes reach the workers within a few beats.
 #[derive(Clone)]
-pub struct Admin(Arc<Shared>);
+pub struct Admin {
+    shared: Arc<Shared>,
+    operator: Option<Arc<str>>,
+    progress: Option<Arc<dyn Fn(usize) + Send + Sync>>,
+}
 
 struct Shared {
     app: String,
     client: Client,
     timing: Timing,
     sandbox: Arc<Sandbox>,
-    cache: Mutex<Cache>,
+    source: Arc<dyn Source>,
+    history: Mutex<Reader>,
+    picture: Memo<Arc<Picture>>,
+    annals: Memo<Arc<Annals>>,
+    policies: Memo<Vec<PolicyInfo>>,
 }
 
 impl Admin {
@@ -63,24 +89,68 @@ impl Admin {
     }
 
     pub(crate) fn new(store: Store, timing: Timing, env: Env, sandbox: Arc<Sandbox>) -> Self {
-        let timeout = timing.call_timeout().max(MIN_CALL_TIMEOUT);
+        let (app, timeout) = (store.app.to_string(), timing.call_timeout().max(MIN_CALL_TIMEOUT));
         let client = Client::new(store.backend, &store.app, env, timeout);
-        let cache = Mutex::new(Cache::new(&client, timing));
-        Self(Arc::new(Shared { app: store.app.to_string(), client, timing, sandbox, cache }))
+        let source = Arc::new(OwnFleet::new(client.clone(), timing));
+        Self::over(source, app, client, timing, sandbox)
+    }
+
+    /// `client` reaches the rows that are ours under any protocol: policies, settings and history.
+    pub(crate) fn over(
+        source: Arc<dyn Source>,
+        app: String,
+        client: Client,
+        timing: Timing,
+        sandbox: Arc<Sandbox>,
+    ) -> Self {
+        let (env, interval) = (&client.env, source.interval());
+        let shared = Shared {
+            history: Mutex::default(),
+            picture: Memo::new(env.clone(), interval),
+            annals: Memo::new(env.clone(), interval),
+            policies: Memo::new(env.clone(), interval),
+            app,
+            client,
+            timing,
+            sandbox,
+            source,
+        };
+        Self { shared: Arc::new(shared), operator: None, progress: None }
+    }
+
+    /// A handle whose changes the [history](Self::history) puts down to this operator.
+    #[must_use]
+    pub fn acting_as(&self, operator: &str) -> Self {
+        let name = operator.chars().filter(|letter| !letter.is_control()).take(MAX_OPERATOR_CHARS);
+        Self { operator: Some(name.collect::<String>().into()), ..self.clone() }
+    }
+
+    /// A handle that tells `progress` how many more keys a long change has got through.
+    pub(crate) fn reporting_to(&self, progress: impl Fn(usize) + Send + Sync + 'static) -> Self {
+        Self { progress: Some(Arc::new(progress)), ..self.clone() }
+    }
+
+    pub(crate) fn app(&self) -> &str {
+        &self.shared.app
     }
 
     pub(crate) fn client(&self) -> &Client {
-        &self.0.client
+        &self.shared.client
     }
 
-    #[cfg(feature = "http")]
     pub(crate) fn refresh_interval(&self) -> Duration {
-        self.0.timing.beat()
+        self.shared.source.interval()
+    }
+
+    /// So that whoever made a change sees it in their next read.
+    async fn forget_what_was_read(&self) {
+        self.shared.picture.forget().await;
+        self.shared.policies.forget().await;
     }
 }
 
 impl fmt::Debug for Admin {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Admin").field("app", &self.0.app).finish_non_exhaustive()
+        out.debug_struct("Admin").field("app", &self.app()).finish_non_exhaustive()
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Admin;
+use crate::history::{EventItem, EventKind};
 use crate::names::PolicyName;
 use crate::policy::{Policy, PolicyFailure, STOCK, Vetted};
 use crate::store::{Change, Condition, Digest, Kind};
@@ -13,6 +14,7 @@ use crate::{Error, Result};
 
 /// One version of a policy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct PolicyInfo {
     /// The name under which it was uploaded.
@@ -51,6 +53,10 @@ impl PolicyInfo {
         }
     }
 
+    fn as_item(&self) -> EventItem {
+        EventItem::of(format_args!("{}@{}", self.name, self.digest.short()))
+    }
+
     /// The collector reads the digest from this.
     fn row_key(&self) -> String {
         format!("{}@{}", self.name, self.digest)
@@ -69,26 +75,21 @@ impl Admin {
                 "{name} is a stock policy; upload under another name"
             )));
         }
-        let sandbox = Arc::clone(&self.0.sandbox);
+        let sandbox = Arc::clone(&self.shared.sandbox);
         let (info, component) = self
             .in_sandbox(move || {
                 let policy = sandbox.compile(&component)?;
                 Ok((PolicyInfo::new(name, &policy, component.len(), policy.vet()?), component))
             })
             .await?;
-        self.store_policy(info, &component).await
+        let info = self.store_policy(info, &component).await?;
+        self.record(EventKind::Uploaded, 1, vec![info.as_item()]).await;
+        Ok(info)
     }
 
     /// Every version of every policy, by name and then newest first.
     pub async fn policies(&self) -> Result<Vec<PolicyInfo>> {
-        let (env, lifetime) = (&self.client().env, self.0.timing.beat());
-        let cached = self.0.cache.lock().await.policies.clone();
-        if let Some((_, policies)) = cached.filter(|(at, _)| env.now().since(*at) < lifetime) {
-            return Ok(policies);
-        }
-        let policies = self.read_policies().await?;
-        self.0.cache.lock().await.policies = Some((env.now(), policies.clone()));
-        Ok(policies)
+        self.shared.policies.get(self.read_policies()).await
     }
 
     /// One version of a policy.
@@ -143,6 +144,8 @@ impl Admin {
             self.client().delete(Kind::Policies, &info.row_key(), &Condition::default()).await?;
         }
         self.forget_what_was_read().await;
+        let items = doomed.iter().map(PolicyInfo::as_item).collect();
+        self.record(EventKind::Discarded, doomed.len(), items).await;
         Ok(doomed)
     }
 
@@ -186,7 +189,7 @@ impl Admin {
     }
 
     async fn stock_policies(&self) -> Result<Vec<PolicyInfo>> {
-        let sandbox = Arc::clone(&self.0.sandbox);
+        let sandbox = Arc::clone(&self.shared.sandbox);
         self.in_sandbox(move || {
             let described = STOCK.iter().map(|stock| {
                 let policy = sandbox.compile_known(stock.digest, stock.bytes)?;

@@ -1,52 +1,63 @@
-//! Reading the fleet. However many callers there are, the store is mirrored at most once a beat.
+//! Reading the fleet. However many callers there are, it is surveyed at most once a beat.
+
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use tokio::sync::{MappedMutexGuard, MutexGuard};
 
-use super::describe::Describer;
-use super::{Admin, LeaseInfo, Listing, PolicyInfo, Status, WorkerInfo};
-use crate::fleet::view::{Mirror, View};
-use crate::member::Timing;
+use super::{Admin, LeaseInfo, LeaseState, Listing, Picture, Status, WorkerInfo};
 use crate::names::Key;
-use crate::runtime::Instant;
-use crate::store::{Client, Kind, StoreResult};
-use crate::tenancy::LeaseRow;
 use crate::{Error, Result};
 
 const MAX_PAGE: usize = 1_000;
 
-pub(super) struct Cache {
-    mirror: Mirror,
-    /// When the mirror was last refreshed, and how that went.
-    refreshed: Option<(Instant, StoreResult<()>)>,
-    pub policies: Option<(Instant, Vec<PolicyInfo>)>,
+/// Which leases to list. The default is all of them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct LeaseFilter {
+    /// Text in the key or in a label's `name=value`, in any letter case.
+    pub search: Option<String>,
+    /// Their state.
+    pub state: Option<LeaseState>,
+    /// The name of their holder.
+    pub worker: Option<String>,
+    /// Only those that are pinned.
+    pub pinned: bool,
 }
 
-impl Cache {
-    pub fn new(client: &Client, timing: Timing) -> Self {
-        Self { mirror: Mirror::new(client.clone(), timing), refreshed: None, policies: None }
-    }
-
-    async fn refresh(&mut self) -> StoreResult<()> {
-        self.mirror.read_members().await?;
-        self.mirror.read_the_rest().await?;
-        while !self.mirror.view.leases.is_loaded() {
-            self.mirror.read_the_rest().await?;
+impl LeaseFilter {
+    pub(crate) fn matcher(&self) -> impl Fn(&LeaseInfo) -> bool {
+        let search = self.search.as_ref().map(|search| search.trim().to_lowercase());
+        move |lease| {
+            let labels = || lease.labels.iter().map(|(name, value)| format!("{name}={value}"));
+            let mentions = |search: &String| {
+                let is_in = |text: &str| text.to_lowercase().contains(search);
+                is_in(&lease.key) || labels().any(|label| is_in(&label))
+            };
+            self.state.is_none_or(|state| lease.state == state)
+                && (self.worker.is_none() || lease.owner.as_deref() == self.worker.as_deref())
+                && (lease.pin.is_some() || !self.pinned)
+                && search.as_ref().is_none_or(mentions)
         }
-        Ok(())
     }
 }
 
 impl Admin {
-    /// The leader, the policy, and how many leases are in each state.
+    /// The verdict, the leader, the policy, and how many leases are in each state.
     pub async fn status(&self) -> Result<Status> {
-        self.describe(|fleet| fleet.status(self.app())).await
+        Ok(self.picture().await?.status.clone())
     }
 
     /// Every worker, in the order of their names.
     pub async fn workers(&self) -> Result<Vec<WorkerInfo>> {
-        self.describe(|fleet| fleet.workers()).await
+        Ok(self.picture().await?.workers.clone())
+    }
+
+    /// The workers of one name: as a rule one, and never none.
+    pub async fn workers_named(&self, name: &str) -> Result<Vec<WorkerInfo>> {
+        let named: Vec<_> = self.picture().await?.workers_named(name).cloned().collect();
+        let absent = || format!("no worker is named {name:?}; check the name, or start it");
+        Some(named).filter(|it| !it.is_empty()).ok_or_else(|| Error::NotFound(absent()))
     }
 
     /// One lease, read afresh.
@@ -57,77 +68,100 @@ impl Admin {
 
     /// Up to `limit` leases (at most 1,000) in the order of their keys, read afresh.
     /// `cursor` is the `next` of the page before.
-    pub async fn leases(&self, limit: usize, cursor: Option<&str>) -> Result<Listing<LeaseInfo>> {
-        if !(1..=MAX_PAGE).contains(&limit) {
-            return Err(Error::Invalid(format!("the limit must be between 1 and {MAX_PAGE}")));
-        }
-        let after = cursor.map(decode_cursor).transpose()?;
-        let view = self.view().await?;
-        let listed = view.leases.listed_after(after.as_deref()).take(limit + 1);
-        let mut keys: Vec<_> = listed.map(|(key, _)| key.clone()).collect();
-        drop(view);
-        let next =
-            (keys.len() > limit).then(|| BASE64_URL_SAFE_NO_PAD.encode(keys[limit - 1].as_str()));
-        keys.truncate(limit);
-        Ok(Listing { items: self.read_leases(&keys).await?, next })
+    pub async fn leases(
+        &self,
+        filter: &LeaseFilter,
+        limit: usize,
+        cursor: Option<&str>,
+    ) -> Result<Listing<LeaseInfo>> {
+        let Listing { items, next } = {
+            let picture = self.picture().await?;
+            let Listing { items, next } = picture.page_of_leases(filter, limit, cursor)?;
+            Listing { items: Vec::from_iter(items.into_iter().map(|it| it.key.clone())), next }
+        };
+        Ok(Listing { items: self.read_leases(&items).await?, next })
     }
 
     /// Every lease, in the order of their keys.
     pub async fn all_leases(&self) -> Result<Vec<LeaseInfo>> {
-        let mut all = self.leases(MAX_PAGE, None).await?;
+        self.all_leases_matching(&LeaseFilter::default()).await
+    }
+
+    pub(crate) async fn all_leases_matching(&self, filter: &LeaseFilter) -> Result<Vec<LeaseInfo>> {
+        let mut all = self.leases(filter, MAX_PAGE, None).await?;
         while let Some(cursor) = all.next {
-            let page = self.leases(MAX_PAGE, Some(&cursor)).await?;
+            let page = self.leases(filter, MAX_PAGE, Some(&cursor)).await?;
             all.items.extend(page.items);
             all.next = page.next;
         }
         Ok(all.items)
     }
 
-    async fn read_leases(&self, keys: &[Key]) -> Result<Vec<LeaseInfo>> {
-        let rows = self.client().get_many(Kind::Leases, keys).await?;
-        let rows = keys.iter().filter_map(|key| Some((key, rows.get(key.as_str())?.decode())));
-        let rows: Vec<_> =
-            rows.filter(|(_, row)| !row.as_ref().is_ok_and(|row: &LeaseRow| row.deleted)).collect();
-        self.describe(|fleet| rows.iter().map(|(key, row)| fleet.lease(key, row)).collect()).await
+    /// The keys must be distinct.
+    pub(crate) async fn read_leases(&self, keys: &[Key]) -> Result<Vec<LeaseInfo>> {
+        self.picture().await?;
+        self.shared.source.read_leases(keys).await
     }
 
-    pub(crate) fn app(&self) -> &str {
-        &self.0.app
+    pub(crate) async fn picture(&self) -> Result<Arc<Picture>> {
+        let survey =
+            async { Ok(Arc::new(Picture::new(self.app(), self.shared.source.survey().await?))) };
+        self.shared.picture.get(survey).await
+    }
+}
+
+impl Picture {
+    pub fn page_of_leases(
+        &self,
+        filter: &LeaseFilter,
+        limit: usize,
+        cursor: Option<&str>,
+    ) -> Result<Listing<&LeaseInfo>> {
+        let (after, matches) = (place_of(cursor)?, filter.matcher());
+        let start = self.leases.partition_point(|it| Some(it.key.as_str()) <= after.as_deref());
+        let rest = self.leases[start..].iter().filter(|lease| matches(lease));
+        Listing::first(limit, rest, |lease| lease.key.to_string())
     }
 
-    pub(crate) async fn describe<T>(&self, look: impl FnOnce(&Describer<'_>) -> T) -> Result<T> {
-        let view = self.view().await?;
-        Ok(look(&Describer::new(&view, self.client().env.wall_ms())))
+    pub fn page_of_workers(
+        &self,
+        limit: usize,
+        cursor: Option<&str>,
+    ) -> Result<Listing<WorkerInfo>> {
+        // No name has a line feed or anything below it, so these sort as the workers do.
+        let place = |worker: &WorkerInfo| format!("{}\n{}", worker.name, worker.id);
+        let after = place_of(cursor)?;
+        let rest = self.workers.iter().skip_while(|worker| Some(place(worker)) <= after);
+        Listing::first(limit, rest.cloned(), place)
     }
+}
 
-    pub(super) async fn view(&self) -> Result<MappedMutexGuard<'_, View>> {
-        let (env, timing) = (&self.client().env, self.0.timing);
-        let mut cache = self.0.cache.lock().await;
-        let age = cache.refreshed.as_ref().map(|(at, _)| env.now().since(*at));
-        if age.is_none_or(|age| age >= timing.beat()) {
-            if age.is_none_or(|age| age >= timing.lease / 2) {
-                // That a counter has moved since a look long ago does not show that it still does.
-                cache.mirror.view.roster.retain(|_| false);
-            }
-            let outcome = cache.refresh().await;
-            cache.refreshed = Some((env.now(), outcome));
+impl<T> Listing<T> {
+    /// The cursor stands for the place of the last item, so it outlasts changes to the list.
+    pub(super) fn first(
+        limit: usize,
+        mut rest: impl Iterator<Item = T>,
+        place: impl Fn(&T) -> String,
+    ) -> Result<Self> {
+        if !(1..=MAX_PAGE).contains(&limit) {
+            return Err(Error::Invalid(format!("the limit must be between 1 and {MAX_PAGE}")));
         }
-        cache.refreshed.iter().try_for_each(|(_, outcome)| outcome.clone())?;
-        Ok(MutexGuard::map(cache, |cache| &mut cache.mirror.view))
-    }
-
-    /// So that whoever made a change sees it in their next read.
-    pub(super) async fn forget_what_was_read(&self) {
-        let mut cache = self.0.cache.lock().await;
-        (cache.refreshed, cache.policies) = (None, None);
+        let items: Vec<_> = rest.by_ref().take(limit).collect();
+        let next = rest.next().and(items.last()).map(|it| cursor_after(&place(it)));
+        Ok(Self { items, next })
     }
 }
 
-pub(super) fn no_such_lease(key: &Key) -> Error {
+pub(crate) fn cursor_after(place: &str) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(place)
+}
+
+pub(super) fn place_of(cursor: Option<&str>) -> Result<Option<String>> {
+    let decode = |cursor| String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(cursor).ok()?).ok();
+    let refusal = || Error::Invalid("the cursor is not the `next` of an earlier page".into());
+    cursor.map(|cursor| decode(cursor).ok_or_else(refusal)).transpose()
+}
+
+pub(crate) fn no_such_lease(key: &str) -> Error {
     Error::NotFound(format!("there is no lease {key:?}; check the key, or add it"))
-}
-
-fn decode_cursor(cursor: &str) -> Result<String> {
-    let text = BASE64_URL_SAFE_NO_PAD.decode(cursor).ok().and_then(|it| String::from_utf8(it).ok());
-    text.ok_or_else(|| Error::Invalid("the cursor is not the `next` of an earlier page".into()))
 }

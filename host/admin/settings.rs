@@ -1,7 +1,11 @@
-//! Changing the fleet's settings row.
+//! Drains, the freeze, and the settings row that holds them.
 
-use super::Admin;
+use std::future::ready;
+use std::time::Duration;
+
+use super::{Admin, Drain, LeaseInfo, Picture};
 use crate::fleet::rows::Settings;
+use crate::history::{EventItem, EventKind};
 use crate::names::WorkerName;
 use crate::store::{Change, Condition, Kind, Written};
 use crate::{Error, Result};
@@ -14,25 +18,84 @@ impl Admin {
     /// if it is pinned there, or if no other worker has room.
     pub async fn drain(&self, worker: &str) -> Result<()> {
         let worker = WorkerName::new(worker)?;
-        self.edit_settings(|mut settings| {
-            settings.drains.insert(worker.clone());
-            std::future::ready(match settings.drains.len() {
-                ..=MAX_DRAINS => Ok(settings),
-                _ => Err(Error::Conflict(format!(
-                    "{MAX_DRAINS} names are drained; undrain some first"
-                ))),
-            })
-        })
-        .await
+        let held = self.picture().await?.workers_named(&worker).map(|it| it.leases).sum();
+        let drain = |mut settings: Settings| {
+            settings.drains.entry(worker.clone()).or_insert(held);
+            let full = format!("{MAX_DRAINS} names are drained; undrain some first");
+            ready(
+                Some(settings)
+                    .filter(|it| it.drains.len() <= MAX_DRAINS)
+                    .ok_or(Error::Conflict(full)),
+            )
+        };
+        self.edit_settings(EventKind::Drained, |_| EventItem::of(&worker), drain).await
+    }
+
+    /// Waits until the workers of this name hold nothing. If they still do at the timeout, the
+    /// error says why. A name that no worker has is refused, so that a slip cannot pass for success.
+    pub async fn await_drained(&self, worker: &str, timeout: Duration) -> Result<()> {
+        self.workers_named(worker).await?;
+        self.await_empty(worker, timeout).await
+    }
+
+    async fn await_empty(&self, worker: &str, timeout: Duration) -> Result<()> {
+        let env = &self.client().env;
+        let (give_up, mut most) = (env.now() + timeout, None);
+        loop {
+            let picture = self.picture().await?;
+            let left: Vec<_> = picture.leases.iter().filter(|it| is_with(it, worker)).collect();
+            let gone =
+                most.replace(left.len()).map_or(0, |most: usize| most.saturating_sub(left.len()));
+            self.progress.iter().for_each(|progress| progress(gone));
+            if left.is_empty() {
+                return Ok(());
+            } else if env.now() >= give_up {
+                return Err(not_drained(&picture, worker, &left));
+            }
+            env.sleep_until(give_up.min(env.now() + self.refresh_interval())).await;
+        }
+    }
+
+    /// Returns how far the drain has come.
+    pub(crate) async fn drain_and_wait(
+        &self,
+        worker: &str,
+        wait: Option<Duration>,
+    ) -> Result<Drain> {
+        if wait.is_some() {
+            self.workers_named(worker).await?;
+        }
+        self.drain(worker).await?;
+        if let Some(timeout) = wait {
+            self.await_empty(worker, timeout).await?;
+        }
+        let drain = self.picture().await?.drain_of(worker).cloned();
+        drain.ok_or_else(|| Error::Conflict(format!("someone has undrained {worker} meanwhile")))
     }
 
     /// Lets the workers of this name have leases again.
     pub async fn undrain(&self, worker: &str) -> Result<()> {
-        self.edit_settings(|mut settings| {
+        let undrain = |mut settings: Settings| {
             settings.drains.remove(worker);
-            std::future::ready(Ok(settings))
-        })
-        .await
+            ready(Ok(settings))
+        };
+        self.edit_settings(EventKind::Undrained, |_| EventItem::of(worker), undrain).await
+    }
+
+    /// Stops the policy from moving leases that have a holder. Failover, new keys, drains, pins and
+    /// operators' moves go on.
+    pub async fn freeze(&self) -> Result<()> {
+        self.set_frozen(EventKind::Frozen, true).await
+    }
+
+    /// Lets the policy rebalance again.
+    pub async fn thaw(&self) -> Result<()> {
+        self.set_frozen(EventKind::Thawed, false).await
+    }
+
+    async fn set_frozen(&self, kind: EventKind, frozen: bool) -> Result<()> {
+        let set = |settings| ready(Ok(Settings { frozen, ..settings }));
+        self.edit_settings(kind, |_| EventItem::of("rebalancing"), set).await
     }
 
     pub(super) async fn read_settings(&self) -> Result<Settings> {
@@ -45,16 +108,34 @@ impl Admin {
     }
 
     /// `edit` must be idempotent: it runs again if its write lands and the reply is lost.
-    pub(super) async fn edit_settings<F>(&self, edit: impl Fn(Settings) -> F) -> Result<()>
+    /// `tell` is given the settings from before the change, if there was one.
+    pub(super) async fn edit_settings<F>(
+        &self,
+        kind: EventKind,
+        tell: impl FnOnce(&Settings) -> EventItem,
+        edit: impl Fn(Settings) -> F,
+    ) -> Result<()>
     where
         F: Future<Output = Result<Settings>>,
     {
+        let replaced = self.write_settings(edit).await?;
+        self.forget_what_was_read().await;
+        if let Some(before) = replaced {
+            self.record(kind, 1, vec![tell(&before)]).await;
+        }
+        Ok(())
+    }
+
+    async fn write_settings<F>(&self, edit: impl Fn(Settings) -> F) -> Result<Option<Settings>>
+    where
+        F: Future<Output = Result<Settings>>,
+    {
+        let mut replaced = None;
         for _ in 0..MAX_RACES {
             let present = self.read_settings().await?;
             let mut edited = edit(present.clone()).await?;
             if edited == present {
-                self.forget_what_was_read().await;
-                return Ok(());
+                return Ok(replaced);
             }
             edited.version = present.version.wrapping_add(1);
             let unchanged = match present.version {
@@ -62,13 +143,33 @@ impl Admin {
                 version => Condition::present().equals("version", version),
             };
             let change = Change::to(&edited);
+            replaced = Some(present);
             let sent =
                 self.client().write_repeatably(Kind::Control, Settings::KEY, &unchanged, &change);
             if let Written::Applied(_) = sent.await? {
-                self.forget_what_was_read().await;
-                return Ok(());
+                return Ok(replaced);
             }
         }
         Err(Error::Conflict("others keep changing the fleet's settings; try again".into()))
     }
+}
+
+fn is_with(lease: &LeaseInfo, worker: &str) -> bool {
+    [&lease.owner, &lease.destination].iter().any(|name| name.as_deref() == Some(worker))
+}
+
+fn not_drained(picture: &Picture, worker: &str, left: &[&LeaseInfo]) -> Error {
+    let pinned = left.iter().find(|lease| lease.pin.as_deref() == Some(worker));
+    let why = if picture.drain_of(worker).is_none() {
+        "it is not being drained".into()
+    } else if let Some(lease) = pinned {
+        format!("{:?} is pinned there", lease.key)
+    } else if left.iter().any(|lease| lease.destination.is_some()) {
+        "its handlers are still finishing".into()
+    } else if picture.status.leader.is_none() {
+        "there is no leader".into()
+    } else {
+        "no other worker has been found for them".to_owned()
+    };
+    Error::Conflict(format!("{worker} still has {} of its leases: {why}", left.len()))
 }

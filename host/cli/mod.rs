@@ -1,6 +1,10 @@
 //! The `leasehold` command.
 
 mod demo;
+mod history;
+mod input;
+mod lease;
+mod logging;
 mod options;
 mod output;
 mod policy;
@@ -8,15 +12,17 @@ mod serve;
 mod signals;
 mod status;
 mod work;
+mod worker;
 
-use std::io::IsTerminal;
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::Builder;
-use tracing_subscriber::EnvFilter;
 
-use self::options::FleetOptions;
+use self::logging::LogFormat;
+use self::options::{FleetOptions, IfMissing};
+use self::output::Format;
 use crate::{Error, Result};
 
 /// Gives each piece of work to exactly one process, through DynamoDB or an SQLite file.
@@ -27,6 +33,17 @@ struct Arguments {
     command: Command,
     #[command(flatten, next_help_heading = "The fleet")]
     fleet: FleetOptions,
+    /// How to write logs; LEASEHOLD_LOG=leasehold=debug writes more
+    #[arg(
+        long,
+        env = "LEASEHOLD_LOG_FORMAT",
+        global = true,
+        value_name = "FORMAT",
+        default_value = "text",
+        ignore_case = true,
+        hide_short_help = true
+    )]
+    log_format: LogFormat,
 }
 
 #[derive(Subcommand)]
@@ -37,22 +54,49 @@ enum Command {
     Work(work::Command),
     /// Serve the dashboard and the REST API, without holding any lease
     Serve(serve::Options),
-    /// Show the leader, the policy, the workers and the leases that do not run
+    /// Say whether the fleet is well, and what needs attention
     Status(status::Options),
+    /// List, explain, add, remove and steer leases
+    Lease(lease::Options),
+    /// List, show and drain workers
+    Worker(worker::Options),
     /// Write, try, upload and swap placement policies
     Policy(policy::Options),
+    /// Stop the policy from moving leases; failover goes on
+    Freeze(Format),
+    /// Let the policy move leases again
+    Thaw(Format),
+    /// List moves, joins, deaths and what operators did, newest first
+    History(history::Options),
+    /// Print a script that teaches a shell to complete these commands
+    Completions { shell: clap_complete::Shell },
 }
 
-/// Exits with 0 on success, 2 for bad input, and 1 for any other failure.
+/// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
-    let Arguments { command, fleet } = Arguments::parse();
-    start_logging(&command);
+    let Arguments { command, fleet, log_format } = Arguments::parse();
+    let is_a_service = match &command {
+        Command::Work(work) => work.is_a_service(),
+        other => matches!(other, Command::Serve(_)),
+    };
+    logging::start(log_format, is_a_service);
     match execute(command, &fleet) {
         Ok(code) => code,
         Err(error) => {
             output::note(format!("error: {error}"));
-            ExitCode::from(if matches!(error, Error::Invalid(_)) { 2 } else { 1 })
+            ExitCode::from(exit_code(&error))
         }
+    }
+}
+
+/// Scripts rely on these.
+fn exit_code(error: &Error) -> u8 {
+    match error {
+        Error::Invalid(_) => 2,
+        Error::NotFound(_) => 3,
+        Error::Conflict(_) | Error::NotHolder { .. } => 4,
+        Error::StoreUnavailable(_) => 5,
+        _ => 1,
     }
 }
 
@@ -68,7 +112,13 @@ fn execute(command: Command, fleet: &FleetOptions) -> Result<ExitCode> {
             Command::Work(work) => return work.run(fleet).await,
             Command::Demo(options) => demo::run(options, fleet).await?,
             Command::Serve(options) => serve::run(options, fleet).await?,
-            Command::Status(options) => status::run(options, fleet).await?,
+            Command::Status(options) => return status::run(options, fleet).await,
+            Command::Lease(options) => lease::run(options, fleet).await?,
+            Command::Worker(options) => worker::run(options, fleet).await?,
+            Command::Freeze(format) => set_frozen(true, fleet, format).await?,
+            Command::Thaw(format) => set_frozen(false, fleet, format).await?,
+            Command::History(options) => history::run(options, fleet).await?,
+            Command::Completions { shell } => print_completions(shell),
             Command::Policy(options) => policy::run(options, fleet).await?,
         }
         Ok(ExitCode::SUCCESS)
@@ -78,21 +128,20 @@ fn execute(command: Command, fleet: &FleetOptions) -> Result<ExitCode> {
     outcome
 }
 
-fn start_logging(command: &Command) {
-    let default = match command {
-        Command::Work(work) if work.is_a_service() => "error,leasehold=info",
-        Command::Serve(_) => "error,leasehold=info",
-        _ => "error,leasehold=warn",
+async fn set_frozen(frozen: bool, fleet: &FleetOptions, format: Format) -> Result<()> {
+    let admin = fleet.admin(IfMissing::Refuse).await?;
+    let (change, words) = match frozen {
+        true => (admin.freeze().await, "Rebalancing is frozen until `leasehold thaw`."),
+        false => (admin.thaw().await, "The policy may move leases."),
     };
-    tracing_subscriber::fmt()
-        .with_env_filter(
-            EnvFilter::try_from_env("LEASEHOLD_LOG").unwrap_or_else(|_| default.into()),
-        )
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
+    change.map(|()| format.print(&serde_json::json!({ "frozen": frozen }), |_| words.into()))
+}
+
+fn print_completions(shell: clap_complete::Shell) {
+    // The generator panics if its reader goes away.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "leasehold", &mut script);
+    let _ = std::io::stdout().write_all(&script);
 }
 
 fn system(action: &str) -> impl Fn(std::io::Error) -> Error {

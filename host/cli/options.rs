@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::output::note;
 use crate::member::{DEFAULT_LEASE_DURATION, Timing};
 use crate::names::AppName;
 use crate::store::Location;
@@ -29,6 +30,16 @@ pub(super) struct FleetOptions {
     #[arg(long, env = "LEASEHOLD_LEASE_DURATION", global = true, value_name = "TIME", value_parser = duration)]
     pub lease_duration: Option<Duration>,
 
+    /// Your name in the history [default: your account's]
+    #[arg(
+        long,
+        env = "LEASEHOLD_OPERATOR",
+        global = true,
+        value_name = "NAME",
+        hide_short_help = true
+    )]
+    operator: Option<String>,
+
     /// Create a missing DynamoDB table with this read capacity, and not on demand
     #[arg(
         long,
@@ -54,6 +65,8 @@ pub(super) struct FleetOptions {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum IfMissing {
     Create,
+    /// Create it, and say so, in case its name was misspelt.
+    Announce,
     /// A command that only looks must not answer a misspelt name with an empty fleet.
     Refuse,
 }
@@ -74,7 +87,17 @@ impl FleetOptions {
     }
 
     pub async fn open(&self, if_missing: IfMissing) -> Result<Store> {
-        let create = if_missing == IfMissing::Create;
+        if if_missing != IfMissing::Announce {
+            return self.open_or_create(if_missing == IfMissing::Create).await;
+        } else if let Ok(store) = self.open_or_create(false).await {
+            return Ok(store);
+        }
+        let store = self.open_or_create(true).await?;
+        note(format!("{} did not exist, and has been created.", self.location()?));
+        Ok(store)
+    }
+
+    async fn open_or_create(&self, create: bool) -> Result<Store> {
         let store = match (self.location()?, self.read_capacity, self.write_capacity) {
             (location, None, None) => Store::open_location(location, create).await?,
             #[cfg(feature = "dynamodb")]
@@ -93,7 +116,14 @@ impl FleetOptions {
 
     pub async fn admin(&self, if_missing: IfMissing) -> Result<Admin> {
         let timing = self.timing(None)?;
-        Admin::open_with(self.open(if_missing).await?, timing).await
+        let admin = Admin::open_with(self.open(if_missing).await?, timing).await?;
+        Ok(admin.acting_as(&self.operator()))
+    }
+
+    fn operator(&self) -> String {
+        let account = || ["SUDO_USER", "USER"].into_iter().find_map(|it| std::env::var(it).ok());
+        let name = self.operator.clone().or_else(account).unwrap_or_else(|| "someone".into());
+        format!("{name} on {}", rustix::system::uname().nodename().to_string_lossy())
     }
 }
 

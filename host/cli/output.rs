@@ -2,9 +2,14 @@
 
 use std::fmt::Display;
 use std::io::Write;
+use std::time::{Duration, SystemTime};
 
 use comfy_table::{Table, presets};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
+
+use crate::Admin;
+use crate::runtime::Env;
 
 #[derive(Clone, Copy, clap::Args)]
 pub(super) struct Format {
@@ -17,7 +22,8 @@ impl Format {
     pub fn print<T: Serialize>(self, value: &T, for_people: impl FnOnce(&T) -> String) {
         if self.json {
             let json = serde_json::to_string_pretty(value).expect("it is plain data");
-            let _ = writeln!(std::io::stdout(), "{json}");
+            let escape = |letter: char| format!("\\u{:04x}", u32::from(letter));
+            let _ = writeln!(std::io::stdout(), "{}", defused(&json, true, escape));
         } else {
             say(for_people(value).trim_end());
         }
@@ -33,9 +39,26 @@ pub(super) fn note(text: impl Display) {
     let _ = writeln!(std::io::stderr(), "{}", printable(&text.to_string()));
 }
 
-/// Text from a handler or a policy must not be able to steer the terminal.
 fn printable(text: &str) -> String {
-    text.replace(|letter: char| letter.is_control() && letter != '\n', "\u{fffd}")
+    defused(text, true, |_| "\u{fffd}".into())
+}
+
+/// For a cell of a table or a field of a log, which must not pass for a line of its own.
+pub(super) fn one_line(text: &str) -> String {
+    defused(text, false, |letter| letter.escape_default().collect())
+}
+
+/// Text from a handler or a policy must not be able to steer the terminal.
+fn defused(text: &str, keep_lines: bool, escape: impl Fn(char) -> String) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for letter in text.chars() {
+        let reorders = matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        match reorders || (letter.is_control() && !(keep_lines && letter == '\n')) {
+            true => safe.push_str(&escape(letter)),
+            false => safe.push(letter),
+        }
+    }
+    safe
 }
 
 /// Aligned columns. Without a header, pass an empty one.
@@ -44,12 +67,38 @@ pub(super) fn table<const N: usize>(
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
     let mut table = Table::new();
+    let rows = rows.into_iter().map(|row| row.map(|cell| one_line(&cell)));
     table.load_preset(presets::NOTHING).add_rows(rows);
     if !header.is_empty() {
         table.set_header(header);
     }
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     table.trim_fmt() + "\n"
+}
+
+/// Names, each beside its value.
+pub(super) fn fields<'a>(rows: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    table(&[], rows.into_iter().map(|(name, value)| [name.to_owned(), value]))
+}
+
+pub(super) fn time(at_ms: u64) -> String {
+    // The formatter stops at the year 9999.
+    let since_epoch = Duration::from_millis(at_ms.min(253_402_300_799_000));
+    humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + since_epoch).to_string()
+}
+
+pub(super) fn ago(at_ms: u64) -> String {
+    let seconds = Env::on_current_runtime().wall_ms().saturating_sub(at_ms) / 1000;
+    let age = humantime::format_duration(Duration::from_secs(seconds)).to_string();
+    format!("{} ago", Vec::from_iter(age.split(' ').take(2)).join(" "))
+}
+
+/// A handle whose long work shows as a bar on a terminal, until the handle is dropped.
+pub(super) fn with_progress(admin: &Admin, activity: &'static str, steps: usize) -> Admin {
+    let style = ProgressStyle::with_template("{msg} {bar:30} {human_pos} of {human_len}");
+    let bar = ProgressBar::new(steps as u64).with_style(style.expect("the template is valid"));
+    let bar = bar.with_message(activity).with_finish(ProgressFinish::AndClear);
+    admin.reporting_to(move |done| bar.inc(done as u64))
 }
 
 pub(super) fn or_dash(value: Option<impl Display>) -> String {

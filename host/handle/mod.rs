@@ -15,7 +15,7 @@ use self::progress::Progress;
 use crate::member::Validity;
 use crate::names::{Checkpoint, Key, Labels, Token};
 use crate::runtime::{Instant, lock};
-use crate::{Error, Result};
+use crate::{Error, Result, metrics};
 
 /// How a holding ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -33,6 +33,17 @@ pub enum LossReason {
     /// The handler returned, and the lease was freed.
     #[error("the handler returned")]
     Released,
+}
+
+impl LossReason {
+    fn label(self) -> Option<&'static str> {
+        match self {
+            Self::Lapsed => Some("lapsed"),
+            Self::HandoffTimedOut => Some("handoff-timed-out"),
+            Self::Superseded => Some("superseded"),
+            Self::Released => None,
+        }
+    }
 }
 
 /// One holding of one key. Clones share it, and dropping them releases nothing: the holding ends
@@ -171,9 +182,13 @@ impl Lease {
 
     /// The first loss stands, and a lapse counts from its deadline.
     fn lose(&self, reason: LossReason) -> (LossReason, Instant) {
-        *self.0.loss.get_or_init(|| match self.validity().check() {
-            Ok(now) => (reason, now),
-            Err(deadline) => (LossReason::Lapsed, deadline),
+        *self.0.loss.get_or_init(|| {
+            let loss = match self.validity().check() {
+                Ok(now) => (reason, now),
+                Err(deadline) => (LossReason::Lapsed, deadline),
+            };
+            metrics::holding_ended(loss.0.label());
+            loss
         })
     }
 
@@ -229,6 +244,7 @@ impl Grant {
         checkpoint: Option<Checkpoint>,
         load: LoadMeter,
     ) -> (Self, mpsc::Receiver<Request>) {
+        metrics::holding_began();
         let (requests, inbox) = mpsc::channel(1);
         let shared = Shared {
             terms,

@@ -70,7 +70,7 @@ fn whole<T>(items: Vec<T>) -> Json<Listing<T>> {
 }
 
 pub(super) async fn ready(State(admin): State<Admin>) -> Result<&'static str, Problem> {
-    Ok(admin.describe(|_| "ready\n").await?)
+    Ok(admin.picture().await.map(|_| "ready\n")?)
 }
 
 async fn status(State(admin): State<Admin>) -> Reply<Status> {
@@ -90,7 +90,7 @@ async fn leases(
     let [limit, cursor] = [paging.limit, paging.cursor].map(|it| it.filter(|it| !it.is_empty()));
     // What is no number is refused like one that is out of range.
     let limit = limit.map_or(100, |limit| limit.parse().unwrap_or(0));
-    Ok(Json(admin.leases(limit, cursor.as_deref()).await?))
+    Ok(Json(admin.leases(&Default::default(), limit, cursor.as_deref()).await?))
 }
 
 #[derive(Deserialize)]

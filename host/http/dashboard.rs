@@ -57,9 +57,8 @@ async fn events(State(admin): State<Admin>) -> impl IntoResponse {
 }
 
 async fn draw_map(admin: &Admin) -> Result<String> {
-    let map = admin
-        .describe(|fleet| Map::new(fleet.status(admin.app()), fleet.workers(), fleet.leases()));
-    render(&map.await?)
+    let it = admin.picture().await?;
+    render(&Map::new(it.status.clone(), it.workers.clone(), it.leases.iter().cloned()))
 }
 
 fn render(template: &impl Template) -> Result<String> {

@@ -43,6 +43,7 @@ pub(crate) struct OwnRow {
 struct News {
     leaving: bool,
     report: Option<Digest>,
+    round_at_ms: Option<u64>,
 }
 
 /// A member whose row may not exist yet.
@@ -72,7 +73,11 @@ impl Applicant {
             timing: self.timing,
             validity: Validity::until(sent + self.timing.term(), client.env.clone()),
             own_row: watch::Sender::new(OwnRow { row: self.row.clone(), received: sent }),
-            news: watch::Sender::new(News { leaving: false, report: self.row.report }),
+            news: watch::Sender::new(News {
+                leaving: false,
+                report: self.row.report,
+                round_at_ms: None,
+            }),
             beat_now: Notify::new(),
             last_beat_applied: watch::Sender::new(true),
             write_slots: Semaphore::new(WRITE_SLOTS),
@@ -117,6 +122,10 @@ impl Member {
         self.news.send_modify(|news| news.report = Some(report));
     }
 
+    pub fn announce_round(&self, at_ms: u64) {
+        self.news.send_modify(|news| news.round_at_ms = Some(at_ms));
+    }
+
     pub fn announce_leaving(&self) {
         self.news.send_modify(|news| news.leaving = true);
         self.beat_now.notify_one();
@@ -144,7 +153,8 @@ pub(crate) async fn end_own_life(
     id: MemberId,
     successor: Option<MemberId>,
 ) -> StoreResult<()> {
-    let change = MemberRow::ending().set("successor", successor);
+    let change =
+        MemberRow::ending().set("successor", successor).set("leaving", successor.is_none());
     let key = id.to_string();
     client.write_repeatably(Kind::Members, &key, &Condition::present(), &change).await.map(drop)
 }

@@ -1,4 +1,5 @@
 use super::{Member, MemberRow};
+use crate::metrics::{self, Outcome};
 use crate::store::{Change, Client, Kind, StoreResult, Written};
 
 impl Member {
@@ -16,8 +17,12 @@ impl Member {
         let mut next_beat = env.now() + self.timing.beat();
         loop {
             env.before(next_beat, self.beat_now.notified()).await;
-            next_beat = env.now() + self.timing.beat();
-            match self.beat(client).await {
+            let started = env.now();
+            next_beat = started + self.timing.beat();
+            let beat = self.beat(client).await;
+            let outcome = Outcome::of_write(&beat, |&applied| applied);
+            metrics::operation("beat", outcome, env.now().since(started));
+            match beat {
                 Ok(true) if !self.last_beat_applied.send_replace(true) => {
                     tracing::info!("beats are answered again");
                 }
@@ -39,7 +44,8 @@ impl Member {
         let change = (Change::default().increment("beats"))
             .set("beat_at_ms", client.env.wall_ms())
             .set("leaving", news.leaving)
-            .set("report", news.report);
+            .set("report", news.report)
+            .set("round_at_ms", news.round_at_ms);
         // Others count from a moment after the beat landed, so we count from one before it.
         let sent = client.env.now();
         let key = self.id.to_string();

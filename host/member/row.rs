@@ -23,6 +23,8 @@ pub(crate) struct MemberRow {
     pub beat_at_ms: u64,
     pub leaving: bool,
     pub report: Option<Digest>,
+    /// When it last completed a round as the leader.
+    pub round_at_ms: Option<u64>,
 
     // Written by the leader.
     pub assignment: Option<Digest>,

@@ -33,6 +33,7 @@ pub(crate) const MAX_COMPONENT_BYTES: usize = 32 * 1024 * 1024;
 
 /// One version of a policy, with the settings to run it under.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Activation {
     /// The name under which it was uploaded.

@@ -10,6 +10,7 @@ use crate::names::Labels;
 /// A fleet as a policy sees it, for `leasehold policy simulate --snapshot`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Snapshot {
     /// The workers that are in service.
@@ -21,6 +22,7 @@ pub struct Snapshot {
 /// One worker of a [`Snapshot`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct SavedWorker {
     /// Its name, which other workers may share.
@@ -43,6 +45,7 @@ pub struct SavedWorker {
 /// One lease of a [`Snapshot`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct SavedLease {
     /// The piece of work.

@@ -25,6 +25,10 @@ pub enum Kind {
     Chunks,
     /// The bounded record of what has happened.
     History,
+    /// One for each pool of permits, with its queue.
+    Pools,
+    /// One for each id of a pool that has ever been held.
+    Permits,
 }
 
 /// One application's rows of one kind.
@@ -47,6 +51,8 @@ impl fmt::Display for Collection {
             Kind::Blobs => "blobs",
             Kind::Chunks => "chunks",
             Kind::History => "history",
+            Kind::Pools => "pools",
+            Kind::Permits => "permits",
         };
         write!(out, "{}#{kind}", self.app)
     }

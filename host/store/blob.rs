@@ -24,6 +24,7 @@ pub(crate) const MAX_BLOB_BYTES: usize = 64 * 1024 * 1024;
 /// The SHA-256 of a value, written in hexadecimal.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
+#[cfg_attr(feature = "http", derive(utoipa::ToSchema), schema(value_type = String))]
 pub struct Digest([u8; 32]);
 
 impl Digest {
@@ -171,8 +172,7 @@ impl Client {
 
     /// Stores a value as compressed JSON.
     pub async fn put_document(&self, document: &(impl Serialize + Sync)) -> StoreResult<Digest> {
-        let json = serde_json::to_vec(document).expect("documents are plain data");
-        self.put_blob(&lz4_flex::compress_prepend_size(&json)).await
+        self.put_blob(&pack(document)).await
     }
 
     /// `None` if the value is missing, damaged or of another kind.
@@ -180,12 +180,17 @@ impl Client {
         &self,
         digest: Digest,
     ) -> StoreResult<Option<T>> {
-        Ok(self.get_blob(digest).await?.and_then(|packed| {
-            let (size, block) = lz4_flex::block::uncompressed_size(&packed).ok()?;
-            let json = lz4_flex::decompress(block, size.min(4 * MAX_BLOB_BYTES)).ok()?;
-            serde_json::from_slice(&json).ok()
-        }))
+        Ok(self.get_blob(digest).await?.and_then(|packed| unpack(&packed)))
     }
+}
+
+pub(crate) fn pack(document: &impl Serialize) -> Vec<u8> {
+    lz4_flex::compress_prepend_size(&serde_json::to_vec(document).expect("it is plain data"))
+}
+
+pub(crate) fn unpack<T: DeserializeOwned>(packed: &[u8]) -> Option<T> {
+    let (size, block) = lz4_flex::block::uncompressed_size(packed).ok()?;
+    serde_json::from_slice(&lz4_flex::decompress(block, size.min(4 * MAX_BLOB_BYTES)).ok()?).ok()
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ use super::backend::BATCH_LIMIT;
 use super::{
     Backend, Change, Collection, Condition, Kind, Page, Row, StoreError, StoreResult, Written,
 };
+use crate::metrics::{self, Outcome};
 use crate::names::AppName;
 use crate::runtime::Env;
 
@@ -33,7 +34,7 @@ impl Client {
 
     pub async fn get(&self, kind: Kind, key: &str) -> StoreResult<Option<Row>> {
         let from = self.collection(kind);
-        self.read(|| self.backend.get(&from, key)).await
+        self.read("get", || self.backend.get(&from, key)).await
     }
 
     /// The keys must be distinct.
@@ -45,14 +46,14 @@ impl Client {
         let from = &self.collection(kind);
         let keys: Vec<String> = keys.into_iter().map(|key| key.to_string()).collect();
         let batches: Vec<_> = (keys.chunks(BATCH_LIMIT))
-            .map(|batch| self.read(move || self.backend.get_many(from, batch)))
+            .map(|batch| self.read("get-many", move || self.backend.get_many(from, batch)))
             .collect();
         stream::iter(batches).buffer_unordered(FAN_OUT).try_concat().await
     }
 
     pub async fn list(&self, kind: Kind, cursor: Option<&str>, limit: usize) -> StoreResult<Page> {
         let from = self.collection(kind);
-        self.read(|| self.backend.list(&from, cursor, limit)).await
+        self.read("list", || self.backend.list(&from, cursor, limit)).await
     }
 
     pub async fn list_all(&self, kind: Kind) -> StoreResult<BTreeMap<String, Row>> {
@@ -75,7 +76,11 @@ impl Client {
         condition: &Condition,
         change: &Change,
     ) -> StoreResult<Written> {
-        self.timed(self.backend.write(&self.collection(kind), key, condition, change)).await
+        let (to, sent) = (self.collection(kind), self.env.now());
+        let reply = self.timed(self.backend.write(&to, key, condition, change)).await;
+        let outcome = Outcome::of_write(&reply, |it| matches!(it, Written::Applied(_)));
+        metrics::store_call("write", outcome, self.env.now().since(sent));
+        reply
     }
 
     /// A few attempts, for a write that does no harm if it lands twice, or is refused because it
@@ -91,7 +96,11 @@ impl Client {
     }
 
     pub async fn delete(&self, kind: Kind, key: &str, condition: &Condition) -> StoreResult<bool> {
-        self.timed(self.backend.delete(&self.collection(kind), key, condition)).await
+        let sent = self.env.now();
+        let reply = self.timed(self.backend.delete(&self.collection(kind), key, condition)).await;
+        let outcome = Outcome::of_write(&reply, |&deleted| deleted);
+        metrics::store_call("delete", outcome, self.env.now().since(sent));
+        reply
     }
 
     /// Tries the calls that a worker first makes only after it has joined, when a denial could no
@@ -112,11 +121,14 @@ impl Client {
         Collection { app: Arc::clone(&self.app), kind }
     }
 
-    async fn read<T, F>(&self, call: impl Fn() -> F) -> StoreResult<T>
+    async fn read<T, F>(&self, name: &'static str, call: impl Fn() -> F) -> StoreResult<T>
     where
         F: Future<Output = StoreResult<T>>,
     {
-        self.timed(self.repeat(call)).await
+        let sent = self.env.now();
+        let reply = self.timed(self.repeat(call)).await;
+        metrics::store_call(name, Outcome::of(&reply), self.env.now().since(sent));
+        reply
     }
 
     /// Tries again after quick failures, such as throttling, until one timeout has passed.

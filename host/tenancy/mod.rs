@@ -7,7 +7,7 @@ mod row;
 
 use std::sync::Arc;
 
-pub(crate) use self::row::{LeaseRow, Write};
+pub(crate) use self::row::{LeaseRow, MoveRequest, Write};
 use crate::member::Member;
 use crate::names::{Incarnation, Token};
 use crate::store::{Change, Client, Kind, StoreError, StoreResult, Written};
@@ -136,8 +136,19 @@ impl Tenancy {
 
     /// Frees the row, also in a later incarnation, and returns only when the store has answered.
     pub async fn release(&mut self) {
+        self.release_with(Change::default()).await;
+    }
+
+    /// A release from which the next holder can tell how long the lease lay idle.
+    pub async fn hand_over(&mut self) {
+        let now_ms = self.site.client.env.wall_ms();
+        self.release_with(Change::default().set("handed_over_at_ms", now_ms)).await;
+    }
+
+    async fn release_with(&mut self, change: Change) {
+        let change = change.remove("holder");
         while self.is_ours() {
-            if let Err(error) = self.attempt(&Change::default().remove("holder")).await {
+            if let Err(error) = self.attempt(&change).await {
                 self.site.pause_after(&error).await;
             }
         }

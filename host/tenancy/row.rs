@@ -24,6 +24,8 @@ pub(crate) struct LeaseRow {
     /// The incarnation at that take.
     pub taken_in: Option<Incarnation>,
     pub taken_at_ms: Option<u64>,
+    /// When the last holder let go for another to take over, until one does.
+    pub handed_over_at_ms: Option<u64>,
     pub checkpoint: Option<Checkpoint>,
     pub checkpoint_at_ms: Option<u64>,
 
@@ -32,6 +34,7 @@ pub(crate) struct LeaseRow {
     #[serde(default)]
     pub labels: Labels,
     pub pin: Option<WorkerName>,
+    pub move_request: Option<MoveRequest>,
     #[serde(default)]
     pub paused: bool,
     #[serde(default)]
@@ -39,6 +42,14 @@ pub(crate) struct LeaseRow {
     /// A tombstone. It keeps holder and version for the key's next incarnation.
     #[serde(default)]
     pub deleted: bool,
+}
+
+/// An operator's wish. The next take, by anyone, spends it, so no one has to clear it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct MoveRequest {
+    pub to: MemberId,
+    /// The row's token when it was made, or 0.
+    pub after: u64,
 }
 
 pub(crate) struct Write {
@@ -57,11 +68,13 @@ impl LeaseRow {
             token: None,
             taken_in: None,
             taken_at_ms: None,
+            handed_over_at_ms: None,
             checkpoint: None,
             checkpoint_at_ms: None,
             parents,
             labels,
             pin: None,
+            move_request: None,
             paused: false,
             finished: false,
             deleted: false,
@@ -75,6 +88,11 @@ impl LeaseRow {
 
     pub fn blocks_children(&self) -> bool {
         !(self.finished || self.deleted)
+    }
+
+    pub fn requested_destination(&self) -> Option<MemberId> {
+        let token = self.token.map_or(0, Token::get);
+        self.move_request.filter(|request| request.after == token).map(|request| request.to)
     }
 
     pub fn holder_duration(&self) -> Duration {
@@ -105,7 +123,8 @@ impl LeaseRow {
             .set("holder", taker)
             .set("taken_in", self.incarnation)
             .set("holder_duration_ms", millis(duration))
-            .set("taken_at_ms", now_ms);
+            .set("taken_at_ms", now_ms)
+            .remove("handed_over_at_ms");
         Write { condition: self.unchanged(), change }
     }
 
@@ -124,7 +143,8 @@ impl LeaseRow {
             .set("parents", &fresh.parents)
             .set("labels", &fresh.labels);
         let past = ["checkpoint", "checkpoint_at_ms", "pin", "paused", "finished", "deleted"];
-        self.operator_write(past.into_iter().fold(change, Change::remove))
+        let past = past.into_iter().chain(["move_request", "handed_over_at_ms"]);
+        self.operator_write(past.fold(change, Change::remove))
     }
 
     /// The holder, if there is one, must have ended.

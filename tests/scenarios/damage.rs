@@ -48,10 +48,8 @@ fn a_foreign_row_a_mistyped_attribute_and_a_newer_format_stop_nothing_else() {
     assert!(world.why("key-0").contains("expected a boolean"));
     assert!(world.why("key-1").contains("format 2"));
     let status = world.operate(async |admin| admin.status().await).unwrap();
-    assert_eq!(
-        (status.leases.unreadable, &status.warnings[..]),
-        (3, &["rows that cannot be read: 4".to_owned()][..])
-    );
+    assert_eq!(status.leases.unreadable, 3);
+    assert_eq!(status.concerns.last().unwrap().summary, "Rows that cannot be read: 1");
 }
 
 #[test]

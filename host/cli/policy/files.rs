@@ -1,9 +1,9 @@
 //! Components and snapshots on disk.
 
-use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::cli::input::read;
 use crate::cli::output::note;
 use crate::info::Snapshot;
 use crate::policy::{MAX_COMPONENT_BYTES, Policy, Sandbox};
@@ -42,15 +42,6 @@ fn parse_snapshot(bytes: &[u8]) -> Result<Snapshot, String> {
         true => error.to_string(),
         false => format!("it is not valid JSON: {error}"),
     })
-}
-
-/// Reads one byte past the limit at most, which is enough for the file to be refused.
-fn read(file: &Path, limit: usize) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(file)
-        .and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| Error::Invalid(format!("cannot read {}: {error}", file.display())))?;
-    Ok(bytes)
 }
 
 pub(super) fn write(file: &Path, bytes: &[u8]) -> Result<()> {

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
+use super::input::Consent;
 use super::options::{FleetOptions, IfMissing};
 use super::output::Format;
 use crate::{Admin, Error, Result};
@@ -50,7 +51,12 @@ enum OnFleet {
         file: PathBuf,
     },
     /// Remove one version of a policy or, given a name alone, all of them
-    Remove(Named),
+    Remove {
+        #[command(flatten)]
+        named: Named,
+        #[command(flatten)]
+        consent: Consent,
+    },
     /// Show what a policy would do to the fleet now, and change nothing
     Preview(Choice),
     /// Run a candidate beside the active policy or, with no arguments, show what it would have done
@@ -131,7 +137,8 @@ async fn on_fleet(command: OnFleet, admin: &Admin, format: Format) -> Result<()>
         OnFleet::Download { named, file } => {
             files::write(&file, &admin.download_policy(&named.policy).await?)?
         }
-        OnFleet::Remove(named) => {
+        OnFleet::Remove { named, consent } => {
+            consent.ask(&format!("Remove the policy {}?", named.policy))?;
             format.print(&admin.remove_policy(&named.policy).await?, |it| show::removed(it))
         }
         OnFleet::Preview(Choice { named, settings }) => {

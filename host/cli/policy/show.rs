@@ -1,8 +1,6 @@
 //! Policies and their plans, as people read them.
 
-use std::time::{Duration, SystemTime};
-
-use crate::cli::output::{or_dash, table};
+use crate::cli::output::{fields, or_dash, table, time};
 use crate::info::{Activation, ActivationRecord, PolicyInfo, PolicyStatus, Preview, Shadowing};
 use crate::{Digest, PolicyName};
 
@@ -10,12 +8,6 @@ const MOVES_SHOWN: usize = 50;
 
 fn reference(name: &PolicyName, digest: Digest) -> String {
     format!("{name}@{}", digest.short())
-}
-
-fn time(ms: u64) -> String {
-    // The formatter stops at the year 9999.
-    let since_epoch = Duration::from_millis(ms.min(253_402_300_799_000));
-    humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + since_epoch).to_string()
 }
 
 pub(super) fn uploaded(policy: &PolicyInfo) -> String {
@@ -60,7 +52,7 @@ pub(super) fn one(policy: &PolicyInfo) -> String {
         ("Uploaded", policy.uploaded_at_ms.map_or_else(|| "built in".into(), time)),
         ("Defaults", policy.default_settings.to_string()),
     ];
-    table(&[], rows.map(|(name, value)| [name.to_owned(), value]))
+    fields(rows)
 }
 
 pub(super) fn history(records: &[ActivationRecord]) -> String {

@@ -8,6 +8,7 @@ use super::shadow::Shadow;
 use crate::fleet::placement::{Board, Briefing, Proposal, Question};
 use crate::fleet::rows::PolicyHealth;
 use crate::member::Timing;
+use crate::metrics::{self, Outcome};
 use crate::policy::{Activation, PolicyFailure};
 use crate::runtime::{Env, Instant, Lane, Task, millis};
 
@@ -178,8 +179,9 @@ fn reject(term: &mut Term, failure: PolicyFailure, now: Instant, timing: Timing)
 }
 
 async fn ask(env: &Env, policy: Loaded, question: Question) -> Answer {
-    let policy = policy?;
-    env.blocking(move || question.put_to(&policy))
-        .await
-        .unwrap_or_else(|| Err(PolicyFailure::crashed()))
+    let (policy, started) = (policy?, env.now());
+    let answer = env.blocking(move || question.put_to(&policy)).await;
+    let answer = answer.unwrap_or_else(|| Err(PolicyFailure::crashed()));
+    metrics::operation("policy", Outcome::of(&answer), env.now().since(started));
+    answer
 }

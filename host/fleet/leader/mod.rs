@@ -1,18 +1,20 @@
 //! Leading: a round each beat, which reads the fleet and writes assignments.
 
 mod advisor;
+mod chronicler;
 mod collector;
 mod election;
 mod loader;
 mod shadow;
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use tokio::sync::watch;
 
 use self::advisor::Advisor;
+use self::chronicler::Chronicler;
 use self::collector::Collector;
 pub(super) use self::election::contend;
 use self::loader::Policies;
@@ -21,6 +23,7 @@ use super::rows::Assignment;
 use super::view::{Mirror, Worker};
 use super::worker::Life;
 use crate::member::MemberRow;
+use crate::metrics::{self, Outcome};
 use crate::names::MemberId;
 use crate::store::{Change, Client, FAN_OUT, Kind, StoreResult, Written};
 
@@ -33,6 +36,7 @@ struct Leader<'a> {
     memory: Memory,
     advisor: Advisor,
     collector: Collector,
+    chronicler: Chronicler,
     /// What the last round saw, if it found nothing to do.
     at_rest: Option<(u64, Vec<Standing>)>,
 }
@@ -47,6 +51,7 @@ impl<'a> Leader<'a> {
             memory: Memory::new(timing.lease, life.config.restart_grace),
             advisor: Advisor::new(env.clone(), timing),
             collector: Collector::new(life.client.clone(), timing),
+            chronicler: Chronicler::new(life),
             at_rest: None,
         }
     }
@@ -56,11 +61,15 @@ impl<'a> Leader<'a> {
         let (env, timing) = (&self.life.client.env, self.life.member.timing);
         let mut failing = false;
         loop {
-            let mut next_round = env.now() + timing.beat();
-            match self.round().await {
+            let started = env.now();
+            let mut next_round = started + timing.beat();
+            let round = self.round().await;
+            metrics::operation("round", Outcome::of(&round), env.now().since(started));
+            match round {
                 Ok(false) => return tracing::info!("another worker has become the leader"),
                 Ok(true) => {
                     rounds.send_replace(());
+                    self.life.member.announce_round(env.wall_ms());
                     failing = false;
                     let next_ending = self.mirror.view.roster.next_due();
                     next_round = next_ending.map_or(next_round, |due| due.min(next_round));
@@ -85,6 +94,7 @@ impl<'a> Leader<'a> {
         if self.mirror.view.leases.is_loaded() {
             self.place().await?;
             self.collector.tick(&self.mirror.view);
+            self.chronicler.end_round(&self.mirror.view);
         }
         self.appoint_standbys().await;
         Ok(true)
@@ -102,7 +112,9 @@ impl<'a> Leader<'a> {
         self.memory.advance(view, now);
         let mut board = Board::new(view, &self.memory, now, Ages::Observed);
         self.advisor.advise(&mut board, self.policies).await;
-        self.life.ledger().policy = self.advisor.health();
+        let health = self.advisor.health();
+        self.chronicler.note_plan(&board, &health);
+        self.life.ledger().policy = health;
 
         let changes: Vec<_> = board
             .assignments()
@@ -112,26 +124,33 @@ impl<'a> Leader<'a> {
             self.at_rest = seen.filter(|_| !self.memory.is_ticking());
             return Ok(());
         }
-        log_moves(&board);
-        self.publish(changes).await
+        self.publish(&board, changes).await
     }
 
     /// If only some land, keys are assigned twice or never, and the next round mends that.
-    async fn publish(&mut self, changes: Vec<(MemberId, Assignment)>) -> StoreResult<()> {
+    async fn publish(
+        &mut self,
+        board: &Board,
+        changes: Vec<(MemberId, Assignment)>,
+    ) -> StoreResult<()> {
         let (client, view) = (&self.life.client, &mut self.mirror.view);
         let swaps: Vec<_> = (changes.into_iter())
             .map(|(id, keys)| assign(client, id, view.workers()[&id].row.assignment_version, keys))
             .collect();
         let swaps: Vec<_> = stream::iter(swaps).buffer_unordered(FAN_OUT).collect().await;
         self.life.expect_assignment.notify_one();
-        let mut outcome = Ok(());
+        let (mut outcome, mut written) = (Ok(()), BTreeSet::new());
         for swap in swaps {
             match swap {
-                Ok(Some((id, row, keys))) => view.adopt(id, row, Arc::new(keys)),
+                Ok(Some((id, row, keys))) => {
+                    view.adopt(id, row, Arc::new(keys));
+                    written.insert(id);
+                }
                 Ok(None) => tracing::debug!("an assignment was refused"),
                 Err(error) => outcome = Err(error),
             }
         }
+        self.chronicler.note_moves(board, view, &written);
         outcome
     }
 
@@ -178,15 +197,4 @@ async fn assign(
         Written::Applied(row) => row.decode().ok().map(|row| (id, row, keys)),
         Written::Refused(_) => None,
     })
-}
-
-fn log_moves(board: &Board) {
-    let mut by_reason = BTreeMap::<String, usize>::new();
-    for step in board.moves() {
-        tracing::trace!(key = ?step.key, from = ?step.from, to = ?step.to, step.reason, "moving");
-        *by_reason.entry(step.reason).or_default() += 1;
-    }
-    for (reason, leases) in by_reason {
-        tracing::info!(leases, reason, "assigning leases");
-    }
 }

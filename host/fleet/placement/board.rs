@@ -12,6 +12,8 @@ use crate::runtime::{Instant, millis};
 use crate::tenancy::LeaseRow;
 
 const MIN_BUDGET: usize = 32;
+/// For how many lease durations the policy leaves a lease where an operator has moved it.
+const OPERATORS_WORD: u32 = 6;
 
 /// How many leases may be on the move at once.
 pub(super) fn full_budget(leases: usize) -> usize {
@@ -27,6 +29,7 @@ pub(crate) struct Board {
     pub(super) label_sets: Vec<Labels>,
     /// How many more leases that have a place may move.
     pub(super) budget: usize,
+    pub(super) frozen: bool,
     /// How many proposed moves were dropped, by reason.
     pub dropped: BTreeMap<String, u32>,
 }
@@ -71,6 +74,8 @@ pub(super) struct Slot {
     pub seat: Option<usize>,
     pub reason: Option<Arc<str>>,
     pub pin: Option<WorkerName>,
+    /// Where an operator has asked for it to go.
+    pub requested: Option<usize>,
     /// Its origin holds it, and is meant to.
     pub settled: bool,
     /// It is on its way, or must stay for now.
@@ -98,7 +103,7 @@ impl Standing {
             Self::Leaving
         } else if view.roster.get(id).is_none_or(|it| it.silence() > two_and_a_half_beats) {
             Self::Silent
-        } else if view.settings.drains.contains(&worker.row.name) {
+        } else if view.settings.drains.contains_key(&worker.row.name) {
             Self::Draining
         } else if worker.report.as_ref().is_some_and(|report| report.closed) {
             Self::Closed
@@ -158,6 +163,7 @@ impl Board {
             slots: Vec::new(),
             label_sets: vec![Labels::new()],
             budget: 0,
+            frozen: view.settings.frozen,
             dropped: BTreeMap::new(),
         };
         let mut known_labels = BTreeMap::new();
@@ -185,6 +191,8 @@ impl Board {
         let origin = destination.and_then(|id| self.seat_of(id));
         let held = destination.is_some() && row.holder == destination;
         let failing = origin.is_some_and(|seat| self.seats[seat].report.failing.contains_key(key));
+        let moved_here = row.move_request.is_some_and(|request| Some(request.to) == row.holder)
+            && memory.time_in_place(key, now) < memory.lease_duration * OPERATORS_WORD;
         Slot {
             key: key.clone(),
             label_set: 0,
@@ -194,11 +202,17 @@ impl Board {
             seat: origin,
             reason: None,
             pin: row.pin.clone().or_else(|| memory.kept_for(key, now).cloned()),
+            requested: row.requested_destination().and_then(|id| self.seat_of(id)),
             settled: held && view.assignees(key).any(|id| Some(id) == destination),
-            fixed: fixed_to.is_some() || (origin.is_some() && !held && !failing),
+            fixed: fixed_to.is_some() || moved_here || (origin.is_some() && !held && !failing),
             told: fixed_to.is_some(),
             newly_placed: memory.time_in_place(key, now) < memory.lease_duration,
         }
+    }
+
+    /// How many more leases that have a place a policy may move.
+    pub(super) fn allowance(&self) -> usize {
+        if self.frozen { 0 } else { self.budget }
     }
 
     pub(super) fn seat_of(&self, id: MemberId) -> Option<usize> {

@@ -12,6 +12,7 @@ use crate::store::Digest;
 
 /// The effect of one round under some policy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Preview {
     /// The moves that the host would make.
@@ -28,6 +29,7 @@ pub struct Preview {
 
 /// One lease that changes its place.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct PlannedMove {
     /// The lease.
@@ -43,6 +45,7 @@ pub struct PlannedMove {
 /// How evenly the work is spread. A ratio is the busiest worker against the mean of those in
 /// service, both in proportion to capacity, so 1 is even.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Balance {
     /// By number of leases; `None` if there are none.
@@ -55,6 +58,7 @@ pub struct Balance {
 
 /// What one worker has.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct WorkerShare {
     /// The worker.
@@ -67,6 +71,7 @@ pub struct WorkerShare {
 
 /// What a shadow policy would have done, since the present leader began to run it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Shadowing {
     /// The candidate.
@@ -107,13 +112,15 @@ impl Shadowing {
     }
 }
 
-/// Plays one round on the board. Returns its effect and the policy's next state. This blocks.
+/// Plays one round on the board, as if it were not frozen. Returns its effect and the policy's next
+/// state. This blocks.
 pub(crate) fn rehearse(
     mut board: Board,
     briefing: Briefing,
     policy: &Policy,
     fallback: &Policy,
 ) -> Result<(Preview, Vec<u8>), PolicyFailure> {
+    board.frozen = false;
     let mut proposal = board.question(briefing).put_to(policy)?;
     let state = std::mem::take(&mut proposal.state);
     Ok((board.conclude(proposal, fallback), state))
@@ -143,6 +150,11 @@ impl Board {
             to: name(slot.seat),
             reason: slot.reason.as_deref().unwrap_or_default().to_owned(),
         })
+    }
+
+    /// As the board now stands.
+    pub fn resulting_balance(&self) -> Balance {
+        self.balance(|slot| slot.seat)
     }
 
     fn balance(&self, place: impl Fn(&Slot) -> Option<usize>) -> Balance {

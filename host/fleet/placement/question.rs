@@ -72,7 +72,7 @@ impl Board {
             settings: briefing.settings,
             seed: briefing.seed,
             now_ms: briefing.now_ms,
-            budget: self.budget.try_into().unwrap_or(u32::MAX),
+            budget: self.allowance().try_into().unwrap_or(u32::MAX),
             state: briefing.state,
         };
         Question { snapshot, workers, keys }
@@ -96,7 +96,7 @@ impl Board {
             let load = slot.load.map(f64::to_bits);
             (&slot.key, slot.label_set, slot.seat, load, self.is_movable(slot)).hash(&mut hasher);
         }
-        self.label_sets.hash(&mut hasher);
+        (&self.label_sets, self.frozen).hash(&mut hasher);
         hasher.finish()
     }
 }

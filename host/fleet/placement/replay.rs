@@ -51,6 +51,7 @@ impl Board {
                 seat,
                 reason: None,
                 pin: None,
+                requested: None,
                 settled: seat.is_some(),
                 fixed: !lease.movable,
                 told: false,
@@ -62,6 +63,7 @@ impl Board {
             slots: slots.collect(),
             label_sets: vec![Labels::new()],
             budget: full_budget(fleet.leases.len()),
+            frozen: false,
             dropped: Default::default(),
         };
         for seat in board.slots.iter().filter_map(|slot| slot.seat) {

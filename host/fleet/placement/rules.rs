@@ -16,7 +16,21 @@ impl Board {
             }
         }
         self.place_pinned();
+        self.grant_requests();
         self.enforce_caps();
+    }
+
+    fn grant_requests(&mut self) {
+        for index in 0..self.slots.len() {
+            let slot = &self.slots[index];
+            let Slot { requested: Some(to), pin: None, told: false, .. } = *slot else { continue };
+            let seat = &self.seats[to];
+            let willing = seat.standing == Standing::Open && !seat.declines(&slot.key);
+            if willing && seat.has_room() && slot.seat != Some(to) {
+                self.put(index, Some(to), "an operator moved it");
+                self.slots[index].fixed = true;
+            }
+        }
     }
 
     /// A pinned lease may overfill its worker, because `enforce_caps` then sheds an unpinned one.
@@ -89,6 +103,8 @@ impl Board {
             Err("the worker does not accept the lease")
         } else if !seat.has_room() {
             Err("the worker is at its cap")
+        } else if slot.seat.is_some() && self.frozen {
+            Err("rebalancing is frozen")
         } else if slot.seat.is_some() && self.budget == 0 {
             Err("the budget of moves is spent")
         } else {

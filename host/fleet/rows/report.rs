@@ -22,6 +22,8 @@ pub(crate) struct Report {
     /// The latest error of each handler that is being retried.
     pub failing: BTreeMap<Key, String>,
     pub declined: BTreeSet<Key>,
+    /// Work waits there, and none is being done.
+    pub stalled: BTreeSet<Key>,
     /// It declines every key that it does not hold.
     pub closed: bool,
     /// It could not find this assignment.
@@ -56,6 +58,7 @@ impl Report {
         !self.tokens().eq(earlier.tokens())
             || self.failing != earlier.failing
             || self.declined != earlier.declined
+            || self.stalled != earlier.stalled
             || self.closed != earlier.closed
             || self.missing_assignment != earlier.missing_assignment
             || self.policy != earlier.policy

@@ -1,4 +1,4 @@
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,8 +21,12 @@ pub(crate) struct Settings {
     pub shadow: Option<Activation>,
     /// A document that lists the latest activations.
     pub history: Option<Digest>,
+    /// With how many leases each name held when its drain began.
     #[serde(default)]
-    pub drains: BTreeSet<WorkerName>,
+    pub drains: BTreeMap<WorkerName, usize>,
+    /// The policy may place leases, but not move them.
+    #[serde(default)]
+    pub frozen: bool,
 }
 
 impl Settings {

@@ -1,5 +1,4 @@
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound;
 
 use crate::names::Key;
 use crate::store::{Row, Unreadable};
@@ -35,12 +34,8 @@ impl Catalogue {
     }
 
     /// In the order of their keys, with the unreadable and without tombstones.
-    pub fn listed_after(
-        &self,
-        key: Option<&str>,
-    ) -> impl Iterator<Item = (&Key, &Result<LeaseRow, Unreadable>)> {
-        let rest = (key.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
-        let entries = self.entries.range::<str, _>(rest).map(|(key, entry)| (key, &entry.row));
+    pub fn listed(&self) -> impl Iterator<Item = (&Key, &Result<LeaseRow, Unreadable>)> {
+        let entries = self.entries.iter().map(|(key, entry)| (key, &entry.row));
         entries.filter(|(_, row)| !row.as_ref().is_ok_and(|row| row.deleted))
     }
 

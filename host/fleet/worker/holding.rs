@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::sync::{mpsc, watch};
@@ -10,6 +11,7 @@ use tokio::sync::{mpsc, watch};
 use super::{Life, Worker};
 use crate::fleet::rows::note_changes;
 use crate::handle::{Grant, Lease, LoadMeter, LossReason, Request, Terms, Update};
+use crate::metrics::{self, Outcome};
 use crate::names::Key;
 use crate::runtime::{Env, Instant, Lane, Task};
 use crate::store::{Change, Kind};
@@ -22,16 +24,30 @@ type Handover = watch::Receiver<Option<Instant>>;
 type Ending = Option<Result<(), String>>;
 
 pub(super) async fn hold(life: Arc<Life>, key: Key, row: LeaseRow, floor: u64, handover: Handover) {
-    let validity = &life.member.validity;
+    let (env, validity) = (&life.client.env, &life.member.validity);
+    let (started, idle_since_ms) = (env.now(), row.handed_over_at_ms);
     let (member, client) = (Arc::clone(&life.member), life.client.clone());
     let take = Site { member, client, kind: Kind::Leases, key: key.to_string() }.take(row, floor);
-    let Some(Some(mut tenancy)) = validity.guard(take).await else { return };
+    let taken = validity.guard(take).await.ok_or("lapsed");
+    metrics::operation(
+        "take",
+        Outcome::of_write(&taken, Option::is_some),
+        env.now().since(started),
+    );
+    let Ok(Some(mut tenancy)) = taken else { return };
+    if let Some(since_ms) = idle_since_ms {
+        metrics::handoff_gap(Duration::from_millis(env.wall_ms().saturating_sub(since_ms)));
+    }
 
     let wanted = handover.borrow().is_none() && tenancy.row().is_open();
     if wanted && validity.is_valid() {
-        work(&life, &key, &mut tenancy, handover).await;
+        work(&life, &key, &mut tenancy, handover.clone()).await;
     }
-    validity.guard(tenancy.release()).await;
+    let wanted_elsewhere = handover.borrow().is_some();
+    match wanted_elsewhere {
+        true => validity.guard(tenancy.hand_over()).await,
+        false => validity.guard(tenancy.release()).await,
+    };
     life.ledger().released(&key);
     if tenancy.row().finished {
         validity.guard(note_changes(&life.client, &[key])).await;
@@ -173,7 +189,14 @@ async fn serve(
                 Update::Checkpoint(value) => LeaseRow::checkpointing(Some(value), env.wall_ms()),
                 Update::Finish => Change::default().set("finished", true),
             };
-            let outcome = match tenancy.update(&change).await {
+            let started = env.now();
+            let written = tenancy.update(&change).await;
+            let verdict = match written {
+                Err(Rebuff::Superseded) => Outcome::Refused,
+                _ => Outcome::of(&written),
+            };
+            metrics::operation("checkpoint", verdict, env.now().since(started));
+            let outcome = match written {
                 Ok(()) => Ok(()),
                 Err(Rebuff::Unanswered(error)) => Err(error.into()),
                 Err(Rebuff::Superseded) => {

@@ -10,6 +10,8 @@ use crate::runtime::{Instant, lock};
 use crate::store::Digest;
 
 const MAX_ERROR_CHARS: usize = 300;
+/// For how many lease durations work may wait without progress.
+const STALL_AFTER: u32 = 3;
 
 pub(crate) struct Ledger {
     timing: Timing,
@@ -113,12 +115,15 @@ impl Ledger {
         });
         let failing = self.setbacks.iter().map(|(key, it)| (key.clone(), it.error.clone()));
         let stuck = self.running.iter().filter(|&key| !self.held.contains_key(key));
+        let stalled =
+            self.leases().filter(|it| it.is_stalled(now, self.timing.lease * STALL_AFTER));
         let cpu = self.cpu.map(|cpu| ("cpu".to_owned(), cpu));
         Report {
             metrics: cpu.into_iter().chain(self.metrics.clone()).collect(),
             held: held.collect(),
             failing: failing.collect(),
             declined: stuck.chain(self.given_back_until.keys()).cloned().collect(),
+            stalled: stalled.map(|lease| lease.key().clone()).collect(),
             closed: self.closed,
             missing_assignment: self.missing_assignment,
             policy: self.policy.clone(),

@@ -157,6 +157,7 @@ impl Worker {
             beat_at_ms: now_ms,
             leaving: false,
             report: Some(self.client.put_document(&self.report()).await?),
+            round_at_ms: None,
             assignment: last.and_then(|(_, row)| row.assignment),
             assignment_version: 0,
             standby: last.is_some_and(|(_, row)| row.standby),

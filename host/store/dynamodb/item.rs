@@ -19,7 +19,7 @@ type Item = HashMap<String, AttributeValue>;
 pub(super) fn partitions(kind: Kind) -> u32 {
     match kind {
         Kind::Control | Kind::Policies | Kind::History => 1,
-        Kind::Members | Kind::Blobs => 4,
+        Kind::Members | Kind::Blobs | Kind::Pools | Kind::Permits => 4,
         Kind::Leases | Kind::Chunks => 16,
     }
 }

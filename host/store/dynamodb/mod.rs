@@ -14,7 +14,8 @@ use aws_sdk_dynamodb::error::SdkError;
 use aws_sdk_dynamodb::operation::delete_item::DeleteItemError;
 use aws_sdk_dynamodb::operation::update_item::UpdateItemError;
 use aws_sdk_dynamodb::types::{
-    AttributeValue, KeysAndAttributes, ReturnValue, ReturnValuesOnConditionCheckFailure,
+    AttributeValue, ConsumedCapacity, KeysAndAttributes, ReturnConsumedCapacity, ReturnValue,
+    ReturnValuesOnConditionCheckFailure,
 };
 
 use self::errors::explain;
@@ -23,6 +24,7 @@ pub use self::table::DynamoDbTable;
 use super::{Backend, Change, Collection, Condition, Page, Row, StoreError, StoreResult, Written};
 
 const BATCH_ATTEMPTS: u32 = 6;
+const TOTAL: ReturnConsumedCapacity = ReturnConsumedCapacity::Total;
 
 pub(super) struct DynamoDb {
     client: Client,
@@ -38,8 +40,10 @@ impl Backend for DynamoDb {
 
     async fn get(&self, from: &Collection, key: &str) -> StoreResult<Option<Row>> {
         let request = self.client.get_item().table_name(&self.table).consistent_read(true);
-        let reply = request.set_key(Some(primary_key(from, key))).send().await;
+        let request = request.set_key(Some(primary_key(from, key)));
+        let reply = request.return_consumed_capacity(TOTAL).send().await;
         let reply = reply.map_err(|error| explain("GetItem", &self.table, &error))?;
+        charge("read", reply.consumed_capacity());
         Ok(reply.item.map(|item| split(item).1))
     }
 
@@ -60,8 +64,10 @@ impl Backend for DynamoDb {
             attempt += 1;
             let batch = KeysAndAttributes::builder().set_keys(Some(wanted)).consistent_read(true);
             let batch = batch.build().expect("the keys are set");
-            let reply = self.client.batch_get_item().request_items(&self.table, batch).send().await;
+            let request = self.client.batch_get_item().request_items(&self.table, batch);
+            let reply = request.return_consumed_capacity(TOTAL).send().await;
             let reply = reply.map_err(|error| explain("BatchGetItem", &self.table, &error))?;
+            charge("read", reply.consumed_capacity());
             rows.extend(reply.responses.unwrap_or_default().into_values().flatten().map(split));
             let left_over = reply.unprocessed_keys.unwrap_or_default().into_values();
             wanted = left_over.flat_map(|batch| batch.keys).collect();
@@ -85,9 +91,11 @@ impl Backend for DynamoDb {
             .expression_attribute_values(":partition", AttributeValue::S(partition(from, part)))
             .set_exclusive_start_key((!after.is_empty()).then(|| start.into()))
             .limit(limit.try_into().unwrap_or(i32::MAX))
+            .return_consumed_capacity(TOTAL)
             .send()
             .await
             .map_err(|error| explain("Query", &self.table, &error))?;
+        charge("read", reply.consumed_capacity());
         let next = match reply.last_evaluated_key {
             Some(last) => Some(format!("{part}:{}", split(last).0)),
             None => (part + 1 < partitions(from.kind)).then(|| format!("{}:", part + 1)),
@@ -109,10 +117,12 @@ impl Backend for DynamoDb {
             .set_update_expression(expressions.update(change))
             .set_expression_attribute_names(expressions.names)
             .set_expression_attribute_values(expressions.values)
+            .return_consumed_capacity(TOTAL)
             .return_values(ReturnValue::AllNew)
             .return_values_on_condition_check_failure(ReturnValuesOnConditionCheckFailure::AllOld)
             .send()
             .await;
+        charge("write", reply.as_ref().ok().and_then(|done| done.consumed_capacity()));
         match reply.as_ref().map_err(|error| (error.as_service_error(), error)) {
             Ok(done) => Ok(Written::Applied(split(done.attributes.clone().unwrap_or_default()).1)),
             Err((Some(UpdateItemError::ConditionalCheckFailedException(refusal)), _)) => {
@@ -134,8 +144,10 @@ impl Backend for DynamoDb {
             .set_condition_expression(expressions.condition(condition))
             .set_expression_attribute_names(expressions.names)
             .set_expression_attribute_values(expressions.values)
+            .return_consumed_capacity(TOTAL)
             .send()
             .await;
+        charge("write", reply.as_ref().ok().and_then(|done| done.consumed_capacity()));
         match reply {
             Ok(_) => Ok(true),
             Err(SdkError::ServiceError(refusal))
@@ -146,4 +158,10 @@ impl Backend for DynamoDb {
             Err(error) => Err(explain("DeleteItem", &self.table, &error)),
         }
     }
+}
+
+/// DynamoDB charges for a refused write too, but does not say how much.
+fn charge<'a>(kind: &'static str, consumed: impl IntoIterator<Item = &'a ConsumedCapacity>) {
+    let units = consumed.into_iter().filter_map(ConsumedCapacity::capacity_units).sum();
+    crate::metrics::capacity_consumed(kind, units);
 }

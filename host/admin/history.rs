@@ -1,0 +1,135 @@
+//! Recording what operators do, and reading what has happened.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::reading::place_of;
+use super::{Admin, LeaseInfo, Listing, Picture};
+use crate::history::{Annals, Draft, Event, EventItem, EventKind, Ring, Subject};
+use crate::names::Key;
+use crate::{Error, Result};
+
+const EVENTS_EXPLAINED: usize = 20;
+
+/// All that is known of why a lease is as it is.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Explanation {
+    /// Its state and the reason for it, in a sentence.
+    pub summary: String,
+    /// The lease.
+    pub lease: LeaseInfo,
+    /// The leases that have it as a parent.
+    pub children: Vec<Key>,
+    /// The last twenty things that happened to it, newest first.
+    pub events: Vec<Event>,
+}
+
+/// Which events to list.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Topic {
+    /// All of them.
+    #[default]
+    Everything,
+    /// What operators did.
+    Operators,
+    /// What happened to the lease of this key.
+    Lease(String),
+    /// What happened to the workers of this name, and the moves to and from them.
+    Worker(String),
+}
+
+impl Topic {
+    pub(crate) fn choose(
+        key: Option<String>,
+        worker: Option<String>,
+        operators: bool,
+    ) -> Result<Self> {
+        match (key, worker, operators) {
+            (None, None, false) => Ok(Self::Everything),
+            (None, None, true) => Ok(Self::Operators),
+            (Some(key), None, false) => Ok(Self::Lease(key)),
+            (None, Some(name), false) => Ok(Self::Worker(name)),
+            _ => Err(Error::Invalid("choose one of a lease, a worker and the operators".into())),
+        }
+    }
+
+    fn part_of(&self, event: &Event) -> Option<Event> {
+        match self {
+            Self::Everything => Some(event.clone()),
+            Self::Operators => event.kind.is_an_operators().then(|| event.clone()),
+            Self::Lease(key) => event.concerning(Subject::Lease, key),
+            Self::Worker(name) => event.concerning(Subject::Worker, name),
+        }
+    }
+}
+
+impl Explanation {
+    pub(crate) fn new(lease: LeaseInfo, picture: &Picture, annals: &Annals) -> Self {
+        let topic = Topic::Lease(lease.key.to_string());
+        let events = annals.events.iter().filter_map(|(_, event)| topic.part_of(event));
+        Self {
+            summary: lease.summary(),
+            children: picture.children_of(&lease.key).map(|child| child.key.clone()).collect(),
+            events: events.take(EVENTS_EXPLAINED).collect(),
+            lease,
+        }
+    }
+}
+
+impl Admin {
+    /// Why a lease runs where it does, or why it does not run.
+    pub async fn explain(&self, key: &str) -> Result<Explanation> {
+        let lease = self.lease(key).await?;
+        Ok(Explanation::new(lease, &*self.picture().await?, &*self.annals().await?))
+    }
+
+    /// Up to `limit` events (at most 1,000), newest first: moves, joins, deaths and what operators
+    /// did. `cursor` is the `next` of the page before.
+    pub async fn history(
+        &self,
+        topic: &Topic,
+        limit: usize,
+        cursor: Option<&str>,
+    ) -> Result<Listing<Event>> {
+        self.annals().await?.page(topic, limit, cursor)
+    }
+
+    pub(crate) async fn annals(&self) -> Result<Arc<Annals>> {
+        let read = async { Ok(self.shared.history.lock().await.read(self.client()).await?) };
+        self.shared.annals.get(read).await
+    }
+
+    /// Call this once a change is made. `items` may be the first of `count`.
+    pub(super) async fn record(&self, kind: EventKind, count: usize, items: Vec<EventItem>) {
+        let event = Event::new(self.client().env.wall_ms(), kind, items);
+        let event = Event { by: self.operator.as_deref().map(str::to_owned), count, ..event };
+        let first = event.items.first().map(|item| item.subject.as_str());
+        tracing::info!(by = event.by, change = %kind, count, first, "an operator changed the fleet");
+        if let Err(error) =
+            Draft::of_events(Ring::Operators, vec![event]).write(self.client()).await
+        {
+            tracing::warn!(%error, "the change is made, but is missing from the history");
+        }
+        self.shared.annals.forget().await;
+    }
+}
+
+impl Annals {
+    pub(crate) fn page(
+        &self,
+        topic: &Topic,
+        limit: usize,
+        cursor: Option<&str>,
+    ) -> Result<Listing<Event>> {
+        let before = place_of(cursor)?;
+        let older =
+            self.events.iter().filter(|(place, _)| before.as_ref().is_none_or(|it| place < it));
+        let rest = older.filter_map(|(place, event)| Some((place, topic.part_of(event)?)));
+        let Listing { items, next } = Listing::first(limit, rest, |(place, _)| place.to_string())?;
+        Ok(Listing { items: items.into_iter().map(|(_, event)| event).collect(), next })
+    }
+}

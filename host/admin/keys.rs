@@ -1,0 +1,136 @@
+//! Adding, labelling and removing leases.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Admin;
+use super::editing::distinct_keys;
+use super::reading::no_such_lease;
+use crate::history::{EventItem, EventKind};
+use crate::names::{Incarnation, Key, Labels, check_labels};
+use crate::store::Change;
+use crate::tenancy::LeaseRow;
+use crate::{Error, Result};
+
+const MAX_PARENTS: usize = 16;
+
+/// A lease with parents or labels.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct NewLease {
+    key: String,
+    parents: Vec<String>,
+    labels: Labels,
+}
+
+impl NewLease {
+    /// A lease for this key.
+    pub fn new(key: impl Into<String>) -> Self {
+        Self { key: key.into(), parents: Vec::new(), labels: Labels::new() }
+    }
+
+    /// It will not run until this lease, which must exist, is finished or removed.
+    pub fn parent(mut self, key: impl Into<String>) -> Self {
+        self.parents.push(key.into());
+        self
+    }
+
+    /// A label for policies and for its handler.
+    pub fn label(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.labels.insert(name.into(), value.into());
+        self
+    }
+}
+
+impl Admin {
+    /// Makes sure that these keys exist, and returns how many did not. If one is invalid, none is added.
+    pub async fn add_keys(&self, keys: impl IntoIterator<Item = impl AsRef<str>>) -> Result<usize> {
+        self.add_alike(keys, &[], &Labels::new()).await
+    }
+
+    /// Adds a lease, and returns whether it is new. One that exists is left as it is.
+    pub async fn add_lease(&self, lease: NewLease) -> Result<bool> {
+        Ok(self.add_alike([lease.key], &lease.parents, &lease.labels).await? > 0)
+    }
+
+    pub(crate) async fn add_alike(
+        &self,
+        keys: impl IntoIterator<Item = impl AsRef<str>>,
+        parents: &[String],
+        labels: &Labels,
+    ) -> Result<usize> {
+        let (keys, parents) = (distinct_keys(keys)?, distinct_keys(parents)?);
+        check_labels(labels)?;
+        self.check_parents(&keys, &parents).await?;
+        let add = |key: &Key, row: Option<&LeaseRow>| {
+            let incarnation = || Incarnation(self.client().env.random());
+            let fresh = || LeaseRow::new(incarnation(), parents.clone(), labels.clone());
+            let write = match row {
+                None => Some(fresh().creation()),
+                Some(row) => row.deleted.then(|| row.revival(&fresh())),
+            };
+            Ok(write.map(|write| (write, EventItem::of(key))))
+        };
+        self.edit_many(EventKind::Added, &keys, add).await
+    }
+
+    /// Removes keys with their checkpoints, and returns how many existed. Their handlers are asked
+    /// to finish. A key that is added again starts afresh, but its tokens go on rising.
+    pub async fn remove_keys(
+        &self,
+        keys: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<usize> {
+        let remove = |key: &Key, row: Option<&LeaseRow>| {
+            Ok(row.filter(|row| !row.deleted).map(|row| {
+                let write = row.operator_write(Change::default().set("deleted", true));
+                (write, EventItem::of(key).was(row.checkpoint.as_ref()))
+            }))
+        };
+        self.edit_many(EventKind::Removed, &distinct_keys(keys)?, remove).await
+    }
+
+    /// Sets each label that has a value, and removes each that has none. Policies see the change
+    /// at once, and the handler when it next starts.
+    pub async fn label(&self, key: &str, changes: BTreeMap<String, Option<String>>) -> Result<()> {
+        self.edit_one(EventKind::Labelled, key, |row, item| {
+            let mut labels = row.labels.clone();
+            for (name, value) in &changes {
+                labels.remove(name);
+                labels.extend(value.clone().map(|value| (name.clone(), value)));
+            }
+            check_labels(&labels)?;
+            let write = row.operator_write(Change::default().set("labels", &labels));
+            let item = item.was(in_words(&row.labels)).now(in_words(&labels));
+            Ok((labels != row.labels).then_some((write, item)))
+        })
+        .await
+    }
+
+    async fn check_parents(&self, keys: &[Key], parents: &[Key]) -> Result<()> {
+        if parents.len() > MAX_PARENTS {
+            return Err(Error::Invalid(format!("a lease may have at most {MAX_PARENTS} parents")));
+        }
+        let (mut to_visit, mut seen) = (parents.to_vec(), BTreeSet::new());
+        while let Some(ancestor) = to_visit.pop() {
+            if keys.binary_search(&ancestor).is_ok() {
+                return Err(Error::Invalid(format!(
+                    "{ancestor:?} would wait for itself; check its parents"
+                )));
+            } else if !seen.insert(ancestor.clone()) {
+                continue;
+            }
+            match self.read_row(&ancestor).await? {
+                Some(row) if row.blocks_children() => to_visit.extend(row.parents),
+                Some(row) if !row.deleted => {}
+                _ if parents.contains(&ancestor) => return Err(no_such_lease(&ancestor)),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Such as `tier=gold, zone=a`. `None` if there are none.
+pub(crate) fn in_words(labels: &Labels) -> Option<String> {
+    let pairs: Vec<_> = labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    (!pairs.is_empty()).then(|| pairs.join(", "))
+}

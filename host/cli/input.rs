@@ -1,0 +1,86 @@
+//! What operators hand in: files, lists of keys, and their consent.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, IsTerminal, Read};
+use std::path::Path;
+
+use super::output::note;
+use crate::{Error, Key, Result};
+
+const MAX_LIST_BYTES: usize = 128 << 20;
+const MAX_LISTED_KEYS: usize = 1_000_000;
+
+#[derive(Clone, Copy, clap::Args)]
+pub(super) struct Consent {
+    /// Go ahead without asking
+    #[arg(short, long)]
+    yes: bool,
+}
+
+impl Consent {
+    /// The answer comes from the terminal itself, since standard input may be a list of keys.
+    pub fn ask(self, question: &str) -> Result<()> {
+        if self.yes {
+            return Ok(());
+        }
+        let terminal = File::open("/dev/tty").ok().filter(|_| std::io::stderr().is_terminal());
+        let Some(terminal) = terminal else {
+            note(question);
+            return Err(Error::Invalid(
+                "there is no terminal to ask; add --yes to go ahead".into(),
+            ));
+        };
+        note(format!("{question} [y/N]"));
+        let answer = BufReader::new(terminal).lines().next().and_then(Result::ok);
+        match answer.unwrap_or_default().trim().to_lowercase().as_str() {
+            "y" | "yes" => Ok(()),
+            _ => Err(Error::Conflict("declined, so nothing was changed".into())),
+        }
+    }
+}
+
+/// `-` is standard input. It reads one byte past the limit at most, which is enough to refuse it.
+pub(super) fn read(file: &Path, limit: usize) -> Result<Vec<u8>> {
+    let source: std::io::Result<Box<dyn Read>> = match file.to_str() {
+        Some("-") => Ok(Box::new(std::io::stdin())),
+        _ => File::open(file).map(|file| Box::new(file) as _),
+    };
+    let mut bytes = Vec::new();
+    source
+        .and_then(|source| source.take(limit as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| Error::Invalid(format!("cannot read {}: {error}", file.display())))?;
+    Ok(bytes)
+}
+
+pub(super) fn read_keys(file: &Path) -> Result<Vec<Key>> {
+    let name = if file == "-" { Path::new("standard input") } else { file };
+    parse_keys(&read(file, MAX_LIST_BYTES)?)
+        .map_err(|fault| Error::Invalid(format!("{}: {fault}", name.display())))
+}
+
+/// One key a line. Blank lines, and spaces around a key, do not count.
+fn parse_keys(bytes: &[u8]) -> Result<Vec<Key>, String> {
+    if bytes.len() > MAX_LIST_BYTES {
+        return Err("it is larger than the limit of 128 MiB".into());
+    }
+    let (text, _, false) = encoding_rs::UTF_8.decode(bytes) else {
+        return Err("it is not UTF-8; save it as that".into());
+    };
+    let lines = text.lines().flat_map(|line| line.split('\r'));
+    // Files that are joined keep their byte order marks.
+    let lines =
+        lines.map(|line| line.trim_matches(|it: char| it.is_whitespace() || it == '\u{feff}'));
+    let keys = (1_u64..).zip(lines).filter(|(_, line)| !line.is_empty());
+    let keys =
+        keys.map(|(number, line)| Key::new(line).map_err(|it| format!("line {number}: {it}")));
+    let keys: Vec<_> = keys.take(MAX_LISTED_KEYS + 1).collect::<Result<_, _>>()?;
+    match keys.len() {
+        ..=MAX_LISTED_KEYS => Ok(keys),
+        _ => Err(format!("it has more than the limit of {MAX_LISTED_KEYS} keys")),
+    }
+}
+
+pub(super) fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write a name and a value, such as zone=a")?;
+    Ok((name.trim().to_owned(), value.trim().to_owned()))
+}

@@ -1,0 +1,205 @@
+//! `leasehold lease`.
+
+mod show;
+mod sync;
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::input::{Consent, label, read_keys};
+use super::options::{FleetOptions, IfMissing};
+use super::output::{Format, note, with_progress};
+use crate::info::{LeaseInfo, LeaseState};
+use crate::{Admin, Key, LeaseFilter, Result};
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List leases, in the order of their keys
+    List(Search),
+    /// Say why a lease runs where it does, or why it does not run
+    #[command(alias = "show")]
+    Explain { key: Key },
+    /// Make sure that keys exist
+    Add(Addition),
+    /// Remove keys, with their checkpoints
+    Remove {
+        #[arg(required = true)]
+        keys: Vec<Key>,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Make the keys match a list
+    Sync(sync::Options),
+    #[command(flatten)]
+    Steer(Steering),
+}
+
+#[derive(clap::Args)]
+struct Search {
+    /// Only those with this text in the key or in a label
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
+    /// Only those that are held, moving, stalled, unheld, paused, waiting, finished or unreadable
+    #[arg(long)]
+    state: Option<LeaseState>,
+    /// Only those that this worker holds
+    #[arg(long, value_name = "NAME")]
+    worker: Option<String>,
+    /// Only those that are pinned
+    #[arg(long)]
+    pinned: bool,
+}
+
+#[derive(clap::Args)]
+struct Addition {
+    #[arg(required_unless_present = "from")]
+    keys: Vec<Key>,
+    /// A file with one key a line, or - for standard input
+    #[arg(long, value_name = "FILE")]
+    from: Option<PathBuf>,
+    /// A label for each new lease; repeat it for several
+    #[arg(long = "label", value_name = "NAME=VALUE", value_parser = label)]
+    labels: Vec<(String, String)>,
+    /// A lease that must finish first; repeat it for several
+    #[arg(long = "parent", value_name = "KEY")]
+    parents: Vec<String>,
+}
+
+#[derive(clap::Subcommand)]
+enum Steering {
+    /// Set or remove a lease's labels
+    Label {
+        key: Key,
+        #[arg(value_name = "NAME=VALUE", value_parser = label, required_unless_present = "remove")]
+        labels: Vec<(String, String)>,
+        /// A label to remove; repeat it for several
+        #[arg(long, value_name = "NAME")]
+        remove: Vec<String>,
+    },
+    /// Ask a lease's handler to finish, and keep the lease from running
+    Pause { key: Key },
+    /// Let a paused lease run again
+    Resume { key: Key },
+    /// Set or clear the checkpoint of a paused lease
+    Rewind {
+        key: Key,
+        #[arg(required_unless_present = "clear", allow_negative_numbers = true)]
+        checkpoint: Option<String>,
+        /// Leave it with no checkpoint
+        #[arg(long, conflicts_with = "checkpoint")]
+        clear: bool,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Hand a lease over to another worker, once
+    Move { key: Key, worker: String },
+    /// Let only the worker of this name hold a lease
+    Pin {
+        key: Key,
+        worker: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Let the policy place a lease again
+    Unpin { key: Key },
+}
+
+pub(super) async fn run(Options { command, format }: Options, fleet: &FleetOptions) -> Result<()> {
+    let admin = || fleet.admin(IfMissing::Refuse);
+    match command {
+        Command::List(search) => {
+            format.print(&list(&admin().await?, search).await?, |it| show::list(it))
+        }
+        Command::Explain { key } => {
+            format.print(&admin().await?.explain(&key).await?, show::explanation)
+        }
+        Command::Add(addition) => add(addition, fleet, format).await?,
+        Command::Remove { keys, consent } => remove(&admin().await?, keys, consent, format).await?,
+        Command::Sync(options) => sync::run(options, fleet, format).await?,
+        Command::Steer(steering) => {
+            let admin = admin().await?;
+            let (key, outcome) = steer(&admin, steering).await?;
+            format.print(&admin.lease(&key).await?, |_| format!("{key} {outcome}."));
+        }
+    }
+    Ok(())
+}
+
+async fn list(admin: &Admin, search: Search) -> Result<Vec<LeaseInfo>> {
+    let Search { search, state, worker, pinned } = search;
+    admin.all_leases_matching(&LeaseFilter { search, state, worker, pinned }).await
+}
+
+async fn add(addition: Addition, fleet: &FleetOptions, format: Format) -> Result<()> {
+    let Addition { mut keys, from, labels, parents } = addition;
+    keys.extend(from.as_deref().map(read_keys).transpose()?.into_iter().flatten());
+    keys.sort();
+    keys.dedup();
+    let admin = with_progress(&fleet.admin(IfMissing::Announce).await?, "Adding", keys.len());
+    let added = admin.add_alike(&keys, &parents, &labels.into_iter().collect()).await?;
+    drop(admin);
+    let known = keys.len() - added;
+    format
+        .print(&json!({ "added": added }), |_| format!("Added {added}; {known} existed already."));
+    Ok(())
+}
+
+async fn remove(admin: &Admin, keys: Vec<Key>, consent: Consent, format: Format) -> Result<()> {
+    // A misspelt key must not pass for one that is now gone.
+    for key in &keys {
+        admin.lease(key).await?;
+    }
+    consent.ask(&format!("Remove {}? Checkpoints go too.", keys.join(", ")))?;
+    let removed = admin.remove_keys(&keys).await?;
+    format.print(&json!({ "removed": removed }), |_| format!("Removed {removed}."));
+    Ok(())
+}
+
+/// Returns the key, and what has become of it.
+async fn steer(admin: &Admin, steering: Steering) -> Result<(Key, String)> {
+    Ok(match steering {
+        Steering::Label { key, labels, remove } => {
+            let set = labels.into_iter().map(|(name, value)| (name, Some(value)));
+            admin
+                .label(&key, remove.into_iter().map(|name| (name, None)).chain(set).collect())
+                .await?;
+            (key, "is labelled".into())
+        }
+        Steering::Pause { key } => admin.pause(&key).await.map(|()| (key, "is paused".into()))?,
+        Steering::Resume { key } => admin.resume(&key).await.map(|()| (key, "may run".into()))?,
+        Steering::Rewind { key, checkpoint, consent, .. } => {
+            let lease = admin.lease(&key).await?;
+            let [old, new] = [lease.checkpoint.as_deref(), checkpoint.as_deref()]
+                .map(|it| it.map_or_else(|| "no checkpoint".into(), |it| format!("{it:?}")));
+            consent.ask(&format!("Rewind {key} from {old} to {new}?"))?;
+            if let (Some(owner), LeaseState::Paused) = (lease.owner, lease.state) {
+                note(format!("Waiting for {owner} to let go."));
+            }
+            admin.rewind(&key, checkpoint.as_deref()).await?;
+            (key, format!("is rewound to {new}, and paused until you resume it"))
+        }
+        Steering::Move { key, worker } => {
+            admin.move_lease(&key, &worker).await?;
+            (key, format!("will be with {worker} in a few beats"))
+        }
+        Steering::Pin { key, worker, consent } => {
+            if admin.picture().await?.workers_named(&worker).next().is_none() {
+                consent.ask(&format!("No worker is named {worker}. Stop {key} until one is?"))?;
+            }
+            admin.pin(&key, &worker).await?;
+            (key, format!("is pinned to {worker}"))
+        }
+        Steering::Unpin { key } => {
+            admin.unpin(&key).await.map(|()| (key, "is not pinned".into()))?
+        }
+    })
+}

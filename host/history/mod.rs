@@ -1,0 +1,107 @@
+//! A bounded record of what has happened. Nothing is decided by it.
+//!
+//! It is three rings of pages, so that no flood of moves can push out what operators did. A writer
+//! draws the next number of a ring, and overwrites the page that had that place before.
+
+mod event;
+mod reader;
+mod scribe;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub use self::event::{Event, EventItem, EventKind};
+pub(crate) use self::event::{Sample, Subject};
+pub(crate) use self::reader::{Annals, Reader};
+pub(crate) use self::scribe::Scribe;
+use crate::store::{Binary, Change, Client, Condition, Kind, Row, StoreResult, Written};
+
+/// Part of the stored format.
+const PAGES: u64 = 500;
+/// The row that counts the pages of each ring.
+const COUNTS: &str = "counts";
+/// A page holds at most this much of its events' text.
+const PAGE_BYTES: usize = 96 * 1024;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Ring {
+    /// What the leader saw and did.
+    Fleet,
+    Operators,
+    Balance,
+}
+
+impl Ring {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Fleet => "fleet",
+            Self::Operators => "operators",
+            Self::Balance => "balance",
+        }
+    }
+
+    fn key(self, number: u64) -> String {
+        format!("{}/{}", self.name(), number % PAGES)
+    }
+
+    fn count_in(self, counts: &Row) -> u64 {
+        counts.0.get(self.name()).and_then(serde_json::Value::as_u64).unwrap_or_default()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Page {
+    number: u64,
+    /// A list, as LZ4-compressed JSON.
+    entries: Binary,
+}
+
+impl Page {
+    fn entries<T: DeserializeOwned>(&self) -> Option<Vec<T>> {
+        crate::store::unpack(&self.entries.to_bytes()?)
+    }
+}
+
+/// One page on its way to the store. Repeating [`write`](Self::write) records nothing twice.
+pub(crate) struct Draft {
+    ring: Ring,
+    number: Option<u64>,
+    entries: Binary,
+}
+
+impl Draft {
+    /// Items that do not fit are left out, and their events still count them.
+    pub fn of_events(ring: Ring, mut events: Vec<Event>) -> Self {
+        let mut room = PAGE_BYTES;
+        for event in &mut events {
+            event.items.retain(|item| room.checked_sub(item.bytes()).map(|it| room = it).is_some());
+        }
+        Self::new(ring, &events)
+    }
+
+    pub fn of_sample(sample: Sample) -> Self {
+        Self::new(Ring::Balance, &[sample])
+    }
+
+    fn new(ring: Ring, entries: &[impl Serialize]) -> Self {
+        Self { ring, number: None, entries: Binary::new(&crate::store::pack(&entries)) }
+    }
+
+    pub async fn write(&mut self, client: &Client) -> StoreResult<()> {
+        let always = Condition::default();
+        let number = match self.number {
+            Some(number) => number,
+            None => {
+                let next = Change::default().increment(self.ring.name());
+                let drawn = client.write_repeatably(Kind::History, COUNTS, &always, &next).await?;
+                let Written::Applied(counts) = drawn else { return Ok(()) };
+                *self.number.insert(self.ring.count_in(&counts))
+            }
+        };
+        let page = Change::to(&Page { number, entries: self.entries.clone() });
+        client
+            .write_repeatably(Kind::History, &self.ring.key(number), &always, &page)
+            .await
+            .map(drop)
+    }
+}
