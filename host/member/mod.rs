@@ -158,3 +158,18 @@ pub(crate) async fn end_own_life(
     let key = id.to_string();
     client.write_repeatably(Kind::Members, &key, &Condition::present(), &change).await.map(drop)
 }
+
+/// Deletes the row of a member that has ended. A failure leaves it for the next collector.
+pub(crate) async fn collect_member(client: &Client, id: MemberId) {
+    let ended = Condition::present().equals("ended", true);
+    match client.delete(Kind::Members, &id.to_string(), &ended).await {
+        Ok(true) => tracing::debug!(member = %id, "collected a member"),
+        Ok(false) => {}
+        Err(error) => tracing::debug!(member = %id, %error, "could not collect a member"),
+    }
+}
+
+/// The host's name and the process id.
+pub(crate) fn default_name() -> String {
+    format!("{}-{}", rustix::system::uname().nodename().to_string_lossy(), std::process::id())
+}

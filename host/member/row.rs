@@ -2,8 +2,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::timing::LEASE_DURATIONS;
+use super::timing::{LEASE_DURATIONS, Timing};
 use crate::names::{MemberId, WorkerName};
+use crate::runtime::millis;
 use crate::store::{Change, Condition, Digest};
 
 /// One life of a process. It stays under 1 KB, because every beat pays for the whole row.
@@ -40,6 +41,8 @@ pub(crate) struct MemberRow {
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Role {
     Worker,
+    /// It holds permits, or waits for them.
+    Claimant,
     /// One that a later release added. It is given no leases.
     #[serde(other)]
     Other,
@@ -51,6 +54,33 @@ pub(crate) fn stated_duration(duration_ms: u64) -> Duration {
 }
 
 impl MemberRow {
+    pub fn claimant(name: WorkerName, timing: Timing, now_ms: u64) -> Self {
+        Self {
+            name,
+            role: Role::Claimant,
+            duration_ms: millis(timing.lease),
+            capacity: 0.0,
+            max_leases: None,
+            predecessor: None,
+            joined_at_ms: now_ms,
+            beats: 0,
+            beat_at_ms: now_ms,
+            leaving: false,
+            report: None,
+            round_at_ms: None,
+            assignment: None,
+            assignment_version: 0,
+            standby: false,
+            ended: false,
+            successor: None,
+        }
+    }
+
+    /// A guess from the time of day, on which nothing may be taken or ended.
+    pub fn seems_alive(&self, now_ms: u64) -> bool {
+        !self.ended && now_ms.abs_diff(self.beat_at_ms) < millis(self.duration())
+    }
+
     pub fn duration(&self) -> Duration {
         stated_duration(self.duration_ms)
     }

@@ -1,1 +1,35 @@
 //! Shard permits: each holder gets the lowest free id of a pool.
+//!
+//! ```no_run
+#![doc = include_str!("../../examples/permit.rs")]
+//! ```
+//!
+//! Start with [`Pool::builder`]. A pool of size 1 is a lock. There is no leader: claimants queue in
+//! the pool's row, take an id's row as a worker takes a lease, and clear up after those that die.
+
+mod builder;
+mod claim;
+mod desk;
+mod error;
+mod handle;
+mod life;
+mod lookout;
+mod pool;
+mod row;
+mod standing;
+mod survey;
+
+pub use self::builder::Builder;
+pub(crate) use self::desk::resize;
+pub use self::error::AcquireError;
+pub use self::handle::Permit;
+pub use self::pool::Pool;
+pub(crate) use self::survey::survey;
+pub use self::survey::{HolderInfo, PoolInfo, UnreadableRow, WaiterInfo};
+pub use crate::names::PoolName;
+
+/// The largest size of a pool. A claimant reads one row for each id.
+pub const MAX_SIZE: u32 = 1_024;
+
+/// The longest queue of a pool. It is kept in one row.
+pub const MAX_WAITERS: usize = 1_000;

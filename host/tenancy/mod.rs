@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 pub(crate) use self::row::{LeaseRow, MoveRequest, Write};
 use crate::member::Member;
-use crate::names::{Incarnation, Token};
+use crate::names::{ClaimId, Incarnation, Token};
 use crate::store::{Change, Client, Kind, StoreError, StoreResult, Written};
 
 /// A lease row, and the member that writes to it.
@@ -47,15 +47,33 @@ impl Site {
     ///
     /// This returns only when the store has answered. A take that was given up could land later,
     /// and leave the row with a live holder that does not know of it.
-    pub async fn take(self, mut row: LeaseRow, floor: u64) -> Option<Tenancy> {
+    pub async fn take(self, row: LeaseRow, floor: u64) -> Option<Tenancy> {
+        self.take_as(None, row, floor).await
+    }
+
+    /// A take that the member's other claims can tell from their own. The row is never deleted, so
+    /// it needs no floor.
+    pub async fn take_for(self, claim: ClaimId, row: LeaseRow) -> Option<Tenancy> {
+        self.take_as(Some(claim), row, 0).await
+    }
+
+    async fn take_as(
+        self,
+        claim: Option<ClaimId>,
+        mut row: LeaseRow,
+        floor: u64,
+    ) -> Option<Tenancy> {
         loop {
             let (me, now_ms) = (&self.member, self.client.env.wall_ms());
-            match self.send(&row.take(me.id, me.timing.lease, floor, now_ms)).await {
+            let Write { condition, change } = row.take(me.id, me.timing.lease, floor, now_ms);
+            match self.send(&Write { condition, change: change.set("claim", claim) }).await {
                 Ok(Answer::Applied(row)) => {
                     let (token, incarnation) = (row.token?, row.incarnation);
                     return Some(Tenancy { site: self, row, token, incarnation });
                 }
-                Ok(Answer::Refused(Some(present))) if present.holder == Some(self.member.id) => {
+                Ok(Answer::Refused(Some(present)))
+                    if (present.holder, present.claim) == (Some(me.id), claim) =>
+                {
                     tracing::debug!(key = self.key, "a take had landed unanswered");
                     row = present;
                 }

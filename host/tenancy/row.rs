@@ -3,7 +3,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::member::stated_duration;
-use crate::names::{Checkpoint, Incarnation, Key, Labels, MemberId, Token, WorkerName};
+use crate::names::{Checkpoint, ClaimId, Incarnation, Key, Labels, MemberId, Token, WorkerName};
 use crate::runtime::millis;
 use crate::store::{Change, Condition};
 
@@ -21,6 +21,8 @@ pub(crate) struct LeaseRow {
     pub holder_duration_ms: u64,
     /// The version at the latest take.
     pub token: Option<Token>,
+    /// For a permit, which of its member's calls made that take.
+    pub claim: Option<ClaimId>,
     /// The incarnation at that take.
     pub taken_in: Option<Incarnation>,
     pub taken_at_ms: Option<u64>,
@@ -66,6 +68,7 @@ impl LeaseRow {
             holder: None,
             holder_duration_ms: 0,
             token: None,
+            claim: None,
             taken_in: None,
             taken_at_ms: None,
             handed_over_at_ms: None,

@@ -1,0 +1,96 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::desk::Desk;
+use super::life::Claimant;
+use super::row::check_size;
+use super::{Pool, PoolName};
+use crate::member::{DEFAULT_LEASE_DURATION, Timing, default_name};
+use crate::names::WorkerName;
+use crate::runtime::{Env, Runtime};
+use crate::store::Client;
+use crate::{Result, Store};
+
+/// The settings of a [`Pool`]. They are checked by [`open`](Self::open).
+#[must_use]
+pub struct Builder {
+    store: Store,
+    pool: String,
+    size: u32,
+    name: Option<String>,
+    lease_duration: Duration,
+    stop_margin: Option<Duration>,
+    env: Option<Env>,
+}
+
+impl Builder {
+    pub(super) fn new(store: Store, pool: String, size: u32) -> Self {
+        let lease_duration = DEFAULT_LEASE_DURATION;
+        Self { store, pool, size, name: None, lease_duration, stop_margin: None, env: None }
+    }
+
+    /// What people call this claimant. By default, the host's name and the process id.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// How long this process must be silent before it loses its ids and its places in the queue:
+    /// 10 s by default, from 200 ms to an hour. Claimants of one pool may differ.
+    pub fn lease_duration(self, lease_duration: Duration) -> Self {
+        Self { lease_duration, ..self }
+    }
+
+    /// How long a holder has to stop once its permit is lost, before another may have the id.
+    /// A tenth of the lease duration by default, and at most half of it.
+    pub fn stop_margin(self, margin: Duration) -> Self {
+        Self { stop_margin: Some(margin), ..self }
+    }
+
+    /// A seam for this project's simulation. Any release may change it.
+    #[doc(hidden)]
+    pub fn on_runtime(self, runtime: Arc<dyn Runtime>) -> Self {
+        Self { env: Some(Env::new(runtime)), ..self }
+    }
+
+    /// Checks the settings and the rights to the store. It claims nothing, and changes no row.
+    ///
+    /// A pool has two threads of its own, so a caller that blocks its runtime loses no permit.
+    pub async fn open(self) -> Result<Pool> {
+        let (pool, name, timing) = self.check()?;
+        let Self { store, size, env, .. } = self;
+        let env = env.map_or_else(Env::with_own_threads, Ok)?;
+        let client = |backend| Client::new(backend, &store.app, env.clone(), timing.call_timeout());
+        let desk = |backend| Desk { client: client(backend), pool: pool.clone() };
+
+        let callers_desk = desk(Arc::clone(&store.backend));
+        callers_desk.client.check_rights().await?;
+        let claimant = Claimant {
+            desk: desk(store.backend.connect().await?),
+            renewer_client: client(store.backend.connect().await?),
+            name,
+            size,
+            timing,
+            life: Default::default(),
+            door: Default::default(),
+        };
+        Ok(Pool::new(claimant, callers_desk))
+    }
+
+    /// Checks the settings without touching the store.
+    pub(crate) fn check(&self) -> Result<(PoolName, WorkerName, Timing)> {
+        check_size(self.size)?;
+        Ok((
+            PoolName::new(&self.pool)?,
+            WorkerName::new(self.name.clone().unwrap_or_else(default_name))?,
+            Timing::new(self.lease_duration, self.stop_margin)?,
+        ))
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (out.debug_struct("Builder").field("pool", &self.pool).field("size", &self.size))
+            .finish_non_exhaustive()
+    }
+}

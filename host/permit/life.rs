@@ -1,0 +1,119 @@
+//! The member under which a [`Pool`](super::Pool)'s claims wait and hold.
+//!
+//! They all share one, so beats follow processes and not permits. It joins with the first claim and
+//! signs off with the last, so a pool that is not in use costs nothing.
+
+use std::sync::{Arc, Weak};
+
+use tokio::sync::Mutex;
+
+use super::desk::Desk;
+use crate::member::{
+    Applicant, Member, MemberRow, Role, Roster, Timing, collect_member, end_own_life,
+};
+use crate::names::WorkerName;
+use crate::runtime::{Lane, Task};
+use crate::store::{Client, Condition, Kind, StoreError, StoreResult};
+
+/// Between them, an application's members sweep about once in this many lease durations.
+const SWEEP_INTERVAL: u32 = 6;
+
+/// What all the claims of one [`Pool`](super::Pool) have in common.
+pub(super) struct Claimant {
+    /// For the protocol's lane.
+    pub desk: Desk,
+    pub renewer_client: Client,
+    pub name: WorkerName,
+    pub size: u32,
+    pub timing: Timing,
+    pub life: Mutex<Weak<Life>>,
+    /// Claims pass through it to join the queue, in the order of their calls.
+    pub door: Mutex<()>,
+}
+
+pub(super) struct Life {
+    pub member: Arc<Member>,
+    _chores: [Task<()>; 2],
+}
+
+impl Claimant {
+    /// The present life, or a new one if there is none or it has lapsed.
+    pub async fn enter(&self) -> StoreResult<Arc<Life>> {
+        let mut present = self.life.lock().await;
+        if let Some(life) = present.upgrade().filter(|life| life.member.validity.is_valid()) {
+            return Ok(life);
+        }
+        let (client, member) = (&self.desk.client, Arc::new(self.join().await?));
+        let (renewed, renewer_client) = (Arc::clone(&member), self.renewer_client.clone());
+        let chores = [
+            client.env.spawn(Lane::Renewer, async move { renewed.renew(&renewer_client).await }),
+            client.env.spawn(Lane::Protocol, sweep(client.clone(), self.timing)),
+        ];
+        let life = Arc::new(Life { member, _chores: chores });
+        *present = Arc::downgrade(&life);
+        Ok(life)
+    }
+
+    /// The claim's holder must have stopped, or have had its margin.
+    pub async fn exit(&self, life: Arc<Life>) {
+        let Some(life) = Arc::into_inner(life) else { return };
+        let (client, id) = (&self.desk.client, life.member.id);
+        let has_lapsed = !life.member.validity.is_valid();
+        drop(life);
+        let outcome = match has_lapsed {
+            // Rows may still name it, and whoever clears them must be able to see that it has ended.
+            true => end_own_life(client, id, None).await,
+            false => {
+                client.delete(Kind::Members, &id.to_string(), &Condition::present()).await.map(drop)
+            }
+        };
+        if let Err(error) = outcome {
+            tracing::debug!(%error, "a claimant could not sign off");
+        }
+    }
+
+    async fn join(&self) -> StoreResult<Member> {
+        let (client, timing) = (&self.desk.client, self.timing);
+        let row = MemberRow::claimant(self.name.clone(), timing, client.env.wall_ms());
+        let applicant = Applicant::new(client, row, timing);
+        let give_up = client.env.now() + timing.term();
+        loop {
+            match applicant.join(client).await {
+                Err(StoreError::Unavailable(_)) if client.env.now() < give_up => {
+                    client.env.sleep(client.env.jitter(timing.retry())).await;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+/// However a life ends, the renewer's timer goes with it, so whoever awaits a lapse is told now.
+impl Drop for Life {
+    fn drop(&mut self) {
+        self.member.validity.end_now();
+    }
+}
+
+/// Collects the claimants that died while no pool's rows named them, which no look would find.
+async fn sweep(client: Client, timing: Timing) {
+    let (mut roster, mut crowd) = (Roster::default(), 1);
+    loop {
+        client.env.sleep(client.env.jitter(timing.lease * SWEEP_INTERVAL * crowd)).await;
+        // Those that had ended by the last sweep, so that their own pools have had time to see it.
+        let ended: Vec<_> = roster.rows().filter(|(_, row)| row.ended).map(|(id, _)| id).collect();
+        for id in ended {
+            collect_member(&client, id).await;
+        }
+        if let Err(error) = roster.survey(&client, None).await {
+            tracing::debug!(%error, "could not list the members");
+            continue;
+        }
+        let claimants = roster.rows().filter(|(_, row)| row.role == Role::Claimant);
+        let claimants: Vec<_> = claimants.map(|(id, _)| id).collect();
+        roster.retain(|id| claimants.binary_search(&id).is_ok());
+        roster.end_silent(&client, timing.retry()).await;
+        let living = roster.rows().filter(|(_, row)| row.seems_alive(client.env.wall_ms())).count();
+        crowd = living.clamp(1, 10_000) as u32;
+    }
+}

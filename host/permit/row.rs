@@ -1,0 +1,144 @@
+//! A pool's rows: one with its size and queue, and a lease row, or *slot*, for each id.
+//!
+//! Slots are never deleted, so an id's tokens rise for ever.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::error::Outcome;
+use super::{AcquireError, MAX_SIZE, MAX_WAITERS, PoolName};
+use crate::member::stated_duration;
+use crate::names::{ClaimId, MemberId};
+use crate::store::{Change, Condition, FORMAT, Row, Unreadable};
+use crate::tenancy::{LeaseRow, Write};
+use crate::{Error, Result};
+
+/// No counter gets this far by counting, and one that did could not be raised for long.
+const ABSURD_COUNT: u64 = 1 << 62;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub(super) struct PoolRow {
+    /// Raised by every change of size or queue, each of which is conditional on it.
+    pub version: u64,
+    pub size: u32,
+    /// The largest size since the pool last took one while idle. No id from here on is held.
+    pub extent: u32,
+    pub queue: Vec<Waiter>,
+    /// A hint, which tells waiters when the slots are worth reading.
+    #[serde(default)]
+    pub releases: u64,
+}
+
+/// A claim is in the queue from before its take until after it, so it is never out of sight.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Waiter {
+    pub claim: ClaimId,
+    pub member: MemberId,
+    pub duration_ms: u64,
+    pub since_ms: u64,
+}
+
+impl Waiter {
+    pub fn duration(&self) -> Duration {
+        stated_duration(self.duration_ms)
+    }
+}
+
+pub(super) fn check_size(size: u32) -> Result<()> {
+    if (1..=MAX_SIZE).contains(&size) {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!(
+        "a pool size of {size} is out of range; choose between 1 and {MAX_SIZE}"
+    )))
+}
+
+impl PoolRow {
+    /// Stands for a row that does not exist.
+    pub const UNUSED: Self =
+        Self { version: 0, size: 0, extent: 0, queue: Vec::new(), releases: 0 };
+
+    pub fn decode(row: &Row) -> Result<Self, Unreadable> {
+        let pool: Self = row.decode()?;
+        let Self { size, extent, .. } = pool;
+        if !(1..=extent).contains(&size) || extent > MAX_SIZE {
+            return Err(Unreadable::Malformed(format!(
+                "its size is {size} and its extent {extent}, where 1 <= size <= extent <= {MAX_SIZE}"
+            )));
+        }
+        check_version(pool.version).map(|()| pool)
+    }
+
+    pub fn is_unused(&self) -> bool {
+        self.version == 0
+    }
+
+    /// How many are ahead of this claim.
+    pub fn place_of(&self, claim: ClaimId) -> Option<usize> {
+        self.queue.iter().position(|waiter| waiter.claim == claim)
+    }
+
+    /// Adds a waiter that names `size`. Another size stands, unless the pool is still at the version
+    /// at which it was seen idle: whoever has joined since has raised that.
+    pub fn admit(
+        &mut self,
+        pool: &PoolName,
+        waiter: &Waiter,
+        size: u32,
+        idle_at: Option<u64>,
+    ) -> Outcome<()> {
+        if self.place_of(waiter.claim).is_some() {
+            return Ok(());
+        } else if self.is_unused() || idle_at == Some(self.version) {
+            (self.size, self.extent, self.queue) = (size, size, Vec::new());
+        } else if self.size != size {
+            return Err(self.mismatch(pool, size));
+        } else if self.queue.len() >= MAX_WAITERS {
+            return Err(AcquireError::QueueFull { pool: pool.clone() });
+        }
+        self.queue.push(waiter.clone());
+        Ok(())
+    }
+
+    pub fn mismatch(&self, pool: &PoolName, named: u32) -> AcquireError {
+        AcquireError::SizeMismatch { pool: pool.clone(), named, actual: self.size }
+    }
+
+    pub fn resize(&mut self, size: u32) {
+        (self.size, self.extent) = (size, self.extent.max(size));
+    }
+
+    /// Stores this size and queue, if the row is still at the version that was read.
+    pub fn replacement(&self) -> Write {
+        let condition = match self.is_unused() {
+            true => Condition::absent(),
+            false => Condition::present().equals("version", self.version),
+        };
+        let change = (Change::default().set("format", FORMAT).set("version", self.version + 1))
+            .set("size", self.size)
+            .set("extent", self.extent)
+            .set("queue", &self.queue);
+        Write { condition, change }
+    }
+
+    pub fn note_of_release() -> Write {
+        Write { condition: Condition::present(), change: Change::default().increment("releases") }
+    }
+}
+
+pub(super) fn slot_key(pool: &str, id: u32) -> String {
+    format!("{pool}/{id}")
+}
+
+pub(super) fn decode_slot(row: &Row) -> Result<LeaseRow, Unreadable> {
+    let slot: LeaseRow = row.decode()?;
+    check_version(slot.version).map(|()| slot)
+}
+
+fn check_version(version: u64) -> Result<(), Unreadable> {
+    match (1..ABSURD_COUNT).contains(&version) {
+        true => Ok(()),
+        false => Err(Unreadable::Malformed(format!("its version, {version}, is out of range"))),
+    }
+}

@@ -1,0 +1,152 @@
+//! What pools look like from outside. REST and `--json` give these as they are.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::PoolName;
+use super::desk::Desk;
+use super::row::{PoolRow, slot_key};
+use super::standing::Standing;
+use crate::member::MemberRow;
+use crate::names::{MemberId, Token, WorkerName};
+use crate::store::{Client, Kind, Row, StoreResult, Unreadable};
+
+/// One pool of permits.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct PoolInfo {
+    /// Its name.
+    pub name: String,
+    /// How many ids it has, unless its own row is unreadable.
+    pub size: Option<u32>,
+    /// In the order of their ids. After a shrinking, some ids may be beyond the size.
+    pub holders: Vec<HolderInfo>,
+    /// In the order in which they will be served.
+    pub waiters: Vec<WaiterInfo>,
+    /// The rows that make no sense.
+    pub unreadable: Vec<UnreadableRow>,
+}
+
+/// The holder of one id.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct HolderInfo {
+    /// The id that it holds.
+    pub id: u32,
+    /// The claimant's name, unless its member's row is gone.
+    #[cfg_attr(feature = "http", schema(value_type = Option<String>))]
+    pub name: Option<WorkerName>,
+    /// The fencing token of this holding.
+    #[cfg_attr(feature = "http", schema(value_type = Option<u64>))]
+    pub token: Option<Token>,
+    /// Whether it has beaten within its lease duration, by the time of day.
+    pub alive: bool,
+    /// When it took the id, in milliseconds since the Unix epoch.
+    pub since_ms: Option<u64>,
+}
+
+/// One place in a pool's queue.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct WaiterInfo {
+    /// The claimant's name, unless its member's row is gone.
+    #[cfg_attr(feature = "http", schema(value_type = Option<String>))]
+    pub name: Option<WorkerName>,
+    /// Whether it has beaten within its lease duration, by the time of day.
+    pub alive: bool,
+    /// When it joined the queue, in milliseconds since the Unix epoch.
+    pub since_ms: u64,
+}
+
+/// A row of a pool that cannot be read.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct UnreadableRow {
+    /// The pool's name, or that and an id, as in `crawlers/3`.
+    pub key: String,
+    /// What is wrong with it.
+    pub fault: String,
+}
+
+/// Every pool, in the order of their names, for two listings and one batch of reads.
+pub(crate) async fn survey(client: &Client) -> StoreResult<Vec<PoolInfo>> {
+    let pools = client.list_all(Kind::Pools).await?;
+    if pools.is_empty() {
+        return Ok(Vec::new());
+    }
+    describe_all(client, pools, client.list_all(Kind::Permits).await?).await
+}
+
+pub(super) async fn inspect(Desk { client, pool }: &Desk) -> StoreResult<Option<PoolInfo>> {
+    let Some(row) = client.get(Kind::Pools, pool).await? else { return Ok(None) };
+    let extent = PoolRow::decode(&row).map_or(0, |row| row.extent);
+    let keys: Vec<_> = (0..extent).map(|id| slot_key(pool, id)).collect();
+    let slots = client.get_many(Kind::Permits, keys).await?;
+    Ok(describe_all(client, [(pool.to_string(), row)].into(), slots).await?.pop())
+}
+
+async fn describe_all(
+    client: &Client,
+    pools: BTreeMap<String, Row>,
+    slots: BTreeMap<String, Row>,
+) -> StoreResult<Vec<PoolInfo>> {
+    let read = |name: &str, row: &Row| {
+        PoolName::new(name).map_err(|error| Unreadable::Malformed(error.to_string()))?;
+        Ok(Standing::new(name, PoolRow::decode(row)?, &slots))
+    };
+    let pools: Vec<_> = pools.iter().map(|(name, row)| (name, read(name, row))).collect();
+    let standings = pools.iter().filter_map(|(_, standing)| standing.as_ref().ok());
+    let occupants: BTreeSet<_> = standings.flat_map(|it| it.occupants().into_keys()).collect();
+    let members = client.get_many(Kind::Members, occupants).await?.into_iter();
+    let members: Members =
+        members.filter_map(|(id, row)| Some((id.try_into().ok()?, row.decode().ok()?))).collect();
+    let now_ms = client.env.wall_ms();
+    Ok(pools.into_iter().map(|(name, it)| describe(name, it, &members, now_ms)).collect())
+}
+
+type Members = BTreeMap<MemberId, MemberRow>;
+
+fn describe(
+    name: &str,
+    standing: Result<Standing, Unreadable>,
+    members: &Members,
+    now_ms: u64,
+) -> PoolInfo {
+    let (holders, waiters, unreadable) = Default::default();
+    let mut info = PoolInfo { name: name.into(), size: None, holders, waiters, unreadable };
+    let mut standing = match standing {
+        Ok(standing) => standing,
+        Err(fault) => {
+            info.unreadable.push(UnreadableRow { key: name.into(), fault: fault.to_string() });
+            return info;
+        }
+    };
+    let occupants = standing.occupants().into_keys();
+    standing.ended = occupants.filter(|id| members.get(id).is_some_and(|row| row.ended)).collect();
+    let identify = |id: Option<MemberId>| {
+        let row = id.and_then(|id| members.get(&id));
+        (row.map(|row| row.name.clone()), row.is_some_and(|row| row.seems_alive(now_ms)))
+    };
+
+    info.size = Some(standing.pool.size);
+    info.holders.extend(standing.held().map(|(id, slot)| {
+        let (name, alive) = identify(slot.holder);
+        HolderInfo { id, name, token: slot.token, alive, since_ms: slot.taken_at_ms }
+    }));
+    info.waiters.extend(standing.waiting().map(|waiter| {
+        let (name, alive) = identify(Some(waiter.member));
+        WaiterInfo { name, alive, since_ms: waiter.since_ms }
+    }));
+    info.unreadable.extend(
+        standing.unreadable.iter().map(|(&id, fault)| UnreadableRow {
+            key: slot_key(name, id),
+            fault: fault.to_string(),
+        }),
+    );
+    info
+}
