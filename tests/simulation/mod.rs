@@ -1,11 +1,13 @@
 //! The production code, run as a whole fleet on one thread, in virtual time, from a seed.
 
 mod checker;
+mod claimants;
 pub mod executor;
 mod journal;
-mod machine;
+pub mod machine;
 pub mod network;
 mod operator;
+mod permit_recovery;
 mod recovery;
 mod seeds;
 mod storm;

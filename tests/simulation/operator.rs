@@ -45,6 +45,10 @@ pub enum Command {
     Rewind,
     Pin,
     Unpin,
+    Move,
+    Label,
+    Freeze,
+    Thaw,
     Drain,
     Undrain,
     ActivateStock,
@@ -53,7 +57,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 18] = [
         Self::AddKey,
         Self::AddChild,
         Self::RemoveKey,
@@ -63,6 +67,10 @@ impl Command {
         Self::Rewind,
         Self::Pin,
         Self::Unpin,
+        Self::Move,
+        Self::Label,
+        Self::Freeze,
+        Self::Thaw,
         Self::Drain,
         Self::Undrain,
         Self::ActivateStock,
@@ -112,6 +120,13 @@ async fn carry_out(
         }
         Command::Pin => admin.pin(key, name).await,
         Command::Unpin => admin.unpin(key).await,
+        Command::Move => admin.move_lease(key, name).await,
+        Command::Label => {
+            let value = rng.bool().then(|| name.to_owned());
+            admin.label(key, [("owner".to_owned(), value)].into()).await
+        }
+        Command::Freeze => admin.freeze().await,
+        Command::Thaw => admin.thaw().await,
         Command::Drain => admin.drain(name).await,
         Command::Undrain => admin.undrain(name).await,
         Command::ActivateStock => {

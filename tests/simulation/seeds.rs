@@ -10,14 +10,55 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use super::journal::Counts;
-use super::recovery::recover;
 use super::storm::Storm;
 use super::world::World;
+use super::{permit_recovery, recovery};
 
-const USUAL_SEEDS: Range<u64> = 0..300;
+/// What the seeds are run on.
+struct Subject {
+    /// A part of its test's name.
+    test: &'static str,
+    storm: fn(&mut World) -> Storm,
+    recover: fn(&mut World) -> Duration,
+    usual_seeds: Range<u64>,
+    /// Each must be reached by the usual seeds. Most are messages that the product logs.
+    rare_paths: &'static [&'static str],
+}
 
-/// Each must be reached by the usual seeds. Most are messages that the product logs.
-const RARE_PATHS: [&str; 24] = [
+const LEASES: Subject = Subject {
+    test: "promises_hold",
+    storm: Storm::new,
+    recover: recovery::recover,
+    usual_seeds: 0..300,
+    rare_paths: LEASE_PATHS,
+};
+
+const PERMITS: Subject = Subject {
+    test: "permits_hold",
+    storm: Storm::among_claimants,
+    recover: permit_recovery::recover,
+    usual_seeds: 0..150,
+    rare_paths: PERMIT_PATHS,
+};
+
+const PERMIT_PATHS: &[&str] = &[
+    "a permit was lost",
+    "a waiter lapsed",
+    "a call was dropped",
+    "a call timed out",
+    "a claimant named another size",
+    "an idle pool took a new size",
+    "a change of a queue lost a race",
+    "a take had landed unanswered",
+    "a take lost a race",
+    "a take was undone by a resizing",
+    "ended a silent member",
+    "evicted an ended holder",
+    "evicted an ended waiter",
+    "collected a member",
+];
+
+const LEASE_PATHS: &[&str] = &[
     "this worker's leases have lapsed; it will rejoin",
     "ended a silent member",
     "a silent member beat just in time",
@@ -52,10 +93,10 @@ struct Run {
     history: String,
 }
 
-fn run(seed: u64, detailed: bool) -> Run {
+fn run(subject: &Subject, seed: u64, detailed: bool) -> Run {
     let mut world = World::new(seed, detailed);
-    Storm::new(&mut world).rage(&mut world);
-    let recovery = recover(&mut world);
+    (subject.storm)(&mut world).rage(&mut world);
+    let recovery = (subject.recover)(&mut world);
     Run {
         trace: world.executor.trace(),
         counts: world.journal.counts(),
@@ -64,12 +105,13 @@ fn run(seed: u64, detailed: bool) -> Run {
     }
 }
 
-fn run_or_explain(seed: u64) -> Run {
-    catch_unwind(|| run(seed, false)).unwrap_or_else(|_| {
-        let replayed = catch_unwind(|| run(seed, true));
+fn run_or_explain(subject: &Subject, seed: u64) -> Run {
+    catch_unwind(|| run(subject, seed, false)).unwrap_or_else(|_| {
+        let replayed = catch_unwind(|| run(subject, seed, true));
         panic!(
-            "seed {seed} failed{}. Replay it with:\n  LEASEHOLD_SEEDS={seed} cargo test --test suite promises_hold",
-            if replayed.is_ok() { ", but passed when it was replayed" } else { "" }
+            "seed {seed} failed{}. Replay it with:\n  LEASEHOLD_SEEDS={seed} cargo test --test suite {}",
+            if replayed.is_ok() { ", but passed when it was replayed" } else { "" },
+            subject.test
         );
     })
 }
@@ -93,7 +135,7 @@ impl Tally {
 }
 
 /// On every core. A run with a time limit goes on after a failure, so that it is not wasted.
-fn run_many(seeds: Range<u64>, time_limit: Option<Duration>) -> Tally {
+fn run_many(subject: &Subject, seeds: Range<u64>, time_limit: Option<Duration>) -> Tally {
     let (next, started) = (AtomicU64::new(seeds.start), Instant::now());
     let tally = Mutex::new(Tally::default());
     let take_seed = || {
@@ -107,7 +149,7 @@ fn run_many(seeds: Range<u64>, time_limit: Option<Duration>) -> Tally {
         for _ in 0..std::thread::available_parallelism().unwrap().get() {
             scope.spawn(|| {
                 for seed in std::iter::from_fn(take_seed) {
-                    let run = catch_unwind(|| run_or_explain(seed)).ok();
+                    let run = catch_unwind(|| run_or_explain(subject, seed)).ok();
                     tally.lock().unwrap().add(seed, run);
                 }
             });
@@ -116,8 +158,8 @@ fn run_many(seeds: Range<u64>, time_limit: Option<Duration>) -> Tally {
     tally.into_inner().unwrap()
 }
 
-fn chosen_seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("LEASEHOLD_SEEDS") else { return USUAL_SEEDS };
+fn chosen_seeds(subject: &Subject) -> Range<u64> {
+    let Ok(text) = std::env::var("LEASEHOLD_SEEDS") else { return subject.usual_seeds.clone() };
     let number = |text: &str| {
         text.trim().parse::<u64>().expect("LEASEHOLD_SEEDS is a seed, or a range such as 0..500")
     };
@@ -127,20 +169,29 @@ fn chosen_seeds() -> Range<u64> {
 
 #[test]
 fn the_promises_hold_under_every_seed() {
-    let seeds = chosen_seeds();
+    try_seeds(&LEASES);
+}
+
+#[test]
+fn permits_hold_under_every_seed() {
+    try_seeds(&PERMITS);
+}
+
+fn try_seeds(subject: &Subject) {
+    let seeds = chosen_seeds(subject);
     let time_limit =
         std::env::var("LEASEHOLD_SEEDS_FOR").ok().map(|it| humantime::parse_duration(&it).unwrap());
-    let tally = run_many(seeds.clone(), time_limit);
+    let tally = run_many(subject, seeds, time_limit);
     println!(
         "{} seeds passed; the slowest recovery took {:.1?}",
         tally.passed, tally.slowest_recovery
     );
-    let reached =
-        RARE_PATHS.map(|path| (path, tally.reached.get(path).copied().unwrap_or_default()));
+    let count = |&path| (path, tally.reached.get(path).copied().unwrap_or_default());
+    let reached: Vec<(&str, _)> = subject.rare_paths.iter().map(count).collect();
     reached.iter().for_each(|(path, seeds)| println!("{seeds:>7}  {path}"));
     assert!(tally.failed.is_empty(), "these seeds failed, as told above: {:?}", tally.failed);
     assert!(tally.passed > 0, "no seed was run");
-    if tally.passed >= USUAL_SEEDS.end {
+    if tally.passed >= subject.usual_seeds.end {
         let missed: Vec<_> = reached.iter().filter(|(_, seeds)| *seeds == 0).collect();
         assert!(missed.is_empty(), "these paths were never reached: {missed:?}");
     }
@@ -150,13 +201,18 @@ fn the_promises_hold_under_every_seed() {
 fn seeds_that_once_failed_now_pass() {
     let seeds = include_str!("failed-seeds.txt").lines().filter_map(|line| line.split('#').next());
     for seed in seeds.map(str::trim).filter(|seed| !seed.is_empty()) {
-        run_or_explain(seed.parse().unwrap());
+        match seed.strip_prefix("permits ") {
+            Some(seed) => run_or_explain(&PERMITS, seed.parse().unwrap()),
+            None => run_or_explain(&LEASES, seed.parse().unwrap()),
+        };
     }
 }
 
 #[test]
 fn the_same_seed_gives_the_same_trace() {
-    for seed in 0..4 {
+    for (subject, seed) in (0..4).map(|seed| (&LEASES, seed)).chain([(&PERMITS, 0), (&PERMITS, 1)])
+    {
+        let run = move |seed, detailed| run(subject, seed, detailed);
         let elsewhere = std::thread::spawn(move || run(seed, true)).join().unwrap();
         assert_eq!(run(seed, true), elsewhere);
         assert_eq!(run(seed, false).trace, elsewhere.trace, "keeping a history changes the run");

@@ -12,7 +12,7 @@ use super::network::{Outage, Weather};
 use super::operator::{self, Command, KEYS, NAMES};
 use super::work::{Mischief, Work};
 use super::world::World;
-use super::{BEAT, D};
+use super::{BEAT, D, claimants};
 
 #[derive(Clone, Copy, Debug)]
 enum Event {
@@ -31,6 +31,7 @@ enum Event {
     /// A worker misses some beats, and the leader dozes off just as it is told so.
     StaleSighting,
     Operator(Command),
+    Resize,
 }
 
 #[derive(Clone, Copy)]
@@ -43,6 +44,8 @@ enum Sequel {
 
 pub struct Storm {
     rng: Rng,
+    /// Whether its processes want permits, and not leases.
+    among_claimants: bool,
     /// Each seed leaves some kinds of fault out, so that the others come thick enough to meet.
     events: Vec<Event>,
     mischief: Vec<Mischief>,
@@ -95,6 +98,7 @@ impl Storm {
         let mischief = some_of(&mut rng, Mischief::ALL);
         let storm = Self {
             rng,
+            among_claimants: false,
             events,
             mischief,
             weather,
@@ -106,6 +110,18 @@ impl Storm {
         world.journal.write("storm", None, || {
             format!("{:?} {:?} {:?}", storm.events, storm.mischief, storm.weather)
         });
+        storm
+    }
+
+    /// The same faults, for processes that use permits.
+    pub fn among_claimants(world: &mut World) -> Self {
+        let mut storm = Self { among_claimants: true, length: D * 6, ..Self::new(world) };
+        storm.events.retain(|event| !matches!(event, Event::Operator(_)));
+        storm.events.extend(storm.rng.bool().then_some(Event::Resize));
+        // A fleet's leader ends and collects the claimants of its application too.
+        if storm.rng.u8(..8) == 0 {
+            world.start("worker");
+        }
         storm
     }
 
@@ -134,6 +150,10 @@ impl Storm {
     }
 
     fn start(&mut self, world: &mut World, name: &'static str) {
+        if self.among_claimants {
+            let process = claimants::start(world, name, self.rng.fork(), self.calm.clone());
+            return world.set_weather(process, self.weather);
+        }
         let rng = &mut self.rng;
         let cap = (rng.u8(..5) == 0).then(|| rng.u32(1..4));
         let duration = [D, D, D, D / 2][rng.usize(..4)];
@@ -237,6 +257,7 @@ impl Storm {
                 world.set_weather(victim, usual);
                 self.later(world, D, Sequel::Thaw(leader));
             }
+            Event::Resize => claimants::resize(world, self.rng.fork(), self.calm.clone()),
             Event::Operator(command) => {
                 operator::issue(world, command, self.rng.fork(), self.calm.clone())
             }

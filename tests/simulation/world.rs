@@ -36,13 +36,22 @@ pub struct World {
 pub struct Worker {
     pub name: String,
     pub coordinator: Arc<Mutex<Option<Arc<Coordinator>>>>,
-    leave: CancellationToken,
+    pub leave: CancellationToken,
     crashed: bool,
 }
 
 impl Worker {
     pub fn is_staying(&self) -> bool {
         !self.crashed && !self.leave.is_cancelled()
+    }
+}
+
+/// The outcome of [`World::call`], once there is one.
+pub struct Pending<T>(Arc<Mutex<Option<T>>>);
+
+impl<T> Pending<T> {
+    pub fn is_done(&self) -> bool {
+        self.0.lock().unwrap().is_some()
     }
 }
 
@@ -85,21 +94,11 @@ impl World {
         configure: impl Fn(Builder) -> Builder + Send + 'static,
         handler: impl Fn(Work) -> F + Clone + Send + Sync + 'static,
     ) -> ProcessId {
-        let process = ProcessId(self.workers.len() + 2);
-        self.checker.facts().names.insert(process, format!("{name}#{}", process.0));
-        self.say(process, "starts");
-        let worker = Worker {
-            name: name.into(),
-            coordinator: Arc::default(),
-            leave: CancellationToken::new(),
-            crashed: false,
-        };
+        let process = self.add_process(name);
+        let worker = &self.workers[&process];
         let (name, slot, leave) =
             (worker.name.clone(), Arc::clone(&worker.coordinator), worker.leave.clone());
-        self.workers.insert(process, worker);
-
-        let machine = Arc::new(Machine::new(&self.executor, process, self.skewed_clocks));
-        let store = unstable::store_over(Wire(self.network.clone(), process));
+        let (store, machine) = self.surroundings(process);
         let (executor, checker) = (self.executor.clone(), self.checker.clone());
         let handler = move |lease| handler(Work::begin(lease, process, &executor, &checker));
         let executor = self.executor.clone();
@@ -119,6 +118,22 @@ impl World {
             slot.lock().unwrap().take();
         });
         process
+    }
+
+    /// A process that runs nothing yet.
+    pub fn add_process(&mut self, name: &str) -> ProcessId {
+        let process = ProcessId(self.workers.len() + 2);
+        self.checker.facts().names.insert(process, format!("{name}#{}", process.0));
+        self.say(process, "starts");
+        let (coordinator, leave) = Default::default();
+        self.workers
+            .insert(process, Worker { name: name.into(), coordinator, leave, crashed: false });
+        process
+    }
+
+    pub fn surroundings(&self, process: ProcessId) -> (Store, Arc<Machine>) {
+        let machine = Machine::new(&self.executor, process, self.skewed_clocks);
+        (unstable::store_over(Wire(self.network.clone(), process)), Arc::new(machine))
     }
 
     pub fn leave(&self, process: ProcessId) {
@@ -188,16 +203,28 @@ impl World {
         &self,
         command: impl FnOnce(Admin) -> F,
     ) -> T {
-        let (outcome, command) = (Arc::new(Mutex::new(None)), command(self.admin.clone()));
+        let pending = self.call(self.operator, command(self.admin.clone()));
+        self.answer(&pending, "the operator's command ends", D * 10)
+    }
+
+    /// Starts `work` in a process, and does not wait for it.
+    pub fn call<T: Send + 'static>(
+        &self,
+        process: ProcessId,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Pending<T> {
+        let outcome = Arc::new(Mutex::new(None));
         let slot = Arc::clone(&outcome);
-        self.executor.spawn(self.operator, Lane::User, async move {
-            let done = command.await;
+        self.executor.spawn(process, Lane::User, async move {
+            let done = work.await;
             *slot.lock().unwrap() = Some(done);
         });
-        self.run_until("the operator's command ends", D * 10, |_| {
-            outcome.lock().unwrap().is_some()
-        });
-        outcome.lock().unwrap().take().unwrap()
+        Pending(outcome)
+    }
+
+    pub fn answer<T>(&self, pending: &Pending<T>, what: &str, bound: Duration) -> T {
+        self.run_until(what, bound, |_| pending.is_done());
+        pending.0.lock().unwrap().take().unwrap()
     }
 
     /// Runs one task, and checks the promises.

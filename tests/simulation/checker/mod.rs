@@ -1,6 +1,8 @@
 //! The safety promises, checked against what handlers saw and what the store applied.
 //! It never asks a coordinator for its opinion.
 
+mod permits;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -9,6 +11,7 @@ use leasehold::Lease;
 use leasehold::unstable::Kind;
 use serde_json::Value;
 
+pub use self::permits::{Call, PoolFacts, claims_in};
 use super::executor::{Executor, ProcessId};
 use super::journal::Journal;
 use super::network::Applied;
@@ -42,6 +45,9 @@ pub struct Facts {
     pub running: BTreeMap<String, Vec<Running>>,
     pub leader: Option<ProcessId>,
     pub writes: Writes,
+    pub pools: BTreeMap<String, PoolFacts>,
+    /// Those that have a row, and have not ended.
+    live_members: BTreeSet<String>,
     keys: BTreeMap<String, KeyFacts>,
     violation: Option<Violation>,
 }
@@ -126,6 +132,7 @@ impl Checker {
         facts.require(twice.is_none(), twice.as_deref(), || {
             "one holder: two hold it at once".into()
         });
+        facts.check_permits();
         facts.violation.clone().map_or(Ok(()), Err)
     }
 
@@ -204,7 +211,12 @@ impl Checker {
 
     pub fn applied(&self, write: &Applied) {
         let facts = &mut *self.facts();
-        if !write.is_beat() && matches!(write.kind, Kind::Leases | Kind::Members | Kind::Control) {
+        if !write.is_beat()
+            && matches!(
+                write.kind,
+                Kind::Leases | Kind::Members | Kind::Control | Kind::Pools | Kind::Permits
+            )
+        {
             let key = (write.kind == Kind::Leases).then_some(write.key.as_str());
             self.journal.write(&facts.names[&write.by], key, || describe(write));
         }
@@ -215,6 +227,8 @@ impl Checker {
                 facts.writes.unrest += 1;
                 facts.leader = write.is("holder").map(|_| write.by);
             }
+            Kind::Pools => facts.pool_written(write),
+            Kind::Permits => facts.slot_written(write),
             Kind::Blobs => facts.writes.reports += u64::from(write.after.is_some()),
             _ => {}
         }
@@ -224,6 +238,10 @@ impl Checker {
         if write.is_beat() {
             facts.writes.beats += 1;
         }
+        match write.after.is_some() && !is_set(write.is("ended")) {
+            true => facts.live_members.insert(write.key.clone()),
+            false => facts.live_members.remove(&write.key),
+        };
         let ends = is_set(write.is("ended")) && !is_set(write.was("ended"));
         facts.writes.unrest += u64::from(write.is_assignment() || write.before.is_none() || ends);
         if ends {

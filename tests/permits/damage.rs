@@ -1,0 +1,116 @@
+//! Rows that someone has edited or deleted by hand.
+
+use leasehold::permit::{AcquireError, MAX_WAITERS};
+use leasehold::unstable::{Change, Condition, Kind};
+use serde_json::{Value, json};
+
+use super::{Acquired, POOL, world_of};
+use crate::simulation::network::at_once;
+use crate::simulation::world::{World, collection};
+use crate::simulation::{BEAT, D};
+
+fn delete(world: &World, kind: Kind, key: &str) {
+    at_once(world.store().delete(&collection(kind), key, &Condition::default())).unwrap();
+}
+
+fn edit(world: &World, kind: Kind, key: &str, name: &str, value: Value) {
+    let change = Change::default().set(name, value);
+    at_once(world.store().write(&collection(kind), key, &Condition::default(), &change)).unwrap();
+}
+
+#[track_caller]
+fn assert_damaged(outcome: Acquired, key: &str, cause: &str) {
+    match outcome {
+        Err(AcquireError::Damaged { row, fault, .. }) if row == key && fault.contains(cause) => {}
+        other => panic!("expected {key} to be damaged by {cause:?}, but got {other:?}"),
+    }
+}
+
+fn stranger(claim: usize) -> Value {
+    let claim = format!("{claim:016x}");
+    json!({"claim": claim, "member": "00000000000000ff", "duration_ms": 10_000, "since_ms": 0})
+}
+
+#[test]
+fn a_pools_row_that_makes_no_sense_fails_waiters_and_newcomers_and_spares_holders() {
+    for (name, value, cause) in [
+        ("size", json!("many"), "expected u32"),
+        ("size", json!(0), "its size is 0"),
+        ("extent", json!(u32::MAX), "its extent 4294967295"),
+        ("version", json!(u64::MAX), "out of range"),
+        ("queue", json!([{"claim": "x"}]), "hexadecimal"),
+        ("format", json!(2), "upgrade Leasehold"),
+    ] {
+        let (world, processes) = world_of();
+        let [holder, other] = processes.map(|process| world.claimant(process, 1));
+        let (permit, waiter) = (holder.acquire().unwrap(), other.queue());
+        edit(&world, Kind::Pools, POOL, name, value);
+
+        assert_damaged(world.answer(&waiter, "the waiter is told", BEAT), POOL, cause);
+        assert_damaged(other.acquire(), POOL, cause);
+        let info = other.info();
+        assert!(info.size.is_none() && info.unreadable[0].fault.contains(cause));
+
+        delete(&world, Kind::Pools, POOL);
+        let waiter = other.queue();
+        world.run_for(D * 2);
+        assert!(permit.is_held() && !waiter.is_done());
+        drop(permit);
+        assert_eq!(world.permit(&waiter, BEAT).id(), 0);
+    }
+}
+
+#[test]
+fn an_unreadable_id_is_passed_over_but_never_waited_for() {
+    let (world, [process]) = world_of();
+    let claimant = world.claimant(process, 2);
+    claimant.release(claimant.acquire().unwrap());
+    edit(&world, Kind::Permits, "pool/0", "holder", json!(7));
+    edit(&world, Kind::Permits, "pool/banana", "holder", json!(7));
+
+    let permit = claimant.acquire().unwrap();
+    assert_eq!(permit.id(), 1);
+    assert_damaged(claimant.acquire(), "pool/0", "expected a string");
+    let info = claimant.info();
+    assert!(info.waiters.is_empty() && info.unreadable.iter().map(|it| &it.key).eq(["pool/0"]));
+
+    delete(&world, Kind::Permits, "pool/0");
+    assert_eq!(claimant.acquire().unwrap().id(), 0);
+}
+
+#[test]
+fn a_holder_and_a_waiter_that_never_existed_are_waited_out() {
+    let (world, [process]) = world_of();
+    let claimant = world.claimant(process, 1);
+    claimant.release(claimant.acquire().unwrap());
+    edit(&world, Kind::Permits, "pool/0", "holder", json!("00000000000000ee"));
+    edit(&world, Kind::Pools, POOL, "queue", json!([stranger(1)]));
+
+    claimant.release(world.permit(&claimant.queue(), D + BEAT * 2));
+    world.assert_pool_is_clear();
+}
+
+#[test]
+fn a_waiter_whose_place_is_removed_is_told() {
+    let (world, [process]) = world_of();
+    let claimant = world.claimant(process, 1);
+    let (_permit, waiter) = (claimant.acquire().unwrap(), claimant.queue());
+    edit(&world, Kind::Pools, POOL, "queue", json!([]));
+    assert_damaged(world.answer(&waiter, "the waiter is told", BEAT), POOL, "was removed");
+}
+
+#[test]
+fn a_full_queue_turns_a_newcomer_away() {
+    let (world, processes) = world_of();
+    let [holder, newcomer] = processes.map(|process| world.claimant(process, 1));
+    let _permit = holder.acquire().unwrap();
+    world.run_for(BEAT);
+    let member = world.rows(Kind::Members).into_keys().next().unwrap();
+    let living = |claim| {
+        let mut waiter = stranger(claim);
+        waiter["member"] = json!(member);
+        waiter
+    };
+    edit(&world, Kind::Pools, POOL, "queue", (0..MAX_WAITERS).map(living).collect());
+    assert!(matches!(newcomer.acquire(), Err(AcquireError::QueueFull { .. })));
+}

@@ -1,0 +1,144 @@
+//! Simulated users of permits. Whatever they see goes to the checker.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures_util::future::join_all;
+use leasehold::Store;
+use leasehold::permit::{AcquireError, Permit, Pool};
+use leasehold::unstable::Lane;
+use tokio_util::sync::CancellationToken;
+
+use super::checker::{Call, Checker};
+use super::executor::{Executor, ProcessId};
+use super::journal::Journal;
+use super::machine::Machine;
+use super::world::World;
+use super::{BEAT, D};
+
+pub const POOLS: [&str; 2] = ["ids", "spare"];
+pub const LARGEST_SIZE: u32 = 4;
+
+/// A process that asks for permits again and again, a few at a time.
+struct Claimant {
+    process: ProcessId,
+    pool: &'static str,
+    lease: Duration,
+    margin: Duration,
+    surroundings: (Store, Arc<Machine>),
+    /// From then on it makes no new call, and gives nothing up.
+    calm: CancellationToken,
+    executor: Executor,
+    checker: Checker,
+    journal: Journal,
+}
+
+/// Most go to the first pool, so that they meet.
+fn some_pool(rng: &mut Rng) -> &'static str {
+    POOLS[usize::from(rng.u8(..8) == 0)]
+}
+
+pub fn start(world: &mut World, name: &str, mut rng: Rng, calm: CancellationToken) -> ProcessId {
+    let process = world.add_process(name);
+    let lease = [D, D, D, D / 2][rng.usize(..4)];
+    let claimant = Claimant {
+        process,
+        pool: some_pool(&mut rng),
+        lease,
+        margin: lease / [10, 10, 100, 3][rng.usize(..4)],
+        surroundings: world.surroundings(process),
+        calm,
+        executor: world.executor.clone(),
+        checker: world.checker.clone(),
+        journal: world.journal.clone(),
+    };
+    let leave = world.workers[&process].leave.clone();
+    world.executor.spawn(process, Lane::User, async move {
+        leave.run_until_cancelled(claimant.live(rng)).await;
+    });
+    process
+}
+
+/// Starts an operator's resizing, and does not wait for it.
+pub fn resize(world: &World, mut rng: Rng, calm: CancellationToken) {
+    let (store, machine) = world.surroundings(world.operator);
+    let pool = Pool::builder(store, some_pool(&mut rng), 1).on_runtime(machine);
+    let resizing = async move { pool.open().await?.resize(rng.u32(1..=LARGEST_SIZE)).await };
+    world.executor.spawn(world.operator, Lane::User, async move {
+        calm.run_until_cancelled(resizing).await;
+    });
+}
+
+impl Claimant {
+    async fn live(self, mut rng: Rng) {
+        while !self.calm.is_cancelled() {
+            let size = match self.checker.facts().pools.get(self.pool) {
+                Some(pool) if pool.size > 0 && rng.u8(..5) > 0 => pool.size,
+                _ => rng.u32(1..=LARGEST_SIZE),
+            };
+            let (store, machine) = self.surroundings.clone();
+            let builder = Pool::builder(store, self.pool, size).on_runtime(machine);
+            let builder = builder.lease_duration(self.lease).stop_margin(self.margin);
+            let pool = builder.open().await.unwrap();
+            let threads: Vec<_> =
+                (0..rng.u8(1..=3)).map(|_| self.thread(&pool, size, rng.fork())).collect();
+            join_all(threads).await;
+        }
+    }
+
+    async fn thread(&self, pool: &Pool, size: u32, mut rng: Rng) {
+        for _ in 0..3 {
+            self.executor.sleep((BEAT * 3).mul_f64(rng.f64().powi(3))).await;
+            if self.calm.is_cancelled() {
+                return;
+            }
+            let call = Call::begin(&self.checker, self.process, self.pool, size);
+            match self.ask(pool, &mut rng).await {
+                Ok(Some(permit)) => self.hold(call, permit, &mut rng).await,
+                Ok(None) => {}
+                Err(error) => call.refused(&error),
+            }
+        }
+    }
+
+    async fn ask(&self, pool: &Pool, rng: &mut Rng) -> Result<Option<Permit>, AcquireError> {
+        match rng.u8(..6) {
+            0 => pool.try_acquire().await,
+            1 => pool.acquire_within(D.mul_f64(rng.f64())).await.map(Some),
+            // Mostly within the few round trips that a claim takes.
+            2 => tokio::select! {
+                biased;
+                permit = pool.acquire() => permit.map(Some),
+                () = self.executor.sleep(BEAT.mul_f64(rng.f64().powi(2))) => {
+                    self.journal.count("a call was dropped");
+                    Ok(None)
+                }
+            },
+            _ => pool.acquire().await.map(Some),
+        }
+    }
+
+    async fn hold(&self, call: Call, permit: Permit, rng: &mut Rng) {
+        let permit = Arc::new(permit);
+        call.granted(&permit);
+        let work = async {
+            self.executor.sleep((D * 2).mul_f64(rng.f64().powi(3))).await;
+            if self.calm.is_cancelled() {
+                std::future::pending().await
+            }
+        };
+        tokio::select! {
+            biased;
+            _ = permit.lost() => {
+                self.journal.count("a permit was lost");
+                self.executor.sleep(self.margin * 3 / 4).await;
+            }
+            () = work => {}
+        }
+        drop(call);
+        if rng.bool() {
+            Arc::into_inner(permit).unwrap().release().await;
+        }
+    }
+}
