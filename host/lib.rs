@@ -14,13 +14,14 @@
 //! | `sqlite` | the SQLite store | yes |
 //! | `fleet` | leases, and the Wasm runtime that places them; permits need neither | yes |
 //! | `kcl` | work on a lease table of the Kinesis Client Library | yes |
+//! | `kinesis` | keys from a Kinesis stream, and a reader for its shards | yes |
 //! | `http` | the dashboard and the REST API, as an axum router | yes |
 //! | `cli` | the `leasehold` binary | yes |
 
 #![warn(missing_docs)]
 #![deny(unsafe_code)]
 // The layers below the optional parts have items that only those parts use.
-#![cfg_attr(not(all(feature = "cli", feature = "kcl")), allow(dead_code, unused_imports))]
+#![cfg_attr(not(all(feature = "cli", feature = "kcl", feature = "kinesis")), allow(dead_code, unused_imports))]
 
 #[cfg(feature = "fleet")]
 mod admin;
@@ -39,6 +40,8 @@ mod history;
 mod http;
 #[cfg(feature = "kcl")]
 pub mod kcl;
+#[cfg(feature = "kinesis")]
+pub mod kinesis;
 mod member;
 mod metrics;
 mod names;

@@ -18,6 +18,8 @@ struct Metrics {
     store_calls: Latencies,
     handoff_gaps: Histogram,
     held: Gauge,
+    permits_held: Gauge,
+    permits_lost: Counter,
     lost: Family<[Label; 1], Counter>,
     capacity: Family<[Label; 1], Counter<f64, AtomicU64>>,
 }
@@ -27,6 +29,8 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
     store_calls: Latencies::new_with_constructor(seconds),
     handoff_gaps: seconds(),
     held: Gauge::default(),
+    permits_held: Gauge::default(),
+    permits_lost: Counter::default(),
     lost: Family::default(),
     capacity: Family::default(),
 });
@@ -46,6 +50,8 @@ pub(crate) fn registry() -> Registry {
     let (mut all, it) = (Registry::with_prefix("leasehold"), &*METRICS);
     all.register("leases_held", "Leases that this process holds", it.held.clone());
     all.register("leases_lost", "Holdings that ended against its will", it.lost.clone());
+    all.register("permits_held", "Permits that this process holds", it.permits_held.clone());
+    all.register("permits_lost", "Permits that it lost by a lapse", it.permits_lost.clone());
     all.register("operation_seconds", "Steps of the protocol", it.operations.clone());
     all.register("handoff_gap_seconds", "From a handover to the take", it.handoff_gaps.clone());
     all.register("store_call_seconds", "Calls to the store", it.store_calls.clone());
@@ -91,7 +97,7 @@ impl Outcome {
     }
 }
 
-/// A beat, take, checkpoint, round or policy call.
+/// A beat, take, checkpoint, round, policy call or acquisition.
 pub(crate) fn operation(name: &'static str, outcome: Outcome, took: Duration) {
     let labels = [("operation", name), outcome.label()];
     METRICS.operations.get_or_create(&labels).observe(took.as_secs_f64());
@@ -121,4 +127,13 @@ pub(crate) fn holding_ended(loss: Option<&'static str>) {
     if let Some(reason) = loss {
         METRICS.lost.get_or_create(&[("reason", reason)]).inc();
     }
+}
+
+pub(crate) fn permit_granted() {
+    METRICS.permits_held.inc();
+}
+
+pub(crate) fn permit_ended(lost: bool) {
+    METRICS.permits_held.dec();
+    METRICS.permits_lost.inc_by(lost.into());
 }

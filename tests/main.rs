@@ -1,6 +1,7 @@
 //! Every integration test, in one binary, because linking is slow.
 
 mod kcl;
+mod kinesis;
 mod permits;
 mod policies;
 mod scenarios;

@@ -69,6 +69,7 @@ impl Admin {
     /// Checks a component and stores it, without activating it. It must implement a supported
     /// version of the contract, and plan a few sample fleets within the limits.
     pub async fn upload_policy(&self, name: &str, component: Vec<u8>) -> Result<PolicyInfo> {
+        self.shared.source.admit(EventKind::Uploaded, &[]).await?;
         let name = PolicyName::new(name)?;
         if STOCK.iter().any(|stock| stock.name == name) {
             return Err(Error::Conflict(format!(
@@ -111,6 +112,7 @@ impl Admin {
     /// Removes one version or, given a name alone, all of them. Returns what was removed.
     /// Nothing is removed if any of them is active, previous, shadowing or built in.
     pub async fn remove_policy(&self, policy: &str) -> Result<Vec<PolicyInfo>> {
+        self.shared.source.admit(EventKind::Discarded, &[]).await?;
         let doomed = match policy.contains('@') {
             true => vec![self.policy(policy).await?],
             false => self.versions(policy).await?,

@@ -1,0 +1,1 @@
+//! Kinesis shards as leases.
