@@ -21,7 +21,10 @@
 #![warn(missing_docs)]
 #![deny(unsafe_code)]
 // The layers below the optional parts have items that only those parts use.
-#![cfg_attr(not(all(feature = "cli", feature = "kcl", feature = "kinesis")), allow(dead_code, unused_imports))]
+#![cfg_attr(
+    not(all(feature = "cli", feature = "kcl", feature = "kinesis")),
+    allow(dead_code, unused_imports)
+)]
 
 #[cfg(feature = "fleet")]
 mod admin;
@@ -68,7 +71,7 @@ pub use self::coordinator::{Builder, Coordinator, HandlerResult};
 pub use self::error::{Error, Result};
 pub use self::handle::{Lease, LossReason};
 #[cfg(feature = "http")]
-pub use self::http::router;
+pub use self::http::{Access, router};
 pub use self::metrics::metrics;
 pub use self::names::{Checkpoint, Key, Labels, PolicyName, Token, WorkerName};
 #[cfg(feature = "dynamodb")]

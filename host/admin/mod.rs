@@ -10,6 +10,7 @@ mod memo;
 mod own_fleet;
 mod picture;
 mod policies;
+mod pools;
 mod reading;
 mod settings;
 mod status;
@@ -42,6 +43,7 @@ use crate::Result;
 use crate::fleet::rows::check_format;
 use crate::history::{Annals, Reader};
 use crate::member::{DEFAULT_LEASE_DURATION, Timing};
+use crate::permit::PoolInfo;
 use crate::policy::Sandbox;
 use crate::runtime::Env;
 use crate::store::{Client, Store};
@@ -73,6 +75,7 @@ struct Shared {
     picture: Memo<Arc<Picture>>,
     annals: Memo<Arc<Annals>>,
     policies: Memo<Vec<PolicyInfo>>,
+    pools: Memo<Vec<PoolInfo>>,
 }
 
 impl Admin {
@@ -109,6 +112,7 @@ impl Admin {
             picture: Memo::new(env.clone(), interval),
             annals: Memo::new(env.clone(), interval),
             policies: Memo::new(env.clone(), interval),
+            pools: Memo::new(env.clone(), interval),
             app,
             client,
             timing,

@@ -93,6 +93,12 @@ pub struct Drain {
     pub leases_left: usize,
 }
 
+impl Drain {
+    pub(crate) fn leases_moved(&self) -> usize {
+        self.leases_at_start.saturating_sub(self.leases_left)
+    }
+}
+
 /// The active policy, and how it fares under the leader.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "http", derive(utoipa::ToSchema))]

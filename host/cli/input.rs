@@ -52,20 +52,30 @@ pub(super) fn read(file: &Path, limit: usize) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-pub(super) fn read_keys(file: &Path) -> Result<Vec<Key>> {
+/// `limit` is a whole number of MiB.
+pub(super) fn read_text(file: &Path, limit: usize) -> Result<String> {
+    let bytes = read(file, limit)?;
+    match encoding_rs::UTF_8.decode(&bytes) {
+        _ if bytes.len() > limit => {
+            Err(format!("it is larger than the limit of {} MiB", limit >> 20))
+        }
+        (_, _, true) => Err("it is not UTF-8; save it as that".into()),
+        (text, ..) => Ok(text.into_owned()),
+    }
+    .map_err(|fault| refusal(file, &fault))
+}
+
+fn refusal(file: &Path, fault: &str) -> Error {
     let name = if file == "-" { Path::new("standard input") } else { file };
-    parse_keys(&read(file, MAX_LIST_BYTES)?)
-        .map_err(|fault| Error::Invalid(format!("{}: {fault}", name.display())))
+    Error::Invalid(format!("{}: {fault}", name.display()))
+}
+
+pub(super) fn read_keys(file: &Path) -> Result<Vec<Key>> {
+    parse_keys(&read_text(file, MAX_LIST_BYTES)?).map_err(|fault| refusal(file, &fault))
 }
 
 /// One key a line. Blank lines, and spaces around a key, do not count.
-fn parse_keys(bytes: &[u8]) -> Result<Vec<Key>, String> {
-    if bytes.len() > MAX_LIST_BYTES {
-        return Err("it is larger than the limit of 128 MiB".into());
-    }
-    let (text, _, false) = encoding_rs::UTF_8.decode(bytes) else {
-        return Err("it is not UTF-8; save it as that".into());
-    };
+fn parse_keys(text: &str) -> Result<Vec<Key>, String> {
     let lines = text.lines().flat_map(|line| line.split('\r'));
     // Files that are joined keep their byte order marks.
     let lines =

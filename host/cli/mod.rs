@@ -8,6 +8,7 @@ mod logging;
 mod options;
 mod output;
 mod policy;
+mod pool;
 mod serve;
 mod signals;
 mod status;
@@ -60,6 +61,8 @@ enum Command {
     Lease(lease::Options),
     /// List, show and drain workers
     Worker(worker::Options),
+    /// List, show and resize pools of permits
+    Pool(pool::Options),
     /// Write, try, upload and swap placement policies
     Policy(policy::Options),
     /// Stop the policy from moving leases; failover goes on
@@ -115,6 +118,7 @@ fn execute(command: Command, fleet: &FleetOptions) -> Result<ExitCode> {
             Command::Status(options) => return status::run(options, fleet).await,
             Command::Lease(options) => lease::run(options, fleet).await?,
             Command::Worker(options) => worker::run(options, fleet).await?,
+            Command::Pool(options) => pool::run(options, fleet).await?,
             Command::Freeze(format) => set_frozen(true, fleet, format).await?,
             Command::Thaw(format) => set_frozen(false, fleet, format).await?,
             Command::History(options) => history::run(options, fleet).await?,

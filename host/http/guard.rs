@@ -1,22 +1,116 @@
-//! Keeping other sites' pages from using a browser to reach a server that trusts its own machine.
+//! The checks that a request passes before it reaches a route.
 
-use axum::extract::Request;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::extract::{ConnectInfo, Request, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use cookie::Cookie;
 
-use super::problem::Problem;
+use super::access::{Pass, Role};
+use super::{Access, Problem, dashboard};
+use crate::Admin;
 
-fn header_of(request: &Request, name: impl header::AsHeaderName) -> Option<&str> {
-    request.headers().get(name).map(|value| value.to_str().unwrap_or_default())
+const OPERATOR_HEADER: &str = "leasehold-operator";
+
+pub(super) struct Gate {
+    pub admin: Admin,
+    pub access: Access,
 }
 
-pub(super) async fn require_same_origin(request: Request, next: Next) -> Response {
-    let origin = header_of(&request, header::ORIGIN);
+/// Who has been let in.
+#[derive(Clone)]
+pub(super) struct Visitor {
+    pub role: Role,
+    pub has_a_cookie: bool,
+}
+
+/// What a browser keeps once it has signed in.
+pub(super) struct Session {
+    pub pass: Pass,
+    pub operator: String,
+}
+
+impl Session {
+    pub fn encode(&self) -> String {
+        format!("{}.{}", self.pass.to_hex(), hex::encode(&self.operator))
+    }
+
+    fn decode(text: &str) -> Option<Self> {
+        let (pass, operator) = text.split_once('.')?;
+        let operator = String::from_utf8(hex::decode(operator).ok()?).ok()?;
+        Some(Self { pass: Pass::from_hex(pass)?, operator })
+    }
+}
+
+impl Gate {
+    /// Cookies ignore ports, and one host may serve several fleets.
+    pub fn cookie_name(&self) -> String {
+        format!("leasehold-{}", self.admin.app())
+    }
+
+    fn session(&self, request: &Request) -> Option<Session> {
+        let lines = request.headers().get_all(header::COOKIE).iter();
+        let lines = lines.map(|line| String::from_utf8_lossy(line.as_bytes()));
+        let cookies = lines.flat_map(Cookie::split_parse).flatten();
+        let ours = cookies.filter(|cookie| cookie.name() == self.cookie_name());
+        let mut sessions = ours.filter_map(|cookie| Session::decode(cookie.value()));
+        sessions.find(|session| self.access.role_of(Some(&session.pass)).is_some())
+    }
+}
+
+pub(super) fn header_of(request: &Request, name: impl header::AsHeaderName) -> Option<&str> {
+    request.headers().get(name).map(|value| str::from_utf8(value.as_bytes()).unwrap_or_default())
+}
+
+fn host_of(request: &Request) -> Option<&str> {
+    header_of(request, header::HOST).or(request.uri().authority().map(|it| it.as_str()))
+}
+
+/// Looking needs either token, and any other method the admin's. So no route can be left unguarded.
+/// The route is given an [`Admin`] that acts in the caller's name.
+pub(super) async fn require_role(
+    State(gate): State<Arc<Gate>>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let bearer = header_of(&request, header::AUTHORIZATION).and_then(|it| it.split_once(' '));
+    let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let session = gate.session(&request);
+    let pass = bearer.map(|(_, token)| Pass::of(token));
+    let Some(role) = gate.access.role_of(pass.as_ref().or(session.as_ref().map(|it| &it.pass)))
+    else {
+        return dashboard::to_sign_in(&request).unwrap_or_else(|| {
+            let detail = "this needs a valid token; send it as `Authorization: Bearer TOKEN`";
+            Problem(StatusCode::UNAUTHORIZED, detail.into()).into_response()
+        });
+    };
+    if role < Role::Admin && !request.method().is_safe() {
+        let detail = "a viewer may only look; this needs the admin token";
+        return Problem(StatusCode::FORBIDDEN, detail.into()).into_response();
+    }
+
+    let name = header_of(&request, OPERATOR_HEADER).or(session.as_ref().map(|it| &*it.operator));
+    let name: String =
+        name.filter(|it| !it.is_empty()).unwrap_or("someone").chars().take(64).collect();
+    let operator = match request.extensions().get::<ConnectInfo<SocketAddr>>() {
+        Some(ConnectInfo(peer)) => format!("{name} over HTTP from {}", peer.ip()),
+        None => format!("{name} over HTTP"),
+    };
+    request.extensions_mut().insert(gate.admin.acting_as(&operator));
+    request.extensions_mut().insert(Visitor { role, has_a_cookie: session.is_some() });
+    next.run(request).await
+}
+
+pub(crate) async fn require_same_origin(request: Request, next: Next) -> Response {
+    // A page cannot add a header to a request for another origin, so a proxy's can be trusted.
+    let hosts = [host_of(&request), header_of(&request, "x-forwarded-host")];
     let same_origin = match header_of(&request, "sec-fetch-site") {
         Some(site) => site == "same-origin",
-        None => origin.is_none_or(|origin| {
-            origin.split_once("://").map(|(_, host)| host) == header_of(&request, header::HOST)
+        None => header_of(&request, header::ORIGIN).is_none_or(|origin| {
+            origin.split_once("://").is_some_and(|(_, host)| hosts.contains(&Some(host)))
         }),
     };
     if same_origin || request.method().is_safe() {
@@ -26,18 +120,15 @@ pub(super) async fn require_same_origin(request: Request, next: Next) -> Respons
         .into_response()
 }
 
-/// A foreign name that resolves to this machine would make a foreign page's requests same-origin.
-#[cfg(feature = "cli")]
-pub(crate) async fn require_local_host(request: Request, next: Next) -> Response {
-    let authority = header_of(&request, header::HOST).and_then(|host| host.parse().ok());
-    let local = authority.is_some_and(|authority: axum::http::uri::Authority| {
-        let host = authority.host().trim_matches(['[', ']']);
-        host.eq_ignore_ascii_case("localhost") || host.parse::<std::net::IpAddr>().is_ok()
-    });
-    if local || ["/healthz", "/readyz"].contains(&request.uri().path()) {
+pub(super) async fn require_known_host(
+    State(gate): State<Arc<Gate>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    if host_of(&request).is_none_or(|host| gate.access.answers_to(host)) {
         return next.run(request).await;
     }
-    let detail = "this server answers to localhost alone; start it with --allow-unauthenticated to \
-                  reach it by another name";
+    let detail = "with no token, this server answers to localhost alone; give it a token, or name \
+                  this host with --allowed-host";
     Problem(StatusCode::FORBIDDEN, detail.into()).into_response()
 }

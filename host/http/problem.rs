@@ -7,14 +7,24 @@ use crate::Error;
 
 const MEDIA_TYPE: HeaderValue = HeaderValue::from_static("application/problem+json");
 
-pub(super) struct Problem(pub StatusCode, pub String);
+pub(crate) struct Problem(pub StatusCode, pub String);
+
+/// What went wrong, as RFC 9457 describes.
+#[derive(serde::Serialize, utoipa::ToSchema)]
+#[schema(as = Problem)]
+pub(super) struct Document {
+    title: &'static str,
+    status: u16,
+    /// The cause and the remedy.
+    detail: String,
+}
 
 impl Problem {
     /// Rewrites the plain-text errors of the router and its extractors.
     pub async fn from_plain_error(response: Response) -> Response {
         let status = response.status();
-        if status.as_u16() < 400
-            || response.headers().get(header::CONTENT_TYPE) == Some(&MEDIA_TYPE)
+        let kind = response.headers().get(header::CONTENT_TYPE);
+        if status.as_u16() < 400 || kind.is_some_and(|it| !it.as_bytes().starts_with(b"text/plain"))
         {
             return response;
         }
@@ -35,7 +45,7 @@ impl From<Error> for Problem {
             Error::NotFound(_) => StatusCode::NOT_FOUND,
             Error::Conflict(_) | Error::NotHolder { .. } => StatusCode::CONFLICT,
             Error::StoreUnavailable(_) | Error::StoreUnusable(_) => StatusCode::SERVICE_UNAVAILABLE,
-            Error::System(_) => StatusCode::INTERNAL_SERVER_ERROR,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self(status, error.to_string())
     }
@@ -44,11 +54,13 @@ impl From<Error> for Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let Self(status, detail) = self;
-        let body = serde_json::json!({
-            "title": status.canonical_reason(),
-            "status": status.as_u16(),
-            "detail": detail,
-        });
-        (status, [(header::CONTENT_TYPE, MEDIA_TYPE)], body.to_string()).into_response()
+        let title = status.canonical_reason().unwrap_or_default();
+        let advice = match status {
+            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
+            StatusCode::SERVICE_UNAVAILABLE => Some([(header::RETRY_AFTER, "2")]),
+            _ => None,
+        };
+        let body = axum::Json(Document { title, status: status.as_u16(), detail });
+        (status, [(header::CONTENT_TYPE, MEDIA_TYPE)], advice, body).into_response()
     }
 }

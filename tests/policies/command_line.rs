@@ -37,7 +37,7 @@ async fn a_running_fleet_swaps_its_policy_from_the_command_line() {
     fleet.until_counts_are(&[0, 0, 12]).await;
     let list = policy("list").exited(0).out;
     assert_says(list.lines().find(|line| line.starts_with("hoarder@")).unwrap(), "active");
-    assert_says(policy("remove hoarder").exited(1).err, "is active");
+    assert_says(policy("remove hoarder --yes").exited(4).err, "is active");
 
     assert_says(policy("rollback").exited(0).out, "count-based@");
     fleet.until_counts_are(&[4, 4, 4]).await;
@@ -46,7 +46,7 @@ async fn a_running_fleet_swaps_its_policy_from_the_command_line() {
     let refused = policy(r#"activate utilization-aware --settings {"dampening":2}"#);
     assert_says(refused.exited(2).err, "`dampening` must be above 0 and at most 1");
     policy("activate utilization-aware").exited(0);
-    assert_says(policy("remove hoarder").exited(0).out, "Removed hoarder@");
+    assert_says(policy("remove hoarder --yes").exited(0).out, "Removed hoarder@");
 }
 
 /// The cache's bookkeeping files have extensions, and its entries have none.

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::cli::input::read;
+use crate::cli::input::{read, read_text};
 use crate::cli::output::note;
 use crate::info::Snapshot;
 use crate::policy::{MAX_COMPONENT_BYTES, Policy, Sandbox};
@@ -25,20 +25,13 @@ pub(super) fn compile(file: &Path) -> Result<Arc<Policy>> {
 }
 
 pub(super) fn read_snapshot(file: &Path) -> Result<Workload> {
-    let bytes = read(file, MAX_SNAPSHOT_BYTES)?;
-    parse_snapshot(&bytes).and_then(Workload::restore).map_err(|fault| {
-        Error::Invalid(format!("{} is not a usable snapshot: {fault}", file.display()))
-    })
+    parse_snapshot(&read_text(file, MAX_SNAPSHOT_BYTES)?).and_then(Workload::restore).map_err(
+        |fault| Error::Invalid(format!("{} is not a usable snapshot: {fault}", file.display())),
+    )
 }
 
-fn parse_snapshot(bytes: &[u8]) -> Result<Snapshot, String> {
-    if bytes.len() > MAX_SNAPSHOT_BYTES {
-        return Err("it is larger than the limit of 512 MiB".into());
-    }
-    let (text, _, false) = encoding_rs::UTF_8.decode(bytes) else {
-        return Err("it is not UTF-8; save it as that".into());
-    };
-    serde_json::from_str(&text).map_err(|error| match error.is_data() {
+fn parse_snapshot(text: &str) -> Result<Snapshot, String> {
+    serde_json::from_str(text).map_err(|error| match error.is_data() {
         true => error.to_string(),
         false => format!("it is not valid JSON: {error}"),
     })

@@ -53,7 +53,7 @@ pub(super) fn run(options: Options, format: Format) -> Result<()> {
         .collect();
     format.print(&runs, |runs| show(runs));
     match runs.iter().find(|run| run.error.is_some()) {
-        Some(run) => Err(Error::Conflict(format!("{} failed on {}", run.policy, run.workload))),
+        Some(run) => Err(Error::System(format!("{} failed on {}", run.policy, run.workload))),
         None => Ok(()),
     }
 }

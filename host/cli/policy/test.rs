@@ -49,7 +49,7 @@ pub(super) fn run(options: Options, format: Format) -> Result<()> {
     format.print(&checks, |checks| checks.iter().map(show).collect());
     match checks.iter().filter(|check| check.failed()).count() {
         0 => Ok(()),
-        failed => Err(Error::Conflict(format!("{failed} of {} checks failed", checks.len()))),
+        failed => Err(Error::System(format!("{failed} of {} checks failed", checks.len()))),
     }
 }
 

@@ -1,27 +1,26 @@
 //! `leasehold demo`: real worker processes, whose work is made up.
 
-use std::process::Stdio;
-use std::time::{Duration, SystemTime};
+mod crew;
+mod work;
 
-use tokio::io::AsyncReadExt;
-use tokio::process::{Child, Command};
+use std::sync::Arc;
+use std::time::Duration;
 
+use self::crew::Crew;
 use super::options::{FleetOptions, IfMissing};
 use super::output::say;
 use super::signals::StopSignals;
 use super::{serve, system};
+use crate::Result;
 use crate::store::Location;
-use crate::{Builder, Coordinator, HandlerResult, Lease, Result};
 
 /// Short, so that a failover can be watched without patience.
 const LEASE_DURATION: Duration = Duration::from_secs(3);
-const STEP: Duration = Duration::from_millis(250);
-const STEPS_PER_CHECKPOINT: u64 = 40;
 
 #[derive(clap::Args)]
 pub(super) struct Options {
     /// How many worker processes to start
-    #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u32).range(..=64))]
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u32).range(..=crew::MAX_WORKERS as i64))]
     workers: u32,
 
     /// How many leases they share
@@ -39,6 +38,10 @@ pub(super) struct Options {
     #[arg(long, requires = "join")]
     name: Option<String>,
 
+    /// That worker's zone
+    #[arg(long, requires = "join")]
+    zone: Option<String>,
+
     /// Leave when standard input closes, so that no worker outlives the demo that started it.
     #[arg(long, hide = true)]
     attached: bool,
@@ -47,7 +50,7 @@ pub(super) struct Options {
 pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
     let mut fleet = fleet.clone();
     fleet.lease_duration.get_or_insert(LEASE_DURATION);
-    if options.join { be_a_worker(options, &fleet).await } else { host(options, fleet).await }
+    if options.join { work::be_a_worker(options, &fleet).await } else { host(options, fleet).await }
 }
 
 async fn host(options: Options, mut fleet: FleetOptions) -> Result<()> {
@@ -70,19 +73,20 @@ async fn host(options: Options, mut fleet: FleetOptions) -> Result<()> {
     }
 
     let join = join_command(&fleet)?;
-    let workers = (1..=options.workers).map(|number| start_worker(&join, number));
-    let workers: Vec<_> = workers.collect::<Result<_>>()?;
-    introduce(&server.url, &join, &workers);
-    server.start(admin);
+    let crew = Arc::new(Crew::new(join.clone(), fleet.location()?.clone(), fleet.timing(None)?));
+    let mut victim = None;
+    for _ in 0..options.workers {
+        victim = victim.or(crew.add().await?);
+    }
+    introduce(&server.url, &join, victim);
+    server.start_with(admin, Some(Arc::clone(&crew).buttons()));
 
     signals.next().await;
     say("Stopping the workers.");
-    // Waiting for a worker closes its standard input, which asks it to leave.
-    let exits = workers.into_iter().map(|mut worker| async move { worker.wait().await });
     tokio::select! {
-        _ = futures_util::future::join_all(exits) => {}
-        () = signals.next() => {}
-    }
+            () = crew.dismiss() => {}
+    () = signals.next() => {}
+        }
     Ok(())
 }
 
@@ -110,56 +114,11 @@ fn join_command(fleet: &FleetOptions) -> Result<Vec<String>> {
     Ok(words.map(str::to_owned).into())
 }
 
-fn start_worker(join: &[String], number: u32) -> Result<Child> {
-    let mut command = Command::new(&join[0]);
-    command.args(&join[1..]).args(["--attached", "--name", &format!("worker-{number}")]);
-    command.stdin(Stdio::piped()).kill_on_drop(true).spawn().map_err(system("start a worker"))
-}
-
-fn introduce(url: &str, join: &[String], workers: &[Child]) {
+fn introduce(url: &str, join: &[String], victim: Option<u32>) {
     let join = shlex::try_join(join.iter().map(String::as_str)).unwrap_or_default();
     say(format!("Dashboard: {url}\n\nAdd a worker from another terminal:\n  {join}\n"));
-    if let Some(victim) = workers.first().and_then(Child::id) {
+    if let Some(victim) = victim {
         say(format!("Crash worker-1, and watch its leases move:\n  kill -9 {victim}\n"));
     }
     say("Press Ctrl-C to stop.");
-}
-
-async fn be_a_worker(options: Options, fleet: &FleetOptions) -> Result<()> {
-    let mut signals = StopSignals::catch()?;
-    let builder = Coordinator::builder(fleet.open(IfMissing::Refuse).await?);
-    let builder = options.name.iter().fold(builder, Builder::name);
-    let worker = builder.lease_duration(fleet.timing(None)?.lease).start(pretend_to_work).await?;
-    if !options.attached {
-        say(format!("{} has joined. Press Ctrl-C to hand its leases back.", worker.name()));
-    }
-    let mut input = tokio::io::stdin();
-    tokio::select! {
-        () = signals.next() => {}
-        _ = input.read_u8(), if options.attached => {}
-    }
-    worker.shutdown().await;
-    Ok(())
-}
-
-async fn pretend_to_work(lease: Lease) -> HandlerResult {
-    let mut steps = lease.last_checkpoint().and_then(|saved| saved.parse().ok()).unwrap_or(0_u64);
-    while tokio::time::timeout(STEP, lease.stop_requested()).await.is_err() {
-        let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH)?;
-        lease.record_load(demand(lease.key(), now) * STEP.as_secs_f64());
-        steps += 1;
-        if steps.is_multiple_of(STEPS_PER_CHECKPOINT) {
-            lease.checkpoint(steps.to_string()).await?;
-        }
-    }
-    Ok(lease.checkpoint(steps.to_string()).await?)
-}
-
-/// Requests a second. A few keys are much busier than the rest, and each swells and ebbs in its own
-/// rhythm. It depends on the key and the time alone, so it follows a lease from worker to worker.
-fn demand(key: &str, now: Duration) -> f64 {
-    let mut character = fastrand::Rng::with_seed(crc32fast::hash(key.as_bytes()).into());
-    let size = 8.0 / (0.08 + character.f64());
-    let (period, phase) = (90.0 + 120.0 * character.f64(), character.f64());
-    size * (1.0 + 0.8 * (std::f64::consts::TAU * (now.as_secs_f64() / period + phase)).sin())
 }

@@ -1,0 +1,30 @@
+//! Pools of permits.
+
+use super::Admin;
+use crate::history::{EventItem, EventKind};
+use crate::permit::{self, PoolInfo, PoolName};
+use crate::{Error, Result};
+
+impl Admin {
+    /// Every pool of permits, with its holders and waiters, in the order of their names.
+    pub async fn pools(&self) -> Result<Vec<PoolInfo>> {
+        self.shared.pools.get(async { Ok(permit::survey(self.client()).await?) }).await
+    }
+
+    pub(crate) async fn pool(&self, name: &str) -> Result<PoolInfo> {
+        let found = self.pools().await?.into_iter().find(|pool| pool.name == name);
+        found.ok_or_else(|| Error::NotFound(format!("there is no pool {name:?}; check the name")))
+    }
+
+    /// Changes the size of a pool, busy or not. Holders keep their ids, also those beyond the new
+    /// size, and new claimants must name the new size.
+    pub async fn resize_pool(&self, name: &str, size: u32) -> Result<()> {
+        let old = permit::resize(self.client(), &PoolName::new(name)?, size).await?;
+        self.shared.pools.forget().await;
+        if old != size {
+            let item = EventItem::of(name).was(Some(old)).now(Some(size));
+            self.record(EventKind::Resized, 1, vec![item]).await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,69 @@
+//! The list of leases, and the page of one.
+
+use askama::Template;
+
+use super::place::{Page, Query, link};
+use super::scene::{Drawing, Scene};
+use super::words;
+use crate::Result;
+use crate::admin::no_such_lease;
+use crate::info::{Event, Explanation, LeaseInfo, LeaseState, WorkerState};
+
+const ROWS: usize = 100;
+const WORKERS_OFFERED: usize = 200;
+
+#[derive(Template)]
+#[template(path = "leases.html")]
+struct List<'a> {
+    query: &'a Query,
+    leases: Vec<&'a LeaseInfo>,
+    matches: usize,
+    first: Option<String>,
+    next: Option<String>,
+}
+
+pub(super) fn draw_list(scene: &Scene, query: &Query) -> Result<Drawing> {
+    let filter = query.filter();
+    let page = scene.picture.page_of_leases(&filter, ROWS, query.cursor.as_deref())?;
+    let (at, matches) =
+        (|cursor| link(Page::Leases, Query { cursor, ..query.clone() }), filter.matcher());
+    let list = List {
+        query,
+        leases: page.items,
+        matches: scene.picture.leases.iter().filter(|lease| matches(lease)).count(),
+        first: query.cursor.as_ref().map(|_| at(None)),
+        next: page.next.map(|cursor| at(Some(cursor))),
+    };
+    Drawing::of("Leases", &list)
+}
+
+#[derive(Template)]
+#[template(path = "lease.html")]
+struct One<'a> {
+    summary: String,
+    lease: LeaseInfo,
+    parents: Vec<(&'a str, Option<LeaseState>)>,
+    children: Vec<(&'a str, Option<LeaseState>)>,
+    events: Vec<Event>,
+    receivers: Vec<&'a str>,
+    demo: bool,
+}
+
+pub(super) fn draw_one(scene: &Scene, query: &Query) -> Result<Drawing> {
+    let (key, picture) = (query.key.as_deref().unwrap_or_default(), &scene.picture);
+    let found = scene.leases.iter().find(|it| *it.key == *key).ok_or_else(|| no_such_lease(key))?;
+    let Explanation { summary, lease, children, events } =
+        Explanation::new(found.clone(), picture, &scene.annals);
+    let relative = |key| (key, picture.lease(key).map(|lease| lease.state));
+    let live = picture.workers.iter().filter(|worker| worker.state == WorkerState::Live);
+    let one = One {
+        parents: found.parents.iter().map(|key| relative(key.as_str())).collect(),
+        children: children.iter().take(ROWS).map(|key| relative(key.as_str())).collect(),
+        receivers: live.take(WORKERS_OFFERED).map(|worker| worker.name.as_str()).collect(),
+        summary,
+        lease,
+        events,
+        demo: scene.demo,
+    };
+    Drawing::of(key, &one)
+}

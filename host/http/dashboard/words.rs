@@ -1,0 +1,76 @@
+//! How the templates write times, numbers and links.
+
+use std::time::{Duration, SystemTime};
+
+use askama::filters::Safe;
+
+use super::place::{Page, Query, link};
+use crate::history::Subject;
+use crate::info::{Event, EventKind};
+
+/// The page's script keeps this saying how long ago it was.
+pub fn ago(at_ms: &u64) -> Safe<String> {
+    Safe(format!(r#"<time datetime="{0}">{0}</time>"#, timestamp(at_ms)))
+}
+
+pub fn timestamp(at_ms: &u64) -> String {
+    // The formatter stops at the year 9999.
+    let since_epoch = Duration::from_millis(*at_ms.min(&253_402_300_799_000));
+    humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + since_epoch).to_string()
+}
+
+pub fn span(ms: &u64) -> String {
+    humantime::format_duration(Duration::from_millis(*ms)).to_string()
+}
+
+pub fn count(number: &usize) -> String {
+    match (number / 1000, number % 1000) {
+        (0, units) => units.to_string(),
+        (thousands, units) => format!("{},{units:03}", count(&thousands)),
+    }
+}
+
+/// Such as "1 lease" or "1,200 leases".
+pub fn some(number: &usize, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if *number == 1 { "" } else { "s" })
+}
+
+pub fn amount(value: &f64) -> String {
+    match value.abs() {
+        0.0 => "0".into(),
+        ..10.0 => format!("{value:.2}"),
+        ..1e4 => format!("{value:.0}"),
+        ..1e6 => format!("{:.0}k", value / 1e3),
+        ..1e9 => format!("{:.1}M", value / 1e6),
+        _ => format!("{value:.1e}"),
+    }
+}
+
+pub fn sentence(text: &str) -> String {
+    let mut letters = text.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}
+
+pub fn lease(key: &str) -> String {
+    link(Page::Lease, Query { key: Some(key.into()), ..Query::default() })
+}
+
+pub fn worker(name: &str) -> String {
+    link(Page::Worker, Query { worker: Some(name.into()), ..Query::default() })
+}
+
+pub fn subject(event: &Event, name: &str) -> Option<String> {
+    match event.kind.subject() {
+        Subject::Lease if event.kind != EventKind::Removed => Some(lease(name)),
+        Subject::Worker => Some(worker(name)),
+        _ => None,
+    }
+}
+
+pub fn tone(event: &Event) -> &'static str {
+    match event.kind {
+        EventKind::Died | EventKind::Lapsed | EventKind::SetAside => "bad",
+        kind if kind.is_an_operators() => "accent",
+        _ => "plain",
+    }
+}

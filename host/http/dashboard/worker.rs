@@ -1,0 +1,45 @@
+//! The page of the workers of one name.
+
+use askama::Template;
+
+use super::map::{Tile, Tiler};
+use super::place::Query;
+use super::scene::{Drawing, Scene};
+use super::words;
+use crate::info::{Drain, Event, WorkerInfo};
+use crate::{Result, Topic, WorkerName};
+
+const EVENTS: usize = 20;
+const NAMESAKES: usize = 10;
+
+#[derive(Template)]
+#[template(path = "worker.html")]
+struct Vitals<'a> {
+    name: &'a str,
+    workers: Vec<&'a WorkerInfo>,
+    drain: Option<&'a Drain>,
+    demo: bool,
+}
+
+#[derive(Template)]
+#[template(path = "worker-leases.html")]
+struct Holdings<'a> {
+    name: &'a str,
+    tiles: Vec<Tile>,
+    events: Vec<Event>,
+}
+
+/// A worker that is gone still has a page, for its drain and its history.
+pub(super) fn draw(scene: &Scene, query: &Query) -> Result<Drawing> {
+    let (name, picture) =
+        (&WorkerName::new(query.worker.as_deref().unwrap_or_default())?, &scene.picture);
+    let held: Vec<_> = picture.leases.iter().filter(|it| it.owner.as_ref() == Some(name)).collect();
+    let holdings = Holdings {
+        name,
+        tiles: Tiler::new(picture, query, [&held[..]].into_iter()).tiles(&held, Some(name)),
+        events: scene.annals.page(&Topic::Worker(name.to_string()), EVENTS, None)?.items,
+    };
+    let workers = picture.workers_named(name).take(NAMESAKES).collect();
+    let vitals = Vitals { name, workers, drain: picture.drain_of(name), demo: scene.demo };
+    Drawing::of(name, &holdings)?.under(&vitals)
+}
