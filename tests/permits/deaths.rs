@@ -5,6 +5,7 @@ use leasehold::unstable::Kind;
 
 use super::world_of;
 use crate::simulation::network::{Outage, Weather};
+use crate::simulation::world::World;
 use crate::simulation::{BEAT, D};
 
 #[test]
@@ -85,4 +86,18 @@ fn a_claimant_that_died_before_it_queued_is_collected() {
     world.run_until("it joins", BEAT, |world| world.rows(Kind::Members).len() == 2);
     world.executor.crash(doomed.process);
     world.run_until("it is collected", D * 20, |world| world.rows(Kind::Members).len() == 1);
+}
+
+#[test]
+fn a_holder_that_lapses_has_its_margin_before_its_own_process_frees_the_id() {
+    let (world, [process]) = world_of();
+    let permit = world.claimant(process, 1).acquire().unwrap();
+    world.set_weather(process, Weather { outage: Some(Outage::Errors), ..Weather::default() });
+    world.run_until("it lapses", D, |_| !permit.is_held());
+    world.set_weather(process, Weather::default());
+
+    let has_ended =
+        |world: &World| world.rows(Kind::Members).values().all(|it| it.0["ended"] == true);
+    let took = world.run_until("it ends its member", BEAT * 2, has_ended);
+    assert!(took > D / 10 * 9 / 10, "{took:?}");
 }

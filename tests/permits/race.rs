@@ -7,6 +7,7 @@ use std::time::Duration;
 use leasehold::Store;
 use leasehold::permit::{Permit, Pool};
 use leasehold::unstable::Kind;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Runtime;
 
 use crate::simulation::network::at_once;
@@ -20,6 +21,10 @@ const SIZE: u32 = 32;
 const LEASE_DURATION: Duration = Duration::from_secs(120);
 
 fn fifty_claimants_race_for_thirty_two_permits(site: &Site) {
+    // Fifty processes' worth of files, in one.
+    let files = getrlimit(Resource::Nofile);
+    let enough = files.current.map(|now| now.max(4_096).min(files.maximum.unwrap_or(u64::MAX)));
+    setrlimit(Resource::Nofile, Rlimit { current: enough, ..files }).unwrap();
     let runtime = Runtime::new().unwrap();
     let store: Store = runtime.block_on(site.store());
     let open = |name: String| {

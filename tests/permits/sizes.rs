@@ -94,6 +94,24 @@ fn shrinking_a_busy_pool_evicts_no_one_and_admits_no_one_until_there_is_room() {
 }
 
 #[test]
+fn a_take_that_lands_after_a_shrinking_is_undone() {
+    let (world, processes) = world_of();
+    let [holder, slow] = processes.map(|process| world.claimant(process, 2));
+    let (permit, pool) = (holder.acquire().unwrap(), slow.pool.clone());
+    let waiter = world.call(slow.process, async move { pool.acquire().await });
+    world.run_until("it goes for id 1", BEAT, |world| world.rows(Kind::Permits).len() == 2);
+    world.freeze(slow.process);
+    holder.resize(1).unwrap();
+    world.thaw(slow.process);
+
+    world.run_for(D);
+    let slot = &world.rows(Kind::Permits)["pool/1"].0;
+    assert!(slot.contains_key("token") && !slot.contains_key("holder") && !waiter.is_done());
+    drop(permit);
+    assert_eq!(world.permit(&waiter, BEAT).id(), 0);
+}
+
+#[test]
 fn resizing_needs_a_pool_and_a_size_in_range() {
     let (world, [process]) = world_of();
     let claimant = world.claimant(process, 1);
