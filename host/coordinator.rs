@@ -111,6 +111,7 @@ impl fmt::Debug for Coordinator {
 }
 
 /// The settings of a [`Coordinator`]. They are checked by [`start`](Self::start).
+#[derive(Clone)]
 #[must_use]
 pub struct Builder {
     store: Store,

@@ -1,1 +1,123 @@
-//! A local HTTP API through which one process holds many leases.
+//! A local HTTP API through which a program in any language holds many leases.
+
+mod api;
+mod book;
+mod client;
+mod holdings;
+mod secret;
+mod server;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use axum::http::StatusCode;
+use serde::Deserialize;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::book::Terms;
+use self::client::{Client, Releases};
+pub(crate) use self::holdings::Holdings;
+use self::secret::Secret;
+pub(crate) use self::server::LocalServer;
+use crate::http::Problem;
+use crate::runtime::lock;
+use crate::{Builder, Labels, Result, WorkerName};
+
+/// Each is a member of the fleet, with two threads and its own connections to the store.
+const MAX_CLIENTS: u32 = 32;
+
+pub(crate) struct Sidecar {
+    /// The worker that a client is, unless it asks otherwise.
+    defaults: Builder,
+    terms: Terms,
+    api_key: Option<String>,
+    clients: Mutex<HashMap<Secret, Arc<Client>>>,
+    room: Arc<Semaphore>,
+    holdings: Holdings,
+    releases: Arc<Releases>,
+    leaving: CancellationToken,
+}
+
+/// What a client may say of itself when it attaches.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Applicant {
+    name: Option<String>,
+    labels: Option<Labels>,
+    capacity: Option<f64>,
+    max_leases: Option<u32>,
+}
+
+impl Applicant {
+    fn amend(self, builder: Builder) -> Builder {
+        let builder = self.name.into_iter().fold(builder, Builder::name);
+        let builder = self.capacity.into_iter().fold(builder, Builder::capacity);
+        let builder = self.max_leases.into_iter().fold(builder, Builder::max_leases);
+        self.labels.into_iter().flatten().fold(builder, |it, (name, value)| it.label(name, value))
+    }
+}
+
+impl Sidecar {
+    /// `terms` must be those of `defaults`.
+    pub fn start(
+        server: LocalServer,
+        defaults: Builder,
+        terms: Terms,
+        api_key: Option<String>,
+    ) -> Arc<Self> {
+        let sidecar = Arc::new(Self {
+            defaults,
+            terms,
+            api_key,
+            clients: Mutex::default(),
+            room: Arc::new(Semaphore::new(MAX_CLIENTS as usize)),
+            holdings: Holdings::default(),
+            releases: Arc::default(),
+            leaving: CancellationToken::new(),
+        });
+        server.start(api::routes(Arc::clone(&sidecar)));
+        sidecar
+    }
+
+    /// Has every client hand its leases over, and takes no new one.
+    pub async fn shutdown(&self) {
+        self.leaving.cancel();
+        let _all_have_left = self.room.acquire_many(MAX_CLIENTS).await;
+    }
+
+    async fn attach(
+        self: &Arc<Self>,
+        applicant: Applicant,
+    ) -> Result<(Secret, WorkerName), Problem> {
+        let busy = |detail| Problem(StatusCode::SERVICE_UNAVAILABLE, detail);
+        if self.leaving.is_cancelled() {
+            return Err(busy("this sidecar is shutting down; attach to its successor".into()));
+        }
+        let place = Arc::clone(&self.room).try_acquire_owned().map_err(|_| {
+            busy(format!(
+                "this sidecar has {MAX_CLIENTS} clients, which is its limit; start another"
+            ))
+        })?;
+        let (holdings, releases) = (self.holdings.clone(), Arc::clone(&self.releases));
+        let client =
+            Arc::new(Client::new(self.terms, holdings, releases, self.leaving.child_token()));
+        let holder = Arc::clone(&client);
+        let builder = applicant.amend(self.defaults.clone());
+        let worker = builder.start(move |lease| Arc::clone(&holder).hold(lease)).await?;
+
+        let (sidecar, id, name) = (Arc::clone(self), Secret::new(), worker.name().clone());
+        lock(&self.clients).insert(id.clone(), Arc::clone(&client));
+        let attached = (id.clone(), name);
+        tokio::spawn(async move {
+            let _place = place;
+            client.attend(worker).await;
+            lock(&sidecar.clients).remove(&id);
+        });
+        Ok(attached)
+    }
+
+    fn client(&self, id: &Secret) -> Result<Arc<Client>> {
+        lock(&self.clients).get(id).cloned().ok_or_else(book::detached)
+    }
+}

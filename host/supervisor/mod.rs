@@ -1,173 +1,131 @@
-//! Running one child process for each lease.
+//! Running child processes that cannot outlive their lease or permit.
 //!
-//! The children belong to a watchdog process that knows each lease's deadline. So they stop in time
-//! even if this process is frozen or killed.
+//! The children belong to a watchdog process that knows each deadline, so they stop in time even if
+//! this process is frozen or killed. On Linux, the kernel stands behind the watchdog in its turn.
 
-mod groups;
+mod census;
+mod children;
+mod family;
+pub(crate) mod init;
+mod kernel;
 mod orders;
+mod output;
+mod schedule;
+mod signals;
 pub(crate) mod watchdog;
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::net::Ipv4Addr;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitCode, ExitStatus};
+use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::sync::{mpsc, oneshot};
-use tokio_util::sync::CancellationToken;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::time::{Instant, sleep};
 
-use self::orders::{ChildId, Event, Inbox, Launch, Order};
-use crate::runtime::lock;
-use crate::{Error, HandlerResult, Lease, LossReason, Result};
+pub(crate) use self::children::Children;
+pub(crate) use self::orders::{Ending, Launch};
+use self::schedule::Next;
+pub(crate) use self::schedule::Schedule;
+pub(crate) use self::signals::Signals;
+use crate::sidecar::{Holdings, LocalServer};
+use crate::{Error, HandlerResult, Lease, Result};
 
+/// Tells a child where to send its requests. Only that child knows the address.
+pub(crate) const URL_VARIABLE: &str = "LEASEHOLD_URL";
+/// A child that has itself asked to stop has this long to hear the answer and exit, before SIGTERM.
+const TIME_TO_LEAVE: Duration = Duration::from_secs(1);
+const FINISH_RETRY: Duration = Duration::from_millis(100);
+
+/// What to run for each lease.
+pub(crate) struct Job {
+    pub command: Vec<OsString>,
+    pub schedule: Schedule,
+    /// For each line of output. `{key}` stands for the lease's key.
+    pub prefix: Option<String>,
+}
+
+/// Runs a [`Job`] as the handler of any coordinator.
 pub(crate) struct Supervisor {
-    command: Vec<OsString>,
-    /// Between SIGTERM and SIGKILL when a lease is lost.
-    grace: Duration,
-    orders: mpsc::UnboundedSender<Order>,
-    next_id: AtomicU64,
-    children: Arc<Mutex<BTreeMap<ChildId, Child>>>,
-    watchdog_gone: CancellationToken,
-}
-
-struct Child {
-    group: Option<Pid>,
-    ended: oneshot::Sender<Result<(), String>>,
-}
-
-impl Child {
-    fn kill(&self) {
-        // It fails only if the group is already empty.
-        let _ = self.group.map(|group| kill_process_group(group, Signal::KILL));
-    }
+    job: Job,
+    pub children: Children,
+    holdings: Holdings,
+    url: String,
 }
 
 impl Supervisor {
-    /// Starts the watchdog, which is this same binary.
-    pub fn start(command: Vec<OsString>, stop_margin: Duration) -> Result<Self> {
-        let (orders, events) = spawn_watchdog().map_err(|error| {
-            Error::System(format!("cannot start the watchdog process: {error}"))
-        })?;
-        let supervisor = Self {
-            command,
-            grace: stop_margin / 2,
-            orders,
-            next_id: AtomicU64::new(0),
-            children: Arc::default(),
-            watchdog_gone: CancellationToken::new(),
-        };
-        let (children, gone) = (Arc::clone(&supervisor.children), supervisor.watchdog_gone.clone());
-        tokio::spawn(async move {
-            follow(events, &children).await;
-            kill_orphans(&children);
-            gone.cancel();
-        });
-        Ok(supervisor)
+    pub async fn start(job: Job, stop_margin: Duration) -> Result<Arc<Self>> {
+        let children = Children::start(stop_margin)?;
+        let server = LocalServer::bind((Ipv4Addr::LOCALHOST, 0).into()).await?;
+        let (holdings, url) = (Holdings::default(), server.url.clone());
+        server.start(holdings.routes());
+        Ok(Arc::new(Self { job, children, holdings, url }))
     }
 
-    /// Completes if the watchdog dies. Its children have then been killed, and no more can start.
-    pub async fn broken(&self) {
-        self.watchdog_gone.cancelled().await;
+    pub fn handler(
+        self: &Arc<Self>,
+    ) -> impl Fn(Lease) -> BoxFuture<'static, HandlerResult> + use<> {
+        let supervisor = Arc::clone(self);
+        move |lease| Arc::clone(&supervisor).hold(lease).boxed()
     }
 
-    /// Runs the command for as long as the lease is held. Returns once its process group is empty.
-    pub async fn run(&self, lease: Lease) -> HandlerResult {
-        let id = ChildId(self.next_id.fetch_add(1, Ordering::Relaxed));
-        let (ended, mut outcome) = oneshot::channel();
-        lock(&self.children).insert(id, Child { group: None, ended });
-        let _kill_if_dropped = KillOnDrop(self, id);
-
-        let mut deadlines = lease.validity().deadlines();
-        let deadline = *deadlines.borrow_and_update();
-        let launch = Launch {
-            command: self.command.clone(),
-            variables: variables(&lease),
-            grace: self.grace,
-        };
-        self.order(Order::Start { id, launch, deadline });
-
-        let keep_alive = async {
-            while deadlines.changed().await.is_ok() {
-                self.order(Order::SetDeadline { id, deadline: *deadlines.borrow_and_update() });
+    async fn hold(self: Arc<Self>, lease: Lease) -> HandlerResult {
+        while !lease.is_stop_requested() {
+            let started = Instant::now();
+            let ending = self.run_command(&lease).await?;
+            match self.job.schedule.after(ending, lease.is_stop_requested()) {
+                Next::Release => break,
+                Next::Finish => return Ok(finish(&lease).await?),
+                Next::Fail(why) => return Err(why.into()),
+                Next::Repeat(period) => tokio::select! {
+                    () = lease.stop_requested() => {}
+                    () = sleep(period.saturating_sub(started.elapsed())) => {}
+                },
             }
+        }
+        Ok(())
+    }
+
+    async fn run_command(&self, lease: &Lease) -> Result<Ending> {
+        let holding = self.holdings.enter(lease.clone());
+        let checkpoint = lease.last_checkpoint().map(|it| it.to_string()).unwrap_or_default();
+        let variables = [
+            ("LEASEHOLD_KEY", lease.key().to_string()),
+            ("LEASEHOLD_TOKEN", lease.token().to_string()),
+            ("LEASEHOLD_CHECKPOINT", checkpoint),
+            ("LEASEHOLD_LABELS", serde_json::json!(lease.labels()).to_string()),
+            (URL_VARIABLE, format!("{}{}", self.url, holding.path())),
+        ];
+        let launch = Launch {
+            command: self.job.command.clone(),
+            variables: variables.map(|(name, value)| (name.to_owned(), value)).into(),
+            prefix: self.job.prefix.as_ref().map(|it| it.replace("{key}", lease.key())),
+            reads_input: false,
         };
         let stop = async {
             lease.stop_requested().await;
-            self.order(Order::Terminate { id });
-            match lease.lost().await {
-                // The deadline that the watchdog has is the one that lapsed.
-                LossReason::Lapsed => {}
-                _ => self.kill(id),
+            if holding.has_resigned() {
+                sleep(TIME_TO_LEAVE).await;
             }
         };
-        tokio::select! {
-            biased;
-            () = self.broken() => Err("the watchdog process has died".into()),
-            outcome = &mut outcome => Ok(outcome??),
-            () = async { tokio::join!(keep_alive, stop); std::future::pending().await } => Ok(()),
-        }
-    }
-
-    /// Sends the signal itself too, because the watchdog may be the one that is frozen.
-    fn kill(&self, id: ChildId) {
-        self.order(Order::Kill { id });
-        lock(&self.children).get(&id).map(Child::kill);
-    }
-
-    fn order(&self, order: Order) {
-        // If the watchdog is gone, `broken` says so.
-        let _ = self.orders.send(order);
+        self.children.run(launch, lease.validity(), stop, lease.lost()).await
     }
 }
 
-struct KillOnDrop<'a>(&'a Supervisor, ChildId);
-
-impl Drop for KillOnDrop<'_> {
-    fn drop(&mut self) {
-        self.0.kill(self.1);
-    }
-}
-
-fn variables(lease: &Lease) -> Vec<(String, String)> {
-    let checkpoint = lease.last_checkpoint().map(|it| it.to_string()).unwrap_or_default();
-    vec![
-        ("LEASEHOLD_KEY".into(), lease.key().to_string()),
-        ("LEASEHOLD_TOKEN".into(), lease.token().to_string()),
-        ("LEASEHOLD_CHECKPOINT".into(), checkpoint),
-    ]
-}
-
-fn spawn_watchdog() -> std::io::Result<(mpsc::UnboundedSender<Order>, Inbox<Event>)> {
-    let (ours, theirs) = UnixStream::pair()?;
-    tokio::process::Command::new(std::env::current_exe()?)
-        .arg0(watchdog::NAME)
-        .arg("watchdog")
-        .stdin(OwnedFd::from(theirs))
-        // Out of reach of the signals that a terminal sends to the supervisor's group.
-        .process_group(0)
-        .spawn()?;
-    orders::connect(ours)
-}
-
-async fn follow(mut events: Inbox<Event>, children: &Mutex<BTreeMap<ChildId, Child>>) {
-    while let Some(event) = events.next().await {
-        let mut children = lock(children);
-        match event {
-            Event::Started { id, group } => {
-                children.entry(id).and_modify(|child| child.group = Pid::from_raw(group));
-            }
-            Event::Ended { id, outcome } => {
-                children.remove(&id).map(|child| child.ended.send(outcome));
-            }
+/// The work is done, so a slow store is no reason to have it done again.
+async fn finish(lease: &Lease) -> Result<()> {
+    loop {
+        match lease.finish().await {
+            Err(Error::StoreUnavailable(_)) => sleep(FINISH_RETRY).await,
+            outcome => return outcome,
         }
     }
 }
 
-fn kill_orphans(children: &Mutex<BTreeMap<ChildId, Child>>) {
-    let mut children = lock(children);
-    children.values().for_each(Child::kill);
-    children.clear();
+/// As a shell reports it: the code, or 128 more than the signal.
+pub(crate) fn exit_code(status: ExitStatus) -> ExitCode {
+    let code = status.code().or_else(|| Some(128 + status.signal()?));
+    code.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from)
 }

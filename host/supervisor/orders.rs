@@ -2,6 +2,8 @@
 
 use std::ffi::OsString;
 use std::marker::PhantomData;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
@@ -12,36 +14,72 @@ use tokio::sync::mpsc;
 
 use crate::runtime::Instant;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// One run of a command. It is random, because it also marks that run's processes on the machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct ChildId(pub u64);
 
-#[derive(Serialize, Deserialize)]
-pub(super) struct Launch {
+impl ChildId {
+    /// Holds the id in the environment of the child, and so in those of its descendants.
+    pub const VARIABLE: &str = "LEASEHOLD_CHILD_ID";
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Launch {
     pub command: Vec<OsString>,
     pub variables: Vec<(String, String)>,
-    /// How long after its deadline's SIGTERM the group gets SIGKILL.
-    pub grace: Duration,
+    /// What to put before each line that it prints.
+    pub prefix: Option<String>,
+    /// Whether it gets this process's standard input. Only a sole child can.
+    pub reads_input: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Ending {
+    pub(super) wait_status: i32,
+    /// It was signalled before it exited, so a success need not mean that its work is done.
+    pub(super) interrupted: bool,
+}
+
+impl Ending {
+    pub fn status(self) -> ExitStatus {
+        ExitStatus::from_raw(self.wait_status)
+    }
 }
 
 /// Deadlines are on the machine's clock, so an order that is read late extends nothing.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Order {
-    Start { id: ChildId, launch: Launch, deadline: Instant },
-    SetDeadline { id: ChildId, deadline: Instant },
-    Terminate { id: ChildId },
-    Kill { id: ChildId },
+    /// The child gets SIGTERM at the deadline, and SIGKILL when the grace after that is over.
+    Start {
+        id: ChildId,
+        launch: Launch,
+        deadline: Instant,
+        grace: Duration,
+    },
+    SetDeadline {
+        id: ChildId,
+        deadline: Instant,
+    },
+    Terminate {
+        id: ChildId,
+    },
+    Kill {
+        id: ChildId,
+    },
+    /// Stop every child as if its deadline had come, and exit.
+    Close,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Event {
     Started {
         id: ChildId,
-        group: i32,
+        pid: i32,
     },
-    /// The whole process group is gone.
+    /// The child and all its descendants are gone, or it could not start.
     Ended {
         id: ChildId,
-        outcome: Result<(), String>,
+        outcome: Result<Ending, String>,
     },
 }
 

@@ -1,0 +1,103 @@
+//! What `run` and `sidecar` share: a worker's flags, and its leaving.
+
+use std::time::Duration;
+
+use crate::cli::options::{FleetOptions, duration};
+use crate::coordinator::DEFAULT_HANDOFF_TIMEOUT;
+use crate::member::Timing;
+use crate::supervisor::Signals;
+use crate::{Admin, Builder, Coordinator, Error, Result, Store};
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct WorkerOptions {
+    /// What people, pins and drains call it [default: the host's name and the process id]
+    #[arg(long, env = "LEASEHOLD_NAME")]
+    pub name: Option<String>,
+
+    /// A fact about it for policies, such as zone=a; repeat it, or separate several with commas
+    #[arg(long = "label", env = "LEASEHOLD_LABEL", value_name = "NAME=VALUE", value_delimiter = ',', value_parser = label)]
+    pub labels: Vec<(String, String)>,
+
+    /// Its size relative to the other workers
+    #[arg(long, env = "LEASEHOLD_CAPACITY", default_value_t = 1.0)]
+    pub capacity: f64,
+
+    /// The most leases that it will hold
+    #[arg(long, env = "LEASEHOLD_MAX_LEASES", value_name = "N")]
+    pub max_leases: Option<u32>,
+
+    /// How long the work on a lease may take to finish in a handoff, from SIGTERM to SIGKILL [default: 20s]
+    #[arg(long, env = "LEASEHOLD_HANDOFF_TIMEOUT", value_name = "TIME", value_parser = duration)]
+    handoff_timeout: Option<Duration>,
+
+    /// How long before a lease can move the work on it is stopped, if beats fail [default: a tenth of the lease duration]
+    #[arg(long, env = "LEASEHOLD_STOP_MARGIN", value_name = "TIME", value_parser = duration)]
+    stop_margin: Option<Duration>,
+
+    /// While it leads, how long it keeps a departed worker's leases for one of the same name
+    #[arg(long, env = "LEASEHOLD_RESTART_GRACE", value_name = "TIME", value_parser = duration, default_value = "0s")]
+    pub restart_grace: Duration,
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write a name and a value, such as zone=a")?;
+    Ok((name.trim().to_owned(), value.trim().to_owned()))
+}
+
+impl WorkerOptions {
+    pub fn timing(&self, fleet: &FleetOptions) -> Result<Timing> {
+        fleet.timing(self.stop_margin)
+    }
+
+    pub fn handoff_timeout(&self) -> Duration {
+        self.handoff_timeout.unwrap_or(DEFAULT_HANDOFF_TIMEOUT)
+    }
+
+    pub fn builder(&self, store: Store, fleet: &FleetOptions) -> Result<Builder> {
+        let timing = self.timing(fleet)?;
+        let mut builder = Coordinator::builder(store)
+            .capacity(self.capacity)
+            .lease_duration(timing.lease)
+            .stop_margin(timing.stop_margin)
+            .handoff_timeout(self.handoff_timeout())
+            .restart_grace(self.restart_grace);
+        builder = self.name.iter().fold(builder, Builder::name);
+        builder = self.max_leases.into_iter().fold(builder, Builder::max_leases);
+        Ok(self.labels.iter().fold(builder, |builder, (name, value)| builder.label(name, value)))
+    }
+}
+
+#[derive(clap::Args)]
+pub(super) struct Shards {
+    /// Make sure that the keys shard-0 to shard-(N-1) exist
+    #[arg(long, env = "LEASEHOLD_SHARDS", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    pub shards: Option<u32>,
+}
+
+impl Shards {
+    /// A store that is only slow is no reason for a worker to give up.
+    pub async fn add(&self, admin: &Admin) -> Result<()> {
+        let keys = (0..self.shards.unwrap_or_default()).map(|shard| format!("shard-{shard}"));
+        loop {
+            match admin.add_keys(keys.clone()).await {
+                Err(error @ Error::StoreUnavailable(_)) => {
+                    tracing::warn!(%error, "could not add the shards yet")
+                }
+                outcome => return outcome.map(drop),
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+}
+
+/// Waits for `shutdown`, unless another signal comes first.
+pub(super) async fn hand_over(
+    shutdown: impl Future<Output = ()>,
+    signals: &mut Signals,
+) -> Result<()> {
+    tracing::info!("handing over; signal again to stop at once");
+    tokio::select! {
+        () = shutdown => Ok(()),
+        () = signals.again() => Err(Error::System("stopped before the handover was complete".into())),
+    }
+}

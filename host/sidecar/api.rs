@@ -1,0 +1,98 @@
+//! The sidecar's routes for clients. Those for holdings are shared with the supervisor.
+
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::routing::{delete, get, post};
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use subtle::ConstantTimeEq;
+
+use super::book::{Answer, Cursor};
+use super::secret::Secret;
+use super::{Applicant, Sidecar};
+use crate::Error;
+use crate::http::Problem;
+use crate::runtime::{lock, millis};
+
+type Shared = State<Arc<Sidecar>>;
+
+pub(super) fn routes(sidecar: Arc<Sidecar>) -> Router {
+    let holdings = sidecar.holdings.routes();
+    Router::new()
+        .route("/v1/clients", post(attach))
+        .route("/v1/clients/{client}", delete(detach))
+        .route("/v1/clients/{client}/poll", post(poll))
+        .route("/v1/holdings/{holding}/release", post(release))
+        .route("/healthz", get(async || "ok\n"))
+        .with_state(sidecar)
+        .merge(holdings)
+}
+
+async fn attach(
+    State(sidecar): Shared,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Result<(StatusCode, Json<Value>), Problem> {
+    if sidecar.api_key.as_ref().is_some_and(|key| !bears(&headers, key)) {
+        let detail = "this sidecar has an API key; send it as `Authorization: Bearer KEY`";
+        return Err(Problem(StatusCode::UNAUTHORIZED, detail.into()));
+    }
+    let (client, name) = sidecar.attach(parse::<Applicant>(&body)?).await?;
+    let attached = json!({
+        "client": client,
+        "name": name,
+        "term_ms": millis(sidecar.terms.term()),
+        // The handler that stands for the client is dropped before the whole margin has passed.
+        "stop_within_ms": millis(sidecar.terms.timing.stop_margin / 2),
+    });
+    Ok((StatusCode::CREATED, Json(attached)))
+}
+
+fn bears(headers: &HeaderMap, key: &str) -> bool {
+    let header = headers.get(header::AUTHORIZATION).and_then(|it| it.to_str().ok());
+    header.and_then(|it| it.split_once(' ')).is_some_and(|(scheme, given)| {
+        scheme.eq_ignore_ascii_case("bearer")
+            && given.trim().as_bytes().ct_eq(key.as_bytes()).into()
+    })
+}
+
+async fn detach(State(sidecar): Shared, Path(id): Path<Secret>) -> Result<StatusCode, Problem> {
+    sidecar.client(&id)?.leaving.cancel();
+    Ok(StatusCode::ACCEPTED)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Poll {
+    cursor: Cursor,
+}
+
+async fn poll(
+    State(sidecar): Shared,
+    Path(id): Path<Secret>,
+    body: Bytes,
+) -> Result<Json<Answer>, Problem> {
+    let Poll { cursor } = parse(&body)?;
+    Ok(Json(sidecar.client(&id)?.poll(cursor).await?))
+}
+
+/// It can be repeated, so a holding that has already ended is no error.
+async fn release(State(sidecar): Shared, Path(id): Path<Secret>, error: String) -> StatusCode {
+    if let Some(handler) = lock(&sidecar.releases).remove(&id) {
+        let _ = handler.send(Some(error.trim().to_owned()).filter(|error| !error.is_empty()));
+    }
+    StatusCode::NO_CONTENT
+}
+
+/// Whatever the media type says, since `curl -d` gives the wrong one. No body is an empty object.
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii();
+    serde_json::from_slice(if body.is_empty() { b"{}" } else { body }).map_err(|error| {
+        Error::Invalid(format!("the body is not the JSON that is expected: {error}"))
+    })
+}

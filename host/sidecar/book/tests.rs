@@ -1,0 +1,105 @@
+use super::*;
+use crate::handle::{self, Grant, LoadMeter};
+use crate::member::Validity;
+use crate::runtime::{Env, machine_now};
+
+/// A client with one lease, at the default timing: a term of 8.75 s and a handoff timeout of 20 s.
+struct Scene {
+    book: Book,
+    grant: Grant,
+    id: Secret,
+    start: Instant,
+}
+
+impl Scene {
+    fn with_member_valid_for(seconds: u64) -> Self {
+        let (start, id) = (machine_now(), Secret::new());
+        let timing = Timing::new(Duration::from_secs(10), None).unwrap();
+        let mut book = Book::new(Terms { timing, handoff_timeout: Duration::from_secs(20) }, start);
+        let grant = grant(start + Duration::from_secs(seconds));
+        book.open(id.clone(), grant.lease().clone(), start);
+        Self { book, grant, id, start }
+    }
+
+    fn poll(&mut self, cursor: Cursor, received: u64, answered: u64) -> Result<Answer> {
+        let at = |seconds| self.start + Duration::from_secs(seconds);
+        self.book.answer(cursor, at(received), at(answered))
+    }
+
+    fn events(&mut self, cursor: Cursor, at: u64) -> Vec<Event> {
+        self.poll(cursor, at, at).unwrap().events
+    }
+}
+
+fn grant(deadline: Instant) -> Grant {
+    let validity = Validity::until(deadline, Env::on_current_runtime());
+    let (key, token, labels) = (Key::new("key").unwrap(), Token(1), Labels::new());
+    let load = LoadMeter::new(deadline, Duration::from_secs(1));
+    Grant::new(handle::Terms { key, token, labels, validity }, None, load).0
+}
+
+#[tokio::test]
+async fn a_grant_ends_before_the_member_lapses_and_before_the_client_is_given_up() {
+    let valid_for =
+        |seconds| Scene::with_member_valid_for(seconds).poll(0, 1, 2).unwrap().valid_for_ms;
+    assert_eq!(valid_for(5), 3900);
+    assert_eq!(valid_for(600), 8531);
+}
+
+#[tokio::test]
+async fn an_event_is_repeated_until_an_answer_that_carried_it_is_acknowledged() {
+    let mut scene = Scene::with_member_valid_for(600);
+    let granted = [granted(&scene.id, scene.grant.lease())];
+    assert_eq!(scene.events(0, 0), granted);
+    assert_eq!(scene.events(0, 1), granted);
+    assert_eq!(scene.events(2, 2), []);
+
+    scene.book.lose(&scene.id, LossReason::Superseded);
+    let lost =
+        [Event::Lost { holding: scene.id.clone(), reason: LossReason::Superseded.to_string() }];
+    assert_eq!(scene.events(3, 3), lost);
+    assert_eq!(scene.events(3, 4), lost);
+    assert_eq!(scene.events(5, 5), []);
+    assert!(scene.book.lines.is_empty());
+}
+
+#[tokio::test]
+async fn the_time_to_finish_counts_from_the_last_answer_before_the_request() {
+    let mut scene = Scene::with_member_valid_for(600);
+    scene.events(0, 2);
+    scene.grant.request_stop();
+    assert_eq!(
+        scene.events(1, 10),
+        [Event::Finish { holding: scene.id.clone(), within_ms: 11_700 }]
+    );
+    assert_eq!(
+        scene.events(1, 18),
+        [Event::Finish { holding: scene.id.clone(), within_ms: 3_900 }]
+    );
+}
+
+#[tokio::test]
+async fn a_lease_that_is_already_wanted_elsewhere_is_never_granted() {
+    let mut scene = Scene::with_member_valid_for(600);
+    scene.grant.request_stop();
+    assert_eq!(scene.events(0, 0), []);
+    assert!(!scene.book.was_granted(&scene.id));
+}
+
+#[tokio::test]
+async fn a_client_that_was_silent_for_a_term_and_the_margin_is_promised_nothing_more() {
+    let mut scene = Scene::with_member_valid_for(600);
+    assert!(scene.poll(0, 9, 9).is_ok());
+    assert!(matches!(scene.poll(1, 19, 19), Err(Error::Conflict(_))));
+    assert!(matches!(scene.poll(1, 10, 10), Err(Error::Conflict(_))));
+}
+
+#[tokio::test]
+async fn many_grants_come_in_several_answers() {
+    let mut scene = Scene::with_member_valid_for(600);
+    for _ in 0..MAX_GRANTS_IN_AN_ANSWER {
+        scene.book.open(Secret::new(), scene.grant.lease().clone(), scene.start);
+    }
+    let counts = [0, 1, 2].map(|cursor| scene.events(cursor, 0).len());
+    assert_eq!(counts, [MAX_GRANTS_IN_AN_ANSWER, 1, 0]);
+}

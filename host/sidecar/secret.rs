@@ -1,0 +1,15 @@
+use serde::{Deserialize, Serialize};
+
+/// The id of a holding or a client. It cannot be guessed, so to know it is to have the right to use it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(super) struct Secret(String);
+
+impl Secret {
+    pub fn new() -> Self {
+        Self(uuid::Uuid::new_v4().simple().to_string())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}

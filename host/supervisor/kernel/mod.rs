@@ -1,0 +1,64 @@
+//! What supervising needs of the kernel beyond safe Rust. Linux offers more than the others.
+
+#![expect(unsafe_code, reason = "these calls have no safe form, or come between fork and exec")]
+
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "elsewhere.rs")]
+mod platform;
+
+use std::io;
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit, setsid};
+
+pub(super) use self::platform::{Alarm, Tripwire, adopt_orphans};
+
+/// That gives it a process group too, and puts it out of reach of a terminal's signals.
+pub(super) fn start_in_own_session(command: &mut Command) {
+    // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
+    unsafe { command.pre_exec(|| Ok(setsid().map(drop)?)) };
+}
+
+/// Takes over a descriptor that the parent left open for this process, and for no child of it.
+pub(super) fn inherit(descriptor: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: the call only sets a flag, and fails if the descriptor is not open.
+    check(unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) })?;
+    // SAFETY: it is open, and since the parent opened it, nothing else in this process owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(descriptor) })
+}
+
+/// Whether the parent asked for the signal to be ignored, as `nohup` does.
+pub(super) fn is_ignored(signal: Signal) -> bool {
+    // SAFETY: all zeroes is a valid action, and with no new action the call only reads the old one.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal.as_raw(), std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// The limit on open files that this process started with.
+#[derive(Clone, Copy)]
+pub(super) struct FileLimit(Rlimit);
+
+impl FileLimit {
+    /// The watchdog keeps up to four files open for each child, and the usual limit is 1,024.
+    pub fn lift() -> Self {
+        let limit = getrlimit(Resource::Nofile);
+        // If it is refused, only a start that exceeds the old limit fails, and that is reported.
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+        Self(limit)
+    }
+
+    /// Programs that use `select` rely on the low limit.
+    pub fn restore_in(self, command: &mut Command) {
+        // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
+        unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, self.0)?)) };
+    }
+}
+
+fn check(returned: libc::c_int) -> io::Result<()> {
+    if returned == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}

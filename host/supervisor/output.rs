@@ -1,0 +1,70 @@
+//! Putting a prefix before each line that a child prints.
+
+use std::io::{self, BufRead, BufReader, PipeWriter, Read, Write};
+
+use tokio_util::task::TaskTracker;
+
+/// A longer line is broken up, so that a child cannot fill the watchdog's memory.
+const LONGEST_LINE: u64 = 64 * 1024;
+
+/// Each pipe has a thread, so that a slow reader of the output holds up the child and no deadline.
+#[derive(Default)]
+pub(super) struct Relays(TaskTracker);
+
+impl Relays {
+    /// If `sink` is closed then so is the pipe, and the child finds out as it would have anyway.
+    pub fn open(&self, prefix: &str, sink: impl Write + Send + 'static) -> io::Result<PipeWriter> {
+        let (reader, writer) = io::pipe()?;
+        let (prefix, running) = (prefix.to_owned(), self.0.token());
+        std::thread::Builder::new().spawn(move || {
+            let _running = running;
+            relay(BufReader::new(reader), &prefix, sink)
+        })?;
+        Ok(writer)
+    }
+
+    /// Completes when every pipe has been read to its end.
+    pub async fn drained(&self) {
+        self.0.close();
+        self.0.wait().await;
+    }
+}
+
+/// One write for each line keeps the lines of different children apart.
+fn relay(mut source: impl BufRead, prefix: &str, mut sink: impl Write) -> io::Result<()> {
+    let mut line = prefix.as_bytes().to_vec();
+    while source.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
+        if !line.ends_with(b"\n") {
+            line.push(b'\n');
+        }
+        sink.write_all(&line)?;
+        line.truncate(prefix.len());
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn relayed(input: &[u8]) -> Vec<u8> {
+        let mut output = Vec::new();
+        relay(input, "> ", &mut output).unwrap();
+        output
+    }
+
+    #[test]
+    fn every_line_is_prefixed_and_ended_and_keeps_its_bytes() {
+        assert_eq!(relayed(b"a\r\n\n\xff\0b"), b"> a\r\n> \n> \xff\0b\n");
+        assert_eq!(relayed(b""), b"");
+    }
+
+    #[test]
+    fn an_endless_line_is_broken_up() {
+        let longest = "x".repeat(LONGEST_LINE as usize);
+        assert_eq!(
+            relayed(format!("{longest}y").as_bytes()),
+            format!("> {longest}\n> y\n").as_bytes()
+        );
+    }
+}
