@@ -1,22 +1,15 @@
-use tokio::signal::unix::{Signal, SignalKind, signal};
-
-use super::system;
 use crate::Result;
+use crate::supervisor::Signals;
 
-/// The signals that ask a command to stop. They are caught from the moment that this is made.
-pub(super) struct StopSignals([Signal; 2]);
+/// The signals that ask a command to stop, for a command that need not tell them apart.
+pub(super) struct StopSignals(Signals);
 
 impl StopSignals {
     pub fn catch() -> Result<Self> {
-        let catch = |kind| signal(kind).map_err(system("catch signals"));
-        Ok(Self([catch(SignalKind::terminate())?, catch(SignalKind::interrupt())?]))
+        Signals::to_stop().map(Self)
     }
 
     pub async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
+        self.0.next().await;
     }
 }

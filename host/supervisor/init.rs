@@ -21,7 +21,9 @@ pub(crate) async fn run() -> Result<ExitCode> {
         .map_err(|error| Error::System(format!("cannot start the worker's process: {error}")))?;
     loop {
         tokio::select! {
-            signal = stops.next() => _ = kill_process(copy, signal),
+            signal = stops.next() => {
+                let _ = kill_process(copy, signal);
+            }
             _ = exits.next() => {}
         }
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {

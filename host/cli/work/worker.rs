@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::cli::input::label;
 use crate::cli::options::{FleetOptions, duration};
 use crate::coordinator::DEFAULT_HANDOFF_TIMEOUT;
 use crate::member::Timing;
@@ -37,11 +38,6 @@ pub(in crate::cli) struct WorkerOptions {
     /// While it leads, how long it keeps a departed worker's leases for one of the same name
     #[arg(long, env = "LEASEHOLD_RESTART_GRACE", value_name = "TIME", value_parser = duration, default_value = "0s")]
     pub restart_grace: Duration,
-}
-
-fn label(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = text.split_once('=').ok_or("write a name and a value, such as zone=a")?;
-    Ok((name.trim().to_owned(), value.trim().to_owned()))
 }
 
 impl WorkerOptions {
