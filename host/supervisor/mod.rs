@@ -127,8 +127,12 @@ async fn finish(lease: &Lease) -> Result<()> {
     }
 }
 
-/// As a shell reports it: the code, or 128 more than the signal.
+/// As a shell reports it.
 pub(crate) fn exit_code(status: ExitStatus) -> ExitCode {
-    let code = status.code().or_else(|| Some(128 + status.signal()?));
-    code.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from)
+    let code = status.code().map(|code| ExitCode::from(code as u8));
+    code.or(status.signal().map(exit_code_for)).unwrap_or(ExitCode::FAILURE)
+}
+
+pub(crate) fn exit_code_for(signal: i32) -> ExitCode {
+    u8::try_from(128 + signal).map_or(ExitCode::FAILURE, ExitCode::from)
 }

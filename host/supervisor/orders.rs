@@ -39,7 +39,7 @@ pub(crate) struct Launch {
 pub(crate) struct Ending {
     pub(super) wait_status: i32,
     /// It was signalled before it exited, so a success need not mean that its work is done.
-    pub(super) interrupted: bool,
+    pub interrupted: bool,
 }
 
 impl Ending {

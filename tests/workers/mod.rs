@@ -1,1 +1,69 @@
-//! Children, the sidecar, and workers in other languages.
+//! Workers that are not written in Rust: children of `run` and `permit`, and clients of the sidecar.
+
+mod child_api;
+mod families;
+mod languages;
+mod permit_command;
+mod process_one;
+mod schedules;
+mod sidecar;
+
+use std::fs::{self, File};
+use std::process::Command;
+
+use rustix::process::Pid;
+use serde_json::Value;
+
+use crate::support::process::Process;
+use crate::support::site::{LEASEHOLD, Site};
+use crate::support::wait::wait_for;
+
+impl Site {
+    /// Runs a shell script under `wrapper`, such as `run --shards 1`. It can call `leasehold`.
+    fn script(&self, wrapper: &str, script: &str) -> Command {
+        let mut command = self.leasehold(&format!("{wrapper} -- sh -c"));
+        let folder = std::path::Path::new(LEASEHOLD).parent().unwrap().display();
+        command.arg(script).env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()));
+        command
+    }
+
+    /// The whole lines of a file that a script writes.
+    fn lines(&self, file: &str) -> Vec<String> {
+        let text = fs::read_to_string(self.path(file)).unwrap_or_default();
+        text.split_inclusive('\n')
+            .filter_map(|line| Some(line.strip_suffix('\n')?.into()))
+            .collect()
+    }
+
+    #[track_caller]
+    fn await_lines(&self, file: &str, count: usize) -> Vec<String> {
+        let enough = || Some(self.lines(file)).filter(|lines| lines.len() >= count);
+        wait_for(&format!("{file} has {count} lines"), enough)
+    }
+
+    #[track_caller]
+    fn await_pid(&self, file: &str) -> Pid {
+        Pid::from_raw(self.await_lines(file, 1)[0].parse().unwrap()).unwrap()
+    }
+
+    /// Whether any process still has the lock on this file.
+    fn is_locked(&self, file: &str) -> bool {
+        File::open(self.path(file)).unwrap().try_lock_shared().is_err()
+    }
+
+    #[track_caller]
+    fn await_lease(&self, key: &str, what: &str, fits: impl Fn(&Value) -> bool) -> Value {
+        wait_for(&format!("{key} {what}"), || {
+            let mut show = Process::start(&mut self.leasehold(&format!("lease show {key} --json")));
+            show.exit_code();
+            serde_json::from_str(&show.stdout()).ok().filter(&fits)
+        })
+    }
+}
+
+#[track_caller]
+fn assert_exits(command: &mut Command, code: i32, words: &str) {
+    let mut process = Process::start(command);
+    assert_eq!(process.exit_code(), Some(code));
+    assert!(process.stderr().contains(words), "{:?} lacks {words:?}", process.stderr());
+}

@@ -1,6 +1,7 @@
 //! The commands that hold leases or permits for other programs, and those that such programs call.
 
 mod job;
+mod permit;
 mod report;
 mod run;
 mod sidecar;
@@ -18,6 +19,8 @@ use crate::supervisor::{init, watchdog};
 pub(super) enum Command {
     /// Join a fleet, and run a command for each lease held
     Run(Box<run::Options>),
+    /// Wait for the lowest free id of a pool, and run a command while holding it
+    Permit(Box<permit::Options>),
     /// Hold leases for a program on this machine, through a local HTTP API
     Sidecar(Box<sidecar::Options>),
     #[command(flatten)]
@@ -39,7 +42,10 @@ impl Command {
 
     pub async fn run(self, fleet: &FleetOptions) -> Result<ExitCode> {
         match self {
-            Self::Run(_) | Self::Sidecar(_) if init::is_needed() => return init::run().await,
+            Self::Run(_) | Self::Permit(_) | Self::Sidecar(_) if init::is_needed() => {
+                return init::run().await;
+            }
+            Self::Permit(options) => return permit::run(*options, fleet).await,
             Self::Run(options) => run::run(*options, fleet).await?,
             Self::Sidecar(options) => sidecar::run(*options, fleet).await?,
             Self::Report(report) => report.send().await?,

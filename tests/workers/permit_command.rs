@@ -1,0 +1,99 @@
+//! `leasehold permit`. What it promises under signals is in `families.rs`.
+
+use std::io::Write;
+use std::process::Stdio;
+
+use leasehold::permit::Pool;
+use rustix::process::Signal;
+
+use super::assert_exits;
+use crate::support::process::Process;
+use crate::support::site::{SQLITE_FILE, Site};
+
+const LOCK: &str = "permit --pool lock --size 1";
+const HOLD: &str =
+    "trap 'exit 9' TERM; echo $LEASEHOLD_PERMIT_ID/$LEASEHOLD_PERMIT_SIZE >>ids; sleep 600 & wait";
+
+/// Its lease duration is so long that an id which was left to lapse would fail the test.
+fn start(site: &Site, wrapper: &str, script: &str) -> Process {
+    Process::start(&mut site.script(&format!("{wrapper} --lease-duration 5m"), script))
+}
+
+async fn await_waiters(site: &Site, count: usize) {
+    let pool = Pool::builder(site.store().await, "lock", 1).open().await.unwrap();
+    let listed = async {
+        while pool.info().await.unwrap().unwrap().waiters.len() != count {
+            tokio::time::sleep(std::time::Duration::from_millis(40)).await;
+        }
+    };
+    tokio::time::timeout(std::time::Duration::from_secs(60), listed).await.unwrap();
+}
+
+#[test]
+fn the_exit_status_is_passed_on_and_the_id_is_free_at_once() {
+    let site = Site::sqlite().with_default_timing();
+    for (script, code) in [("true", 0), ("exit 42", 42), ("kill -KILL $$", 137), ("exit 255", 255)]
+    {
+        let mut permit = start(&site, &format!("{LOCK} --timeout 0s"), script);
+        assert_eq!(permit.exit_code(), Some(code));
+        assert_eq!(permit.stdout() + &permit.stderr(), "");
+    }
+}
+
+#[test]
+fn commands_get_the_lowest_free_ids_and_a_waiter_gets_the_one_that_is_freed() {
+    let site = Site::sqlite().with_default_timing();
+    let claim = || Process::start(&mut site.script("permit --pool crawlers --size 2", HOLD));
+    let mut holders = [1, 2].map(|count| (claim(), site.await_lines("ids", count)).0);
+    let _waiter = claim();
+    holders[0].signal(Signal::TERM);
+    assert_eq!(holders[0].exit_code(), Some(9));
+    assert_eq!(site.await_lines("ids", 3), ["0/2", "1/2", "0/2"]);
+}
+
+#[test]
+fn a_pool_of_one_is_a_lock_with_rising_tokens() {
+    let site = Site::sqlite().with_default_timing();
+    let add_one = "n=$(cat count || echo 0); sleep 0.1; echo $((n + 1)) >count; echo $LEASEHOLD_TOKEN >>tokens";
+    for mut claimant in [(); 5].map(|()| Process::start(&mut site.script(LOCK, add_one))) {
+        assert_eq!(claimant.exit_code(), Some(0));
+    }
+    assert_eq!(site.lines("count"), ["5"]);
+    let tokens = site.lines("tokens").into_iter().map(|token| token.parse::<u64>().unwrap());
+    assert!(tokens.is_sorted_by(|earlier, later| earlier < later));
+}
+
+#[tokio::test]
+async fn a_waiter_that_is_interrupted_or_times_out_or_names_another_size_leaves_nothing() {
+    let site = Site::sqlite().with_default_timing();
+    let _holder = start(&site, LOCK, HOLD);
+    site.await_lines("ids", 1);
+
+    let mut waiter = start(&site, LOCK, HOLD);
+    await_waiters(&site, 1).await;
+    waiter.signal(Signal::INT);
+    assert_eq!(waiter.exit_code(), Some(130));
+    assert_exits(&mut site.script(&format!("{LOCK} --timeout 300ms"), HOLD), 4, "within 300ms");
+    assert_exits(&mut site.script(&format!("{LOCK} --timeout 0s"), HOLD), 4, "no free id");
+    assert_exits(&mut site.script("permit --pool lock --size 3", HOLD), 4, "size 1, not 3");
+    await_waiters(&site, 0).await;
+    assert_eq!(site.lines("ids"), ["0/1"]);
+}
+
+#[test]
+fn the_command_reads_standard_input() {
+    let site = Site::sqlite().with_default_timing();
+    let mut permit = site.script(LOCK, "tr a-z A-Z");
+    let mut permit = permit.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    permit.stdin.take().unwrap().write_all(b"quiet").unwrap();
+    assert_eq!(permit.wait_with_output().unwrap().stdout, b"QUIET");
+}
+
+#[test]
+fn bad_input_is_refused_before_a_store_is_made() {
+    let site = Site::sqlite();
+    assert_exits(&mut site.script("permit --pool lock --size 0", "true"), 2, "size");
+    assert_exits(&mut site.script("permit --pool a/b --size 1", "true"), 2, "pool name");
+    assert_exits(&mut site.leasehold(&format!("{LOCK} -- no-such-program")), 2, "was not found");
+    assert!(!site.path(SQLITE_FILE).exists());
+}

@@ -1,0 +1,187 @@
+//! The sidecar's API, as a client in any language sees it.
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use super::assert_exits;
+use crate::support::http::{Http, Reply};
+use crate::support::process::Process;
+use crate::support::site::Site;
+use crate::support::wait::{wait_for, wait_until};
+
+/// Long enough that a test's other steps, between two polls, do not pass for a client's silence.
+const PATIENT: &str = "--lease-duration 6s";
+
+pub(super) fn start_sidecar(site: &Site, flags: &str) -> (Process, Http) {
+    let sidecar =
+        Process::start(&mut site.leasehold(&format!("sidecar --listen localhost:0 {flags}")));
+    let http = Http::new(sidecar.printed_after("Sidecar:"));
+    (sidecar, http)
+}
+
+struct Client<'a> {
+    http: &'a Http,
+    path: String,
+    cursor: Value,
+}
+
+impl<'a> Client<'a> {
+    fn attach(http: &'a Http, settings: Value) -> Self {
+        let reply = http.post("/v1/clients", &settings);
+        assert_eq!(reply.status, 201, "{}", reply.text);
+        let attached: Value = serde_json::from_str(&reply.text).unwrap();
+        let path = format!("/v1/clients/{}", attached["client"].as_str().unwrap());
+        Self { http, path, cursor: json!(0) }
+    }
+
+    fn poll(&self) -> Reply {
+        self.http.post(&format!("{}/poll", self.path), &json!({ "cursor": self.cursor }))
+    }
+
+    #[track_caller]
+    fn await_event(&mut self, kind: &str) -> Value {
+        let answer = wait_for(kind, || {
+            let answer = self.poll().json();
+            self.cursor = answer["cursor"].clone();
+            Some(answer).filter(|answer| answer["events"] != json!([]))
+        });
+        assert_eq!(answer["events"][0]["type"], kind, "{answer}");
+        answer["events"][0].clone()
+    }
+
+    fn tell(&self, grant: &Value, action: &str, body: &str) -> Reply {
+        let holding = grant["holding"].as_str().unwrap();
+        self.http.send("POST", &format!("/v1/holdings/{holding}/{action}"), &[], body)
+    }
+}
+
+#[test]
+fn a_client_that_detaches_finishes_and_its_successor_resumes_from_its_checkpoint() {
+    let site = Site::sqlite();
+    site.output("lease add orders --label tier=gold");
+    let (_sidecar, http) = start_sidecar(&site, PATIENT);
+    let mut first = Client::attach(&http, json!({ "name": "first" }));
+    let grant = first.await_event("granted");
+    assert_eq!(
+        [&grant["key"], &grant["labels"], &grant["checkpoint"]],
+        [&json!("orders"), &json!({ "tier": "gold" }), &Value::Null]
+    );
+
+    assert_eq!(http.send("DELETE", &first.path, &[], "").status, 202);
+    assert_eq!(first.await_event("finish")["holding"], grant["holding"]);
+    for (action, body) in
+        [("load", "3"), ("backlog", "0"), ("checkpoint", "42"), ("release", ""), ("release", "")]
+    {
+        assert_eq!(first.tell(&grant, action, body).status, 204, "{action}");
+    }
+    wait_until("it has left", || first.poll().status == 409);
+    first.tell(&grant, "checkpoint", "43").assert_problem(409, "has ended");
+
+    let next = Client::attach(&http, json!({})).await_event("granted");
+    assert_eq!(next["checkpoint"], "42");
+    assert!(next["token"].as_u64() > grant["token"].as_u64());
+}
+
+#[test]
+fn a_client_that_falls_silent_keeps_its_lease_for_the_stated_time_and_then_loses_it() {
+    let site = Site::sqlite();
+    let (_sidecar, http) = start_sidecar(&site, "--shards 1 --lease-duration 4s");
+    let mut silent = Client::attach(&http, json!({}));
+    let grant = silent.await_event("granted");
+    let sent = std::time::Instant::now();
+    let valid_for = silent.poll().json()["valid_for_ms"].as_u64().unwrap();
+    assert!((1..4000).contains(&valid_for), "{valid_for}");
+    // Even a request to leave does not shorten what was promised.
+    http.send("DELETE", &silent.path, &[], "");
+
+    Client::attach(&http, json!({})).await_event("granted");
+    assert!(sent.elapsed().as_millis() > valid_for.into());
+    silent.poll().assert_problem(409, "attach again");
+    silent.tell(&grant, "checkpoint", "late").assert_problem(409, "has ended");
+}
+
+#[test]
+fn a_client_that_does_not_finish_loses_the_lease_at_the_handoff_timeout() {
+    let site = Site::sqlite();
+    let (mut sidecar, http) =
+        start_sidecar(&site, &format!("--shards 1 --handoff-timeout 3s {PATIENT}"));
+    let mut client = Client::attach(&http, json!({}));
+    let grant = client.await_event("granted");
+    client.tell(&grant, "give-back", "");
+    assert!(client.await_event("finish")["within_ms"].as_u64() < Some(3000));
+    assert!(client.await_event("lost")["reason"].as_str().unwrap().contains("handoff timeout"));
+    client.tell(&grant, "checkpoint", "late").assert_problem(409, "has ended");
+    sidecar.signal(Signal::TERM);
+    assert_eq!(sidecar.exit_code(), Some(0));
+}
+
+#[test]
+fn a_sidecar_that_is_asked_to_stop_waits_for_its_clients_and_takes_no_more() {
+    let site = Site::sqlite();
+    let (mut sidecar, http) = start_sidecar(&site, &format!("--shards 1 {PATIENT}"));
+    let mut client = Client::attach(&http, json!({}));
+    let grant = client.await_event("granted");
+    sidecar.signal(Signal::TERM);
+    client.await_event("finish");
+    http.post("/v1/clients", &json!({})).assert_problem(503, "shutting down");
+    assert_eq!(client.tell(&grant, "finish", "").status, 204);
+    client.tell(&grant, "release", "");
+    assert_eq!(sidecar.exit_code(), Some(0));
+    site.await_lease("shard-0", "is finished", |lease| lease["state"] == "finished");
+}
+
+#[test]
+fn a_lease_that_is_released_with_an_error_says_so_and_is_granted_again() {
+    let site = Site::sqlite();
+    let (sidecar, http) = start_sidecar(&site, &format!("--shards 1 {PATIENT}"));
+    let mut client = Client::attach(&http, json!({}));
+    let grant = client.await_event("granted");
+    client.tell(&grant, "release", "the disk is full\n");
+    assert!(client.await_event("granted")["token"].as_u64() > grant["token"].as_u64());
+    assert!(sidecar.printed_after("a handler failed").contains("the disk is full"));
+}
+
+#[test]
+fn web_pages_foreign_hosts_and_strangers_are_refused() {
+    let site = Site::sqlite();
+    let (_sidecar, http) = start_sidecar(&site, "--api-key sesame");
+    let attach = |header| {
+        http.send("POST", "/v1/clients", &[("authorization", "Bearer sesame"), header], "")
+    };
+    attach(("origin", "https://example.com")).assert_problem(403, "web page");
+    attach(("origin", &http.url)).assert_problem(403, "web page");
+    attach(("sec-fetch-site", "cross-site")).assert_problem(403, "web page");
+    attach(("host", "example.com")).assert_problem(403, "localhost");
+    assert_eq!(attach(("host", "localhost:7070")).status, 201);
+    for headers in [&[][..], &[("authorization", "Bearer sesamE")]] {
+        http.send("POST", "/v1/clients", headers, "").assert_problem(401, "API key");
+    }
+    assert_exits(&mut site.leasehold("sidecar --listen 0.0.0.0:0"), 2, "listen on 127.0.0.1");
+}
+
+#[test]
+fn bad_requests_are_refused_with_their_cause() {
+    let site = Site::sqlite();
+    assert_exits(&mut site.leasehold("sidecar --handoff-timeout 5ms"), 2, "at least 200ms");
+    let (_sidecar, http) = start_sidecar(&site, "--lease-duration 1m");
+    let send = |route: &str, body: &str| http.send("POST", route, &[], body);
+    send("/v1/clients", "{").assert_problem(400, "JSON");
+    send("/v1/clients", r#"{"nmae": "a"}"#).assert_problem(400, "unknown field `nmae`");
+    send("/v1/clients", r#"{"max_leases": 0}"#).assert_problem(400, "a cap of 0");
+    send("/v1/clients", &" ".repeat(65 * 1024)).assert_problem(413, "limit");
+    send("/v1/nothing", "").assert_problem(404, "no such route");
+    send("/v1/clients/nobody/poll", r#"{"cursor": 0}"#).assert_problem(409, "attach again");
+    let poll = format!("{}/poll", Client::attach(&http, json!({})).path);
+    send(&poll, "").assert_problem(400, "missing field `cursor`");
+    send(&poll, r#"{"cursor": 99}"#).assert_problem(400, "no answer had that cursor");
+    assert_eq!(http.get("/healthz").status, 200);
+}
+
+#[test]
+fn the_thirty_third_client_is_refused() {
+    let site = Site::sqlite();
+    let (_sidecar, http) =
+        start_sidecar(&site, "--lease-duration 5m --stop-margin 5s --handoff-timeout 5m");
+    (0..32).for_each(|_| drop(Client::attach(&http, json!({}))));
+    http.post("/v1/clients", &json!({})).assert_problem(503, "32 clients");
+}
