@@ -1,0 +1,131 @@
+//! Getting the leader's lock, and keeping it.
+//!
+//! A Java leader never offers its lock, and trusts its own copy until a heartbeat fails or the
+//! lock's duration runs out. So whoever takes the lock from a live leader does not act until that
+//! duration has passed, and keeps the rest of the wait in the row, to bind a successor as well.
+
+use std::time::Duration;
+
+use super::Candidate;
+use crate::Result;
+use crate::kcl::Written;
+use crate::kcl::pass::Passes;
+use crate::kcl::rows::{Claim, Layout, Lock};
+use crate::kcl::sightings::LockSighting;
+use crate::member::Validity;
+use crate::runtime::Instant;
+
+/// It starts the name of an insistent holder, so that two of them do not fight.
+pub(super) const INSISTENT: &str = "leasehold-lead/";
+
+pub(crate) fn is_insistent(holder: &str) -> bool {
+    holder.starts_with(INSISTENT)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Manner {
+    /// Waits for the lock to be free, as a Java worker does.
+    Patient,
+    /// Takes it from any worker.
+    Insistent,
+}
+
+pub(super) struct Tenure<'a> {
+    candidate: &'a Candidate,
+    layout: Layout,
+    claim: Claim,
+    pub validity: Validity,
+    /// From then on, no earlier leader can be acting.
+    pub acts_from: Instant,
+}
+
+/// How long after taking the lock a candidate must wait. `None` if it may not take it.
+fn wait_after_taking(lock: Option<&Lock>, expired: bool, manner: Manner, pass: Duration) -> Option<Duration> {
+    match lock.filter(|lock| !lock.released && !expired) {
+        None => Some(Duration::ZERO),
+        Some(_) if manner == Manner::Patient => None,
+        Some(live) if is_insistent(&live.holder) => None,
+        // A pass that began just in time goes on to its end.
+        Some(live) => Some(live.trusted_for() + pass),
+    }
+}
+
+impl Candidate {
+    /// The wait that taking the lock would need now, if it may be taken.
+    pub(super) async fn look(&self, layout: Layout, seen: &mut LockSighting) -> Result<Option<Duration>> {
+        seen.observe(self.table.lock(layout).await?, self.env.now());
+        let expired = seen.has_expired(self.env.now());
+        Ok(wait_after_taking(seen.lock(), expired, self.manner, self.intervals.lease()))
+    }
+
+    /// If the reply is lost, the row expires like any other.
+    pub(super) async fn take_lock(&self, layout: Layout, seen: Option<&Lock>, wait: Duration) -> Result<Option<Tenure<'_>>> {
+        let (claim, sent) = (Claim::new(&self.holder), self.env.now());
+        let acquisition = claim.acquisition(seen, wait.max(self.intervals.lease()));
+        let Written::Applied(_) = self.table.write_lock(layout, acquisition).await? else {
+            return Ok(None);
+        };
+        let validity = Validity::until(sent + self.intervals.timing.term(), self.env.clone());
+        Ok(Some(Tenure { candidate: self, layout, claim, validity, acts_from: self.env.now() + wait }))
+    }
+}
+
+impl Tenure<'_> {
+    /// Returns when the lock is lost.
+    pub async fn keep(&self) {
+        let Candidate { table, env, intervals, .. } = self.candidate;
+        let heartbeats = async {
+            let mut passes = Passes::of("lock");
+            loop {
+                env.sleep(intervals.lease() / 5).await;
+                let sent = env.now();
+                let heartbeat = self.claim.heartbeat(self.acts_from.since(sent).max(intervals.lease()));
+                match passes.run(table.write_lock(self.layout, heartbeat)).await {
+                    Ok(Written::Applied(_)) => self.validity.extend_to(sent + intervals.timing.term()),
+                    Ok(Written::Refused(_)) => return self.validity.end_now(),
+                    Err(_) => {}
+                }
+            }
+        };
+        tokio::select! {
+            () = self.validity.watch_deadline() => {}
+            () = heartbeats => {}
+        }
+    }
+
+    /// During the wait, the row stays: without it a third leader could start beside the first.
+    pub async fn resign(self) {
+        let Candidate { table, env, .. } = self.candidate;
+        if env.now() >= self.acts_from
+            && let Err(error) = table.delete_lock(self.layout, self.claim.is_held()).await
+        {
+            tracing::warn!(%error, "could not release the leader's lock; it will expire");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Manner::{Insistent, Patient};
+    use super::*;
+
+    #[test]
+    fn only_an_insistent_candidate_takes_a_live_lock_and_it_then_waits() {
+        let duration = Duration::from_secs(120);
+        let held_by = |holder: &str, released| {
+            Some(Lock { holder: holder.into(), duration, version: "v".into(), released })
+        };
+        for (lock, expired, manner, seconds) in [
+            (None, false, Patient, Some(0)),
+            (held_by("java", true), false, Patient, Some(0)),
+            (held_by("java", false), true, Patient, Some(0)),
+            (held_by("java", false), false, Patient, None),
+            (held_by("java", false), false, Insistent, Some(133)),
+            (held_by("leasehold-lead/other", false), false, Insistent, None),
+            (held_by("leasehold-lead/other", false), true, Insistent, Some(0)),
+        ] {
+            let wait = wait_after_taking(lock.as_ref(), expired, manner, Duration::from_secs(10));
+            assert_eq!(wait.map(|it| it.as_secs()), seconds, "{lock:?}, expired: {expired}");
+        }
+    }
+}

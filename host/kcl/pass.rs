@@ -1,0 +1,56 @@
+//! What every loop does with each of its passes.
+
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use super::LeaseTable;
+use super::rows::Regime;
+use crate::Result;
+use crate::metrics::{self, Outcome};
+use crate::runtime::Env;
+
+/// Records each pass's outcome and latency, and logs a failure when it is news.
+pub(super) struct Passes {
+    name: &'static str,
+    last_failure: Option<String>,
+}
+
+impl Passes {
+    pub fn of(name: &'static str) -> Self {
+        Self { name, last_failure: None }
+    }
+
+    pub async fn run<T>(&mut self, pass: impl Future<Output = Result<T>>) -> Result<T> {
+        let started = std::time::Instant::now();
+        let outcome = pass.await;
+        metrics::operation(self.name, Outcome::of(&outcome), started.elapsed());
+        let failure = outcome.as_ref().err().map(ToString::to_string);
+        match &failure {
+            _ if failure == self.last_failure => {}
+            Some(error) => tracing::warn!(pass = self.name, error, "a pass failed; it will be repeated"),
+            None => tracing::info!(pass = self.name, "passes succeed again"),
+        }
+        self.last_failure = failure;
+        outcome
+    }
+}
+
+/// Keeps `regime` current. While the migration row cannot be read, the last mode stands.
+pub(super) async fn follow_regime(
+    table: &LeaseTable,
+    env: &Env,
+    interval: Duration,
+    regime: &watch::Sender<Regime>,
+) {
+    let mut passes = Passes::of("mode");
+    loop {
+        env.sleep(interval).await;
+        if let Ok(read) = passes.run(table.regime()).await
+            && read != *regime.borrow()
+        {
+            tracing::info!(mode = %read.mode(), "the fleet's migration state has changed");
+            regime.send_replace(read);
+        }
+    }
+}

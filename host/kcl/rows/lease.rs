@@ -1,0 +1,255 @@
+//! A lease's row.
+//!
+//! Java's renewals test the counter and not the owner, so every change of holder raises the counter.
+
+use std::ops::RangeInclusive;
+
+use aws_sdk_dynamodb::primitives::Blob;
+use aws_sdk_dynamodb::types::AttributeValue;
+
+use super::item::{from_count, from_number, from_text, measurement, number};
+use super::{Item, Malformed, Write, text};
+use crate::kcl::Position;
+use crate::names::{Key, Labels, WorkerName};
+use crate::{Error, Result};
+
+pub(crate) const LEASE_KEY: &str = "leaseKey";
+pub(crate) const OWNER: &str = "leaseOwner";
+pub(super) const COUNTER: &str = "leaseCounter";
+const CHECKPOINT_OWNER: &str = "checkpointOwner";
+const SWITCHES: &str = "ownerSwitchesSinceCheckpoint";
+const CHECKPOINT: [&str; 2] = ["checkpoint", "checkpointSubSequenceNumber"];
+const PENDING: [&str; 2] = ["pendingCheckpoint", "pendingCheckpointSubSequenceNumber"];
+const PENDING_STATE: &str = "pendingCheckpointState";
+const PARENTS: &str = "parentShardId";
+const CHILDREN: &str = "childShardIds";
+const HASH_RANGE: [&str; 2] = ["startingHashKey", "endingHashKey"];
+const THROUGHPUT: &str = "throughputKBps";
+const STREAM: &str = "streamName";
+const SHARD_ID: &str = "shardId";
+
+/// A shard, as its lease describes it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Shard {
+    /// Such as `shardId-000000000007`.
+    pub id: String,
+    /// `ACCOUNT:STREAM:CREATION_EPOCH` in a multi-stream table, and otherwise `None`.
+    pub stream: Option<String>,
+    /// The ids of the shards that it was split or merged from.
+    pub parents: Vec<String>,
+    /// The hash keys that it covers.
+    pub hash_range: Option<RangeInclusive<u128>>,
+}
+
+/// A checkpoint that was prepared, and is not yet committed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pending {
+    /// Where it would be.
+    pub position: Position,
+    /// Whatever the application stored with it.
+    pub state: Option<Vec<u8>>,
+}
+
+/// One row of a lease table, as it was read.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct LeaseRecord {
+    /// The shard's id, after its stream in a multi-stream table.
+    pub key: Key,
+    /// The shard.
+    pub shard: Shard,
+    /// The ids of its children, once it has ended.
+    pub children: Vec<String>,
+    /// Each renewal, checkpoint and change of holder raises it.
+    pub counter: u64,
+    /// The actual owner: in a handoff, the worker that is still giving it up.
+    pub holder: Option<WorkerName>,
+    /// In a handoff, the worker that is to have it.
+    pub successor: Option<WorkerName>,
+    /// How often it has changed hands since its last checkpoint.
+    pub switches: u64,
+    /// How far the work has come.
+    pub checkpoint: Position,
+    /// A prepared checkpoint.
+    pub pending: Option<Pending>,
+    /// Its smoothed throughput, in KiB a second.
+    pub throughput: Option<f64>,
+}
+
+impl Shard {
+    /// The key of this shard's lease.
+    pub fn key(&self) -> Result<Key> {
+        self.key_of(&self.id)
+    }
+
+    /// The key for another shard of the same stream.
+    pub(crate) fn key_of(&self, id: &str) -> Result<Key> {
+        Key::new(self.stream.as_ref().map_or(id.to_owned(), |stream| format!("{stream}:{id}")))
+    }
+
+    /// Refuses what Java would fail to read, since one such row stops its every scan.
+    pub(crate) fn creation(&self, start: &Position) -> Result<Write> {
+        let is_stream = |name: &str| match name.split(':').collect::<Vec<_>>()[..] {
+            [account, stream, epoch] => {
+                account.len() == 12
+                    && account.bytes().all(|it| it.is_ascii_digit())
+                    && !stream.is_empty()
+                    && epoch.parse::<i64>().is_ok_and(|epoch| epoch > 0)
+            }
+            _ => false,
+        };
+        let fault = if self.hash_range.as_ref().is_some_and(|it| it.start() >= it.end()) {
+            "its hash range must end above its start"
+        } else if self.stream.as_deref().is_some_and(|name| !is_stream(name)) {
+            "its stream must be written ACCOUNT:STREAM:CREATION_EPOCH"
+        } else if self.parents.iter().chain([&self.id]).any(|id| Key::new(id).is_err()) {
+            "its id and those of its parents must each be one line of text"
+        } else if self.parents.contains(&self.id) {
+            "it would wait for itself"
+        } else {
+            let range = self.hash_range.as_ref();
+            let write = Write::default().expect(LEASE_KEY, None).set(COUNTER, number(0));
+            return Ok(with_position(write, CHECKPOINT, Some(start))
+                .set(SWITCHES, number(0))
+                .set_if_known(PARENTS, string_set(&self.parents))
+                .set_if_known(HASH_RANGE[0], range.map(|it| text(it.start())))
+                .set_if_known(HASH_RANGE[1], range.map(|it| text(it.end())))
+                .set_if_known(STREAM, self.stream.as_ref().map(text))
+                .set_if_known(SHARD_ID, self.stream.as_ref().map(|_| text(&self.id))));
+        };
+        Err(Error::Invalid(format!("the shard {:?} cannot have a lease: {fault}", self.id)))
+    }
+}
+
+impl LeaseRecord {
+    pub(crate) fn read(item: &Item) -> Result<Self, Malformed> {
+        let key: Key = item.required(LEASE_KEY, from_text)?;
+        let owner = item.optional(OWNER, from_text)?;
+        let (holder, successor) = match (item.optional(CHECKPOINT_OWNER, from_text)?, owner) {
+            (None, owner) => (owner, None),
+            (Some(_), None) => return Err(Malformed(format!("its handoff has no {OWNER}"))),
+            handoff => handoff,
+        };
+        let [start, end] = HASH_RANGE.map(|name| item.optional(name, from_text::<u128>));
+        let hash_range = start?.zip(end?).map(|(start, end)| start..=end);
+        if hash_range.as_ref().is_some_and(|it| it.start() >= it.end()) {
+            return Err(Malformed("its hash range does not end above its start".into()));
+        }
+        let ids = |name| item.optional(name, |it| it.as_ss().ok().cloned());
+        let state = item.optional(PENDING_STATE, |it| Some(it.as_b().ok()?.as_ref().to_vec()))?;
+        Ok(Self {
+            shard: Shard {
+                id: item.optional(SHARD_ID, from_text)?.unwrap_or_else(|| key.to_string()),
+                stream: item.optional(STREAM, from_text)?,
+                parents: ids(PARENTS)?.unwrap_or_default(),
+                hash_range,
+            },
+            key,
+            children: ids(CHILDREN)?.unwrap_or_default(),
+            counter: item.required(COUNTER, from_count)?,
+            holder,
+            successor,
+            switches: item.required(SWITCHES, from_count)?,
+            checkpoint: position(item, CHECKPOINT)?
+                .ok_or_else(|| Malformed("checkpoint is missing".into()))?,
+            pending: position(item, PENDING)?.map(|position| Pending { position, state }),
+            throughput: item.optional(THROUGHPUT, from_number::<f64>)?.filter(|it| *it >= 0.0),
+        })
+    }
+
+    /// Whether the shard has ended, and all of it was processed.
+    pub fn is_finished(&self) -> bool {
+        self.checkpoint == Position::ShardEnd
+    }
+
+    /// What `leaseOwner` says: the worker that has the lease once any handoff is over.
+    pub(crate) fn owner(&self) -> Option<&WorkerName> {
+        self.successor.as_ref().or(self.holder.as_ref())
+    }
+
+    pub(crate) fn bytes_a_second(&self) -> Option<f64> {
+        self.throughput.map(|kib| kib * 1024.0)
+    }
+
+    pub(crate) fn stream_label(&self) -> Labels {
+        self.shard.stream.iter().map(|stream| ("stream".to_owned(), stream.clone())).collect()
+    }
+
+    pub(crate) fn parent_keys(&self) -> impl Iterator<Item = Key> {
+        self.shard.parents.iter().filter_map(|id| self.shard.key_of(id).ok())
+    }
+
+    /// The row exists, with the same holder and successor.
+    fn same_owners(&self) -> Write {
+        let giver = self.successor.as_ref().and(self.holder.as_ref());
+        (Write::default().expect(LEASE_KEY, text(&self.key)))
+            .expect(OWNER, self.owner().map(text))
+            .expect(CHECKPOINT_OWNER, giver.map(text))
+    }
+
+    /// Raises the counter of a row that has not changed.
+    fn next(&self) -> Write {
+        self.same_owners().expect(COUNTER, number(self.counter)).increment(COUNTER)
+    }
+
+    pub(crate) fn renewal(&self, throughput: Option<f64>) -> Write {
+        self.next().set_if_known(THROUGHPUT, throughput.map(measurement))
+    }
+
+    /// A take, a steal or an assignment. Unlike Java's assignment, it loses to a renewal.
+    pub(crate) fn transfer(&self, to: &WorkerName) -> Write {
+        let write = self.next().set(OWNER, text(to)).set(CHECKPOINT_OWNER, None);
+        if self.owner().is_some_and(|owner| owner != to) { write.increment(SWITCHES) } else { write }
+    }
+
+    /// It leaves the counter alone, so that the holder goes on renewing.
+    pub(crate) fn handoff(&self, to: &WorkerName) -> Write {
+        let giver = self.holder.as_ref().map(text);
+        self.same_owners().set(OWNER, text(to)).set(CHECKPOINT_OWNER, giver)
+    }
+
+    /// Finishes a handoff although its holder is still renewing.
+    pub(crate) fn forced_finish(&self) -> Write {
+        self.same_owners().increment(COUNTER).set(CHECKPOINT_OWNER, None)
+    }
+
+    /// Leaves the lease to its successor, or else free.
+    pub(crate) fn release(&self) -> Write {
+        let heir = self.successor.as_ref().filter(|_| self.successor != self.holder);
+        self.next().set(CHECKPOINT_OWNER, None).set(OWNER, heir.map(text))
+    }
+
+    pub(crate) fn checkpointing(&self, position: &Position) -> Write {
+        let write = with_position(self.next(), CHECKPOINT, Some(position));
+        with_position(write, PENDING, None).set(PENDING_STATE, None).set(SWITCHES, number(0))
+    }
+
+    pub(crate) fn preparing(&self, pending: &Pending) -> Write {
+        let state = pending.state.clone().map(|bytes| AttributeValue::B(Blob::new(bytes)));
+        with_position(self.next(), PENDING, Some(&pending.position)).set(PENDING_STATE, state)
+    }
+
+    pub(crate) fn finishing(&self, children: &[Shard]) -> Write {
+        let ids: Vec<_> = children.iter().map(|child| child.id.clone()).collect();
+        self.checkpointing(&Position::ShardEnd).set_if_known(CHILDREN, string_set(&ids))
+    }
+}
+
+fn position(item: &Item, [name, subsequence]: [&str; 2]) -> Result<Option<Position>, Malformed> {
+    if item.text(name) == Some("") {
+        return Ok(None);
+    }
+    let subsequence = item.optional(subsequence, from_count)?.unwrap_or_default();
+    item.optional(name, |it| Position::from_parts(it.as_s().ok()?, subsequence).ok())
+}
+
+fn with_position(write: Write, [name, subsequence]: [&str; 2], to: Option<&Position>) -> Write {
+    let parts = to.map(Position::parts);
+    write.set(name, parts.map(|it| text(it.0))).set(subsequence, parts.map(|it| number(it.1)))
+}
+
+/// DynamoDB takes no set that is empty or has repeats.
+fn string_set(members: &[String]) -> Option<AttributeValue> {
+    let distinct = std::collections::BTreeSet::from_iter(members.iter().cloned());
+    (!distinct.is_empty()).then(|| AttributeValue::Ss(distinct.into_iter().collect()))
+}

@@ -1,0 +1,74 @@
+//! The leader's lock, in the format of dynamodb-lock-client. Its values are all strings.
+
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::item::from_text;
+use super::{Item, Malformed, Write, text};
+use crate::runtime::millis;
+
+const HOLDER: &str = "ownerName";
+const DURATION: &str = "leaseDuration";
+const VERSION: &str = "recordVersionNumber";
+const RELEASED: &str = "isReleased";
+/// The first three groups of a UUID.
+const MARK_LENGTH: usize = 18;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Lock {
+    pub holder: String,
+    /// How long its holder trusts it after a heartbeat.
+    pub duration: Duration,
+    pub version: String,
+    pub released: bool,
+}
+
+impl Lock {
+    pub const KEY: &str = "Leader";
+    pub const ENTITY: &str = "LEADER";
+
+    /// By another's clock, allowing for drift.
+    pub fn trusted_for(&self) -> Duration {
+        self.duration + self.duration / 40
+    }
+
+    pub fn read(item: &Item) -> Result<Self, Malformed> {
+        Ok(Self {
+            holder: item.required(HOLDER, from_text)?,
+            duration: Duration::from_millis(item.required(DURATION, from_text)?),
+            version: item.required(VERSION, from_text)?,
+            released: item.has(RELEASED),
+        })
+    }
+}
+
+/// One tenure of the lock. All its versions start alike, so a lost reply cannot disown the row.
+pub(crate) struct Claim {
+    holder: String,
+    mark: String,
+}
+
+impl Claim {
+    pub fn new(holder: &str) -> Self {
+        Self { holder: holder.to_owned(), mark: Uuid::new_v4().to_string()[..MARK_LENGTH].into() }
+    }
+
+    pub fn acquisition(&self, seen: Option<&Lock>, duration: Duration) -> Write {
+        let unchanged = Write::default().expect(VERSION, seen.map(|lock| text(&lock.version)));
+        self.stamp(unchanged, duration).set(HOLDER, text(&self.holder)).set(RELEASED, None)
+    }
+
+    pub fn heartbeat(&self, duration: Duration) -> Write {
+        self.stamp(self.is_held(), duration)
+    }
+
+    pub fn is_held(&self) -> Write {
+        Write::default().expect(HOLDER, text(&self.holder)).expect_prefix(VERSION, &self.mark)
+    }
+
+    fn stamp(&self, write: Write, duration: Duration) -> Write {
+        let version = format!("{}{}", self.mark, &Uuid::new_v4().to_string()[MARK_LENGTH..]);
+        write.set(VERSION, text(version)).set(DURATION, text(millis(duration)))
+    }
+}

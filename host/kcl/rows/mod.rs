@@ -1,0 +1,18 @@
+//! What KCL stores, and each write that we make there. There is no I/O here.
+
+mod item;
+mod lease;
+mod lock;
+mod regime;
+mod worker;
+
+pub(super) use self::item::{Item, Malformed, Write, text};
+pub(super) use self::lease::{LEASE_KEY, OWNER};
+pub use self::lease::{LeaseRecord, Pending, Shard};
+pub(super) use self::lock::{Claim, Lock};
+pub use self::regime::Mode;
+pub(super) use self::regime::{Layout, Migration, Regime};
+pub(super) use self::worker::WorkerRow;
+
+/// Since KCL 3.5, it tells the kinds of row in a lease table apart. A row without it is a lease.
+pub(super) const ENTITY_TYPE: &str = "entityType";

@@ -1,0 +1,125 @@
+//! No lease row holds a time, so each observer times the counters by its own clock.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::rows::Lock;
+use super::timers::Intervals;
+use super::{LeaseRecord, table::Survey};
+use crate::names::{Key, WorkerName};
+use crate::runtime::Instant;
+
+#[derive(Default)]
+pub(super) struct Sightings(BTreeMap<Key, Sighting>);
+
+#[derive(Clone)]
+pub(super) struct Sighting {
+    counter: u64,
+    pub holder: Option<WorkerName>,
+    /// When the scan ended that first showed this counter. `None` if it was free when first seen.
+    moved_at: Option<Instant>,
+    pub held_since: Instant,
+    /// This holder has been seen to raise the counter, so it knows of the lease.
+    pub renewed: bool,
+    /// The lease was seen to come to this holder.
+    arrived: bool,
+    handoff_since: Option<Instant>,
+}
+
+impl Sightings {
+    /// `now` must be read after the scan's last reply, so that no lease seems older than it is.
+    pub fn observe(&mut self, survey: &Survey, now: Instant) {
+        self.0.retain(|key, _| survey.leases.contains_key(key));
+        survey.leases.values().for_each(|lease| self.note(lease, now));
+    }
+
+    fn note(&mut self, lease: &LeaseRecord, now: Instant) {
+        let fresh = |moved_at| Sighting {
+            counter: lease.counter,
+            holder: lease.holder.clone(),
+            moved_at,
+            held_since: now,
+            renewed: false,
+            arrived: false,
+            handoff_since: None,
+        };
+        let first = || fresh(lease.holder.as_ref().map(|_| now));
+        let known = self.0.entry(lease.key.clone()).or_insert_with(first);
+        if known.holder != lease.holder {
+            *known = Sighting { arrived: true, ..fresh(Some(now)) };
+        } else if known.counter != lease.counter {
+            known.renewed |= lease.counter > known.counter;
+            (known.counter, known.moved_at) = (lease.counter, Some(now));
+        }
+        known.handoff_since = lease.successor.as_ref().map(|_| known.handoff_since.unwrap_or(now));
+    }
+
+    /// For a leader's own assignment, which is no renewal even if the holder stays the same.
+    pub fn restart(&mut self, lease: &LeaseRecord, now: Instant) {
+        self.0.remove(&lease.key);
+        self.note(lease, now);
+    }
+
+    pub fn get(&self, key: &Key) -> Option<&Sighting> {
+        self.0.get(key)
+    }
+
+    /// The survey's leases. It must be the one last observed.
+    pub fn of<'a>(
+        &'a self,
+        survey: &'a Survey,
+    ) -> impl Iterator<Item = (&'a LeaseRecord, &'a Sighting)> {
+        survey.leases.values().filter_map(|lease| Some((lease, self.0.get(&lease.key)?)))
+    }
+}
+
+impl Sighting {
+    pub fn still_for(&self, now: Instant) -> Duration {
+        self.moved_at.map_or(Duration::MAX, |at| now.since(at))
+    }
+
+    /// As a leader judges it. A Java worker adopts a lease by reading it, and may already be at
+    /// work before its first renewal, so one that has not renewed yet is given longer.
+    pub fn has_expired(&self, now: Instant, intervals: Intervals) -> bool {
+        let patience = if self.renewed { intervals.lease() } else { intervals.pickup() };
+        self.holder.is_some() && self.still_for(now) > patience
+    }
+
+    /// As people are shown it: no lease depends on this, so only a known newcomer is given longer.
+    pub fn has_stopped(&self, now: Instant, intervals: Intervals) -> bool {
+        self.has_expired(now, intervals)
+            || (self.holder.is_some() && !self.arrived && self.still_for(now) > intervals.lease())
+    }
+
+    pub fn awaits_pickup(&self) -> bool {
+        self.holder.is_some() && self.arrived && !self.renewed
+    }
+
+    pub fn last_renewal(&self) -> Option<Instant> {
+        self.moved_at.filter(|_| self.renewed)
+    }
+
+    pub fn is_stuck_in_handoff(&self, now: Instant, intervals: Intervals) -> bool {
+        self.handoff_since.is_some_and(|since| now.since(since) > intervals.stuck_handoff())
+    }
+}
+
+/// The leader's lock, and since when its version has stood still.
+#[derive(Default)]
+pub(super) struct LockSighting(Option<(Lock, Instant)>);
+
+impl LockSighting {
+    pub fn observe(&mut self, lock: Option<Lock>, now: Instant) {
+        if lock.as_ref() != self.lock() {
+            self.0 = lock.map(|lock| (lock, now));
+        }
+    }
+
+    pub fn lock(&self) -> Option<&Lock> {
+        self.0.as_ref().map(|(lock, _)| lock)
+    }
+
+    pub fn has_expired(&self, now: Instant) -> bool {
+        self.0.as_ref().is_some_and(|(lock, since)| now.since(*since) > lock.trusted_for())
+    }
+}

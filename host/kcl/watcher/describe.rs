@@ -1,0 +1,120 @@
+//! Each lease and worker, in the words that people read.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Known;
+use crate::admin::{LeaseInfo, LeaseState, WorkerInfo, WorkerState};
+use crate::fleet::placement::Standing;
+use crate::kcl::outlook::{Acquaintance, id_of};
+use crate::kcl::sightings::Sighting;
+use crate::kcl::{LeaseRecord, Mode};
+use crate::names::{Checkpoint, Key, WorkerName};
+
+/// Why a lease is in its state, and what an operator can do about it.
+type Why = Option<(String, Option<&'static str>)>;
+
+impl Known {
+    fn is_led(&self) -> bool {
+        self.regime.is_some_and(|regime| regime.mode() == Mode::Leader)
+    }
+
+    pub(super) fn lease(&self, key: &Key) -> Option<LeaseInfo> {
+        let outlook = &self.outlook;
+        if let Some(fault) = outlook.survey.malformed_leases.get(key.as_str()) {
+            return Some(LeaseInfo {
+                why: Some(format!("its row is malformed: {fault}")),
+                remedy: Some("Mend or delete the row. Before KCL 3.5, it fails Java's scans too."),
+                ..LeaseInfo::new(key.clone(), LeaseState::Unreadable)
+            });
+        }
+        let (lease, sighting) = outlook.survey.leases.get(key).zip(outlook.sightings.get(key))?;
+        let stopped = sighting.has_stopped(outlook.now, outlook.intervals);
+        let owner = lease.holder.clone().filter(|_| !stopped);
+        let (state, why) = self.state(lease, sighting, stopped);
+        let (why, remedy) = why.filter(|_| owner.is_none() || state == LeaseState::Stalled).unzip();
+        Some(LeaseInfo {
+            owner_id: owner.as_deref().map(|name| id_of(name).to_string()),
+            owner,
+            destination: lease.successor.clone(),
+            why,
+            remedy: remedy.flatten(),
+            checkpoint: Checkpoint::new(lease.checkpoint.to_string()).ok(),
+            load: lease.bytes_a_second(),
+            pin: outlook.pin(key),
+            parents: lease.parent_keys().collect(),
+            labels: lease.stream_label(),
+            details: details(lease, stopped.then(|| sighting.still_for(outlook.now))),
+            ..LeaseInfo::new(key.clone(), state)
+        })
+    }
+
+    fn state(&self, lease: &LeaseRecord, sighting: &Sighting, stopped: bool) -> (LeaseState, Why) {
+        let outlook = &self.outlook;
+        if lease.is_finished() {
+            return (LeaseState::Finished, Some(("its shard has ended".into(), None)));
+        } else if let Some(parent) = outlook.survey.awaited_parent(lease) {
+            let why = format!("it waits for its parent {parent} to finish");
+            return (LeaseState::Waiting, Some((why, None)));
+        }
+        let remedy = Some(match self.is_led() {
+            true => "The leader assigns it, if there is one and a worker has room.",
+            false => "A worker takes it at its next pass, if one has room.",
+        });
+        match (&lease.holder, &lease.successor) {
+            (None, _) => {
+                let pinned = outlook.pin(&lease.key).map(|pin| format!(", and is pinned to {pin}"));
+                (LeaseState::Unheld, Some((format!("it has no owner{}", pinned.unwrap_or_default()), remedy)))
+            }
+            (Some(holder), _) if stopped => {
+                (LeaseState::Unheld, Some((format!("its counter has stopped under {holder}"), remedy)))
+            }
+            (_, Some(next)) if sighting.is_stuck_in_handoff(outlook.now, outlook.intervals) => {
+                let remedy = "Restart that worker, or lead with Leasehold, which finishes such handoffs.";
+                (LeaseState::Stalled, Some((format!("its handoff to {next} is stuck"), Some(remedy))))
+            }
+            (_, None) if !sighting.awaits_pickup() => (LeaseState::Held, None),
+            _ => (LeaseState::Moving, None),
+        }
+    }
+
+    pub(super) fn worker(&self, name: &WorkerName, worker: &Acquaintance, leader: bool) -> WorkerInfo {
+        let state = match self.outlook.standing(name, worker) {
+            _ if worker.has_lapsed() => WorkerState::Dead,
+            Standing::Silent => WorkerState::Silent,
+            Standing::Draining => WorkerState::Draining,
+            // A taker needs no row to be given leases.
+            Standing::Closed if self.is_led() => WorkerState::Closed,
+            _ => WorkerState::Live,
+        };
+        let row = self.outlook.survey.workers.get(name);
+        let reported = row.map(|row| format!("{} ago", in_seconds(row.age(self.outlook.now_ms))));
+        WorkerInfo {
+            leader,
+            metrics: row.map(|row| row.metrics()).unwrap_or_default(),
+            details: present([("Last report", reported)]),
+            ..WorkerInfo::new(name.clone(), id_of(name).to_string(), state)
+        }
+    }
+}
+
+fn details(lease: &LeaseRecord, stopped_for: Option<Duration>) -> BTreeMap<String, String> {
+    let range = lease.shard.hash_range.as_ref();
+    present([
+        ("Counter", Some(lease.counter.to_string())),
+        ("Counter still for at least", stopped_for.map(in_seconds)),
+        ("Owner switches since the checkpoint", Some(lease.switches.to_string())),
+        ("Pending checkpoint", lease.pending.as_ref().map(|it| it.position.to_string())),
+        ("Throughput", lease.throughput.map(|kib| format!("{kib:.2} KiB/s"))),
+        ("Child shards", Some(lease.children.join(", ")).filter(|it| !it.is_empty())),
+        ("Hash keys", range.map(|it| format!("{} to {}", it.start(), it.end()))),
+    ])
+}
+
+pub(super) fn present<const N: usize>(facts: [(&str, Option<String>); N]) -> BTreeMap<String, String> {
+    facts.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+}
+
+fn in_seconds(span: Duration) -> String {
+    humantime::format_duration(Duration::from_secs(span.as_secs())).to_string()
+}

@@ -1,0 +1,116 @@
+//! The fleet as a whole: its leader, its mode, and what it costs to watch.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::Known;
+use super::describe::present;
+use crate::admin::{Findings, PolicyStatus};
+use crate::kcl::Mode;
+use crate::kcl::books::Bulletin;
+use crate::kcl::leader::{NO_AUDIT, is_insistent};
+use crate::kcl::rows::{Layout, Migration, Regime};
+use crate::names::{Key, WorkerName};
+
+/// On demand, in US East.
+const DOLLARS_A_READ_UNIT: f64 = 0.125e-6;
+const MONTH: Duration = Duration::from_secs(30 * 24 * 3600);
+
+impl Known {
+    pub(super) fn findings(&self, regime: Regime) -> Findings {
+        let (outlook, survey) = (&self.outlook, &self.outlook.survey);
+        let settings = &outlook.directions.settings;
+        let malformed = survey.malformed_leases.keys().filter_map(|key| Key::new(key).ok());
+        let keys: BTreeSet<_> = survey.leases.keys().cloned().chain(malformed).collect();
+        let workers = outlook.workers.iter();
+        let health = self.bulletin().map(|it| it.policy.clone()).unwrap_or_default();
+        Findings {
+            read_at_ms: outlook.now_ms,
+            leader: self.leader().and_then(|name| WorkerName::new(name).ok()),
+            last_round_at_ms: None,
+            policy: PolicyStatus::new(settings, health),
+            frozen: settings.frozen,
+            drains: settings.drains.clone(),
+            workers: workers.map(|(name, it)| self.worker(name, it, self.leader() == Some(name))).collect(),
+            leases: keys.iter().filter_map(|key| self.lease(key)).collect(),
+            warnings: self.warnings(regime, keys.len()),
+            details: present([
+                ("KCL mode", Some(mode_in_words(regime))),
+                ("KCL tables", Some(self.layout_in_words(regime))),
+                ("Placement", Some(self.placement(regime).into())),
+                ("Cost of watching", Some(cost(self.units(regime), outlook.intervals.scan))),
+            ]),
+        }
+    }
+
+    fn leader(&self) -> Option<&str> {
+        let lock = self.lock.lock().filter(|it| !it.released && !self.lock.has_expired(self.outlook.now));
+        lock.map(|lock| lock.holder.as_str())
+    }
+
+    /// If the leader is ours, and shares our store.
+    fn bulletin(&self) -> Option<&Bulletin> {
+        self.outlook.directions.bulletin.as_ref().filter(|it| self.leader() == Some(&it.holder))
+    }
+
+    fn placement(&self, regime: Regime) -> &'static str {
+        match (regime.mode(), self.bulletin(), self.leader()) {
+            (Mode::Taker, ..) => "by each worker, by count; no policy, pin or drain is in force",
+            (_, Some(_), _) => "by the active policy",
+            (_, _, Some(leader)) if is_insistent(leader) => "by a Leasehold leader with another store",
+            _ => "by the fleet's own leader; no policy, pin or drain shown here is in force",
+        }
+    }
+
+    fn warnings(&self, regime: Regime, listed: usize) -> Vec<String> {
+        let survey = &self.outlook.survey;
+        let leaderless = regime.mode() == Mode::Leader && self.leader().is_none();
+        let waiting = self.bulletin().filter(|it| it.waiting);
+        let unaudited = self.bulletin().is_some() || self.leader().is_some_and(is_insistent);
+        let unlisted = survey.leases.len() + survey.malformed_leases.len() - listed;
+        let workers = survey.malformed_workers.iter();
+        let warnings = [
+            leaderless.then(|| "There is no leader, so no lease is assigned until one is elected".into()),
+            self.lock_fault.as_ref().map(|fault| format!("No leader can be elected: {fault}")),
+            waiting.map(|it| format!("{} has the lock, and acts once the last leader must have stopped", it.holder)),
+            unaudited.then(|| NO_AUDIT.into()),
+            (unlisted > 0).then(|| format!("Rows whose key cannot be read: {unlisted}")),
+        ];
+        let workers = workers.take(5).map(|(name, fault)| format!("The row of the worker {name:?} is malformed: {fault}"));
+        warnings.into_iter().flatten().chain(workers).collect()
+    }
+
+    fn layout_in_words(&self, regime: Regime) -> String {
+        let leases = self.outlook.survey.leases.values();
+        let streams: BTreeSet<_> = leases.filter_map(|it| it.shard.stream.as_ref()).collect();
+        let tables = match regime.layout {
+            Layout::SideTables => "a lease table with side tables",
+            Layout::SingleTable => "a single table",
+        };
+        match streams.len() {
+            0 => format!("{tables}; single-stream"),
+            count => format!("{tables}; multi-stream, with leases of {count}"),
+        }
+    }
+
+    /// Besides the scans, a look reads the two migration rows, and the lock.
+    fn units(&self, regime: Regime) -> f64 {
+        self.outlook.survey.units + 2.0 + f64::from(regime.mode() == Mode::Leader)
+    }
+}
+
+fn mode_in_words(regime: Regime) -> String {
+    let state = match regime.migration {
+        Migration::NotBegun => "KCL 2",
+        Migration::RolledBack => "rolled back to KCL 2",
+        Migration::Upgrading => "upgrading to KCL 3",
+        Migration::Upgraded => "KCL 3",
+    };
+    format!("{} ({state})", regime.mode())
+}
+
+fn cost(units: f64, interval: Duration) -> String {
+    let dollars = units * MONTH.div_duration_f64(interval) * DOLLARS_A_READ_UNIT;
+    let interval = humantime::format_duration(interval);
+    format!("{units} read units every {interval} while someone looks: ${dollars:.2} a month if nonstop")
+}

@@ -1,0 +1,143 @@
+//! Showing a KCL fleet through [`Admin`]. Nothing here writes to KCL's tables.
+
+mod describe;
+mod findings;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::sync::Mutex;
+
+use super::books::Books;
+use super::outlook::Outlook;
+use super::rows::Regime;
+use super::sightings::{LockSighting, Sighting};
+use super::{LeaseTable, Timers};
+use crate::admin::{Findings, LeaseInfo, Source, no_such_lease};
+use crate::fleet::placement::Board;
+use crate::history::EventKind;
+use crate::names::Key;
+use crate::policy::Sandbox;
+use crate::runtime::Env;
+use crate::{Admin, Error, Result, Store};
+
+/// Shows the fleet on `table`, and previews policies against it. It needs only `DescribeTable`,
+/// `GetItem` and `Scan`, and scans at most once an interval, and only when asked.
+///
+/// With a `store`, it also sets the policy, pins and drains that a [`Leader`](super::Leader) follows.
+pub async fn watch(table: LeaseTable, store: Option<Store>, timers: Timers) -> Result<Admin> {
+    open(table, store, timers, Role::Watching).await
+}
+
+/// For a command that looks once. Its first look lasts until each counter has moved or stopped.
+pub(crate) async fn inspect(table: LeaseTable, store: Option<Store>, timers: Timers) -> Result<Admin> {
+    open(table, store, timers, Role::Inspecting).await
+}
+
+async fn open(table: LeaseTable, store: Option<Store>, timers: Timers, role: Role) -> Result<Admin> {
+    let books = Books::open(store, &Env::on_current_runtime(), timers.check()?).await?;
+    Ok(console(table, books, role))
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    Watching,
+    Inspecting,
+    /// A leader in this process reads the same books, even if they are only in memory.
+    Leading,
+}
+
+pub(super) fn console(table: LeaseTable, books: Books, role: Role) -> Admin {
+    let (name, client, intervals) = (table.name().to_owned(), books.client.clone(), books.intervals);
+    let outlook = Outlook::new(intervals, client.env.now());
+    let known = Known { outlook, regime: None, lock: LockSighting::default(), lock_fault: None };
+    let watcher = Watcher { table, books, role, known: Mutex::new(known) };
+    Admin::over(Arc::new(watcher), name, client, intervals.timing, Sandbox::shared())
+}
+
+struct Watcher {
+    table: LeaseTable,
+    books: Books,
+    role: Role,
+    known: Mutex<Known>,
+}
+
+struct Known {
+    outlook: Outlook,
+    regime: Option<Regime>,
+    lock: LockSighting,
+    lock_fault: Option<String>,
+}
+
+impl Watcher {
+    async fn look(&self, known: &mut Known) -> Result<Regime> {
+        let (env, regime) = (&self.books.client.env, self.table.regime().await?);
+        self.books.read(&mut known.outlook.directions).await?;
+        known.outlook.absorb(self.table.survey(regime).await?, env.now(), env.wall_ms());
+        let lock = match regime.lock_place() {
+            Some(place) => self.table.lock(place).await,
+            None => Ok(None),
+        };
+        known.lock_fault = match &lock {
+            Err(Error::Conflict(fault)) => Some(fault.clone()),
+            lock => lock.as_ref().map(|_| None).map_err(Clone::clone)?,
+        };
+        known.lock.observe(lock.unwrap_or_default(), env.now());
+        known.regime = Some(regime);
+        Ok(regime)
+    }
+}
+
+#[async_trait]
+impl Source for Watcher {
+    fn interval(&self) -> Duration {
+        self.books.intervals.scan
+    }
+
+    async fn survey(&self) -> Result<Findings> {
+        let (known, env) = (&mut *self.known.lock().await, &self.books.client.env);
+        let is_thorough = self.role == Role::Inspecting && known.regime.is_none();
+        let mut regime = self.look(known).await?;
+        let intervals = self.books.intervals;
+        let enough = known.outlook.now + intervals.lease();
+        let in_doubt = |it: &Outlook| it.leases().any(|(_, it)| it.holder.is_some() && !it.renewed);
+        while is_thorough && known.outlook.now <= enough && in_doubt(&known.outlook) {
+            env.sleep(intervals.scan.min(intervals.renew)).await;
+            regime = self.look(known).await?;
+        }
+        Ok(known.findings(regime))
+    }
+
+    async fn read_leases(&self, keys: &[Key]) -> Result<Vec<LeaseInfo>> {
+        let known = self.known.lock().await;
+        Ok(keys.iter().filter_map(|key| known.lease(key)).collect())
+    }
+
+    async fn board(&self) -> Result<Board> {
+        Ok(self.known.lock().await.outlook.board(u32::MAX, Sighting::awaits_pickup))
+    }
+
+    async fn admit(&self, change: EventKind, keys: &[Key]) -> Result<()> {
+        use EventKind::*;
+        let without_a_store = match change {
+            Activated | RolledBack | Shadowed | Frozen | Thawed => self.role == Role::Leading,
+            Pinned | Unpinned | MoveRequested | Drained | Undrained | Uploaded | Discarded => false,
+            _ => {
+                return Err(Error::Conflict(format!(
+                    "on a KCL table, no lease can be {change}; its leases follow the stream's shards"
+                )));
+            }
+        };
+        if !self.books.durable && !without_a_store {
+            return Err(Error::Conflict(format!(
+                "KCL's tables have no place to record what is {change}; add --store, here and for the leader"
+            )));
+        }
+        for key in keys {
+            self.table.lease(key).await?.ok_or_else(|| no_such_lease(key))?;
+            self.books.provide_stand_in(key).await?;
+        }
+        Ok(())
+    }
+}

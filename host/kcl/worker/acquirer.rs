@@ -1,0 +1,154 @@
+//! Coming by leases. One loop either takes or discovers, so a worker never does both.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+
+use super::rules::{Candidate, Choice};
+use super::tenure::Tenure;
+use super::{Worker, holding};
+use crate::kcl::pass::Passes;
+use crate::kcl::sightings::Sightings;
+use crate::kcl::{LeaseRecord, Mode};
+use crate::names::Key;
+use crate::runtime::{Lane, lock};
+use crate::store::FAN_OUT;
+use crate::{Error, Result};
+
+/// Whoever has this is the only one to add to the worker's leases.
+pub(super) struct Acquirer {
+    sightings: Sightings,
+    takes: Passes,
+    discoveries: Passes,
+}
+
+impl Default for Acquirer {
+    fn default() -> Self {
+        let sightings = Sightings::default();
+        Self { sightings, takes: Passes::of("take"), discoveries: Passes::of("discover") }
+    }
+}
+
+impl Worker {
+    /// A pass that has begun is never cut short, so that what it writes is adopted or freed.
+    pub(super) async fn keep_acquiring(self: Arc<Self>) {
+        let mut regime = self.regime.subscribe();
+        while !self.closed.is_cancelled() {
+            let (mode, started) = (regime.borrow_and_update().mode(), self.env.now());
+            // A failure has been recorded, and the next pass tries again.
+            let next = match mode {
+                Mode::Taker => {
+                    let _ = self.take_pass().await;
+                    self.env.now() + self.intervals.take
+                }
+                Mode::Leader => {
+                    let acquirer = &mut *self.acquirer.lock().await;
+                    let _ = acquirer.discoveries.run(self.discover()).await;
+                    started + self.intervals.discover
+                }
+            };
+            tokio::select! {
+                () = self.closed.cancelled() => {}
+                _ = regime.wait_for(|it| it.mode() != mode) => {}
+                () = self.env.sleep_until(next) => {}
+            }
+        }
+    }
+
+    /// Adopts the leases that bear this worker's name, and ends the handoffs that it left unfinished.
+    pub(super) async fn resume(self: &Arc<Self>, leases: Vec<LeaseRecord>) -> Result<()> {
+        let _alone = self.acquirer.lock().await;
+        let ours = leases.into_iter().filter(|lease| lease.holder.as_ref() == Some(&self.name));
+        let (handoffs, kept): (Vec<_>, _) = ours.partition(|lease| lease.successor.is_some());
+        for lease in &handoffs {
+            self.table.evict(lease).await?;
+        }
+        self.take_all(kept, false).await.map(drop)
+    }
+
+    pub(super) async fn take_pass(self: &Arc<Self>) -> Result<Vec<Key>> {
+        let Acquirer { sightings, takes, .. } = &mut *self.acquirer.lock().await;
+        if self.closed.is_cancelled() {
+            return Err(Error::Conflict("this worker has stopped taking leases".into()));
+        } else if self.mode() == Mode::Leader {
+            return Err(Error::Conflict("a leader assigns this fleet's leases, so none is taken".into()));
+        }
+        takes.run(self.take(sightings)).await
+    }
+
+    async fn take(self: &Arc<Self>, sightings: &mut Sightings) -> Result<Vec<Key>> {
+        let (survey, now) = (self.table.scan().await?, self.env.now());
+        sightings.observe(&survey, now);
+        let mut leases: Vec<_> = sightings.of(&survey).collect();
+        fastrand::Rng::with_seed(self.env.random()).shuffle(&mut leases);
+        let candidates = leases.iter().map(|(lease, sighting)| Candidate {
+            holder: lease.holder.as_deref(),
+            still_for: sighting.still_for(now),
+            declined: self.declines(&lease.key),
+        });
+        let candidates: Vec<_> = candidates.collect();
+        let (chosen, steal) = match self.rules.choose(&self.name, &candidates, self.intervals.lease()) {
+            Choice::Take(chosen) => (chosen, false),
+            Choice::Steal(chosen) => (chosen, true),
+        };
+        let chosen = chosen.into_iter().map(|index| leases[index].0.clone()).collect();
+        self.take_all(chosen, steal).await
+    }
+
+    /// Unlike Java, it renews a lease before working on it, so that its validity rests on a write.
+    async fn discover(self: &Arc<Self>) -> Result<()> {
+        let mut keys = match self.table.keys_of(&self.name).await {
+            Err(unusable @ Error::StoreUnusable(_)) => {
+                self.table.provide_index().await?;
+                self.table.keys_of(&self.name).await.map_err(|_| unusable)?
+            }
+            keys => keys?,
+        };
+        keys.retain(|key| !self.declines(key));
+        let adoptions = keys.into_iter().map(|key| async move {
+            match self.table.lease(&key).await {
+                Ok(Some(it)) if it.successor.is_none() && it.holder.as_ref() == Some(&self.name) => {
+                    self.take_one(it, false).await
+                }
+                Ok(_) | Err(Error::Conflict(_)) => Ok(None),
+                Err(error) => Err(error),
+            }
+        });
+        gather(adoptions.collect()).await.map(drop)
+    }
+
+    async fn take_all(self: &Arc<Self>, leases: Vec<LeaseRecord>, steal: bool) -> Result<Vec<Key>> {
+        gather(leases.into_iter().map(|lease| self.take_one(lease, steal)).collect()).await
+    }
+
+    async fn take_one(self: &Arc<Self>, seen: LeaseRecord, steal: bool) -> Result<Option<Key>> {
+        if self.closed.is_cancelled() {
+            return Ok(None);
+        }
+        let Some(tenure) = Tenure::take(self, seen, steal).await? else { return Ok(None) };
+        if self.closed.is_cancelled() {
+            if !steal {
+                tenure.release(&self.table).await;
+            }
+            return Ok(None);
+        }
+        // A victim gets no warning, so only the end of its term shows that it has stopped.
+        let start = self.env.now() + self.intervals.lease() * u32::from(steal);
+        let key = tenure.key.clone();
+        lock(&self.tenures).insert(key.clone(), Arc::clone(&tenure));
+        let holding = self.holdings.track_future(holding::hold(Arc::clone(self), tenure, start));
+        self.env.spawn_detached(Lane::Protocol, holding);
+        Ok(Some(key))
+    }
+}
+
+/// One failure stops no other take, and counts only if nothing was taken.
+async fn gather(takes: Vec<impl Future<Output = Result<Option<Key>>>>) -> Result<Vec<Key>> {
+    let outcomes: Vec<_> = stream::iter(takes).buffer_unordered(FAN_OUT).collect().await;
+    let mut taken: Vec<_> = outcomes.iter().flatten().flatten().cloned().collect();
+    taken.sort();
+    match outcomes.into_iter().find_map(Result::err) {
+        Some(error) if taken.is_empty() => Err(error),
+        _ => Ok(taken),
+    }
+}

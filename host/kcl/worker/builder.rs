@@ -1,0 +1,202 @@
+//! A worker's settings, and its start.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::rules::Rules;
+use super::{Coordinator, Gauge, Worker};
+use crate::handle::{Handler, Runner, boxed};
+use crate::kcl::books::Books;
+use crate::kcl::watcher::{Role, console};
+use crate::kcl::leader::{Candidate, Manner};
+use crate::kcl::pass::Passes;
+use crate::kcl::rows::{Layout, Lock, Migration, Regime};
+use crate::kcl::timers::Intervals;
+use crate::kcl::{LeaseTable, Mode, Timers};
+use crate::names::WorkerName;
+use crate::runtime::{Env, Lane};
+use crate::{Error, HandlerResult, Lease, Result, Store};
+
+/// The settings of a KCL [`Coordinator`]. They are checked by [`start`](Self::start).
+#[must_use]
+pub struct Builder {
+    table: LeaseTable,
+    name: Option<String>,
+    timers: Timers,
+    rules: Rules,
+    parallel_renewals: usize,
+    initial_mode: Mode,
+    may_lead: bool,
+    store: Option<Store>,
+    gauge: Option<Gauge>,
+}
+
+impl Builder {
+    pub(super) fn new(table: LeaseTable) -> Self {
+        Self {
+            table,
+            name: None,
+            timers: Timers::default(),
+            rules: Rules { cap: usize::MAX, steals_a_pass: 1, prefer_very_old: true },
+            parallel_renewals: 20,
+            initial_mode: Mode::Taker,
+            may_lead: true,
+            store: None,
+            gauge: None,
+        }
+    }
+
+    /// This worker's id, which no other running worker may have. It adopts the leases that already
+    /// bear it. By default, the host's name and the process id.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// The fleet's lease duration, epsilon and other timers.
+    pub fn timers(self, timers: Timers) -> Self {
+        Self { timers, ..self }
+    }
+
+    /// The most leases that it takes, and, while it leads, gives to any one worker.
+    /// No limit by default.
+    pub fn max_leases(mut self, cap: u32) -> Self {
+        self.rules.cap = cap as usize;
+        self
+    }
+
+    /// The most leases that it takes from a live worker in one pass. 1 by default.
+    pub fn max_steals(mut self, leases: u32) -> Self {
+        self.rules.steals_a_pass = leases as usize;
+        self
+    }
+
+    /// Whether it goes beyond its share for leases that are new, or have stood still for three
+    /// lease durations. It does by default, as KCL does.
+    pub fn prefer_very_old(mut self, prefer: bool) -> Self {
+        self.rules.prefer_very_old = prefer;
+        self
+    }
+
+    /// How many renewals it has in flight at once. 20 by default.
+    pub fn parallel_renewals(self, renewals: u32) -> Self {
+        Self { parallel_renewals: renewals as usize, ..self }
+    }
+
+    /// The mode of a fleet that has no migration row. [`Mode::Taker`], the default, writes nothing.
+    /// [`Mode::Leader`] creates the row and the side tables, so never give it to a KCL 2 fleet.
+    pub fn initial_mode(self, initial_mode: Mode) -> Self {
+        Self { initial_mode, ..self }
+    }
+
+    /// Whether it takes the leader's lock when that is free. It does by default.
+    pub fn may_lead(self, may_lead: bool) -> Self {
+        Self { may_lead, ..self }
+    }
+
+    /// Where policies, pins, drains and history live. Without one, it leads by a stock policy.
+    pub fn store(self, store: Store) -> Self {
+        Self { store: Some(store), ..self }
+    }
+
+    /// What it reports to a leader as its CPU percentage. A gauge that always gives `None` leaves
+    /// the leader to judge by throughput, as it does for Java workers outside EC2, ECS and EKS.
+    pub fn utilization(self, gauge: impl Fn() -> Option<f64> + Send + Sync + 'static) -> Self {
+        Self { gauge: Some(Box::new(gauge)), ..self }
+    }
+
+    /// Joins the fleet, and calls `handler` on the current tokio runtime for each shard.
+    ///
+    /// A handler should work until [`Lease::stop_requested`] and then return. If it returns before
+    /// that, fails or panics, it is called again after a backoff, under a new token.
+    pub async fn start<H, F>(self, handler: H) -> Result<Coordinator>
+    where
+        H: Fn(Lease) -> F + Send + Sync + 'static,
+        F: Future<Output = HandlerResult> + Send + 'static,
+    {
+        self.start_boxed(boxed(handler)).await
+    }
+
+    async fn start_boxed(self, handler: Handler) -> Result<Coordinator> {
+        let (name, intervals) = self.check()?;
+        let env = Env::with_own_threads()?;
+        let regime = self.find_regime(&name, &env).await?;
+        let leases = self.table.leases().await?;
+        announce(&name, regime.mode(), intervals);
+
+        let Self { table, rules, parallel_renewals, gauge, store, .. } = self;
+        let cap = u32::try_from(rules.cap).unwrap_or(u32::MAX);
+        let books = Books::open(store, &env, intervals).await?;
+        let candidate = match self.may_lead {
+            true => Some(Candidate::new(&table, &books, &name, Manner::Patient, cap).await?),
+            false => None,
+        };
+        let worker = Arc::new(Worker {
+            name,
+            intervals,
+            rules,
+            parallel_renewals,
+            gauge,
+            runner: Runner::new(handler, intervals.timing.stop_margin, intervals.handoff),
+            env: env.clone(),
+            table: table.reconnect(intervals.timing.call_timeout()),
+            renewer_table: table.reconnect(intervals.timing.call_timeout()),
+            regime: watch::Sender::new(regime),
+            acquirer: tokio::sync::Mutex::default(),
+            renewals: Passes::of("renew").into(),
+            tenures: Mutex::default(),
+            declined_until: Mutex::default(),
+            holdings: TaskTracker::new(),
+            closed: CancellationToken::new(),
+            stopping: CancellationToken::new(),
+            leaving: CancellationToken::new(),
+        });
+        let left = CancellationToken::new();
+        let (life, guard) = (Arc::clone(&worker).run(leases, candidate), left.clone().drop_guard());
+        env.spawn_detached(Lane::Protocol, async move {
+            let _left = guard;
+            life.await;
+        });
+        Ok(Coordinator { worker, admin: console(table.clone(), books, Role::Watching), table, left })
+    }
+
+    fn check(&self) -> Result<(WorkerName, Intervals)> {
+        let name = WorkerName::new(self.name.clone().unwrap_or_else(crate::coordinator::default_name))?;
+        let fault = if self.rules.cap == 0 {
+            "a cap of 0 leases would keep this worker idle; give at least 1, or no cap"
+        } else if self.rules.steals_a_pass == 0 {
+            "a worker that may steal no lease would never get its share; allow at least 1"
+        } else if self.parallel_renewals == 0 {
+            "with 0 parallel renewals every lease would lapse; allow at least 1"
+        } else if [Lock::KEY, Migration::KEY, Layout::KEY].contains(&name.as_str()) {
+            "KCL keeps a row of its own under this worker's name; choose another"
+        } else {
+            return Ok((name, self.timers.check()?));
+        };
+        Err(Error::Invalid(fault.into()))
+    }
+
+    async fn find_regime(&self, name: &WorkerName, env: &Env) -> Result<Regime> {
+        let regime = self.table.regime().await?;
+        if regime.migration != Migration::NotBegun || self.initial_mode == Mode::Taker {
+            return Ok(regime);
+        }
+        self.table.found_leader_mode(name, env.wall_ms()).await?;
+        self.table.regime().await
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("kcl::Builder").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+fn announce(name: &WorkerName, mode: Mode, intervals: Intervals) {
+    let Intervals { renew, take, discover, report, timing, .. } = intervals;
+    let lease = timing.lease;
+    tracing::info!(%name, %mode, ?lease, ?renew, ?take, ?discover, ?report, "joining a KCL fleet");
+}

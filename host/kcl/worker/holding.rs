@@ -1,0 +1,176 @@
+//! One lease, from its take to its release. Its handler may run several times in between, or never.
+
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::mpsc;
+
+use super::assignment::{Desk, Order};
+use super::tenure::Tenure;
+use super::{Update, Worker, updates};
+use crate::handle::{self, Grant, LoadMeter, Request, Terms, backoff};
+use crate::kcl::Position;
+use crate::metrics::{self, Outcome};
+use crate::names::{Checkpoint, Key, Token};
+use crate::runtime::{Instant, Lane, lock};
+use crate::{LossReason, Result};
+
+/// Keeps a key from being taken again, until both its holding and its handler have ended.
+struct Occupancy(Arc<Worker>, Key);
+
+impl Drop for Occupancy {
+    fn drop(&mut self) {
+        lock(&self.0.tenures).remove(&self.1);
+    }
+}
+
+/// The handler starts no sooner than `start`.
+pub(super) async fn hold(worker: Arc<Worker>, tenure: Arc<Tenure>, start: Instant) {
+    let occupancy = Arc::new(Occupancy(Arc::clone(&worker), tenure.key.clone()));
+    let validity = tenure.validity.clone();
+    let _timer = worker.env.spawn(Lane::Renewer, async move { validity.watch_deadline().await });
+    tracing::debug!(key = ?tenure.key, "took a lease");
+
+    let (mut next_run, mut failures) = (start, 0);
+    loop {
+        tokio::select! {
+            biased;
+            () = tenure.ending() => break,
+            () = await_turn(&worker, &tenure, next_run) => {}
+        }
+        let began = worker.env.now();
+        let failed = run_handler(&worker, &tenure, Arc::clone(&occupancy)).await;
+        if worker.env.now().since(began) >= worker.intervals.lease() {
+            failures = 0;
+        }
+        if failed {
+            next_run = worker.env.now() + backoff(worker.intervals.timing, failures);
+            failures += 1;
+        } else if !tenure.record().is_finished() {
+            break;
+        }
+    }
+    // A thief that leaves before its victim must have stopped would let the next taker overlap it.
+    if worker.env.now() >= start {
+        tenure.release(&worker.table).await;
+    }
+    tenure.validity.end_now();
+}
+
+/// Never completes for a finished shard. KCL keeps such a lease owned until it is deleted.
+async fn await_turn(worker: &Worker, tenure: &Tenure, not_before: Instant) {
+    worker.env.sleep_until(not_before).await;
+    let row = tenure.record();
+    if row.is_finished() {
+        return std::future::pending().await;
+    }
+    for parent in row.parent_keys() {
+        while !worker.table.lease(&parent).await.is_ok_and(|it| it.is_none_or(|it| it.is_finished())) {
+            worker.env.sleep(worker.intervals.renew).await;
+        }
+    }
+    // The counter is the token, and no two runs may share one.
+    let last_token = lock(&tenure.lease).as_ref().map(|lease| lease.token());
+    while last_token == Some(Token(tenure.record().counter)) {
+        if tenure.renew(&worker.table).await.is_err() {
+            worker.env.sleep(worker.intervals.timing.retry()).await;
+        }
+    }
+}
+
+/// Says whether it failed, and should be run again.
+async fn run_handler(worker: &Worker, tenure: &Tenure, occupancy: Arc<Occupancy>) -> bool {
+    let (env, row) = (&worker.env, tenure.record());
+    let terms = Terms {
+        key: row.key.clone(),
+        token: Token(row.counter),
+        labels: row.stream_label(),
+        validity: tenure.validity.clone(),
+    };
+    // With this half-life, the meter weighs each renewal's sample by a half, as KCL's does.
+    let load = LoadMeter::new(env.now(), worker.intervals.renew)
+        .starting_at(row.bytes_a_second());
+    let (grant, requests) = Grant::new(terms, as_text(&row.checkpoint).ok(), load);
+    let (orders, inbox) = mpsc::channel(1);
+    let desk = Arc::new(Desk { record: Mutex::new(row), orders });
+    grant.attach(Arc::clone(&desk));
+    *lock(&tenure.lease) = Some(grant.lease().clone());
+
+    let clerk = Clerk { worker, tenure, grant: &grant, desk: &desk };
+    let failure = tokio::select! {
+        biased;
+        never = clerk.serve(requests, inbox) => match never {},
+        failure = worker.runner.run(env, &grant, occupancy, tenure.leaving.cancelled()) => failure,
+    };
+    if grant.was_given_back() {
+        worker.give_up(tenure);
+    }
+    failure.is_some()
+}
+
+fn as_text(position: &Position) -> Result<Checkpoint> {
+    Checkpoint::new(position.to_string())
+}
+
+/// Writes one run's updates, one at a time, and none once its lease is lost.
+struct Clerk<'a> {
+    worker: &'a Worker,
+    tenure: &'a Tenure,
+    grant: &'a Grant,
+    desk: &'a Desk,
+}
+
+impl Clerk<'_> {
+    async fn serve(
+        &self,
+        mut requests: mpsc::Receiver<Request>,
+        mut orders: mpsc::Receiver<Order>,
+    ) -> Infallible {
+        let writing = async {
+            loop {
+                let (update, reply) = tokio::select! {
+                    Some(Request { update, reply }) = requests.recv() => (translate(update), reply),
+                    Some((update, reply)) = orders.recv() => (Ok(update), reply),
+                    else => return,
+                };
+                // The handler may have stopped waiting.
+                let _ = reply.send(async { self.write(update?).await }.await);
+            }
+        };
+        tokio::select! {
+            biased;
+            () = self.tenure.superseded.cancelled() => {
+                tracing::info!(key = ?self.tenure.key, "another worker has taken a lease");
+                self.grant.revoke(LossReason::Superseded);
+            }
+            _ = self.grant.lease().lost() => {}
+            () = writing => {}
+        }
+        std::future::pending().await
+    }
+
+    async fn write(&self, update: Update) -> Result<()> {
+        let (env, started) = (&self.worker.env, self.worker.env.now());
+        let outcome = updates::apply(&self.worker.table, self.tenure, &update).await;
+        metrics::operation("checkpoint", Outcome::of(&outcome), env.now().since(started));
+        if self.tenure.superseded.is_cancelled() {
+            self.grant.revoke(LossReason::Superseded);
+        }
+        outcome?;
+        let row = self.tenure.record();
+        self.grant.stored(handle::Update::Checkpoint(as_text(&row.checkpoint)?));
+        let finished = row.is_finished();
+        *lock(&self.desk.record) = row;
+        if finished {
+            self.grant.stored(handle::Update::Finish);
+        }
+        Ok(())
+    }
+}
+
+fn translate(update: handle::Update) -> Result<Update> {
+    match update {
+        handle::Update::Checkpoint(text) => text.parse().map(Update::Checkpoint),
+        handle::Update::Finish => Ok(Update::Finish(Vec::new())),
+    }
+}

@@ -1,0 +1,41 @@
+//! Raising the counter of each lease, on a thread and connections that nothing else uses.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+
+use super::Worker;
+use super::tenure::Tenure;
+use crate::{Error, Result};
+
+impl Worker {
+    pub(super) async fn keep_renewing(self: Arc<Self>) {
+        let mut due = self.env.now();
+        loop {
+            due = (due + self.intervals.renew).max(self.env.now());
+            self.env.sleep_until(due).await;
+            // A failure has been recorded, and the next pass tries again.
+            let _ = self.renew_pass().await;
+        }
+    }
+
+    pub(super) async fn renew_pass(&self) -> Result<()> {
+        let mut passes = self.renewals.lock().await;
+        let tenures = self.tenures();
+        let renewals: Vec<_> = tenures.iter().map(|tenure| self.renew(tenure)).collect();
+        let outcomes = stream::iter(renewals).buffer_unordered(self.parallel_renewals);
+        passes.run(async { outcomes.collect::<Vec<_>>().await.into_iter().collect() }).await
+    }
+
+    /// A term has room for only two passes, so one that gets no answer is repeated at once.
+    async fn renew(&self, tenure: &Tenure) -> Result<()> {
+        let mut outcome = tenure.renew(&self.renewer_table).await;
+        if matches!(outcome, Err(Error::StoreUnavailable(_))) {
+            outcome = tenure.renew(&self.renewer_table).await;
+        }
+        match outcome {
+            Err(Error::NotHolder { .. }) => Ok(()),
+            outcome => outcome,
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! Keeping this worker's row fresh, for as long as it wants leases from a leader.
+
+use std::sync::Arc;
+
+use super::Worker;
+use crate::kcl::pass::Passes;
+use crate::kcl::rows::WorkerRow;
+
+impl Worker {
+    /// Java leaves its row behind, and is given leases for two more intervals. We delete ours.
+    pub(super) async fn keep_reporting(self: Arc<Self>) {
+        let (mut regime, mut passes) = (self.regime.subscribe(), Passes::of("report"));
+        let (mut samples, mut last_place) = (Vec::new(), None);
+        // The first reading of the CPU only starts the count.
+        self.utilization();
+        self.closed.run_until_cancelled(self.env.sleep(self.intervals.timing.retry())).await;
+
+        while !self.closed.is_cancelled() {
+            let (place, started) = (regime.borrow_and_update().report_place(), self.env.now());
+            samples.extend(self.utilization());
+            samples.drain(..samples.len().saturating_sub(WorkerRow::SAMPLES));
+            let mut pause = self.intervals.report;
+            if let Some(place) = place {
+                last_place = Some(place);
+                let row = WorkerRow::report(self.env.wall_ms(), &samples);
+                if passes.run(self.table.report(place, &self.name, row)).await.is_err() {
+                    pause /= 4;
+                }
+            }
+            tokio::select! {
+                () = self.closed.cancelled() => {}
+                _ = regime.wait_for(|it| it.report_place() != place) => {}
+                () = self.env.sleep_until(started + pause) => {}
+            }
+        }
+        if let Some(place) = last_place
+            && let Err(error) = self.table.delete_worker(place, &self.name, WorkerRow::is_no_lease()).await
+        {
+            tracing::warn!(%error, "could not withdraw this worker's row");
+        }
+    }
+
+    fn utilization(&self) -> Option<f64> {
+        let percent = self.gauge.as_ref().map_or_else(|| self.env.cpu_percent(), |gauge| gauge());
+        percent.filter(|it| it.is_finite()).map(|it| it.clamp(0.0, 100.0))
+    }
+}
