@@ -4,11 +4,11 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::{FutureExt, TryFutureExt};
 use tokio_util::sync::CancellationToken;
 
 use crate::fleet::rows::check_format;
-use crate::fleet::worker::{Config, Handler, Ledger, Worker};
+use crate::fleet::worker::{Config, Ledger, Worker};
+use crate::handle::{Handler, boxed};
 use crate::member::{DEFAULT_LEASE_DURATION, Timing};
 use crate::names::{Labels, WorkerName, check_attribute_name, check_labels};
 use crate::policy::Sandbox;
@@ -179,8 +179,7 @@ impl Builder {
         H: Fn(Lease) -> F + Send + Sync + 'static,
         F: Future<Output = HandlerResult> + Send + 'static,
     {
-        let handler = move |lease| handler(lease).map_err(|error| with_causes(&*error)).boxed();
-        self.start_boxed(Box::new(handler)).await
+        self.start_boxed(boxed(handler)).await
     }
 
     async fn start_boxed(self, handler: Handler) -> Result<Coordinator> {
@@ -257,11 +256,6 @@ impl fmt::Debug for Builder {
     }
 }
 
-fn default_name() -> String {
+pub(crate) fn default_name() -> String {
     format!("{}-{}", rustix::system::uname().nodename().to_string_lossy(), std::process::id())
-}
-
-fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |&error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

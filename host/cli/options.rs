@@ -59,6 +59,10 @@ pub(super) struct FleetOptions {
         hide_short_help = true
     )]
     write_capacity: Option<u32>,
+
+    #[cfg(feature = "kcl")]
+    #[command(flatten)]
+    pub kcl: super::kcl::TableOptions,
 }
 
 /// What to do about a store that does not exist.
@@ -77,6 +81,11 @@ impl FleetOptions {
     }
 
     pub fn location(&self) -> Result<&Location> {
+        #[cfg(feature = "kcl")]
+        if self.kcl.kcl_table.is_some() {
+            let fault = "this command does not work on a KCL table; leave out --kcl-table";
+            return Err(Error::Invalid(fault.into()));
+        }
         self.store.as_ref().ok_or_else(|| {
             Error::Invalid(format!(
                 "no store is named; add --store {}, or set LEASEHOLD_STORE. To look around first, \
@@ -101,20 +110,30 @@ impl FleetOptions {
         let store = match (self.location()?, self.read_capacity, self.write_capacity) {
             (location, None, None) => Store::open_location(location, create).await?,
             #[cfg(feature = "dynamodb")]
-            (Location::DynamoDb(name), Some(read), Some(write)) => {
-                let table = crate::DynamoDbTable::new(name).provisioned(read, write);
-                Store::dynamodb(if create { table } else { table.must_exist() }).await?
+            (Location::DynamoDb(name), ..) => {
+                Store::dynamodb(self.dynamodb_table(name, create)?).await?
             }
-            _ => {
-                let fault = "--read-capacity and --write-capacity go together, and with a DynamoDB \
-                             store alone; give both or neither";
-                return Err(Error::Invalid(fault.into()));
-            }
+            _ => return Err(misplaced_capacity()),
         };
         store.app(&self.app)
     }
 
+    #[cfg(feature = "dynamodb")]
+    pub fn dynamodb_table(&self, name: &str, create: bool) -> Result<crate::DynamoDbTable> {
+        let table = crate::DynamoDbTable::new(name);
+        let table = if create { table } else { table.must_exist() };
+        match (self.read_capacity, self.write_capacity) {
+            (None, None) => Ok(table),
+            (Some(read), Some(write)) => Ok(table.provisioned(read, write)),
+            _ => Err(misplaced_capacity()),
+        }
+    }
+
     pub async fn admin(&self, if_missing: IfMissing) -> Result<Admin> {
+        #[cfg(feature = "kcl")]
+        if self.kcl.kcl_table.is_some() {
+            return Ok(self.kcl_admin(if_missing).await?.acting_as(&self.operator()));
+        }
         let timing = self.timing(None)?;
         let admin = Admin::open_with(self.open(if_missing).await?, timing).await?;
         Ok(admin.acting_as(&self.operator()))
@@ -125,6 +144,12 @@ impl FleetOptions {
         let name = self.operator.clone().or_else(account).unwrap_or_else(|| "someone".into());
         format!("{name} on {}", rustix::system::uname().nodename().to_string_lossy())
     }
+}
+
+fn misplaced_capacity() -> Error {
+    let fault = "--read-capacity and --write-capacity go together, and with a DynamoDB store \
+                 alone; give both or neither";
+    Error::Invalid(fault.into())
 }
 
 pub(super) fn duration(text: &str) -> Result<Duration, String> {

@@ -16,6 +16,11 @@ impl LoadMeter {
         Self { half_life, window_start: now, window_total: None, rate: None }
     }
 
+    /// Goes on from the rate that an earlier holder measured.
+    pub fn starting_at(self, rate: Option<f64>) -> Self {
+        Self { rate, ..self }
+    }
+
     pub fn record(&mut self, amount: f64) {
         let total = self.window_total.unwrap_or_default() + amount;
         if amount >= 0.0 && total.is_finite() {

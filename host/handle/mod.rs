@@ -2,7 +2,9 @@
 
 mod load;
 mod progress;
+mod runner;
 
+use std::any::Any;
 use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -12,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::load::LoadMeter;
 use self::progress::Progress;
+pub(crate) use self::runner::{Handler, Runner, backoff, boxed};
 use crate::member::Validity;
 use crate::names::{Checkpoint, Key, Labels, Token};
 use crate::runtime::{Instant, lock};
@@ -65,6 +68,8 @@ struct Shared {
     stop: CancellationToken,
     revoked: CancellationToken,
     loss: OnceLock<(LossReason, Instant)>,
+    /// What only one protocol offers its handlers.
+    attachment: OnceLock<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Lease {
@@ -192,12 +197,25 @@ impl Lease {
         })
     }
 
+    pub(crate) fn attachment<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        Arc::clone(self.0.attachment.get()?).downcast().ok()
+    }
+
     async fn ask(&self, update: Update) -> Result<()> {
+        self.ask_through(&self.0.requests, |reply| Request { update, reply }).await
+    }
+
+    /// Sends the protocol a request, and awaits its reply for as long as the lease is held.
+    pub(crate) async fn ask_through<R>(
+        &self,
+        channel: &mpsc::Sender<R>,
+        request: impl FnOnce(oneshot::Sender<Result<()>>) -> R,
+    ) -> Result<()> {
         // A handler that retries in a tight loop must still yield, or it could never be dropped.
         tokio::task::coop::consume_budget().await;
         let exchange = async {
             let (reply, answer) = oneshot::channel();
-            self.0.requests.send(Request { update, reply }).await.ok()?;
+            channel.send(request(reply)).await.ok()?;
             answer.await.ok()
         };
         tokio::select! {
@@ -256,12 +274,17 @@ impl Grant {
             stop: CancellationToken::new(),
             revoked: CancellationToken::new(),
             loss: OnceLock::new(),
+            attachment: OnceLock::new(),
         };
         (Self(Lease(Arc::new(shared))), inbox)
     }
 
     pub fn lease(&self) -> &Lease {
         &self.0
+    }
+
+    pub fn attach(&self, attachment: Arc<impl Any + Send + Sync>) {
+        self.0.0.attachment.get_or_init(|| attachment);
     }
 
     pub fn was_given_back(&self) -> bool {

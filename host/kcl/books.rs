@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::table::CALL_TIMEOUT;
 use super::timers::Intervals;
 use crate::fleet::rows::{ChangeLog, PolicyHealth, Settings, check_format};
 use crate::names::{Incarnation, Key, Labels};
-use crate::policy::Activation;
+use crate::policy::{Activation, STOCK};
 use crate::runtime::{Env, Instant};
 use crate::store::{Binary, Change, Client, Condition, Kind, Row, pack, unpack};
 use crate::tenancy::LeaseRow;
 use crate::{Error, Result, Store};
 
+const FIRST_POLICY: &str = "utilization-aware";
 const BULLETIN: &str = "kcl-leader";
 /// The change log is only a hint, so the leases are also read once in this many lease durations.
 const REREAD: u32 = 6;
@@ -53,7 +55,12 @@ struct Packed {
 
 impl Books {
     pub async fn open(store: Option<Store>, env: &Env, intervals: Intervals) -> Result<Self> {
-        let books = Self::over(store.clone().unwrap_or_else(Store::memory), store.is_some(), env, intervals);
+        let books = Self::over(
+            store.clone().unwrap_or_else(Store::memory),
+            store.is_some(),
+            env,
+            intervals,
+        );
         check_format(&books.client, false).await?;
         if !books.durable {
             books.choose_first_policy().await?;
@@ -68,18 +75,24 @@ impl Books {
     }
 
     fn over(store: Store, durable: bool, env: &Env, intervals: Intervals) -> Self {
-        let timeout = intervals.timing.call_timeout().max(crate::admin::MIN_CALL_TIMEOUT);
+        let timeout = intervals.timing.call_timeout().max(CALL_TIMEOUT);
         let client = Client::new(store.backend.clone(), &store.app, env.clone(), timeout);
         Self { store, client, intervals, durable }
     }
 
     /// KCL 3 balances by utilization, and a change of leader should not change that unasked.
     pub async fn choose_first_policy(&self) -> Result<()> {
-        let settings = read_settings(self.client.get(Kind::Control, Settings::KEY).await?.as_ref())?;
+        let settings =
+            read_settings(self.client.get(Kind::Control, Settings::KEY).await?.as_ref())?;
         if settings.policy.is_none() {
             let version = settings.version.wrapping_add(1);
             let unchanged = Condition::default().not_at_least("version", version);
-            let policy = Some(Activation::by_utilization());
+            let stock = STOCK.iter().find(|stock| stock.name.as_str() == FIRST_POLICY);
+            let policy = stock.map(|it| Activation {
+                name: it.name.clone(),
+                digest: it.digest,
+                ..Activation::standard()
+            });
             let change = Change::to(&Settings { version, policy, ..settings });
             self.client.write_repeatably(Kind::Control, Settings::KEY, &unchanged, &change).await?;
         }
@@ -96,7 +109,8 @@ impl Books {
         let is_current = |(seen, at)| seen == changes && now < at + self.intervals.lease() * REREAD;
         if !known.leases_read.is_some_and(is_current) {
             let rows = self.client.list_all(Kind::Leases).await?;
-            let rows = rows.iter().filter_map(|(key, row)| Key::new(key).ok().zip(row.decode().ok()));
+            let rows =
+                rows.iter().filter_map(|(key, row)| Key::new(key).ok().zip(row.decode().ok()));
             (known.leases, known.leases_read) = (rows.collect(), Some((changes, now)));
         }
         Ok(())

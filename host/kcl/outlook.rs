@@ -68,12 +68,14 @@ impl Outlook {
 
     fn meet_workers(&mut self) {
         let reporting = self.survey.workers.keys().filter(|name| self.is_active(name));
-        let named = self.survey.leases.values().flat_map(|it| it.holder.iter().chain(&it.successor));
+        let named =
+            self.survey.leases.values().flat_map(|it| it.holder.iter().chain(&it.successor));
         let present: BTreeSet<_> = reporting.chain(named).cloned().collect();
         self.workers.retain(|name, _| present.contains(name));
         let first_seen = self.now;
         for name in present {
-            let new = Acquaintance { first_seen, lapse: None, suspect_until: None, last_renewal: None };
+            let new =
+                Acquaintance { first_seen, lapse: None, suspect_until: None, last_renewal: None };
             self.workers.entry(name).or_insert(new).last_renewal = None;
         }
     }
@@ -90,17 +92,23 @@ impl Outlook {
                 if !known_expired.contains(&lease.key) {
                     worker.lapse = Some((self.now, reported(name)));
                     let until = self.now + self.intervals.lease() * MEMORY;
-                    worker.suspect_until = (!sighting.renewed).then_some(until).or(worker.suspect_until);
+                    worker.suspect_until =
+                        (!sighting.renewed).then_some(until).or(worker.suspect_until);
                 }
             }
         }
         for (name, worker) in &mut self.workers {
-            worker.lapse.take_if(|(at, then)| reported(name) > *then || worker.last_renewal > Some(*at));
+            worker
+                .lapse
+                .take_if(|(at, then)| reported(name) > *then || worker.last_renewal > Some(*at));
         }
     }
 
     pub fn is_active(&self, name: &WorkerName) -> bool {
-        self.survey.workers.get(name).is_some_and(|row| row.is_active(self.now_ms, self.intervals.report))
+        self.survey
+            .workers
+            .get(name)
+            .is_some_and(|row| row.is_active(self.now_ms, self.intervals.report))
     }
 
     pub fn leases(&self) -> impl Iterator<Item = (&LeaseRecord, &Sighting)> {

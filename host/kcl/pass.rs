@@ -28,7 +28,9 @@ impl Passes {
         let failure = outcome.as_ref().err().map(ToString::to_string);
         match &failure {
             _ if failure == self.last_failure => {}
-            Some(error) => tracing::warn!(pass = self.name, error, "a pass failed; it will be repeated"),
+            Some(error) => {
+                tracing::warn!(pass = self.name, error, "a pass failed; it will be repeated")
+            }
             None => tracing::info!(pass = self.name, "passes succeed again"),
         }
         self.last_failure = failure;

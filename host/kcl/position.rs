@@ -137,7 +137,9 @@ mod tests {
             assert_eq!(typed.parse::<Position>().unwrap().to_string(), meant);
         }
         let too_long = "1".repeat(130);
-        for text in ["", "page 7", "-1", "7:", "7:-1", "LATEST:1", "7:9223372036854775808", &too_long] {
+        for text in
+            ["", "page 7", "-1", "7:", "7:-1", "LATEST:1", "7:9223372036854775808", &too_long]
+        {
             assert!(text.parse::<Position>().is_err(), "{text}");
         }
     }

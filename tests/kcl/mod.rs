@@ -1,1 +1,10 @@
-//! Lease tables of the Kinesis Client Library.
+//! Watching, joining and steering a fleet of the Kinesis Client Library.
+
+mod command_line;
+mod holding;
+mod java;
+mod joining;
+mod leading;
+mod peer;
+mod rig;
+mod watching;

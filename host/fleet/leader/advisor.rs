@@ -22,7 +22,7 @@ const SET_ASIDE_FOR: u32 = 6;
 
 type Answer = Result<Proposal, PolicyFailure>;
 
-pub(super) struct Advisor {
+pub(crate) struct Advisor {
     env: Env,
     timing: Timing,
     term: Option<Term>,

@@ -11,10 +11,10 @@ use crate::runtime::{Instant, Lane, Task};
 use crate::store::{Client, Digest};
 use crate::{Error, Result};
 
-pub(super) type Loaded = Result<Arc<Policy>, PolicyFailure>;
+pub(crate) type Loaded = Result<Arc<Policy>, PolicyFailure>;
 
 /// The components that a leader needs, each loading in the background.
-pub(super) struct Policies {
+pub(crate) struct Policies {
     source: Source,
     fallback: Option<Loader>,
     pub active: Option<(Activation, Loader)>,
@@ -27,7 +27,7 @@ struct Source {
     timing: Timing,
 }
 
-pub(super) struct Loader {
+pub(crate) struct Loader {
     digest: Digest,
     loading: Option<Task<Result<Arc<Policy>>>>,
     loaded: Option<Loaded>,

@@ -36,7 +36,7 @@ pub(crate) struct Board {
 
 /// A worker.
 #[derive(Clone)]
-pub(super) struct Seat {
+pub(crate) struct Seat {
     pub id: MemberId,
     pub name: WorkerName,
     pub standing: Standing,
@@ -64,7 +64,7 @@ pub(crate) enum Standing {
 
 /// A runnable lease.
 #[derive(Clone)]
-pub(super) struct Slot {
+pub(crate) struct Slot {
     pub key: Key,
     pub label_set: u32,
     pub load: Option<f64>,
@@ -145,6 +145,27 @@ impl Seat {
     }
 }
 
+impl Slot {
+    /// A lease with nothing else to be said of it.
+    pub fn at(key: Key, origin: Option<usize>) -> Self {
+        Self {
+            key,
+            label_set: 0,
+            load: None,
+            held_ms: 0,
+            origin,
+            seat: origin,
+            reason: None,
+            pin: None,
+            requested: None,
+            settled: origin.is_some(),
+            fixed: false,
+            told: false,
+            newly_placed: false,
+        }
+    }
+}
+
 impl Ages {
     fn pick(self, observed: Duration, stamp_ms: Option<u64>) -> u64 {
         match self {
@@ -158,31 +179,36 @@ impl Board {
     /// Starts from the stored assignments, and applies the host's rules.
     pub fn new(view: &View, memory: &Memory, now: Instant, ages: Ages) -> Self {
         let seats = view.workers().keys().map(|&id| Seat::new(view, memory, id, now, ages));
-        let mut board = Self {
-            seats: seats.collect(),
-            slots: Vec::new(),
-            label_sets: vec![Labels::new()],
-            budget: 0,
-            frozen: view.settings.frozen,
-            dropped: BTreeMap::new(),
-        };
-        let mut known_labels = BTreeMap::new();
-        for (key, row) in view.placeable() {
-            let mut slot = board.slot(view, memory, key, row, now);
-            slot.held_ms = ages.pick(memory.time_in_place(key, now), row.taken_at_ms);
-            if !row.labels.is_empty() {
-                slot.label_set = *known_labels.entry(&row.labels).or_insert_with(|| {
-                    board.label_sets.push(row.labels.clone());
-                    board.label_sets.len() as u32 - 1
-                });
-            }
-            slot.seat.into_iter().for_each(|seat| board.seats[seat].count += 1);
-            board.slots.push(slot);
+        let board = Self::with_seats(seats.collect(), view.settings.frozen);
+        let slots = view.placeable().map(|(key, row)| {
+            let held_ms = ages.pick(memory.time_in_place(key, now), row.taken_at_ms);
+            (Slot { held_ms, ..board.slot(view, memory, key, row, now) }, row.labels.clone())
+        });
+        let slots = slots.collect();
+        board.filled(slots)
+    }
+
+    pub fn with_seats(mut seats: Vec<Seat>, frozen: bool) -> Self {
+        seats.sort_by_key(|seat| seat.id);
+        let (slots, label_sets) = (Vec::new(), vec![Labels::new()]);
+        Self { seats, slots, label_sets, budget: 0, frozen, dropped: BTreeMap::new() }
+    }
+
+    /// Adds the leases, which must be in the order of their keys, and applies the host's rules.
+    pub fn filled(mut self, slots: Vec<(Slot, Labels)>) -> Self {
+        let mut known_labels = BTreeMap::from([(Labels::new(), 0)]);
+        for (mut slot, labels) in slots {
+            slot.label_set = *known_labels.entry(labels).or_insert_with_key(|labels| {
+                self.label_sets.push(labels.clone());
+                self.label_sets.len() as u32 - 1
+            });
+            slot.seat.into_iter().for_each(|seat| self.seats[seat].count += 1);
+            self.slots.push(slot);
         }
-        let in_flight = board.slots.iter().filter(|slot| slot.fixed && !slot.settled).count();
-        board.budget = full_budget(board.slots.len()).saturating_sub(in_flight);
-        board.enforce_rules();
-        board
+        let in_flight = self.slots.iter().filter(|slot| slot.fixed && !slot.settled).count();
+        self.budget = full_budget(self.slots.len()).saturating_sub(in_flight);
+        self.enforce_rules();
+        self
     }
 
     fn slot(&self, view: &View, memory: &Memory, key: &Key, row: &LeaseRow, now: Instant) -> Slot {
@@ -194,19 +220,14 @@ impl Board {
         let moved_here = row.move_request.is_some_and(|request| Some(request.to) == row.holder)
             && memory.time_in_place(key, now) < memory.lease_duration * OPERATORS_WORD;
         Slot {
-            key: key.clone(),
-            label_set: 0,
             load: view.load(key),
-            held_ms: 0,
-            origin,
-            seat: origin,
-            reason: None,
             pin: row.pin.clone().or_else(|| memory.kept_for(key, now).cloned()),
             requested: row.requested_destination().and_then(|id| self.seat_of(id)),
             settled: held && view.assignees(key).any(|id| Some(id) == destination),
             fixed: fixed_to.is_some() || moved_here || (origin.is_some() && !held && !failing),
             told: fixed_to.is_some(),
             newly_placed: memory.time_in_place(key, now) < memory.lease_duration,
+            ..Slot::at(key.clone(), origin)
         }
     }
 
@@ -215,7 +236,7 @@ impl Board {
         if self.frozen { 0 } else { self.budget }
     }
 
-    pub(super) fn seat_of(&self, id: MemberId) -> Option<usize> {
+    pub fn seat_of(&self, id: MemberId) -> Option<usize> {
         self.seats.binary_search_by_key(&id, |seat| seat.id).ok()
     }
 

@@ -12,7 +12,7 @@ mod question;
 mod replay;
 mod rules;
 
-pub(crate) use self::board::{Ages, Board, Standing};
+pub(crate) use self::board::{Ages, Board, Seat, Slot, Standing};
 pub(crate) use self::memory::Memory;
 pub(crate) use self::preview::rehearse;
 pub use self::preview::{Balance, PlannedMove, Preview, Shadowing, WorkerShare};

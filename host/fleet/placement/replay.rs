@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::board::{Board, Seat, Slot, Standing, full_budget};
+use super::board::{Board, Seat, Slot, Standing};
 use super::{Briefing, Preview};
 use crate::names::{Key, Labels, MemberId, WorkerName};
 use crate::policy::Policy;
@@ -41,36 +41,14 @@ impl Board {
             report_age_ms: 0,
         });
         let slots = fleet.leases.iter().enumerate().map(|(index, lease)| {
-            let seat = lease.holder.map(|holder| holder as usize);
-            Slot {
-                key: Key::new(format!("{index:010}")).expect("it is digits"),
-                label_set: 0,
-                load: lease.load,
-                held_ms: lease.held_ms,
-                origin: seat,
-                seat,
-                reason: None,
-                pin: None,
-                requested: None,
-                settled: seat.is_some(),
-                fixed: !lease.movable,
-                told: false,
-                newly_placed: false,
-            }
+            let key = Key::new(format!("{index:010}")).expect("it is digits");
+            let slot = Slot::at(key, lease.holder.map(|holder| holder as usize));
+            (
+                Slot { load: lease.load, held_ms: lease.held_ms, fixed: !lease.movable, ..slot },
+                Labels::new(),
+            )
         });
-        let mut board = Self {
-            seats: seats.collect(),
-            slots: slots.collect(),
-            label_sets: vec![Labels::new()],
-            budget: full_budget(fleet.leases.len()),
-            frozen: false,
-            dropped: Default::default(),
-        };
-        for seat in board.slots.iter().filter_map(|slot| slot.seat) {
-            board.seats[seat].count += 1;
-        }
-        board.enforce_rules();
-        board
+        Self::with_seats(seats.collect(), false).filled(slots.collect())
     }
 
     fn write_places_to(&self, fleet: &mut Snapshot) {

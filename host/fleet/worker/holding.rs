@@ -1,27 +1,21 @@
 //! One holding, from its take to its release, with its handler in between.
 
-use std::any::Any;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use tokio::sync::{mpsc, watch};
 
 use super::{Life, Worker};
 use crate::fleet::rows::note_changes;
-use crate::handle::{Grant, Lease, LoadMeter, LossReason, Request, Terms, Update};
+use crate::handle::{Grant, Lease, LoadMeter, LossReason, Request, Runner, Terms, Update};
 use crate::metrics::{self, Outcome};
 use crate::names::Key;
-use crate::runtime::{Env, Instant, Lane, Task};
+use crate::runtime::{Env, Instant};
 use crate::store::{Change, Kind};
 use crate::tenancy::{LeaseRow, Rebuff, Site, Tenancy};
 
 /// When to ask the handler to finish. It is `None` while the lease is to be kept.
 type Handover = watch::Receiver<Option<Instant>>;
-
-/// How a handler ended, or `None` if it had to be dropped.
-type Ending = Option<Result<(), String>>;
 
 pub(super) async fn hold(life: Arc<Life>, key: Key, row: LeaseRow, floor: u64, handover: Handover) {
     let (env, validity) = (&life.client.env, &life.member.validity);
@@ -67,32 +61,18 @@ async fn work(life: &Life, key: &Key, tenancy: &mut Tenancy, handover: Handover)
     let (grant, requests) = Grant::new(terms, row.checkpoint.clone(), load);
     tracing::debug!(?key, token = %tenancy.token(), "took a lease");
 
-    let handler = start_handler(life, grant.lease());
-    let ending = tokio::select! {
+    life.ledger().handler_started(grant.lease(), env.now());
+    let (running, lease) = (Running(life.worker.clone(), key.clone()), grant.lease().clone());
+    let (stop_margin, handoff_timeout) =
+        (life.member.timing.stop_margin, life.config.handoff_timeout);
+    let runner = Runner { env, grant: &grant, stop_margin, handoff_timeout };
+    let failure = tokio::select! {
         biased;
-        ending = oversee(life, &grant, handler, handover) => ending,
+        failure = runner.run(running.handle(lease), handover_is_due(env, handover)) => failure,
         never = serve(env, &grant, tenancy, requests) => match never {},
     };
-    let asked_to_stop = grant.lease().is_stop_requested();
-    grant.revoke(LossReason::Released);
-
-    let failure = match ending {
-        Some(Err(error)) => Some(error),
-        Some(Ok(())) if !asked_to_stop => {
-            Some("the handler returned without being asked".to_owned())
-        }
-        None if !asked_to_stop => Some("the handler's runtime has shut down".to_owned()),
-        _ => None,
-    };
-    match failure {
-        Some(error) if asked_to_stop => {
-            tracing::info!(?key, error, "a handler failed as it stopped")
-        }
-        Some(error) => {
-            tracing::warn!(?key, error, "a handler failed, and will be tried again");
-            life.ledger().handler_failed(key, &error, env.now());
-        }
-        None => {}
+    if let Some(error) = failure {
+        life.ledger().handler_failed(key, &error, env.now());
     }
     if grant.was_given_back() {
         life.ledger().given_back(key, env.now());
@@ -102,66 +82,15 @@ async fn work(life: &Life, key: &Key, tenancy: &mut Tenancy, handover: Handover)
 /// Keeps a key marked as running for exactly as long as its handler's future exists.
 struct Running(Worker, Key);
 
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.0.ledger().handler_ended(&self.1);
+impl Running {
+    async fn handle(self, lease: Lease) -> Result<(), String> {
+        (self.0.config.handler)(lease).await
     }
 }
 
-fn start_handler(life: &Life, lease: &Lease) -> Task<Ending> {
-    let (env, lease) = (life.client.env.clone(), lease.clone());
-    life.ledger().handler_started(&lease, env.now());
-    let running = Running(life.worker.clone(), lease.key().clone());
-    life.client.env.spawn(Lane::User, async move {
-        let config = &running.0.config;
-        // A busy runtime may get here late.
-        if !lease.is_held() {
-            return None;
-        }
-        let handler = AssertUnwindSafe(async { (config.handler)(lease.clone()).await });
-        // The last quarter of the margin is for the future's own clean-up.
-        let cutoff = async { env.sleep_until(lease.await_loss().await.1 + config.timing.stop_margin * 3 / 4).await };
-        tokio::select! {
-            biased;
-            ending = handler.catch_unwind() => Some(ending.unwrap_or_else(|panic| Err(describe(&*panic)))),
-            () = cutoff => None,
-        }
-    })
-}
-
-fn describe(panic: &(dyn Any + Send)) -> String {
-    let message = panic.downcast_ref::<String>().map(String::as_str);
-    let message = message.or_else(|| panic.downcast_ref::<&str>().copied());
-    format!("the handler panicked: {}", message.unwrap_or("no message"))
-}
-
-/// Asks the handler to finish when it is time, and revokes the lease if it does not.
-async fn oversee(
-    life: &Life,
-    grant: &Grant,
-    mut handler: Task<Ending>,
-    handover: Handover,
-) -> Ending {
-    let (env, lease) = (&life.client.env, grant.lease());
-    let out_of_time = async {
-        tokio::select! {
-            biased;
-            () = lease.stop_requested() => {}
-            () = handover_is_due(env, handover) => grant.request_stop(),
-        }
-        if env.within(life.config.handoff_timeout, lease.lost()).await.is_none() {
-            tracing::warn!(key = ?lease.key(), "a handler missed its handoff timeout");
-            grant.revoke(LossReason::HandoffTimedOut);
-        }
-        env.sleep_until(lease.await_loss().await.1 + life.member.timing.stop_margin).await;
-    };
-    tokio::select! {
-        biased;
-        ending = &mut handler => ending.flatten(),
-        () = out_of_time => {
-            tracing::warn!(key = ?lease.key(), "a handler is stuck; its key is declined until it ends");
-            None
-        }
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.ledger().handler_ended(&self.1);
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::fleet::rows::{Assignment, Holding, PolicyHealth, Report};
-use crate::handle::Lease;
+use crate::handle::{Lease, backoff};
 use crate::member::Timing;
 use crate::names::Key;
 use crate::runtime::{Instant, lock};
@@ -73,10 +73,9 @@ impl Ledger {
         self.running.remove(key);
     }
 
-    /// The wait doubles from one beat up to three lease durations.
     pub(super) fn handler_failed(&mut self, key: &Key, error: &str, now: Instant) {
         let in_a_row = self.setbacks.get(key).map_or(0, |setback| setback.in_a_row);
-        let wait = (self.timing.beat() * (1 << in_a_row.min(5))).min(self.timing.lease * 3);
+        let wait = backoff(self.timing, in_a_row);
         let error = error.chars().take(MAX_ERROR_CHARS).collect();
         let setback = Setback { error, in_a_row: in_a_row.saturating_add(1), retry_at: now + wait };
         self.setbacks.insert(key.clone(), setback);

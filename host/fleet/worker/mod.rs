@@ -10,23 +10,18 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::ledger::Ledger;
 use super::leader::contend;
 use super::rows::Report;
-use crate::handle::Lease;
+use crate::handle::Handler;
 use crate::member::{Applicant, Member, MemberRow, Role, Timing, end_own_life};
 use crate::names::{Labels, MemberId, WorkerName};
 use crate::policy::Sandbox;
 use crate::runtime::{Lane, lock, millis};
 use crate::store::{Client, StoreError, StoreResult};
-
-/// The error is the text that operators see.
-pub(crate) type Handler =
-    Box<dyn Fn(Lease) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
 
 pub(crate) struct Config {
     pub name: WorkerName,

@@ -34,10 +34,18 @@ pub(crate) struct Candidate {
 }
 
 impl Candidate {
-    pub(in crate::kcl) async fn new(table: &LeaseTable, books: &Books, name: &str, manner: Manner, cap: u32) -> Result<Self> {
+    pub(in crate::kcl) async fn new(
+        table: &LeaseTable,
+        books: &Books,
+        name: &str,
+        manner: Manner,
+        cap: u32,
+    ) -> Result<Self> {
         let (env, intervals) = (books.client.env.clone(), books.intervals);
-        let holder = if manner == Manner::Insistent { format!("{INSISTENT}{name}") } else { name.into() };
-        let (table, books) = (table.reconnect(intervals.timing.call_timeout()), books.reconnect().await?);
+        let holder =
+            if manner == Manner::Insistent { format!("{INSISTENT}{name}") } else { name.into() };
+        let (table, books) =
+            (table.reconnect(intervals.timing.call_timeout()), books.reconnect().await?);
         Ok(Self { table, books, env, intervals, holder, manner, cap })
     }
 
@@ -76,7 +84,11 @@ impl Candidate {
         }
     }
 
-    async fn run_for(&self, regime: Regime, seen: &mut LockSighting) -> Result<Option<(Tenure<'_>, Rounds<'_>)>> {
+    async fn run_for(
+        &self,
+        regime: Regime,
+        seen: &mut LockSighting,
+    ) -> Result<Option<(Tenure<'_>, Rounds<'_>)>> {
         let Some(wait) = self.look(regime.layout, seen).await? else { return Ok(None) };
         let rounds = Rounds::prepare(self, regime).await?;
         let tenure = self.take_lock(regime.layout, seen.lock(), wait).await?;
@@ -89,7 +101,12 @@ impl Candidate {
     }
 
     /// Writes that have been sent are awaited, so that none is in flight when the lock is released.
-    async fn lead(&self, tenure: &Tenure<'_>, mut rounds: Rounds<'_>, over: &CancellationToken) -> Result<()> {
+    async fn lead(
+        &self,
+        tenure: &Tenure<'_>,
+        mut rounds: Rounds<'_>,
+        over: &CancellationToken,
+    ) -> Result<()> {
         let (mut passes, mut failures) = (Passes::of("round"), 0);
         while !over.is_cancelled() {
             let started = self.env.now();

@@ -40,7 +40,12 @@ pub(super) struct Tenure<'a> {
 }
 
 /// How long after taking the lock a candidate must wait. `None` if it may not take it.
-fn wait_after_taking(lock: Option<&Lock>, expired: bool, manner: Manner, pass: Duration) -> Option<Duration> {
+fn wait_after_taking(
+    lock: Option<&Lock>,
+    expired: bool,
+    manner: Manner,
+    pass: Duration,
+) -> Option<Duration> {
     match lock.filter(|lock| !lock.released && !expired) {
         None => Some(Duration::ZERO),
         Some(_) if manner == Manner::Patient => None,
@@ -52,21 +57,36 @@ fn wait_after_taking(lock: Option<&Lock>, expired: bool, manner: Manner, pass: D
 
 impl Candidate {
     /// The wait that taking the lock would need now, if it may be taken.
-    pub(super) async fn look(&self, layout: Layout, seen: &mut LockSighting) -> Result<Option<Duration>> {
+    pub(super) async fn look(
+        &self,
+        layout: Layout,
+        seen: &mut LockSighting,
+    ) -> Result<Option<Duration>> {
         seen.observe(self.table.lock(layout).await?, self.env.now());
         let expired = seen.has_expired(self.env.now());
         Ok(wait_after_taking(seen.lock(), expired, self.manner, self.intervals.lease()))
     }
 
     /// If the reply is lost, the row expires like any other.
-    pub(super) async fn take_lock(&self, layout: Layout, seen: Option<&Lock>, wait: Duration) -> Result<Option<Tenure<'_>>> {
+    pub(super) async fn take_lock(
+        &self,
+        layout: Layout,
+        seen: Option<&Lock>,
+        wait: Duration,
+    ) -> Result<Option<Tenure<'_>>> {
         let (claim, sent) = (Claim::new(&self.holder), self.env.now());
         let acquisition = claim.acquisition(seen, wait.max(self.intervals.lease()));
         let Written::Applied(_) = self.table.write_lock(layout, acquisition).await? else {
             return Ok(None);
         };
         let validity = Validity::until(sent + self.intervals.timing.term(), self.env.clone());
-        Ok(Some(Tenure { candidate: self, layout, claim, validity, acts_from: self.env.now() + wait }))
+        Ok(Some(Tenure {
+            candidate: self,
+            layout,
+            claim,
+            validity,
+            acts_from: self.env.now() + wait,
+        }))
     }
 }
 
@@ -79,9 +99,12 @@ impl Tenure<'_> {
             loop {
                 env.sleep(intervals.lease() / 5).await;
                 let sent = env.now();
-                let heartbeat = self.claim.heartbeat(self.acts_from.since(sent).max(intervals.lease()));
+                let heartbeat =
+                    self.claim.heartbeat(self.acts_from.since(sent).max(intervals.lease()));
                 match passes.run(table.write_lock(self.layout, heartbeat)).await {
-                    Ok(Written::Applied(_)) => self.validity.extend_to(sent + intervals.timing.term()),
+                    Ok(Written::Applied(_)) => {
+                        self.validity.extend_to(sent + intervals.timing.term())
+                    }
                     Ok(Written::Refused(_)) => return self.validity.end_now(),
                     Err(_) => {}
                 }

@@ -39,7 +39,13 @@ pub(super) fn steps(outlook: &Outlook, board: &Board) -> Vec<Step> {
     moves.chain(stuck).collect()
 }
 
-fn step(lease: &LeaseRecord, to: &WorkerName, write: Write, is_immediate: bool, reason: String) -> Step {
+fn step(
+    lease: &LeaseRecord,
+    to: &WorkerName,
+    write: Write,
+    is_immediate: bool,
+    reason: String,
+) -> Step {
     let item = EventItem::of(&lease.key).was(lease.holder.as_ref()).now(Some(to));
     Step { key: lease.key.clone(), write, is_immediate, reason, item }
 }

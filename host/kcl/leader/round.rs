@@ -108,7 +108,8 @@ impl<'a> Rounds<'a> {
             Ok((step, written))
         });
         let writes: Vec<_> = writes.collect();
-        let outcomes: Vec<Result<_>> = stream::iter(writes).buffer_unordered(FAN_OUT).collect().await;
+        let outcomes: Vec<Result<_>> =
+            stream::iter(writes).buffer_unordered(FAN_OUT).collect().await;
         if let (Some(Err(error)), true) = (outcomes.first(), outcomes.iter().all(Result::is_err)) {
             return Err(error.clone());
         }
@@ -128,13 +129,17 @@ impl<'a> Rounds<'a> {
     }
 
     fn comings_and_goings(&mut self) -> Vec<Event> {
-        let event = |kind, name: &str| Event::new(self.outlook.now_ms, kind, vec![EventItem::of(name)]);
+        let event =
+            |kind, name: &str| Event::new(self.outlook.now_ms, kind, vec![EventItem::of(name)]);
         let workers = self.outlook.workers.iter();
-        let present: BTreeSet<_> = workers.map(|(name, it)| (name.clone(), it.has_lapsed())).collect();
+        let present: BTreeSet<_> =
+            workers.map(|(name, it)| (name.clone(), it.has_lapsed())).collect();
         let news = match &self.met {
             None => vec![event(EventKind::Elected, &self.candidate.holder)],
             Some(met) => (present.difference(met))
-                .map(|(name, lapsed)| event(if *lapsed { EventKind::Died } else { EventKind::Joined }, name))
+                .map(|(name, lapsed)| {
+                    event(if *lapsed { EventKind::Died } else { EventKind::Joined }, name)
+                })
                 .collect(),
         };
         self.met = Some(present);

@@ -199,7 +199,11 @@ impl LeaseRecord {
     /// A take, a steal or an assignment. Unlike Java's assignment, it loses to a renewal.
     pub(crate) fn transfer(&self, to: &WorkerName) -> Write {
         let write = self.next().set(OWNER, text(to)).set(CHECKPOINT_OWNER, None);
-        if self.owner().is_some_and(|owner| owner != to) { write.increment(SWITCHES) } else { write }
+        if self.owner().is_some_and(|owner| owner != to) {
+            write.increment(SWITCHES)
+        } else {
+            write
+        }
     }
 
     /// It leaves the counter alone, so that the holder goes on renewing.

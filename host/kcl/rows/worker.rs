@@ -35,7 +35,8 @@ impl WorkerRow {
     pub fn read(item: &Item, key_attribute: &str) -> Result<Self, Malformed> {
         let series = item.optional(SERIES, lists)?.unwrap_or_default();
         let ranges = item.optional(RANGES, lists)?.unwrap_or_default();
-        let has_range = |name| ranges.get(name).and_then(|it| it.first()).is_some_and(|it| *it != 0.0);
+        let has_range =
+            |name| ranges.get(name).and_then(|it| it.first()).is_some_and(|it| *it != 0.0);
         if let Some(name) = series.keys().find(|&name| !has_range(name)) {
             return Err(Malformed(format!("its metric {name:?} has no operating range")));
         }
@@ -89,6 +90,8 @@ impl WorkerRow {
 }
 
 fn lists(value: &AttributeValue) -> Option<BTreeMap<String, Vec<f64>>> {
-    let list = |values: &AttributeValue| values.as_l().ok()?.iter().map(from_number).collect();
+    let list = |values: &AttributeValue| {
+        values.as_l().ok()?.iter().map(from_number).collect::<Option<Vec<f64>>>()
+    };
     value.as_m().ok()?.iter().map(|(name, values)| Some((name.clone(), list(values)?))).collect()
 }

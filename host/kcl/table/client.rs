@@ -111,7 +111,13 @@ impl Client {
     }
 
     /// The entries of an index whose partition key, `name`, has this value.
-    pub async fn query(&self, of: &Place, index: &str, name: &str, value: &str) -> Result<Vec<Item>> {
+    pub async fn query(
+        &self,
+        of: &Place,
+        index: &str,
+        name: &str,
+        value: &str,
+    ) -> Result<Vec<Item>> {
         let request = (self.sdk.query().table_name(&of.name).index_name(index))
             .key_condition_expression(format!("{name} = :value"))
             .expression_attribute_values(":value", text(value))
@@ -167,7 +173,12 @@ impl Client {
         self.call("DeleteItem", from, Box::pin(exchange)).await
     }
 
-    async fn read<T, E, F>(&self, action: &'static str, on: &Place, send: impl Fn() -> F) -> Result<T>
+    async fn read<T, E, F>(
+        &self,
+        action: &'static str,
+        on: &Place,
+        send: impl Fn() -> F,
+    ) -> Result<T>
     where
         F: Future<Output = std::result::Result<T, SdkError<E>>>,
         E: ProvideErrorMetadata + std::error::Error + 'static,

@@ -47,7 +47,8 @@ impl LeaseTable {
     }
 
     pub(crate) async fn write_lock(&self, layout: Layout, write: Write) -> Result<Written<Item>> {
-        let (place, write) = (self.choose(layout, &self.coordinator), tag(write, layout, Lock::ENTITY));
+        let (place, write) =
+            (self.choose(layout, &self.coordinator), tag(write, layout, Lock::ENTITY));
         Ok(self.client.write(place, Lock::KEY, write).await?)
     }
 
@@ -57,7 +58,8 @@ impl LeaseTable {
 
     /// Creates the table of workers if it is missing.
     pub(crate) async fn report(&self, layout: Layout, name: &WorkerName, row: Write) -> Result<()> {
-        let (place, row) = (self.choose(layout, &self.workers), tag(row, layout, WorkerRow::ENTITY));
+        let (place, row) =
+            (self.choose(layout, &self.workers), tag(row, layout, WorkerRow::ENTITY));
         let mut written = self.client.write(place, name, row.clone()).await;
         if layout == Layout::SideTables && written.as_ref().is_err_and(|it| it.table_is_missing) {
             self.create_side_table(place).await?;

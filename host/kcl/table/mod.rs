@@ -19,7 +19,8 @@ use crate::runtime::lock;
 use crate::store::dynamodb::Schema;
 use crate::{DynamoDbTable, Error, Result};
 
-const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+/// For calls on which no lease depends.
+pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 static LEASES: Schema = Schema {
     keys: &[LEASE_KEY],
     remedy: "a KCL lease table has the one string key \"leaseKey\", so check its name",
@@ -110,7 +111,11 @@ impl LeaseTable {
     }
 
     /// Gives the lease to a worker at once, if its row is still `seen`. A holder gets no warning.
-    pub async fn assign(&self, seen: &LeaseRecord, to: &WorkerName) -> Result<Written<LeaseRecord>> {
+    pub async fn assign(
+        &self,
+        seen: &LeaseRecord,
+        to: &WorkerName,
+    ) -> Result<Written<LeaseRecord>> {
         self.write(&seen.key, seen.transfer(to)).await
     }
 

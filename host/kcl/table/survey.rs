@@ -64,7 +64,8 @@ impl LeaseTable {
 
     fn add_worker(&self, survey: &mut Survey, from: &Place, item: &Item) {
         match self.read(from, item, |item| WorkerRow::read(item, from.key_attribute())) {
-            Ok(row) if survey.workers.get(&row.name).is_some_and(|it| it.updated > row.updated) => {}
+            Ok(row) if survey.workers.get(&row.name).is_some_and(|it| it.updated > row.updated) => {
+            }
             Ok(row) => drop(survey.workers.insert(row.name.clone(), row)),
             Err(fault) => {
                 let key = item.text(from.key_attribute()).unwrap_or_default();

@@ -64,21 +64,34 @@ impl Known {
         match (&lease.holder, &lease.successor) {
             (None, _) => {
                 let pinned = outlook.pin(&lease.key).map(|pin| format!(", and is pinned to {pin}"));
-                (LeaseState::Unheld, Some((format!("it has no owner{}", pinned.unwrap_or_default()), remedy)))
+                (
+                    LeaseState::Unheld,
+                    Some((format!("it has no owner{}", pinned.unwrap_or_default()), remedy)),
+                )
             }
-            (Some(holder), _) if stopped => {
-                (LeaseState::Unheld, Some((format!("its counter has stopped under {holder}"), remedy)))
-            }
+            (Some(holder), _) if stopped => (
+                LeaseState::Unheld,
+                Some((format!("its counter has stopped under {holder}"), remedy)),
+            ),
             (_, Some(next)) if sighting.is_stuck_in_handoff(outlook.now, outlook.intervals) => {
-                let remedy = "Restart that worker, or lead with Leasehold, which finishes such handoffs.";
-                (LeaseState::Stalled, Some((format!("its handoff to {next} is stuck"), Some(remedy))))
+                let remedy =
+                    "Restart that worker, or lead with Leasehold, which finishes such handoffs.";
+                (
+                    LeaseState::Stalled,
+                    Some((format!("its handoff to {next} is stuck"), Some(remedy))),
+                )
             }
             (_, None) if !sighting.awaits_pickup() => (LeaseState::Held, None),
             _ => (LeaseState::Moving, None),
         }
     }
 
-    pub(super) fn worker(&self, name: &WorkerName, worker: &Acquaintance, leader: bool) -> WorkerInfo {
+    pub(super) fn worker(
+        &self,
+        name: &WorkerName,
+        worker: &Acquaintance,
+        leader: bool,
+    ) -> WorkerInfo {
         let state = match self.outlook.standing(name, worker) {
             _ if worker.has_lapsed() => WorkerState::Dead,
             Standing::Silent => WorkerState::Silent,
@@ -111,7 +124,9 @@ fn details(lease: &LeaseRecord, stopped_for: Option<Duration>) -> BTreeMap<Strin
     ])
 }
 
-pub(super) fn present<const N: usize>(facts: [(&str, Option<String>); N]) -> BTreeMap<String, String> {
+pub(super) fn present<const N: usize>(
+    facts: [(&str, Option<String>); N],
+) -> BTreeMap<String, String> {
     facts.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
 }
 

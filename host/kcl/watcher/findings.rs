@@ -31,7 +31,9 @@ impl Known {
             policy: PolicyStatus::new(settings, health),
             frozen: settings.frozen,
             drains: settings.drains.clone(),
-            workers: workers.map(|(name, it)| self.worker(name, it, self.leader() == Some(name))).collect(),
+            workers: workers
+                .map(|(name, it)| self.worker(name, it, self.leader() == Some(name)))
+                .collect(),
             leases: keys.iter().filter_map(|key| self.lease(key)).collect(),
             warnings: self.warnings(regime, keys.len()),
             details: present([
@@ -44,7 +46,8 @@ impl Known {
     }
 
     fn leader(&self) -> Option<&str> {
-        let lock = self.lock.lock().filter(|it| !it.released && !self.lock.has_expired(self.outlook.now));
+        let lock =
+            self.lock.lock().filter(|it| !it.released && !self.lock.has_expired(self.outlook.now));
         lock.map(|lock| lock.holder.as_str())
     }
 
@@ -57,7 +60,9 @@ impl Known {
         match (regime.mode(), self.bulletin(), self.leader()) {
             (Mode::Taker, ..) => "by each worker, by count; no policy, pin or drain is in force",
             (_, Some(_), _) => "by the active policy",
-            (_, _, Some(leader)) if is_insistent(leader) => "by a Leasehold leader with another store",
+            (_, _, Some(leader)) if is_insistent(leader) => {
+                "by a Leasehold leader with another store"
+            }
             _ => "by the fleet's own leader; no policy, pin or drain shown here is in force",
         }
     }
@@ -70,13 +75,21 @@ impl Known {
         let unlisted = survey.leases.len() + survey.malformed_leases.len() - listed;
         let workers = survey.malformed_workers.iter();
         let warnings = [
-            leaderless.then(|| "There is no leader, so no lease is assigned until one is elected".into()),
+            leaderless
+                .then(|| "There is no leader, so no lease is assigned until one is elected".into()),
             self.lock_fault.as_ref().map(|fault| format!("No leader can be elected: {fault}")),
-            waiting.map(|it| format!("{} has the lock, and acts once the last leader must have stopped", it.holder)),
+            waiting.map(|it| {
+                format!(
+                    "{} has the lock, and acts once the last leader must have stopped",
+                    it.holder
+                )
+            }),
             unaudited.then(|| NO_AUDIT.into()),
             (unlisted > 0).then(|| format!("Rows whose key cannot be read: {unlisted}")),
         ];
-        let workers = workers.take(5).map(|(name, fault)| format!("The row of the worker {name:?} is malformed: {fault}"));
+        let workers = workers
+            .take(5)
+            .map(|(name, fault)| format!("The row of the worker {name:?} is malformed: {fault}"));
         warnings.into_iter().flatten().chain(workers).collect()
     }
 
@@ -112,5 +125,7 @@ fn mode_in_words(regime: Regime) -> String {
 fn cost(units: f64, interval: Duration) -> String {
     let dollars = units * MONTH.div_duration_f64(interval) * DOLLARS_A_READ_UNIT;
     let interval = humantime::format_duration(interval);
-    format!("{units} read units every {interval} while someone looks: ${dollars:.2} a month if nonstop")
+    format!(
+        "{units} read units every {interval} while someone looks: ${dollars:.2} a month if nonstop"
+    )
 }

@@ -31,11 +31,20 @@ pub async fn watch(table: LeaseTable, store: Option<Store>, timers: Timers) -> R
 }
 
 /// For a command that looks once. Its first look lasts until each counter has moved or stopped.
-pub(crate) async fn inspect(table: LeaseTable, store: Option<Store>, timers: Timers) -> Result<Admin> {
+pub(crate) async fn inspect(
+    table: LeaseTable,
+    store: Option<Store>,
+    timers: Timers,
+) -> Result<Admin> {
     open(table, store, timers, Role::Inspecting).await
 }
 
-async fn open(table: LeaseTable, store: Option<Store>, timers: Timers, role: Role) -> Result<Admin> {
+async fn open(
+    table: LeaseTable,
+    store: Option<Store>,
+    timers: Timers,
+    role: Role,
+) -> Result<Admin> {
     let books = Books::open(store, &Env::on_current_runtime(), timers.check()?).await?;
     Ok(console(table, books, role))
 }
@@ -49,7 +58,8 @@ pub(super) enum Role {
 }
 
 pub(super) fn console(table: LeaseTable, books: Books, role: Role) -> Admin {
-    let (name, client, intervals) = (table.name().to_owned(), books.client.clone(), books.intervals);
+    let (name, client, intervals) =
+        (table.name().to_owned(), books.client.clone(), books.intervals);
     let outlook = Outlook::new(intervals, client.env.now());
     let known = Known { outlook, regime: None, lock: LockSighting::default(), lock_fault: None };
     let watcher = Watcher { table, books, role, known: Mutex::new(known) };

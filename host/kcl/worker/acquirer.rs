@@ -71,7 +71,9 @@ impl Worker {
         if self.closed.is_cancelled() {
             return Err(Error::Conflict("this worker has stopped taking leases".into()));
         } else if self.mode() == Mode::Leader {
-            return Err(Error::Conflict("a leader assigns this fleet's leases, so none is taken".into()));
+            return Err(Error::Conflict(
+                "a leader assigns this fleet's leases, so none is taken".into(),
+            ));
         }
         takes.run(self.take(sightings)).await
     }
@@ -87,10 +89,11 @@ impl Worker {
             declined: self.declines(&lease.key),
         });
         let candidates: Vec<_> = candidates.collect();
-        let (chosen, steal) = match self.rules.choose(&self.name, &candidates, self.intervals.lease()) {
-            Choice::Take(chosen) => (chosen, false),
-            Choice::Steal(chosen) => (chosen, true),
-        };
+        let (chosen, steal) =
+            match self.rules.choose(&self.name, &candidates, self.intervals.lease()) {
+                Choice::Take(chosen) => (chosen, false),
+                Choice::Steal(chosen) => (chosen, true),
+            };
         let chosen = chosen.into_iter().map(|index| leases[index].0.clone()).collect();
         self.take_all(chosen, steal).await
     }
@@ -107,7 +110,9 @@ impl Worker {
         keys.retain(|key| !self.declines(key));
         let adoptions = keys.into_iter().map(|key| async move {
             match self.table.lease(&key).await {
-                Ok(Some(it)) if it.successor.is_none() && it.holder.as_ref() == Some(&self.name) => {
+                Ok(Some(it))
+                    if it.successor.is_none() && it.holder.as_ref() == Some(&self.name) =>
+                {
                     self.take_one(it, false).await
                 }
                 Ok(_) | Err(Error::Conflict(_)) => Ok(None),

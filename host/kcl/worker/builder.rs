@@ -9,13 +9,13 @@ use tokio_util::task::TaskTracker;
 
 use super::rules::Rules;
 use super::{Coordinator, Gauge, Worker};
-use crate::handle::{Handler, Runner, boxed};
+use crate::handle::{Handler, boxed};
 use crate::kcl::books::Books;
-use crate::kcl::watcher::{Role, console};
 use crate::kcl::leader::{Candidate, Manner};
 use crate::kcl::pass::Passes;
 use crate::kcl::rows::{Layout, Lock, Migration, Regime};
 use crate::kcl::timers::Intervals;
+use crate::kcl::watcher::{Role, console};
 use crate::kcl::{LeaseTable, Mode, Timers};
 use crate::names::WorkerName;
 use crate::runtime::{Env, Lane};
@@ -140,7 +140,7 @@ impl Builder {
             rules,
             parallel_renewals,
             gauge,
-            runner: Runner::new(handler, intervals.timing.stop_margin, intervals.handoff),
+            handler,
             env: env.clone(),
             table: table.reconnect(intervals.timing.call_timeout()),
             renewer_table: table.reconnect(intervals.timing.call_timeout()),
@@ -160,11 +160,17 @@ impl Builder {
             let _left = guard;
             life.await;
         });
-        Ok(Coordinator { worker, admin: console(table.clone(), books, Role::Watching), table, left })
+        Ok(Coordinator {
+            worker,
+            admin: console(table.clone(), books, Role::Watching),
+            table,
+            left,
+        })
     }
 
     fn check(&self) -> Result<(WorkerName, Intervals)> {
-        let name = WorkerName::new(self.name.clone().unwrap_or_else(crate::coordinator::default_name))?;
+        let name =
+            WorkerName::new(self.name.clone().unwrap_or_else(crate::coordinator::default_name))?;
         let fault = if self.rules.cap == 0 {
             "a cap of 0 leases would keep this worker idle; give at least 1, or no cap"
         } else if self.rules.steals_a_pass == 0 {

@@ -8,15 +8,21 @@ use tokio::sync::mpsc;
 use super::assignment::{Desk, Order};
 use super::tenure::Tenure;
 use super::{Update, Worker, updates};
-use crate::handle::{self, Grant, LoadMeter, Request, Terms, backoff};
+use crate::handle::{self, Grant, LoadMeter, Request, Runner, Terms, backoff};
 use crate::kcl::Position;
 use crate::metrics::{self, Outcome};
 use crate::names::{Checkpoint, Key, Token};
 use crate::runtime::{Instant, Lane, lock};
-use crate::{LossReason, Result};
+use crate::{Lease, LossReason, Result};
 
 /// Keeps a key from being taken again, until both its holding and its handler have ended.
 struct Occupancy(Arc<Worker>, Key);
+
+impl Occupancy {
+    async fn handle(self: Arc<Self>, lease: Lease) -> Result<(), String> {
+        (self.0.handler)(lease).await
+    }
+}
 
 impl Drop for Occupancy {
     fn drop(&mut self) {
@@ -65,7 +71,12 @@ async fn await_turn(worker: &Worker, tenure: &Tenure, not_before: Instant) {
         return std::future::pending().await;
     }
     for parent in row.parent_keys() {
-        while !worker.table.lease(&parent).await.is_ok_and(|it| it.is_none_or(|it| it.is_finished())) {
+        while !worker
+            .table
+            .lease(&parent)
+            .await
+            .is_ok_and(|it| it.is_none_or(|it| it.is_finished()))
+        {
             worker.env.sleep(worker.intervals.renew).await;
         }
     }
@@ -88,19 +99,22 @@ async fn run_handler(worker: &Worker, tenure: &Tenure, occupancy: Arc<Occupancy>
         validity: tenure.validity.clone(),
     };
     // With this half-life, the meter weighs each renewal's sample by a half, as KCL's does.
-    let load = LoadMeter::new(env.now(), worker.intervals.renew)
-        .starting_at(row.bytes_a_second());
+    let load = LoadMeter::new(env.now(), worker.intervals.renew).starting_at(row.bytes_a_second());
     let (grant, requests) = Grant::new(terms, as_text(&row.checkpoint).ok(), load);
     let (orders, inbox) = mpsc::channel(1);
     let desk = Arc::new(Desk { record: Mutex::new(row), orders });
     grant.attach(Arc::clone(&desk));
     *lock(&tenure.lease) = Some(grant.lease().clone());
 
+    let (stop_margin, handoff_timeout) =
+        (worker.intervals.timing.stop_margin, worker.intervals.handoff);
+    let runner = Runner { env, grant: &grant, stop_margin, handoff_timeout };
+    let handler = occupancy.handle(grant.lease().clone());
     let clerk = Clerk { worker, tenure, grant: &grant, desk: &desk };
     let failure = tokio::select! {
         biased;
         never = clerk.serve(requests, inbox) => match never {},
-        failure = worker.runner.run(env, &grant, occupancy, tenure.leaving.cancelled()) => failure,
+        failure = runner.run(handler, tenure.leaving.cancelled()) => failure,
     };
     if grant.was_given_back() {
         worker.give_up(tenure);

@@ -30,7 +30,7 @@ use super::pass::{Passes, follow_regime};
 use super::rows::Regime;
 use super::timers::Intervals;
 use super::{LeaseRecord, LeaseTable, Mode};
-use crate::handle::Runner;
+use crate::handle::Handler;
 use crate::names::{Key, WorkerName};
 use crate::runtime::{Env, Instant, Lane, lock};
 
@@ -45,7 +45,7 @@ struct Worker {
     rules: Rules,
     parallel_renewals: usize,
     gauge: Option<Gauge>,
-    runner: Runner,
+    handler: Handler,
     env: Env,
     /// For the protocol's lane, and for the renewer's.
     table: LeaseTable,

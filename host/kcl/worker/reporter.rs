@@ -34,7 +34,8 @@ impl Worker {
             }
         }
         if let Some(place) = last_place
-            && let Err(error) = self.table.delete_worker(place, &self.name, WorkerRow::is_no_lease()).await
+            && let Err(error) =
+                self.table.delete_worker(place, &self.name, WorkerRow::is_no_lease()).await
         {
             tracing::warn!(%error, "could not withdraw this worker's row");
         }

@@ -36,9 +36,11 @@ pub(super) enum Choice {
 impl Rules {
     /// Earlier candidates are preferred, so shuffle them, or every worker wants the same ones.
     pub fn choose(self, me: &str, leases: &[Candidate<'_>], lease_duration: Duration) -> Choice {
-        let live_holder = |it: &Candidate<'_>| it.holder.is_some() && it.still_for <= lease_duration;
+        let live_holder =
+            |it: &Candidate<'_>| it.holder.is_some() && it.still_for <= lease_duration;
         let pick = |most: usize, wanted: &dyn Fn(&Candidate<'_>) -> bool| -> Vec<usize> {
-            let indices = (0..leases.len()).filter(|&it| !leases[it].declined && wanted(&leases[it]));
+            let indices =
+                (0..leases.len()).filter(|&it| !leases[it].declined && wanted(&leases[it]));
             indices.take(most).collect()
         };
         // A worker that holds nothing is invisible to the others.

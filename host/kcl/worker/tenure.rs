@@ -36,7 +36,11 @@ pub(super) struct Tenure {
 impl Tenure {
     /// Writes this worker's name into the row, unless the row has changed.
     /// A steal follows a counter that its victim raises meanwhile.
-    pub async fn take(worker: &Worker, mut seen: LeaseRecord, steal: bool) -> Result<Option<Arc<Self>>> {
+    pub async fn take(
+        worker: &Worker,
+        mut seen: LeaseRecord,
+        steal: bool,
+    ) -> Result<Option<Arc<Self>>> {
         let mut unanswered = None::<(Instant, Error)>;
         for _ in 0..ATTEMPTS {
             let sent = worker.env.now();

@@ -33,7 +33,9 @@ pub(super) async fn apply(table: &LeaseTable, tenure: &Tenure, update: &Update) 
 fn onwards(row: &LeaseRecord, to: &Position) -> Result<()> {
     if *to < row.checkpoint {
         let stored = &row.checkpoint;
-        return Err(Error::Invalid(format!("the checkpoint {to} is before the stored one, {stored}")));
+        return Err(Error::Invalid(format!(
+            "the checkpoint {to} is before the stored one, {stored}"
+        )));
     }
     Ok(())
 }

@@ -8,51 +8,76 @@ use super::item::{PARTITION_KEY, SORT_KEY};
 use crate::store::StoreError;
 
 pub(super) const DENIED: &str = "AccessDeniedException";
-pub(super) const NO_TABLE: &str = "ResourceNotFoundException";
+pub(crate) const NO_TABLE: &str = "ResourceNotFoundException";
+
+/// The keys of a kind of table, which are all strings.
+#[derive(Debug)]
+pub(crate) struct Schema {
+    /// The partition key, and the sort key if there is one.
+    pub keys: &'static [&'static str],
+    /// What to do about a table that has others.
+    pub remedy: &'static str,
+}
+
+pub(super) static OURS: Schema = Schema {
+    keys: &[PARTITION_KEY, SORT_KEY],
+    remedy: "Leasehold needs a string partition key \"pk\" and a string sort key \"sk\", so name a \
+             new table and it will be created",
+};
 
 pub(super) fn explain<E>(action: &str, table: &str, error: &SdkError<E>) -> StoreError
 where
     E: ProvideErrorMetadata + Error + 'static,
 {
-    let message = error.message().unwrap_or("no message");
-    match error.code() {
-        Some(DENIED) => StoreError::Unusable(format!(
-            "DynamoDB denied {action} on the table {table:?}; allow dynamodb:{action} in this \
-             identity's IAM policy ({message})"
-        )),
-        Some(
-            "UnrecognizedClientException"
-            | "InvalidSignatureException"
-            | "ExpiredTokenException"
-            | "MissingAuthenticationTokenException",
-        ) => StoreError::Unusable(format!(
-            "DynamoDB rejected the AWS credentials; renew or correct them ({message})"
-        )),
-        Some(NO_TABLE) => StoreError::Unusable(format!(
-            "the DynamoDB table {table:?} does not exist; correct its name or the region, or \
-             start a worker to create it"
-        )),
-        Some("ValidationException") if message.contains("schema") => wrong_keys(table, message),
-        Some("ValidationException") => {
-            StoreError::Unusable(format!("DynamoDB refused {action} on {table:?}: {message}"))
-        }
-        Some(code) => {
-            StoreError::Unavailable(format!("{action} on {table:?} met {code}: {message}"))
-        }
-        None => StoreError::Unavailable(format!(
-            "{action} on {table:?} got no answer; check the network, the region and the endpoint \
-             ({})",
-            root_cause(error)
-        )),
-    }
+    OURS.explain(action, table, error)
 }
 
-pub(super) fn wrong_keys(table: &str, found: &str) -> StoreError {
-    StoreError::Unusable(format!(
-        "the DynamoDB table {table:?} has the wrong keys ({found}); Leasehold needs a string \
-         partition key {PARTITION_KEY:?} and a string sort key {SORT_KEY:?}, so name a new table \
-         and it will be created"
-    ))
+impl Schema {
+    pub fn explain<E>(&self, action: &str, table: &str, error: &SdkError<E>) -> StoreError
+    where
+        E: ProvideErrorMetadata + Error + 'static,
+    {
+        let message = error.message().unwrap_or("no message");
+        match error.code() {
+            Some(DENIED) => StoreError::Unusable(format!(
+                "DynamoDB denied {action} on the table {table:?}; allow dynamodb:{action} in this \
+             identity's IAM policy ({message})"
+            )),
+            Some(
+                "UnrecognizedClientException"
+                | "InvalidSignatureException"
+                | "ExpiredTokenException"
+                | "MissingAuthenticationTokenException",
+            ) => StoreError::Unusable(format!(
+                "DynamoDB rejected the AWS credentials; renew or correct them ({message})"
+            )),
+            Some(NO_TABLE) => StoreError::Unusable(format!(
+                "the DynamoDB table {table:?} does not exist; correct its name or the region, or \
+             start a worker to create it"
+            )),
+            Some("ValidationException") if message.contains("schema") => {
+                self.wrong_keys(table, message)
+            }
+            Some("ValidationException") => {
+                StoreError::Unusable(format!("DynamoDB refused {action} on {table:?}: {message}"))
+            }
+            Some(code) => {
+                StoreError::Unavailable(format!("{action} on {table:?} met {code}: {message}"))
+            }
+            None => StoreError::Unavailable(format!(
+                "{action} on {table:?} got no answer; check the network, the region and the endpoint \
+             ({})",
+                root_cause(error)
+            )),
+        }
+    }
+
+    pub(super) fn wrong_keys(&self, table: &str, found: &str) -> StoreError {
+        let remedy = self.remedy;
+        StoreError::Unusable(format!(
+            "the DynamoDB table {table:?} has the wrong keys ({found}); {remedy}"
+        ))
+    }
 }
 
 pub(super) fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {

@@ -19,8 +19,10 @@ use aws_sdk_dynamodb::types::{
 };
 
 use self::errors::explain;
+pub(crate) use self::errors::{NO_TABLE, Schema};
 use self::item::{Expressions, PARTITION_KEY, SORT_KEY, partition, partitions, primary_key, split};
 pub use self::table::DynamoDbTable;
+pub(crate) use self::table::{COMPLETE, reconnect, string_keys};
 use super::{Backend, Change, Collection, Condition, Page, Row, StoreError, StoreResult, Written};
 
 const BATCH_ATTEMPTS: u32 = 6;
@@ -34,8 +36,7 @@ pub(super) struct DynamoDb {
 #[async_trait]
 impl Backend for DynamoDb {
     async fn connect(&self) -> StoreResult<Arc<dyn Backend>> {
-        let config = self.client.config().to_builder().http_client(table::new_http_client());
-        Ok(Arc::new(Self { client: Client::from_conf(config.build()), table: self.table.clone() }))
+        Ok(Arc::new(Self { client: reconnect(&self.client), table: self.table.clone() }))
     }
 
     async fn get(&self, from: &Collection, key: &str) -> StoreResult<Option<Row>> {
@@ -161,7 +162,10 @@ impl Backend for DynamoDb {
 }
 
 /// DynamoDB charges for a refused write too, but does not say how much.
-fn charge<'a>(kind: &'static str, consumed: impl IntoIterator<Item = &'a ConsumedCapacity>) {
+pub(crate) fn charge<'a>(
+    kind: &'static str,
+    consumed: impl IntoIterator<Item = &'a ConsumedCapacity>,
+) {
     let units = consumed.into_iter().filter_map(ConsumedCapacity::capacity_units).sum();
     crate::metrics::capacity_consumed(kind, units);
 }

@@ -9,18 +9,18 @@ use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::config::{ProvideCredentials, SharedHttpClient};
 use aws_sdk_dynamodb::error::ProvideErrorMetadata;
 use aws_sdk_dynamodb::types::{
-    AttributeDefinition, BillingMode, KeySchemaElement, KeyType, ProvisionedThroughput,
-    ScalarAttributeType, TableDescription, TableStatus,
+    AttributeDefinition, AttributeValue, BillingMode, KeySchemaElement, KeyType,
+    ProvisionedThroughput, ScalarAttributeType, TableDescription, TableStatus,
 };
 use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 
 use super::DynamoDb;
-use super::errors::{DENIED, NO_TABLE, explain, root_cause, wrong_keys};
-use super::item::{PARTITION_KEY, SORT_KEY, primary_key};
-use crate::store::{Collection, Kind, StoreError, StoreResult};
+use super::errors::{DENIED, NO_TABLE, OURS, Schema, explain, root_cause};
+use crate::store::{StoreError, StoreResult};
 use crate::{Error, Result};
 
-const KEYS: [(&str, KeyType); 2] = [(PARTITION_KEY, KeyType::Hash), (SORT_KEY, KeyType::Range)];
+pub(crate) const COMPLETE: &str = "every required field is set";
+const ROLES: [KeyType; 2] = [KeyType::Hash, KeyType::Range];
 const POLL: Duration = Duration::from_millis(250);
 /// How many calls in a row may go unanswered before the table counts as out of reach.
 const ATTEMPTS: u32 = 6;
@@ -76,10 +76,24 @@ impl DynamoDbTable {
         self
     }
 
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Another table, which is created in the same way as this one would be.
+    pub(crate) fn sibling(&self, name: &str) -> Self {
+        Self { name: name.to_owned(), create: true, ..self.clone() }
+    }
+
     pub(in crate::store) async fn open(self) -> Result<DynamoDb> {
+        Ok(DynamoDb { client: self.open_as(&OURS).await?, table: self.name })
+    }
+
+    pub(crate) async fn open_as(&self, schema: &Schema) -> Result<Client> {
         self.check()?;
         let client = self.client().await?;
-        let ready = tokio::time::timeout(self.ready_timeout, self.await_ready(&client)).await;
+        let ready =
+            tokio::time::timeout(self.ready_timeout, self.await_ready(&client, schema)).await;
         ready.map_err(|_| {
             Error::StoreUnavailable(format!(
                 "the DynamoDB table {:?} was not ready after {}; check its status, and try again",
@@ -87,7 +101,7 @@ impl DynamoDbTable {
                 humantime::format_duration(self.ready_timeout)
             ))
         })??;
-        Ok(DynamoDb { client, table: self.name })
+        Ok(client)
     }
 
     fn check(&self) -> Result<()> {
@@ -133,14 +147,14 @@ impl DynamoDbTable {
         Ok(Client::from_conf(config.build()))
     }
 
-    async fn await_ready(&self, client: &Client) -> StoreResult<()> {
+    async fn await_ready(&self, client: &Client, schema: &Schema) -> StoreResult<()> {
         let (mut created, mut unanswered) = (false, 0);
         loop {
-            let step = match self.look(client).await {
+            let step = match self.look(client, schema).await {
                 Ok(Found::Ready) => return Ok(()),
                 // A table can be reported missing for a moment after it is created.
                 Ok(Found::Missing) if !created => {
-                    self.create(client).await.map(|()| created = true)
+                    self.create(client, schema).await.map(|()| created = true)
                 }
                 Ok(Found::Missing | Found::NotReady) => Ok(()),
                 Err(error) => Err(error),
@@ -154,33 +168,41 @@ impl DynamoDbTable {
         }
     }
 
-    async fn look(&self, client: &Client) -> StoreResult<Found> {
+    async fn look(&self, client: &Client, schema: &Schema) -> StoreResult<Found> {
         match client.describe_table().table_name(&self.name).send().await {
-            Ok(reply) => reply.table.map_or(Ok(Found::Missing), |table| self.inspect(&table)),
-            Err(error) if error.code() == Some(DENIED) => self.look_by_reading(client).await,
+            Ok(reply) => {
+                reply.table.map_or(Ok(Found::Missing), |table| self.inspect(&table, schema))
+            }
+            Err(error) if error.code() == Some(DENIED) => {
+                self.look_by_reading(client, schema).await
+            }
             Err(error) if error.code() == Some(NO_TABLE) && self.create => Ok(Found::Missing),
             Err(error) => Err(explain("DescribeTable", &self.name, &error)),
         }
     }
 
     /// For an identity with rights on the table's items alone.
-    async fn look_by_reading(&self, client: &Client) -> StoreResult<Found> {
-        let any_key = primary_key(&Collection { app: "probe".into(), kind: Kind::Control }, "-");
-        // A get checks the keys' names and types, and only a query can tell which is which.
-        let query = (client.query().table_name(&self.name).limit(1))
-            .key_condition_expression(format!("{PARTITION_KEY} = :partition"))
-            .expression_attribute_values(":partition", any_key[PARTITION_KEY].clone());
+    async fn look_by_reading(&self, client: &Client, schema: &Schema) -> StoreResult<Found> {
+        let any = AttributeValue::S("-".into());
+        let any_key = schema.keys.iter().map(|&name| (name.to_owned(), any.clone())).collect();
         match client.get_item().table_name(&self.name).set_key(Some(any_key)).send().await {
-            Ok(_) => query.send().await.map_err(|error| explain("Query", &self.name, &error))?,
+            Ok(_) => {}
             Err(error) if error.code() == Some(NO_TABLE) && self.create => {
                 return Ok(Found::Missing);
             }
-            Err(error) => return Err(explain("GetItem", &self.name, &error)),
-        };
+            Err(error) => return Err(schema.explain("GetItem", &self.name, &error)),
+        }
+        // A get checks the keys' names and types, and only a query can tell which is which.
+        if let [partition_key, _] = schema.keys {
+            let query = (client.query().table_name(&self.name).limit(1))
+                .key_condition_expression(format!("{partition_key} = :partition"))
+                .expression_attribute_values(":partition", any);
+            query.send().await.map_err(|error| schema.explain("Query", &self.name, &error))?;
+        }
         Ok(Found::Ready)
     }
 
-    fn inspect(&self, table: &TableDescription) -> StoreResult<Found> {
+    fn inspect(&self, table: &TableDescription, schema: &Schema) -> StoreResult<Found> {
         let type_of = |name: &str| {
             let definition =
                 table.attribute_definitions().iter().find(|it| it.attribute_name == name);
@@ -191,8 +213,12 @@ impl DynamoDbTable {
             .map(|key| describe(&key.attribute_name, &key.key_type, type_of(&key.attribute_name)))
             .collect();
         found.sort();
-        if found != KEYS.map(|(name, role)| describe(name, &role, "S")) {
-            return Err(wrong_keys(&self.name, &found.join(", ")));
+        if found
+            != Vec::from_iter(
+                schema.keys.iter().zip(&ROLES).map(|(name, role)| describe(name, role, "S")),
+            )
+        {
+            return Err(schema.wrong_keys(&self.name, &found.join(", ")));
         }
         Ok(match table.table_status {
             Some(TableStatus::Active | TableStatus::Updating) => Found::Ready,
@@ -200,17 +226,12 @@ impl DynamoDbTable {
         })
     }
 
-    async fn create(&self, client: &Client) -> StoreResult<()> {
-        const COMPLETE: &str = "every required field is set";
-        let mut request = client.create_table().table_name(&self.name);
-        for (name, role) in KEYS {
-            let key = KeySchemaElement::builder().attribute_name(name).key_type(role);
-            let text = AttributeDefinition::builder().attribute_type(ScalarAttributeType::S);
-            request = request
-                .key_schema(key.build().expect(COMPLETE))
-                .attribute_definitions(text.attribute_name(name).build().expect(COMPLETE));
-        }
-        request = match self.capacity {
+    async fn create(&self, client: &Client, schema: &Schema) -> StoreResult<()> {
+        let (keys, definitions) = string_keys(schema.keys);
+        let request = client.create_table().table_name(&self.name);
+        let request =
+            request.set_key_schema(Some(keys)).set_attribute_definitions(Some(definitions));
+        let request = match self.capacity {
             None => request.billing_mode(BillingMode::PayPerRequest),
             Some((read, write)) => request.provisioned_throughput(
                 ProvisionedThroughput::builder()
@@ -244,8 +265,23 @@ async fn check_credentials(config: &SdkConfig) -> StoreResult<()> {
     )))
 }
 
+/// The partition key first.
+pub(crate) fn string_keys(names: &[&str]) -> (Vec<KeySchemaElement>, Vec<AttributeDefinition>) {
+    let describe = |(&name, role)| {
+        let key = KeySchemaElement::builder().attribute_name(name).key_type(role);
+        let text = AttributeDefinition::builder().attribute_type(ScalarAttributeType::S);
+        (key.build().expect(COMPLETE), text.attribute_name(name).build().expect(COMPLETE))
+    };
+    names.iter().zip(ROLES).map(describe).unzip()
+}
+
+/// The same settings, and no connection in common.
+pub(crate) fn reconnect(client: &Client) -> Client {
+    Client::from_conf(client.config().to_builder().http_client(new_http_client()).build())
+}
+
 /// Each has its own pool, whose connections run on the runtime that first uses them.
-pub(super) fn new_http_client() -> SharedHttpClient {
+fn new_http_client() -> SharedHttpClient {
     aws_smithy_http_client::Builder::new()
         .tls_provider(Provider::Rustls(CryptoMode::Ring))
         .build_https()

@@ -17,7 +17,11 @@ pub fn shards(count: usize) -> Vec<Shard> {
     let shard = |index: usize| {
         let start = width * index as u128;
         let end = if index + 1 == count { u128::MAX } else { start + width - 1 };
-        Shard { id: format!("shardId-{index:012}"), hash_range: Some(start..=end), ..Shard::default() }
+        Shard {
+            id: format!("shardId-{index:012}"),
+            hash_range: Some(start..=end),
+            ..Shard::default()
+        }
     };
     (0..count).map(shard).collect()
 }
@@ -34,15 +38,22 @@ pub fn kinesis(shard_count: usize) -> Endpoint {
         let (_, action) = headers["x-amz-target"].to_str().unwrap().split_once('.').unwrap();
         match reply(action, &serde_json::from_str(&body).unwrap(), shard_count) {
             Some(reply) => (StatusCode::OK, reply.to_string()),
-            None => (StatusCode::BAD_REQUEST, json!({ "__type": "UnknownOperationException" }).to_string()),
+            None => (
+                StatusCode::BAD_REQUEST,
+                json!({ "__type": "UnknownOperationException" }).to_string(),
+            ),
         }
     };
-    Endpoint::serve(move |listener| axum::serve(listener, axum::Router::new().fallback(answer)).into_future())
+    Endpoint::serve(move |listener| {
+        axum::serve(listener, axum::Router::new().fallback(answer)).into_future()
+    })
 }
 
 fn reply(action: &str, request: &Value, shard_count: usize) -> Option<Value> {
     Some(match action {
-        "ListShards" => json!({ "Shards": Vec::from_iter(shards(shard_count).iter().map(describe)) }),
+        "ListShards" => {
+            json!({ "Shards": Vec::from_iter(shards(shard_count).iter().map(describe)) })
+        }
         "GetShardIterator" => {
             let start = request["StartingSequenceNumber"].as_str().unwrap_or(FIRST_SEQUENCE);
             json!({ "ShardIterator": start })

@@ -60,8 +60,14 @@ impl Launch {
         let mut command = Command::new("java");
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap());
         command.env("AWS_EC2_METADATA_DISABLED", "true");
-        command.envs([("AWS_CONFIG_FILE", "/dev/null"), ("AWS_SHARED_CREDENTIALS_FILE", "/dev/null")]);
-        command.args(SMALL_JVM).args(["-Djdk.net.hosts.file=/etc/hosts", "-cp", &classes, "Worker"]);
+        command
+            .envs([("AWS_CONFIG_FILE", "/dev/null"), ("AWS_SHARED_CREDENTIALS_FILE", "/dev/null")]);
+        command.args(SMALL_JVM).args([
+            "-Djdk.net.hosts.file=/etc/hosts",
+            "-cp",
+            &classes,
+            "Worker",
+        ]);
         command.args([TABLE, "stream", name, &self.dynamodb, &self.kinesis, self.version]);
         command.args(self.failover.map(|it| it.as_millis().to_string()));
         Java { process: Process::start(&mut command) }
