@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use crate::fleet::rows::check_format;
 use crate::fleet::worker::{Config, Ledger, Worker};
 use crate::handle::{Handler, boxed};
-use crate::member::{DEFAULT_LEASE_DURATION, Timing};
+use crate::member::{DEFAULT_LEASE_DURATION, Timing, default_name};
 use crate::names::{Labels, WorkerName, check_attribute_name, check_labels};
 use crate::policy::Sandbox;
 use crate::runtime::{Env, Lane};
@@ -255,8 +255,4 @@ impl fmt::Debug for Builder {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_struct("Builder").field("name", &self.name).finish_non_exhaustive()
     }
-}
-
-pub(crate) fn default_name() -> String {
-    format!("{}-{}", rustix::system::uname().nodename().to_string_lossy(), std::process::id())
 }

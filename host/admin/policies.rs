@@ -69,6 +69,7 @@ impl Admin {
     /// Checks a component and stores it, without activating it. It must implement a supported
     /// version of the contract, and plan a few sample fleets within the limits.
     pub async fn upload_policy(&self, name: &str, component: Vec<u8>) -> Result<PolicyInfo> {
+        self.shared.source.admit(EventKind::Uploaded, &[]).await?;
         let name = PolicyName::new(name)?;
         if STOCK.iter().any(|stock| stock.name == name) {
             return Err(Error::Conflict(format!(

@@ -118,6 +118,7 @@ impl Admin {
     where
         F: Future<Output = Result<Settings>>,
     {
+        self.shared.source.admit(kind, &[]).await?;
         let replaced = self.write_settings(edit).await?;
         self.forget_what_was_read().await;
         if let Some(before) = replaced {

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::options::{FleetOptions, IfMissing, duration};
+use super::output::say;
 use crate::kcl::{self, Builder, Coordinator, Leader, LeaseTable, Mode, Timers};
+use crate::supervisor::Signals;
 use crate::{Admin, Error, Result, Store};
 
 #[derive(Clone, clap::Args)]
@@ -71,7 +73,7 @@ fn trimmed(text: &str) -> Result<String, std::convert::Infallible> {
 }
 
 impl FleetOptions {
-    pub fn kcl_timers(&self) -> Result<Timers> {
+    fn kcl_timers(&self) -> Result<Timers> {
         let (options, defaults) = (&self.kcl, Timers::default());
         let timers = Timers {
             lease_duration: self.timing(None)?.lease,
@@ -112,15 +114,26 @@ impl FleetOptions {
         }
     }
 
-    pub async fn kcl_leader(&self) -> Result<Leader> {
+    async fn kcl_leader(&self) -> Result<Leader> {
         let (timers, table) = (self.kcl_timers()?, self.kcl_table(IfMissing::Refuse).await?);
         Leader::start(table, self.kcl_store(IfMissing::Create).await?, timers).await
     }
 }
 
 impl WorkerOptions {
-    pub async fn builder(&self, fleet: &FleetOptions, timers: Timers) -> Result<Builder> {
-        let timers = Timers { epsilon: self.kcl_epsilon.unwrap_or(timers.epsilon), ..timers };
+    pub async fn builder(
+        &self,
+        fleet: &FleetOptions,
+        stop_margin: Duration,
+        handoff_timeout: Option<Duration>,
+    ) -> Result<Builder> {
+        let common = fleet.kcl_timers()?;
+        let timers = Timers {
+            epsilon: self.kcl_epsilon.unwrap_or(common.epsilon),
+            handoff_timeout: handoff_timeout.unwrap_or(common.handoff_timeout),
+            stop_margin: Some(stop_margin),
+            ..common
+        };
         timers.check()?;
         let builder = Coordinator::builder(fleet.kcl_table(IfMissing::Create).await?)
             .timers(timers)
@@ -132,4 +145,16 @@ impl WorkerOptions {
         let builder = if self.kcl_no_cpu { builder.utilization(|| None) } else { builder };
         Ok(fleet.kcl_store(IfMissing::Create).await?.into_iter().fold(builder, Builder::store))
     }
+}
+
+/// `leasehold serve --lead`.
+pub(super) async fn lead(options: super::serve::Options, fleet: &FleetOptions) -> Result<()> {
+    let server = options.bind().await?;
+    let leader = fleet.kcl_leader().await?;
+    let mut signals = Signals::to_stop()?;
+    say(format!("Dashboard: {}", server.url));
+    server.start(leader.admin().clone());
+    signals.next().await;
+    leader.shutdown().await;
+    Ok(())
 }

@@ -3,6 +3,8 @@
 mod demo;
 mod history;
 mod input;
+#[cfg(feature = "kcl")]
+mod kcl;
 mod lease;
 mod logging;
 mod options;
@@ -53,7 +55,14 @@ enum Command {
     #[command(flatten)]
     Work(work::Command),
     /// Serve the dashboard and the REST API, without holding any lease
-    Serve(serve::Options),
+    Serve {
+        #[command(flatten)]
+        options: serve::Options,
+        /// With --kcl-table: take the leader's lock, and place the fleet's leases by the policy
+        #[cfg(feature = "kcl")]
+        #[arg(long, env = "LEASEHOLD_LEAD", value_parser = clap::builder::BoolishValueParser::new())]
+        lead: bool,
+    },
     /// Say whether the fleet is well, and what needs attention
     Status(status::Options),
     /// List, explain, add, remove and steer leases
@@ -77,7 +86,7 @@ pub fn main() -> ExitCode {
     let Arguments { command, fleet, log_format } = Arguments::parse();
     let is_a_service = match &command {
         Command::Work(work) => work.is_a_service(),
-        other => matches!(other, Command::Serve(_)),
+        other => matches!(other, Command::Serve { .. }),
     };
     logging::start(log_format, is_a_service);
     match execute(command, &fleet) {
@@ -111,7 +120,9 @@ fn execute(command: Command, fleet: &FleetOptions) -> Result<ExitCode> {
         match command {
             Command::Work(work) => return work.run(fleet).await,
             Command::Demo(options) => demo::run(options, fleet).await?,
-            Command::Serve(options) => serve::run(options, fleet).await?,
+            #[cfg(feature = "kcl")]
+            Command::Serve { options, lead: true } => kcl::lead(options, fleet).await?,
+            Command::Serve { options, .. } => serve::run(options, fleet).await?,
             Command::Status(options) => return status::run(options, fleet).await,
             Command::Lease(options) => lease::run(options, fleet).await?,
             Command::Worker(options) => worker::run(options, fleet).await?,

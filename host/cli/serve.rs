@@ -74,7 +74,6 @@ impl Server {
 }
 
 pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
-    fleet.location()?;
     let server = options.bind().await?;
     let admin = fleet.admin(IfMissing::Create).await?;
     let mut signals = StopSignals::catch()?;

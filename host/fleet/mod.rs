@@ -3,7 +3,7 @@
 //! Safety rests on [`crate::tenancy`] and on the member's validity alone. An assignment is only advice, so
 //! nothing under [`leader`], [`placement`] or [`view`] can give a lease two holders.
 
-mod leader;
+pub(crate) mod leader;
 pub(crate) mod placement;
 pub(crate) mod rows;
 pub(crate) mod view;

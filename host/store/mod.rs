@@ -4,7 +4,7 @@ mod backend;
 mod blob;
 mod client;
 #[cfg(feature = "dynamodb")]
-mod dynamodb;
+pub(crate) mod dynamodb;
 mod memory;
 mod row;
 #[cfg(feature = "sqlite")]

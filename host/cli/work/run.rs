@@ -1,11 +1,13 @@
 //! `leasehold run`: a worker whose handlers are child processes.
 
+use std::sync::Arc;
+
 use super::job::JobOptions;
 use super::worker::{Shards, WorkerOptions, hand_over};
 use crate::cli::options::{FleetOptions, IfMissing};
 use crate::cli::serve;
 use crate::supervisor::{Signals, Supervisor};
-use crate::{Result, Store};
+use crate::{Admin, Result, Store};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Options {
@@ -20,33 +22,85 @@ pub(in crate::cli) struct Options {
 
     #[command(flatten, next_help_heading = "This worker")]
     worker: WorkerOptions,
+
+    #[cfg(feature = "kcl")]
+    #[command(flatten, next_help_heading = "With --kcl-table")]
+    kcl: crate::cli::kcl::WorkerOptions,
 }
 
 pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
+    #[cfg(feature = "kcl")]
+    if fleet.kcl.kcl_table.is_some() {
+        return run_on_kcl(options, fleet).await;
+    }
     // Whatever can be refused without the store is refused before one is created.
     fleet.location()?;
     options.worker.builder(Store::memory(), fleet)?.check()?;
-    let job = options.job.check()?;
-    let server = match options.server.listen {
-        Some(_) => Some(options.server.bind().await?),
-        None => None,
-    };
+    let (job, server) = (options.job.check()?, listen(&options.server).await?);
 
     let builder = options.worker.builder(fleet.open(IfMissing::Create).await?, fleet)?;
     let supervisor = Supervisor::start(job, options.worker.timing(fleet)?.stop_margin).await?;
-    let mut signals = Signals::to_stop()?;
+    let signals = Signals::to_stop()?;
     let worker = builder.start(supervisor.handler()).await?;
+    show(server, worker.admin());
+    work(supervisor, signals, options.shards.add(worker.admin()), worker.shutdown()).await
+}
+
+#[cfg(feature = "kcl")]
+async fn run_on_kcl(options: Options, fleet: &FleetOptions) -> Result<()> {
+    let Options { shards, job, server, worker, kcl } = options;
+    let foreign = [
+        ("--shards", shards.shards.is_some()),
+        ("--label", !worker.labels.is_empty()),
+        ("--capacity", worker.capacity != 1.0),
+        ("--restart-grace", !worker.restart_grace.is_zero()),
+    ];
+    if let Some((flag, _)) = foreign.into_iter().find(|&(_, given)| given) {
+        return Err(crate::Error::Invalid(format!(
+            "{flag} does not apply to a KCL table; leave it out"
+        )));
+    }
+    worker.builder(Store::memory(), fleet)?.check()?;
+    let (job, server) = (job.check()?, listen(&server).await?);
+
+    let stop_margin = worker.timing(fleet)?.stop_margin;
+    let builder = kcl.builder(fleet, stop_margin, worker.handoff_timeout).await?;
+    let builder = worker.name.iter().fold(builder, crate::kcl::Builder::name);
+    let builder = worker.max_leases.into_iter().fold(builder, crate::kcl::Builder::max_leases);
+    let supervisor = Supervisor::start(job, stop_margin).await?;
+    let signals = Signals::to_stop()?;
+    let worker = builder.start(supervisor.handler()).await?;
+    show(server, worker.admin());
+    work(supervisor, signals, async { Ok(()) }, worker.shutdown()).await
+}
+
+async fn listen(options: &serve::Options) -> Result<Option<serve::Server>> {
+    match options.listen {
+        Some(_) => options.bind().await.map(Some),
+        None => Ok(None),
+    }
+}
+
+fn show(server: Option<serve::Server>, admin: &Admin) {
     if let Some(server) = server {
         tracing::info!("the dashboard is at {}", server.url);
-        server.start(worker.admin().clone());
+        server.start(admin.clone());
     }
+}
 
+/// Until a signal comes, or `set_up` or the watchdog fails.
+async fn work(
+    supervisor: Arc<Supervisor>,
+    mut signals: Signals,
+    set_up: impl Future<Output = Result<()>>,
+    shutdown: impl Future<Output = ()>,
+) -> Result<()> {
     let outcome = tokio::select! {
         _ = signals.next() => Ok(()),
         error = supervisor.children.broken() => Err(error),
-        Err(error) = options.shards.add(worker.admin()) => Err(error),
+        Err(error) = set_up => Err(error),
     };
-    let handover = hand_over(worker.shutdown(), &mut signals).await;
+    let handover = hand_over(shutdown, &mut signals).await;
     supervisor.children.close().await;
     outcome.and(handover)
 }

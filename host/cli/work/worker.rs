@@ -29,7 +29,7 @@ pub(in crate::cli) struct WorkerOptions {
 
     /// How long the work on a lease may take to finish in a handoff, from SIGTERM to SIGKILL [default: 20s]
     #[arg(long, env = "LEASEHOLD_HANDOFF_TIMEOUT", value_name = "TIME", value_parser = duration)]
-    handoff_timeout: Option<Duration>,
+    pub handoff_timeout: Option<Duration>,
 
     /// How long before a lease can move the work on it is stopped, if beats fail [default: a tenth of the lease duration]
     #[arg(long, env = "LEASEHOLD_STOP_MARGIN", value_name = "TIME", value_parser = duration)]

@@ -13,11 +13,11 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 use tokio::sync::watch;
 
-use self::advisor::Advisor;
+pub(crate) use self::advisor::Advisor;
 use self::chronicler::Chronicler;
 use self::collector::Collector;
 pub(super) use self::election::contend;
-use self::loader::Policies;
+pub(crate) use self::loader::Policies;
 use super::placement::{Ages, Board, Memory, Standing};
 use super::rows::Assignment;
 use super::view::{Mirror, Worker};

@@ -16,6 +16,7 @@ use super::books::Books;
 use super::pass::follow_regime;
 use super::watcher::{Role, console};
 use super::{LeaseTable, Mode, Timers};
+use crate::member::default_name;
 use crate::runtime::{Env, Lane};
 use crate::{Admin, Result, Store};
 
@@ -46,7 +47,7 @@ impl Leader {
             tracing::warn!("this fleet is in taker mode, and has no leader until it changes");
         }
         let books = Books::open(store, &env, intervals).await?;
-        let name = crate::coordinator::default_name();
+        let name = default_name();
         let candidate = Candidate::new(&table, &books, &name, Manner::Insistent, u32::MAX).await?;
         let (stop, gone) = (CancellationToken::new(), CancellationToken::new());
         let (stopped, guard) = (stop.clone(), gone.clone().drop_guard());

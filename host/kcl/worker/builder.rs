@@ -17,6 +17,7 @@ use crate::kcl::rows::{Layout, Lock, Migration, Regime};
 use crate::kcl::timers::Intervals;
 use crate::kcl::watcher::{Role, console};
 use crate::kcl::{LeaseTable, Mode, Timers};
+use crate::member::default_name;
 use crate::names::WorkerName;
 use crate::runtime::{Env, Lane};
 use crate::{Error, HandlerResult, Lease, Result, Store};
@@ -169,8 +170,7 @@ impl Builder {
     }
 
     fn check(&self) -> Result<(WorkerName, Intervals)> {
-        let name =
-            WorkerName::new(self.name.clone().unwrap_or_else(crate::coordinator::default_name))?;
+        let name = WorkerName::new(self.name.clone().unwrap_or_else(default_name))?;
         let fault = if self.rules.cap == 0 {
             "a cap of 0 leases would keep this worker idle; give at least 1, or no cap"
         } else if self.rules.steals_a_pass == 0 {
