@@ -4,12 +4,12 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::{FutureExt, TryFutureExt};
 use tokio_util::sync::CancellationToken;
 
 use crate::fleet::rows::check_format;
-use crate::fleet::worker::{Config, Handler, Ledger, Worker};
-use crate::member::{DEFAULT_LEASE_DURATION, Timing};
+use crate::fleet::worker::{Config, Ledger, Worker};
+use crate::handle::{Handler, boxed};
+use crate::member::{DEFAULT_LEASE_DURATION, Timing, default_name};
 use crate::names::{Labels, WorkerName, check_attribute_name, check_labels};
 use crate::policy::Sandbox;
 use crate::runtime::{Env, Lane};
@@ -180,8 +180,7 @@ impl Builder {
         H: Fn(Lease) -> F + Send + Sync + 'static,
         F: Future<Output = HandlerResult> + Send + 'static,
     {
-        let handler = move |lease| handler(lease).map_err(|error| with_causes(&*error)).boxed();
-        self.start_boxed(Box::new(handler)).await
+        self.start_boxed(boxed(handler)).await
     }
 
     async fn start_boxed(self, handler: Handler) -> Result<Coordinator> {
@@ -256,13 +255,4 @@ impl fmt::Debug for Builder {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_struct("Builder").field("name", &self.name).finish_non_exhaustive()
     }
-}
-
-fn default_name() -> String {
-    format!("{}-{}", rustix::system::uname().nodename().to_string_lossy(), std::process::id())
-}
-
-fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |&error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
