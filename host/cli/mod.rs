@@ -12,7 +12,6 @@ mod output;
 mod policy;
 mod pool;
 mod serve;
-mod signals;
 mod status;
 mod work;
 mod worker;

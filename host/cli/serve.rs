@@ -11,9 +11,9 @@ use tokio::net::TcpListener;
 use super::input::read_text;
 use super::options::{FleetOptions, IfMissing};
 use super::output::say;
-use super::signals::StopSignals;
 use super::system;
 use crate::http::{console, server};
+use crate::supervisor::Signals;
 use crate::{Access, Admin, Error, Result};
 
 const MAX_TOKEN_FILE_BYTES: usize = 1 << 20;
@@ -121,7 +121,7 @@ impl Server {
 pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
     let server = options.bind().await?;
     let admin = fleet.admin(IfMissing::Create).await?;
-    let mut signals = StopSignals::catch()?;
+    let mut signals = Signals::to_stop()?;
     say(format!("Dashboard: {}", server.url));
     server.start(admin);
     signals.next().await;

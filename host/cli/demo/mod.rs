@@ -9,10 +9,10 @@ use std::time::Duration;
 use self::crew::Crew;
 use super::options::{FleetOptions, IfMissing};
 use super::output::say;
-use super::signals::StopSignals;
 use super::{serve, system};
 use crate::Result;
 use crate::store::Location;
+use crate::supervisor::Signals;
 
 /// Short, so that a failover can be watched without patience.
 const LEASE_DURATION: Duration = Duration::from_secs(3);
@@ -55,7 +55,7 @@ pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
 
 async fn host(options: Options, mut fleet: FleetOptions) -> Result<()> {
     let server = options.server.bind().await?;
-    let mut signals = StopSignals::catch()?;
+    let mut signals = Signals::to_stop()?;
     let scratch = tempfile::Builder::new().prefix("leasehold-demo-").tempdir();
     let scratch = scratch.map_err(system("make a folder for the demo"))?;
     fleet.store.get_or_insert_with(|| Location::Sqlite(scratch.path().join("fleet.db")));

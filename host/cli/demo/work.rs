@@ -9,8 +9,8 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use super::Options;
 use crate::cli::options::{FleetOptions, IfMissing};
 use crate::cli::output::say;
-use crate::cli::signals::StopSignals;
 use crate::runtime::lock;
+use crate::supervisor::Signals;
 use crate::{Builder, Coordinator, HandlerResult, Lease, Result};
 
 const STEP: Duration = Duration::from_millis(250);
@@ -22,7 +22,7 @@ const HEATED_DEMAND: f64 = 110.0;
 type Heat = Arc<Mutex<BTreeMap<String, u64>>>;
 
 pub(super) async fn be_a_worker(options: Options, fleet: &FleetOptions) -> Result<()> {
-    let mut signals = StopSignals::catch()?;
+    let mut signals = Signals::to_stop()?;
     let builder = Coordinator::builder(fleet.open(IfMissing::Refuse).await?);
     let builder = options.name.iter().fold(builder, Builder::name);
     let builder = options.zone.iter().fold(builder, |builder, zone| builder.label("zone", zone));

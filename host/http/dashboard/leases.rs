@@ -37,13 +37,15 @@ pub(super) fn draw_list(scene: &Scene, query: &Query) -> Result<Drawing> {
     Drawing::of("Leases", &list)
 }
 
+/// A key, and its state unless it was removed.
+type Relative<'a> = (&'a str, Option<LeaseState>);
+
 #[derive(Template)]
 #[template(path = "lease.html")]
 struct One<'a> {
     summary: String,
     lease: LeaseInfo,
-    parents: Vec<(&'a str, Option<LeaseState>)>,
-    children: Vec<(&'a str, Option<LeaseState>)>,
+    family: [(&'static str, Vec<Relative<'a>>); 2],
     events: Vec<Event>,
     receivers: Vec<&'a str>,
     demo: bool,
@@ -57,8 +59,10 @@ pub(super) fn draw_one(scene: &Scene, query: &Query) -> Result<Drawing> {
     let relative = |key| (key, picture.lease(key).map(|lease| lease.state));
     let live = picture.workers.iter().filter(|worker| worker.state == WorkerState::Live);
     let one = One {
-        parents: found.parents.iter().map(|key| relative(key.as_str())).collect(),
-        children: children.iter().take(ROWS).map(|key| relative(key.as_str())).collect(),
+        family: [
+            ("Parents", found.parents.iter().map(|key| relative(key.as_str())).collect()),
+            ("Children", children.iter().take(ROWS).map(|key| relative(key.as_str())).collect()),
+        ],
         receivers: live.take(WORKERS_OFFERED).map(|worker| worker.name.as_str()).collect(),
         summary,
         lease,

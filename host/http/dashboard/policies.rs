@@ -87,7 +87,8 @@ impl<'a> BeforeAndAfter<'a> {
         let mut it = Self { preview, by_load, workers: Vec::new(), heaviest: f64::MIN_POSITIVE };
         let mut workers: Vec<_> =
             preview.before.workers.iter().zip(&preview.after.workers).collect();
-        let change = |(was, is): &(_, _)| (it.weight(was) - it.weight(is)).abs();
+        let change =
+            |(was, is): &(&WorkerShare, &WorkerShare)| (it.weight(was) - it.weight(is)).abs();
         workers.sort_by(|one, other| change(other).total_cmp(&change(one)));
         workers.truncate(WORKERS_DRAWN);
         workers.sort_by_key(|(was, _)| &was.name);

@@ -21,6 +21,12 @@ struct Vitals<'a> {
     demo: bool,
 }
 
+impl Vitals<'_> {
+    fn clash(&self) -> bool {
+        self.workers.len() > 1 && self.workers[0].shares_name
+    }
+}
+
 #[derive(Template)]
 #[template(path = "worker-leases.html")]
 struct Holdings<'a> {
