@@ -26,6 +26,10 @@ pub enum Error {
     #[error("{0}")]
     StoreUnusable(String),
 
+    /// Kinesis did not answer, or refused a call.
+    #[error("{0}")]
+    Kinesis(String),
+
     /// An argument or a setting was refused. Nothing was changed.
     #[error("{0}")]
     Invalid(String),

@@ -22,7 +22,7 @@ use self::errors::explain;
 pub(crate) use self::errors::{NO_TABLE, Schema};
 use self::item::{Expressions, PARTITION_KEY, SORT_KEY, partition, partitions, primary_key, split};
 pub use self::table::DynamoDbTable;
-pub(crate) use self::table::{COMPLETE, reconnect, string_keys};
+pub(crate) use self::table::{COMPLETE, new_http_client, reconnect, string_keys};
 use super::{Backend, Change, Collection, Condition, Page, Row, StoreError, StoreResult, Written};
 
 const BATCH_ATTEMPTS: u32 = 6;

@@ -281,7 +281,7 @@ pub(crate) fn reconnect(client: &Client) -> Client {
 }
 
 /// Each has its own pool, whose connections run on the runtime that first uses them.
-fn new_http_client() -> SharedHttpClient {
+pub(crate) fn new_http_client() -> SharedHttpClient {
     aws_smithy_http_client::Builder::new()
         .tls_provider(Provider::Rustls(CryptoMode::Ring))
         .build_https()

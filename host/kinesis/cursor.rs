@@ -1,0 +1,155 @@
+//! Where a stream is first read, and where the reading of a shard goes on.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::SystemTime;
+
+use aws_sdk_kinesis::primitives::{DateTime, DateTimeFormat};
+
+use crate::kcl::{Position, SequenceNumber};
+use crate::{Error, Result};
+
+const AT_TIMESTAMP: &str = "AT_TIMESTAMP:";
+const SAMPLE_TIME: &str = "2026-01-31T09:00:00Z";
+
+/// Where to begin in a stream that has no leases yet.
+///
+/// As text it is `oldest`, `latest`, or a time with its zone, such as `2026-01-31T09:00:00Z`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Start {
+    /// At the oldest record that the stream still has.
+    #[default]
+    Oldest,
+    /// At the first record that arrives after the lease is made.
+    Latest,
+    /// At the first record that arrived at this time or later.
+    At(SystemTime),
+}
+
+impl FromStr for Start {
+    type Err = Error;
+    fn from_str(text: &str) -> Result<Self> {
+        match text.trim().to_uppercase().replace(['-', ' '], "_").as_str() {
+            "OLDEST" | "TRIM_HORIZON" => Ok(Self::Oldest),
+            "LATEST" => Ok(Self::Latest),
+            _ => time(text).map(Self::At).ok_or_else(|| {
+                let forms =
+                    format!("oldest, latest, or a time with its zone, such as {SAMPLE_TIME}");
+                Error::Invalid(format!("write {forms}"))
+            }),
+        }
+    }
+}
+
+/// Where the reading of a shard goes on. As text, it is the checkpoint of the shard's lease.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cursor {
+    /// `TRIM_HORIZON`: at the shard's oldest record.
+    Oldest,
+    /// `LATEST`: at the next record to arrive. New leases have it only on a KCL table.
+    Latest,
+    /// `AT_TIMESTAMP:2026-01-31T09:00:00Z`: at the first record that arrived then or later.
+    At(SystemTime),
+    /// `SEQUENCE` or `SEQUENCE:SUBSEQUENCE`: after this record.
+    After {
+        /// The number that Kinesis gave it.
+        sequence: SequenceNumber,
+        /// Its place inside an aggregated record, or 0.
+        subsequence: u64,
+    },
+    /// `SHARD_END`: nothing is left.
+    End,
+}
+
+impl Cursor {
+    /// `None` for `AT_TIMESTAMP` without a `time`, which a KCL table does not hold.
+    pub(crate) fn from_kcl(position: Position, time: Option<SystemTime>) -> Option<Self> {
+        Some(match position {
+            Position::AtTimestamp => Self::At(time?),
+            Position::TrimHorizon => Self::Oldest,
+            Position::Latest => Self::Latest,
+            Position::Record { sequence, subsequence } => Self::After { sequence, subsequence },
+            Position::ShardEnd => Self::End,
+        })
+    }
+
+    /// A time is lost on the way.
+    pub(crate) fn to_kcl(&self) -> Position {
+        match self.clone() {
+            Self::Oldest => Position::TrimHorizon,
+            Self::Latest => Position::Latest,
+            Self::At(_) => Position::AtTimestamp,
+            Self::After { sequence, subsequence } => Position::Record { sequence, subsequence },
+            Self::End => Position::ShardEnd,
+        }
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = Error;
+    fn from_str(text: &str) -> Result<Self> {
+        let cursor = match text.trim().to_uppercase().strip_prefix(AT_TIMESTAMP) {
+            Some(rest) => time(rest).map(Self::At),
+            None => text.parse().ok().and_then(|position| Self::from_kcl(position, None)),
+        };
+        cursor.ok_or_else(|| {
+            let text: String = text.chars().take(160).collect();
+            Error::Invalid(format!(
+                "{text:?} is no place in a shard; give SEQUENCE, SEQUENCE:SUBSEQUENCE, \
+                 TRIM_HORIZON or {AT_TIMESTAMP}{SAMPLE_TIME}"
+            ))
+        })
+    }
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::At(time) => write!(out, "{AT_TIMESTAMP}{}", DateTime::from(*time)),
+            other => other.to_kcl().fmt(out),
+        }
+    }
+}
+
+/// A time without a zone is refused, since workers might each read it as their own.
+fn time(text: &str) -> Option<SystemTime> {
+    let text = text.trim().to_uppercase().replacen(' ', "T", 1).replace(' ', "");
+    let time = DateTime::from_str(&text.replace("UTC", "Z"), DateTimeFormat::DateTimeWithOffset);
+    time.ok().filter(|time| time.secs() >= 0)?.try_into().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn cursors_survive_as_text() {
+        let time = "AT_TIMESTAMP:2026-01-31T09:00:00.125Z";
+        for text in ["TRIM_HORIZON", "LATEST", time, "49", "49:3", "SHARD_END"] {
+            assert_eq!(text.parse::<Cursor>().unwrap().to_string(), text);
+        }
+        for text in ["", "page 7", "AT_TIMESTAMP", "AT_TIMESTAMP:noon"] {
+            assert!(text.parse::<Cursor>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_start_is_read_as_people_type_it() {
+        let day = Start::At(SystemTime::UNIX_EPOCH + Duration::from_secs(86_400));
+        for (typed, meant) in [
+            (" Oldest\r\n", Start::Oldest),
+            ("trim-horizon", Start::Oldest),
+            ("LATEST", Start::Latest),
+            ("1970-01-02t00:00:00z", day),
+            ("1970-01-02 01:00:00 +01:00", day),
+            ("1970-01-02 00:00:00 UTC", day),
+        ] {
+            assert_eq!(typed.parse::<Start>().unwrap(), meant, "{typed}");
+        }
+        for text in ["", "1970-01-02", "1970-01-02T00:00:00", "1969-01-01T00:00:00Z", "86400"] {
+            assert!(text.parse::<Start>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! The streams that a fleet reads.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use aws_config::{BehaviorVersion, SdkConfig};
+
+use super::listing::Listing;
+use super::names::{Address, split_key};
+use super::service::{Description, Service};
+use super::{Cursor, Start, StreamId};
+use crate::kcl::Assignment;
+use crate::runtime::lock;
+use crate::store::dynamodb::new_http_client;
+use crate::{Error, Lease, Result};
+
+/// One or more Kinesis streams that were found to exist. Clones share their connections.
+#[derive(Clone)]
+pub struct Streams {
+    pub(super) all: Arc<[Stream]>,
+    pub(super) start: Start,
+}
+
+pub(super) struct Stream {
+    pub service: Service,
+    /// As it was when this process connected.
+    pub first: Description,
+    /// What an operator should know, by what it concerns.
+    pub warnings: Mutex<BTreeMap<String, String>>,
+}
+
+/// What a lease stands for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Shard {
+    /// The stream.
+    pub stream: StreamId,
+    /// The stream's ARN.
+    pub stream_arn: String,
+    /// Such as `shardId-000000000007`.
+    pub id: String,
+    /// Where to start reading.
+    pub start: Cursor,
+}
+
+impl Streams {
+    /// Starts to describe the streams of these names or ARNs.
+    pub fn named(streams: impl IntoIterator<Item = impl Into<String>>) -> Builder {
+        let streams = streams.into_iter().map(Into::into).collect();
+        Builder { streams, start: Start::default(), sdk_config: None }
+    }
+
+    /// Each stream as it was when it was found, in the order given and without repeats.
+    pub fn ids(&self) -> impl Iterator<Item = &StreamId> {
+        self.all.iter().map(|stream| &stream.first.id)
+    }
+
+    /// The stream and the shard of a lease, and where its last checkpoint says to start.
+    ///
+    /// # Errors
+    /// [`Error::NotFound`] if the key is of none of these streams, and [`Error::Invalid`] if the
+    /// checkpoint is no [`Cursor`].
+    pub fn shard_of(&self, lease: &Lease) -> Result<Shard> {
+        self.locate(lease).map(|(_, shard)| shard)
+    }
+
+    pub(super) fn locate(&self, lease: &Lease) -> Result<(&Stream, Shard)> {
+        let (assignment, (named, id)) = (Assignment::of(lease), split_key(lease.key()));
+        let stream = self.stream_of(lease.key(), assignment.is_some())?;
+        let start = match (assignment, lease.last_checkpoint()) {
+            (Some(it), _) => Cursor::from_kcl(it.checkpoint(), self.time()).ok_or_else(|| {
+                let fault = "the checkpoint is AT_TIMESTAMP, and a KCL table does not hold the \
+                             time; give it as the initial position (--kinesis-start)";
+                Error::Invalid(fault.into())
+            })?,
+            (None, Some(checkpoint)) => checkpoint.parse()?,
+            (None, None) => Cursor::Oldest,
+        };
+        let Description { id: first, arn, .. } = stream.first.clone();
+        Ok((
+            stream,
+            Shard { stream: named.unwrap_or(first), stream_arn: arn, id: id.into(), start },
+        ))
+    }
+
+    pub(super) fn stream_of(&self, key: &str, on_kcl: bool) -> Result<&Stream> {
+        let stream = match (split_key(key).0, &*self.all) {
+            (Some(named), all) => all.iter().find(|it| it.first.id.is_namesake_of(&named)),
+            (None, [only]) if on_kcl => Some(only),
+            (None, _) => None,
+        };
+        stream.ok_or_else(|| {
+            Error::NotFound(format!(
+                "the lease {key:?} is no shard of this worker's streams; give every worker the same"
+            ))
+        })
+    }
+
+    /// The shards of one of these streams, with every page read. `None` for any other stream.
+    pub(crate) async fn list(&self, stream: &StreamId) -> Result<Option<Listing>> {
+        match self.all.iter().find(|it| it.first.id.is_namesake_of(stream)) {
+            Some(stream) => Ok(Some(stream.service.list(None).await?)),
+            None => Ok(None),
+        }
+    }
+
+    pub(super) fn time(&self) -> Option<SystemTime> {
+        if let Start::At(time) = self.start { Some(time) } else { None }
+    }
+
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let of = |stream: &Stream| Vec::from_iter(lock(&stream.warnings).values().cloned());
+        self.all.iter().flat_map(of).collect()
+    }
+}
+
+impl fmt::Debug for Streams {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_list().entries(self.ids()).finish()
+    }
+}
+
+/// The settings of [`Streams`]. They are checked by [`connect`](Self::connect).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    streams: Vec<String>,
+    start: Start,
+    sdk_config: Option<SdkConfig>,
+}
+
+impl Builder {
+    /// Where to begin in a stream that has no leases yet. At the oldest record by default.
+    pub fn start(self, start: Start) -> Self {
+        Self { start, ..self }
+    }
+
+    /// Takes region, credentials and endpoint from here, and not from the standard AWS settings.
+    /// Leasehold still sets its own timeouts, retries and HTTP client.
+    pub fn sdk_config(self, config: SdkConfig) -> Self {
+        Self { sdk_config: Some(config), ..self }
+    }
+
+    /// Asks Kinesis for each stream. One that does not exist is an [`Error::NotFound`].
+    pub async fn connect(self) -> Result<Streams> {
+        let addresses = self.check()?;
+        let shared = match self.sdk_config {
+            Some(config) => config,
+            None => {
+                let loader = aws_config::defaults(BehaviorVersion::latest());
+                loader.http_client(new_http_client()).load().await
+            }
+        };
+        let mut all = Vec::<Stream>::new();
+        for address in addresses {
+            let service = Service::new(address, &shared)?;
+            let first = service.describe().await?;
+            match all.iter().find(|it| it.first.id.is_namesake_of(&first.id)) {
+                None => all.push(Stream { service, first, warnings: Mutex::default() }),
+                Some(same) if same.first.arn == first.arn => {}
+                Some(other) => {
+                    return Err(Error::Invalid(format!(
+                        "{} and {} differ only in their region, which a lease's key does not hold; \
+                         read them with two applications",
+                        other.first.arn, first.arn
+                    )));
+                }
+            }
+        }
+        Ok(Streams { all: all.into(), start: self.start })
+    }
+
+    fn check(&self) -> Result<Vec<Address>> {
+        let fault = match self.start {
+            _ if self.streams.is_empty() => "no stream is named; give at least one",
+            Start::At(time) if !(SystemTime::UNIX_EPOCH..=SystemTime::now()).contains(&time) => {
+                "Kinesis cannot start at a time that is yet to come, or before 1970; give another"
+            }
+            _ => return self.streams.iter().map(|text| text.parse()).collect(),
+        };
+        Err(Error::Invalid(fault.into()))
+    }
+}
