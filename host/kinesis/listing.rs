@@ -62,7 +62,7 @@ impl Listing {
 }
 
 /// The first part of `whole` that none of these shards covers.
-pub(super) fn first_gap<'a>(
+fn first_gap<'a>(
     whole: &HashRange,
     shards: impl Iterator<Item = &'a Listed>,
 ) -> Option<HashRange> {

@@ -1,8 +1,7 @@
 //! The streams that a fleet reads.
 
-use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use aws_config::{BehaviorVersion, SdkConfig};
@@ -10,9 +9,9 @@ use aws_config::{BehaviorVersion, SdkConfig};
 use super::listing::Listing;
 use super::names::{Address, split_key};
 use super::service::{Description, Service};
+use super::warnings::Warnings;
 use super::{Cursor, Start, StreamId};
 use crate::kcl::Assignment;
-use crate::runtime::lock;
 use crate::store::dynamodb::new_http_client;
 use crate::{Error, Lease, Result};
 
@@ -27,8 +26,7 @@ pub(super) struct Stream {
     pub service: Service,
     /// As it was when this process connected.
     pub first: Description,
-    /// What an operator should know, by what it concerns.
-    pub warnings: Mutex<BTreeMap<String, String>>,
+    pub warnings: Warnings,
 }
 
 /// What a lease stands for.
@@ -109,11 +107,6 @@ impl Streams {
     pub(super) fn time(&self) -> Option<SystemTime> {
         if let Start::At(time) = self.start { Some(time) } else { None }
     }
-
-    pub(crate) fn warnings(&self) -> Vec<String> {
-        let of = |stream: &Stream| Vec::from_iter(lock(&stream.warnings).values().cloned());
-        self.all.iter().flat_map(of).collect()
-    }
 }
 
 impl fmt::Debug for Streams {
@@ -158,7 +151,7 @@ impl Builder {
             let service = Service::new(address, &shared)?;
             let first = service.describe().await?;
             match all.iter().find(|it| it.first.id.is_namesake_of(&first.id)) {
-                None => all.push(Stream { service, first, warnings: Mutex::default() }),
+                None => all.push(Stream { service, first, warnings: Warnings::default() }),
                 Some(same) if same.first.arn == first.arn => {}
                 Some(other) => {
                     return Err(Error::Invalid(format!(

@@ -1,0 +1,208 @@
+//! Fetching one shard's records, in order and each once, within the service's limits.
+
+use std::time::Duration;
+
+use aws_sdk_kinesis::operation::get_records::GetRecordsOutput;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::fault::{Fault, Kind};
+use super::service::{hash_range, jitter};
+use super::streams::Stream;
+use super::{Cursor, Reader, Record, Shard};
+use crate::kcl::{self, Assignment, Update};
+use crate::{Error, Lease, Result};
+
+/// A shard serves five reads and 2 MiB a second, to all its readers together.
+pub(super) const SHORTEST_GAP: Duration = Duration::from_millis(200);
+const BYTES_A_SECOND: f64 = 2.0 * 1024.0 * 1024.0;
+const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
+/// After this many failures in a row, throttling apart, the handler fails so that operators see it.
+const FAILURES: u32 = 5;
+const FINISH_RETRY: Duration = Duration::from_millis(500);
+
+/// What one read brought. It may have no records.
+pub(crate) struct Fetched {
+    pub records: Vec<Record>,
+    pub behind: Duration,
+}
+
+pub(crate) struct Poller<'a> {
+    reader: &'a Reader,
+    stream: &'a Stream,
+    lease: &'a Lease,
+    pub shard: Shard,
+    /// After the last record that was given out.
+    cursor: Cursor,
+    iterator: Option<String>,
+    /// The iterator was set on the cursor's record, and has not brought it yet.
+    expects_cursor: bool,
+    next_read: Instant,
+    children: Vec<kcl::Shard>,
+}
+
+impl<'a> Poller<'a> {
+    pub fn new(reader: &'a Reader, lease: &'a Lease) -> Result<Self> {
+        let (stream, shard) = reader.streams.locate(lease)?;
+        Ok(Self {
+            reader,
+            stream,
+            lease,
+            cursor: shard.start.clone(),
+            shard,
+            iterator: None,
+            expects_cursor: false,
+            // The last holder may only just have read.
+            next_read: Instant::now() + SHORTEST_GAP,
+            children: Vec::new(),
+        })
+    }
+
+    /// `None` at the shard's end. Cancelling this loses nothing.
+    ///
+    /// The records count as waiting until they are passed to [`delivered`](Self::delivered).
+    pub async fn next(&mut self) -> Result<Option<Fetched>> {
+        let (mut backoff, mut failures) = (self.reader.poll_interval, 0);
+        while self.cursor != Cursor::End {
+            if self.cursor == Cursor::Latest {
+                self.fix_latest().await?;
+            }
+            let fault = match Box::pin(self.fetch()).await {
+                Ok(fetched) => return Ok(Some(fetched)),
+                Err(fault) => fault,
+            };
+            tracing::debug!(key = ?self.lease.key(), %fault, "a read failed");
+            failures += u32::from(fault.kind != Kind::Throttled);
+            match fault.kind {
+                Kind::Missing | Kind::Lasting => return Err(fault.into()),
+                _ if failures == FAILURES => return Err(fault.into()),
+                Kind::Expired => self.iterator = None,
+                Kind::Throttled | Kind::Passing => {
+                    // Records may be waiting, so throttling that lasts shows as a stall.
+                    self.lease.report_backlog(u64::MAX);
+                    self.next_read = Instant::now() + backoff + jitter(backoff) / 2;
+                    backoff = (backoff * 2).min(LONGEST_BACKOFF);
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn delivered(&self, bytes: usize, behind: Duration) {
+        self.lease.record_load(bytes as f64);
+        self.lease.report_backlog(crate::runtime::millis(behind));
+    }
+
+    /// A new iterator at `LATEST` would skip what had arrived meanwhile.
+    async fn fix_latest(&mut self) -> Result<()> {
+        let now = Cursor::At(self.stream.service.describe().await?.time);
+        if Assignment::of(self.lease).is_none() {
+            self.lease.checkpoint(now.to_string()).await?;
+        }
+        self.cursor = now;
+        Ok(())
+    }
+
+    async fn fetch(&mut self) -> Result<Fetched, Fault> {
+        sleep_until(self.next_read).await;
+        self.next_read = Instant::now() + SHORTEST_GAP;
+        if self.iterator.is_none() {
+            self.iterator = Some(self.seek().await?);
+            self.expects_cursor = matches!(self.cursor, Cursor::After { .. });
+        }
+        let iterator = self.iterator.as_deref().unwrap_or_default();
+        let reply = self.stream.service.read(iterator, self.reader.max_records).await?;
+        if reply.next_shard_iterator.is_none() {
+            self.check_identity().await?;
+        }
+        self.absorb(reply)
+    }
+
+    async fn seek(&self) -> Result<String, Fault> {
+        let iterator = self.stream.service.seek(&self.shard.id, &self.cursor).await;
+        // Afterwards, so that the iterator cannot be of a stream that was made in between.
+        self.check_identity().await?;
+        iterator?.ok_or_else(|| Fault::nonsense(&self.shard.stream.name, "no iterator"))
+    }
+
+    async fn check_identity(&self) -> Result<(), Fault> {
+        let (Shard { stream, id, .. }, now) = (&self.shard, self.stream.service.describe().await?);
+        if stream.was_replaced_by(&now.id) {
+            let text = format!("the stream {:?} was deleted, and made again", stream.name);
+            return Err(Fault { kind: Kind::Missing, text });
+        }
+        // A time before the stream existed was never in it.
+        if let Cursor::At(time) = self.cursor
+            && now.time.duration_since(time).is_ok_and(|age| age > now.retention)
+            && time.duration_since(std::time::UNIX_EPOCH).is_ok_and(|it| it.as_secs() >= now.id.created)
+        {
+            self.report_aged_out(id);
+        }
+        Ok(())
+    }
+
+    fn absorb(&mut self, reply: GetRecordsOutput) -> Result<Fetched, Fault> {
+        let bytes: usize = reply.records.iter().map(|it| it.data.as_ref().len()).sum();
+        let behind = reply.millis_behind_latest.and_then(|it| it.try_into().ok());
+        let behind = Duration::from_millis(behind.unwrap_or_default());
+        let is_full = reply.records.len() >= self.reader.max_records.into();
+        let records = reply.records.into_iter().map(Record::unpack).collect::<Option<Vec<_>>>();
+        let nonsense = || Fault::nonsense(&self.shard.stream.name, "a bad sequence number");
+        let mut records: Vec<_> = records.ok_or_else(nonsense)?.into_iter().flatten().collect();
+        let ended = reply.next_shard_iterator.is_none();
+
+        if let Cursor::After { sequence, subsequence } = &self.cursor {
+            if !records.is_empty() || ended {
+                let found = records.first().is_some_and(|first| first.sequence <= *sequence);
+                if std::mem::take(&mut self.expects_cursor) && !found {
+                    self.report_aged_out(&self.shard.id);
+                }
+            }
+            records.retain(|it| (&it.sequence, it.subsequence) > (sequence, *subsequence));
+        }
+        if ended {
+            self.children = reply.child_shards.into_iter().flatten().map(child).collect();
+            self.cursor = Cursor::End;
+        } else if let Some(last) = records.last() {
+            self.cursor = last.cursor();
+        }
+        self.iterator = reply.next_shard_iterator;
+
+        let is_caught_up = behind.is_zero() && !is_full;
+        let gap = if is_caught_up { self.reader.poll_interval } else { SHORTEST_GAP };
+        self.next_read = Instant::now() + gap.max(Duration::from_secs_f64(bytes as f64 / BYTES_A_SECOND));
+        self.lease.report_backlog(crate::runtime::millis(behind).max(u64::from(!records.is_empty())));
+        Ok(Fetched { records, behind })
+    }
+
+    /// Kinesis gives no error for this: it starts at the oldest record that it has.
+    fn report_aged_out(&self, id: &str) {
+        self.stream.warnings.note(format!(
+            "The checkpoint of {id}, {}, has aged out of the stream {}; reading goes on from the \
+             oldest record, and any in between are lost",
+            self.cursor, self.shard.stream.name
+        ));
+    }
+
+    /// Call this once every record is done. It tries until it succeeds, or is asked to stop.
+    pub async fn finish(&self) -> Result<()> {
+        loop {
+            let outcome = match Assignment::of(self.lease) {
+                Some(it) => it.update(Update::Finish(self.children.clone())).await,
+                None => self.lease.finish().await,
+            };
+            match outcome {
+                Err(Error::StoreUnavailable(_) | Error::Conflict(_))
+                    if !self.lease.is_stop_requested() =>
+                {
+                    sleep(FINISH_RETRY).await;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+fn child(shard: aws_sdk_kinesis::types::ChildShard) -> kcl::Shard {
+    let hash_range = shard.hash_key_range.as_ref().and_then(hash_range);
+    kcl::Shard { id: shard.shard_id, stream: None, parents: shard.parent_shards, hash_range }
+}

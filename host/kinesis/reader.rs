@@ -1,0 +1,173 @@
+//! A lease's handler that gives a shard's records to the user's, and checkpoints behind it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::time::{Instant, sleep};
+
+use super::poller::{Fetched, Poller, SHORTEST_GAP};
+use super::{Cursor, Record, Shard, Streams};
+use crate::{Error, HandlerResult, Lease, Result};
+
+const MAX_RECORDS: u16 = 10_000;
+/// An iterator lasts five minutes.
+const LONGEST_POLL: Duration = Duration::from_secs(240);
+const CHECKPOINT_RETRY: Duration = Duration::from_millis(100);
+
+/// Some records of one shard, in order.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Batch {
+    /// There is at least one.
+    pub records: Vec<Record>,
+    /// How far the last of them is behind the shard's newest.
+    pub behind: Duration,
+    /// Where they come from.
+    pub shard: Shard,
+    /// The holding, with its fencing token. The reader checkpoints and finishes it.
+    pub lease: Lease,
+}
+
+/// Reads shards by polling, for a worker of Leasehold's own fleet or of a KCL table.
+///
+/// After a crash, the records since the last checkpoint are given again. Across a handoff, each
+/// is given once, provided that the batch in hand is done within the handoff timeout.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Reader {
+    pub(super) streams: Streams,
+    pub(super) poll_interval: Duration,
+    pub(super) max_records: u16,
+    checkpoint_interval: Duration,
+}
+
+impl Reader {
+    /// For the leases of these streams.
+    pub fn new(streams: &Streams) -> Self {
+        Self {
+            streams: streams.clone(),
+            poll_interval: Duration::from_secs(1),
+            max_records: MAX_RECORDS,
+            checkpoint_interval: Duration::ZERO,
+        }
+    }
+
+    /// How long to wait between reads of a shard that has no more records, and after the first
+    /// that is throttled. 1 s by default; from 200 ms to 4 minutes.
+    pub fn poll_interval(self, poll_interval: Duration) -> Result<Self> {
+        if !(SHORTEST_GAP..=LONGEST_POLL).contains(&poll_interval) {
+            let fault = "the poll interval is out of range; choose between 200ms and 4m";
+            return Err(Error::Invalid(fault.into()));
+        }
+        Ok(Self { poll_interval, ..self })
+    }
+
+    /// The most records to ask for in one read, where an aggregated one counts once. From 1 to
+    /// 10,000, which is the default.
+    pub fn max_records(self, max_records: u16) -> Result<Self> {
+        if !(1..=MAX_RECORDS).contains(&max_records) {
+            return Err(Error::Invalid(format!("a read can bring from 1 to {MAX_RECORDS} records")));
+        }
+        Ok(Self { max_records, ..self })
+    }
+
+    /// The least time between checkpoints, but for the last before a handoff. A longer one saves
+    /// writes, and repeats more after a crash. By default there is one after every batch.
+    pub fn checkpoint_interval(self, checkpoint_interval: Duration) -> Self {
+        Self { checkpoint_interval, ..self }
+    }
+
+    /// What to start a coordinator with. `handle` is called for each batch of each shard held, one
+    /// batch of a shard at a time. If it fails, that batch is given again after a backoff.
+    pub fn handler<H, F>(
+        self,
+        handle: H,
+    ) -> impl Fn(Lease) -> BoxFuture<'static, HandlerResult> + Send + Sync + 'static
+    where
+        H: Fn(Batch) -> F + Send + Sync + 'static,
+        F: Future<Output = HandlerResult> + Send + 'static,
+    {
+        let shared = Arc::new((self, handle));
+        move |lease| {
+            let shared = Arc::clone(&shared);
+            async move { shared.0.read(&lease, &shared.1).await }.boxed()
+        }
+    }
+
+    /// Reads one lease's shard until it ends or the lease is wanted elsewhere. Call it from a
+    /// handler of your own that keeps something for each shard.
+    pub async fn read<F>(&self, lease: &Lease, mut handle: impl FnMut(Batch) -> F) -> HandlerResult
+    where
+        F: Future<Output = HandlerResult>,
+    {
+        let mut poller = Poller::new(self, lease)?;
+        let mut done = Done { lease, unstored: None, stored_at: Instant::now() };
+        let reading = async {
+            loop {
+                let Fetched { records, behind } = tokio::select! {
+                    biased;
+                    () = lease.stop_requested() => return Ok(false),
+                    fetched = poller.next() => match fetched? {
+                        Some(fetched) => fetched,
+                        None => return Ok(true),
+                    },
+                };
+                let bytes = records.iter().map(|record| record.data.len()).sum();
+                if let Some(last) = records.last().map(Record::cursor) {
+                    if !lease.is_held() {
+                        return Ok(false);
+                    }
+                    let (shard, lease) = (poller.shard.clone(), lease.clone());
+                    handle(Batch { records, behind, shard, lease }).await?;
+                    done.unstored = Some(last);
+                }
+                poller.delivered(bytes, behind);
+                if done.stored_at.elapsed() >= self.checkpoint_interval {
+                    done.try_to_store().await?;
+                }
+            }
+        };
+        let ended: Result<bool, Box<dyn std::error::Error + Send + Sync>> = reading.await;
+        let stored = done.store().await;
+        let ended = ended?;
+        stored?;
+        if ended {
+            poller.finish().await?;
+        }
+        Ok(())
+    }
+}
+
+/// How far the user's handler has come.
+struct Done<'a> {
+    lease: &'a Lease,
+    unstored: Option<Cursor>,
+    stored_at: Instant,
+}
+
+impl Done<'_> {
+    /// A store that is only slow is no reason to stop reading.
+    async fn try_to_store(&mut self) -> Result<()> {
+        let Some(cursor) = &self.unstored else { return Ok(()) };
+        match self.lease.checkpoint(cursor.to_string()).await {
+            Ok(()) => (self.unstored, self.stored_at) = (None, Instant::now()),
+            Err(Error::StoreUnavailable(error)) => {
+                tracing::debug!(key = ?self.lease.key(), error, "a checkpoint is put off");
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// Tries for as long as the lease is held.
+    async fn store(&mut self) -> Result<()> {
+        self.try_to_store().await?;
+        while self.unstored.is_some() {
+            sleep(CHECKPOINT_RETRY).await;
+            self.try_to_store().await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,134 @@
+//! Records, and the aggregated form in which the Kinesis Producer Library packs many into one.
+
+use std::time::SystemTime;
+
+use aws_sdk_kinesis::types;
+use md5::{Digest, Md5};
+use prost::Message;
+
+use super::Cursor;
+use crate::kcl::SequenceNumber;
+
+const MAGIC: [u8; 4] = [0xF3, 0x89, 0x9A, 0xC2];
+const DIGEST_BYTES: usize = 16;
+
+/// What a producer put into a stream.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Record {
+    /// Its payload.
+    pub data: Vec<u8>,
+    /// Empty if the producer gave none.
+    pub partition_key: String,
+    /// Kinesis keeps this only for the parts of an aggregated record.
+    pub explicit_hash_key: Option<String>,
+    /// The number that Kinesis gave it. The parts of an aggregated record share one.
+    pub sequence: SequenceNumber,
+    /// Its place inside an aggregated record, or 0.
+    pub subsequence: u64,
+    /// About when Kinesis received it.
+    pub arrived: Option<SystemTime>,
+}
+
+impl Record {
+    /// The checkpoint that says that this record, and all before it, are done.
+    pub fn cursor(&self) -> Cursor {
+        Cursor::After { sequence: self.sequence.clone(), subsequence: self.subsequence }
+    }
+
+    /// `None` if its sequence number is no number. What only looks aggregated is given whole.
+    pub(super) fn unpack(sent: types::Record) -> Option<Vec<Self>> {
+        let outer = Self {
+            data: Vec::new(),
+            partition_key: sent.partition_key.unwrap_or_default(),
+            explicit_hash_key: None,
+            sequence: sent.sequence_number.parse().ok()?,
+            subsequence: 0,
+            arrived: sent.approximate_arrival_timestamp.and_then(|it| it.try_into().ok()),
+        };
+        let data = sent.data.into_inner();
+        Some(parts(&data, &outer).unwrap_or_else(|| vec![Self { data, ..outer }]))
+    }
+}
+
+#[derive(Message)]
+struct Aggregate {
+    #[prost(string, repeated, tag = "1")]
+    partition_keys: Vec<String>,
+    #[prost(string, repeated, tag = "2")]
+    explicit_hash_keys: Vec<String>,
+    #[prost(message, repeated, tag = "3")]
+    parts: Vec<Part>,
+}
+
+#[derive(Message)]
+struct Part {
+    #[prost(uint64, required, tag = "1")]
+    partition_key: u64,
+    #[prost(uint64, optional, tag = "2")]
+    explicit_hash_key: Option<u64>,
+    #[prost(bytes = "vec", required, tag = "3")]
+    data: Vec<u8>,
+}
+
+fn parts(data: &[u8], outer: &Record) -> Option<Vec<Record>> {
+    let (message, digest) = data.strip_prefix(&MAGIC)?.split_last_chunk::<DIGEST_BYTES>()?;
+    let message = Some(message).filter(|it| Md5::digest(it)[..] == digest[..])?;
+    let Aggregate { partition_keys, explicit_hash_keys, parts } = Aggregate::decode(message).ok()?;
+    // Each part gets a copy, so a key beyond Kinesis's own limit could fill the memory.
+    let look_up = |table: &[String], index: u64| {
+        table.get(usize::try_from(index).ok()?).filter(|key| key.len() <= 1024).cloned()
+    };
+    let record = |(part, subsequence): (Part, u64)| {
+        Some(Record {
+            data: part.data,
+            partition_key: look_up(&partition_keys, part.partition_key)?,
+            explicit_hash_key: match part.explicit_hash_key {
+                Some(index) => Some(look_up(&explicit_hash_keys, index)?),
+                None => None,
+            },
+            subsequence,
+            ..outer.clone()
+        })
+    };
+    let records: Vec<_> = parts.into_iter().zip(0..).map(record).collect::<Option<_>>()?;
+    (!records.is_empty()).then_some(records)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The keys "a" and "b", the hash key "7", and the parts (b, "x") and (a, 7, "yz").
+    const MESSAGE: &[u8] = b"\x0a\x01a\x0a\x01b\x12\x017\
+                             \x1a\x05\x08\x01\x1a\x01x\x1a\x08\x08\x00\x10\x00\x1a\x02yz";
+
+    fn sealed(message: &[u8]) -> Vec<u8> {
+        [&MAGIC, message, &Md5::digest(message)].concat()
+    }
+
+    fn unpack(data: &[u8]) -> Vec<Record> {
+        let sent = types::Record::builder().sequence_number("49").partition_key("outer");
+        Record::unpack(sent.data(data.to_vec().into()).build().unwrap()).unwrap()
+    }
+
+    #[test]
+    fn an_aggregated_record_gives_its_parts() {
+        let parts = unpack(&sealed(MESSAGE)).into_iter().map(|it| {
+            let data = String::from_utf8_lossy(&it.data);
+            format!("{} {} {:?} {data}", it.cursor(), it.partition_key, it.explicit_hash_key)
+        });
+        assert_eq!(parts.collect::<Vec<_>>(), ["49 b None x", "49:1 a Some(\"7\") yz"]);
+    }
+
+    #[test]
+    fn what_only_looks_aggregated_is_given_whole() {
+        let mut wrong_digest = sealed(MESSAGE);
+        *wrong_digest.last_mut().unwrap() ^= 1;
+        let (no_keys, cut_short) = (sealed(&MESSAGE[6..]), sealed(&MESSAGE[..12]));
+        for data in [Vec::new(), MAGIC.into(), sealed(b""), wrong_digest, no_keys, cut_short] {
+            let [whole] = &unpack(&data)[..] else { panic!("{data:?} was split") };
+            assert_eq!((&whole.data, whole.partition_key.as_str()), (&data, "outer"));
+        }
+    }
+}
