@@ -11,6 +11,8 @@ mod support;
 
 // The children that these tests run need flock(1) and /proc.
 #[cfg(target_os = "linux")]
+mod console;
+#[cfg(target_os = "linux")]
 mod processes;
 #[cfg(target_os = "linux")]
 mod workers;

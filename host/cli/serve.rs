@@ -2,7 +2,6 @@
 
 use std::io::ErrorKind;
 use std::net::{SocketAddr, ToSocketAddrs};
-
 use std::path::{Path, PathBuf};
 
 use axum::Router;

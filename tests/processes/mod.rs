@@ -1,12 +1,9 @@
 //! The real binary, in real processes, under real signals.
 
 mod bad_input;
-mod browser;
 mod children;
-mod demo;
 mod disk;
 mod lock_workload;
-mod rest;
 mod sharing;
 
 /// Makes a test for each store out of a function that takes a site.
@@ -27,4 +24,4 @@ macro_rules! on_both_stores {
         }
     )*};
 }
-use on_both_stores;
+pub(crate) use on_both_stores;

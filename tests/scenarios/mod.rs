@@ -3,6 +3,7 @@
 //! Unless it says otherwise, each runs in the simulation, whose checker tests the safety promises
 //! after every step. So a story asserts only what is particular to it.
 
+mod console;
 mod damage;
 mod handlers;
 mod handoffs;

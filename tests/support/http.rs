@@ -18,7 +18,8 @@ pub struct Reply {
 
 impl Http {
     pub fn new(url: String) -> Self {
-        let config = Agent::config_builder().http_status_as_error(false).proxy(None);
+        let config =
+            Agent::config_builder().http_status_as_error(false).proxy(None).max_redirects(0);
         let config = config.timeout_global(Some(std::time::Duration::from_secs(120)));
         Self { url, agent: config.build().into() }
     }
@@ -60,6 +61,11 @@ impl Reply {
     pub fn json(&self) -> Value {
         assert_eq!(self.status, 200, "{}", self.text);
         serde_json::from_str(&self.text).unwrap()
+    }
+
+    #[track_caller]
+    pub fn assert_done(&self) {
+        assert_eq!(self.status, 204, "{}", self.text);
     }
 
     #[track_caller]

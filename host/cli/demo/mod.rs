@@ -84,9 +84,9 @@ async fn host(options: Options, mut fleet: FleetOptions) -> Result<()> {
     signals.next().await;
     say("Stopping the workers.");
     tokio::select! {
-            () = crew.dismiss() => {}
-    () = signals.next() => {}
-        }
+        () = crew.dismiss() => {}
+        _ = signals.next() => {}
+    }
     Ok(())
 }
 

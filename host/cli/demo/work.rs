@@ -35,7 +35,7 @@ pub(super) async fn be_a_worker(options: Options, fleet: &FleetOptions) -> Resul
         say(format!("{} has joined. Press Ctrl-C to hand its leases back.", worker.name()));
     }
     tokio::select! {
-        () = signals.next() => {}
+        _ = signals.next() => {}
         () = take_orders(&heat), if options.attached => {}
     }
     worker.shutdown().await;

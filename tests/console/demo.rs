@@ -16,7 +16,7 @@ pub fn start_demo(site: &Site, flags: &str) -> (Process, Http) {
 }
 
 /// Runs the command that the demo printed under this heading.
-pub fn follow_advice(site: &Site, demo: &Process, heading: &str) -> Process {
+fn follow_advice(site: &Site, demo: &Process, heading: &str) -> Process {
     let advice = demo.printed_after(&format!("{heading}:\n"));
     // So that signals reach the command, unless it is the shell's own.
     let advice = if advice.starts_with("kill ") { advice } else { format!("exec {advice}") };
@@ -44,6 +44,8 @@ fn the_demo_runs_its_join_command_adds_a_worker_and_ctrl_c_leaves_nothing_behind
     joiner.signal(Signal::INT);
     assert_eq!(joiner.exit_code(), Some(0));
     await_workers(2);
+    assert_eq!(follow_advice(&site, &demo, "watch its leases move").exit_code(), Some(0));
+    await_workers(1);
 
     demo.signal(Signal::INT);
     assert_eq!(demo.exit_code(), Some(0));

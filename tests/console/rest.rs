@@ -1,4 +1,4 @@
-//! The REST API and the page, as `leasehold serve` gives them.
+//! Listing and adding over REST, and its errors.
 
 use serde_json::{Value, json};
 
@@ -11,7 +11,7 @@ use crate::support::wait::wait_until;
 
 const LEASES: &str = "/api/v1/leases";
 
-super::on_both_stores! {
+crate::processes::on_both_stores! {
     keys_are_added_once_and_listed_in_order_page_by_page,
 }
 
@@ -32,6 +32,11 @@ fn keys_are_added_once_and_listed_in_order_page_by_page(site: Site) {
     assert_eq!(api.column(&format!("{LEASES}?limit=1"), "why"), ["no worker is running"]);
 }
 
+fn timeless(mut status: Value) -> Value {
+    status.as_object_mut().unwrap().retain(|name, _| !name.ends_with("_at_ms"));
+    status
+}
+
 #[test]
 fn status_leases_and_workers_show_what_the_children_run() {
     let site = Site::sqlite();
@@ -48,7 +53,7 @@ fn status_leases_and_workers_show_what_the_children_run() {
             && api.column(LEASES, "state") == ["held"; 3]
             && api.column("/api/v1/workers", "leases") == [3]
             && api.column("/api/v1/workers", "state") == ["live"]
-            && api.get("/api/v1/status").json() == site.status()
+            && timeless(api.get("/api/v1/status").json()) == timeless(site.status())
     });
     assert_eq!(api.column("/api/v1/workers", "labels"), [json!({ "zone": "north" })]);
     let status = api.get("/api/v1/status").json();
@@ -74,7 +79,7 @@ fn each_bad_request_gets_a_problem_document_and_adds_nothing() {
         (json!({ "keys": ["good", ""] }), 400, "the key is empty"),
         (json!({ "keys": ["good", "k".repeat(1025)] }), 400, "shorten it to 1024"),
         (json!({ "keys": ["good", "a\nb"] }), 400, "control characters"),
-        (json!({ "key": "good" }), 400, "expected `keys`"),
+        (json!({ "key": "good" }), 400, "unknown field `key`"),
         (json!({ "keys": vec!["good"; 10_001] }), 413, "send several"),
     ] {
         api.post(LEASES, &body).assert_problem(status, words);
@@ -104,63 +109,6 @@ fn while_the_store_is_away_the_server_is_healthy_but_not_ready() {
 
     proxy.heal();
     wait_until("it is ready again", || api.get("/readyz").status == 200);
-}
-
-#[test]
-fn only_the_servers_own_pages_and_plain_clients_may_change_the_fleet() {
-    let site = Site::sqlite();
-    let (_server, api) = site.serve();
-    let add = |key, headers: &[_]| {
-        api.send("POST", LEASES, headers, &json!({ "keys": [key] }).to_string())
-    };
-    for foreign in [
-        ("origin", "http://elsewhere.test"),
-        ("origin", "http://127.0.0.1:1"),
-        ("origin", "null"),
-        ("sec-fetch-site", "cross-site"),
-        ("sec-fetch-site", "same-site"),
-    ] {
-        add("foreign", &[foreign]).assert_problem(403, "another origin");
-    }
-    add("by origin", &[("origin", &api.url)]).json();
-    add("by site", &[("sec-fetch-site", "same-origin")]).json();
-    add("plain", &[]).json();
-    assert_eq!(api.column(LEASES, "key"), ["by origin", "by site", "plain"]);
-}
-
-#[test]
-fn a_foreign_host_name_reaches_only_the_health_checks() {
-    let site = Site::sqlite();
-    let (_server, api) = site.serve();
-    let get = |route, host| api.send("GET", route, &[("host", host)], "");
-    for foreign in ["elsewhere.test", "localhost.elsewhere.test", "127.0.0.1.elsewhere.test:80"] {
-        get("/", foreign).assert_problem(403, "localhost alone");
-        get(LEASES, foreign).assert_problem(403, "localhost alone");
-        assert_eq!(get("/healthz", foreign).status, 200);
-    }
-    for local in ["localhost:8080", "127.0.0.1", "[::1]:8080"] {
-        assert_eq!(get("/", local).status, 200);
-    }
-}
-
-#[test]
-fn markup_in_keys_names_and_labels_stays_text_in_the_page() {
-    let site = Site::sqlite();
-    let (_server, api) = site.serve();
-    let markup = |id: &str| format!(r#"{id}"'><img/src=x>"#);
-    api.post(LEASES, &json!({ "keys": [markup("key1"), markup("key2")] })).json();
-    // One key gets a tile, and the other is listed as not running.
-    let mut worker = site.leasehold("run --max-leases 1 -- sleep 600");
-    worker.env("LEASEHOLD_NAME", markup("name"));
-    let _worker = Process::start(worker.env("LEASEHOLD_LABEL", format!("a={}", markup("label"))));
-
-    wait_until("the page shows them all, escaped", || {
-        let page = api.get("/");
-        assert!(!page.text.contains("<img/") && !page.text.contains("\"'"), "{}", page.text);
-        assert!(page.headers["content-security-policy"].to_str().unwrap().contains("'self'"));
-        let shows = |id| page.text.contains(&format!("{id}&#34;&#39;&#62;&#60;img/src=x&#62;"));
-        page.text.contains("data-key=") && ["key1", "key2", "name", "label"].into_iter().all(shows)
-    });
 }
 
 #[test]

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::support::http::Http;
 use crate::support::process::Process;
 use crate::support::site::Site;
+use crate::support::wait::wait_for;
 
 const FLAGS: [&str; 8] = [
     "--headless",
@@ -64,9 +65,33 @@ impl Browser {
 
     #[track_caller]
     pub fn click(&self, selector: &str) {
-        let found = self.call("/element", json!({ "using": "css selector", "value": selector }));
-        let id = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
-        self.call(&format!("/element/{id}/click"), json!({}));
+        self.act_on(selector, "click", json!({}));
+    }
+
+    /// A file input takes the file's path.
+    #[track_caller]
+    pub fn type_into(&self, selector: &str, text: &str) {
+        self.act_on(selector, "value", json!({ "text": text }));
+    }
+
+    /// Waits until the element is there, and can be used.
+    #[track_caller]
+    fn act_on(&self, selector: &str, action: &str, body: Value) {
+        wait_for(&format!("{selector} takes a {action}"), || {
+            let wanted = json!({ "using": "css selector", "value": selector });
+            let found =
+                Some(self.session.post("/element", &wanted)).filter(|it| it.status == 200)?;
+            let id = found.json()["value"].as_object()?.values().next()?.as_str()?.to_owned();
+            (self.session.post(&format!("/element/{id}/{action}"), &body).status == 200)
+                .then_some(())
+        });
+    }
+
+    #[track_caller]
+    pub fn await_text(&self, selector: &str, words: &str) {
+        wait_for(&format!("{selector} says {words:?}"), || {
+            self.text(selector).as_str()?.contains(words).then_some(())
+        });
     }
 
     /// The console's warnings and errors since the last call.
