@@ -14,7 +14,8 @@ impl Api {
     async fn serve(admin: &Admin) -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let api = Self(format!("http://{}/api/v1", listener.local_addr().unwrap()));
-        tokio::spawn(axum::serve(listener, leasehold::router(admin.clone())).into_future());
+        let router = leasehold::router(admin.clone(), leasehold::Access::default());
+        tokio::spawn(axum::serve(listener, router).into_future());
         api
     }
 

@@ -84,7 +84,7 @@ fn a_checkpoint_that_the_store_does_not_take_is_not_called_accepted() {
         site.script("run --shards 1", TELL_URL).env("AWS_ENDPOINT_URL", proxy.url()),
     );
     let url = site.await_lines("shard-0", 1).remove(0);
-    proxy.inject(|request| request.body.contains("unlucky").then_some(Fault::Hang));
+    proxy.inject(|request| request.body.to_string().contains("unlucky").then_some(Fault::Hang));
     assert_exits(site.leasehold("checkpoint unlucky").env("LEASEHOLD_URL", &url), 5, "unavailable");
     assert_exits(site.leasehold("checkpoint lucky").env("LEASEHOLD_URL", &url), 0, "");
 }
