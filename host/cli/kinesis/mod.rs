@@ -1,0 +1,142 @@
+//! The flags that take a fleet's keys from Kinesis streams, and give its children their records.
+
+mod feed;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use self::feed::Feed;
+use super::options::duration;
+use crate::kinesis::{Reader, Start, Streams};
+use crate::supervisor::{Job, Schedule, Supervisor};
+use crate::{Error, HandlerResult, Lease, Result};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(super) struct StreamOptions {
+    /// Keep one lease for each shard of this stream; repeat it, or separate several with commas
+    #[arg(long = "kinesis-stream", env = "LEASEHOLD_KINESIS_STREAM", value_name = "NAME|ARN", value_delimiter = ',')]
+    streams: Vec<String>,
+
+    /// Where to begin in a stream that has no leases yet: oldest, latest, or a time such as
+    /// 2026-01-31T09:00:00Z [default: oldest]
+    #[arg(long, env = "LEASEHOLD_KINESIS_START", value_name = "WHERE")]
+    kinesis_start: Option<Start>,
+}
+
+impl StreamOptions {
+    fn names(&self) -> impl Iterator<Item = &str> {
+        self.streams.iter().map(|name| name.trim()).filter(|name| !name.is_empty())
+    }
+
+    /// `None` if no stream is named.
+    pub async fn connect(&self) -> Result<Option<Streams>> {
+        match (self.names().next(), self.kinesis_start) {
+            (None, None) => Ok(None),
+            (None, Some(_)) => Err(needs_a_stream("--kinesis-start")),
+            (Some(_), start) => {
+                Streams::named(self.names()).start(start.unwrap_or_default()).connect().await.map(Some)
+            }
+        }
+    }
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(super) struct RunOptions {
+    #[command(flatten)]
+    streams: StreamOptions,
+
+    /// Give each child its shard's records on standard input, as lines of JSON
+    ///
+    /// At the end of its input, a child should checkpoint the last record and exit with 0.
+    #[arg(long, env = "LEASEHOLD_RECORDS", value_parser = clap::builder::BoolishValueParser::new())]
+    records: bool,
+
+    /// With --records: how long to wait between reads of a shard that has no more [default: 1s]
+    #[arg(long, env = "LEASEHOLD_KINESIS_POLL_INTERVAL", value_name = "TIME", value_parser = duration)]
+    kinesis_poll_interval: Option<Duration>,
+
+    /// With --records: the most records to ask for in one read [default: 10000]
+    #[arg(long, env = "LEASEHOLD_KINESIS_MAX_RECORDS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=10_000))]
+    kinesis_max_records: Option<u16>,
+}
+
+/// What `run` has of Kinesis.
+#[derive(Default)]
+pub(super) struct Supply {
+    pub streams: Option<Streams>,
+    reader: Option<Reader>,
+}
+
+impl RunOptions {
+    pub async fn connect(&self, job: &Job) -> Result<Supply> {
+        let tuned = self.kinesis_poll_interval.is_some() || self.kinesis_max_records.is_some();
+        let fault = match (self.records, job.schedule) {
+            (true, Schedule::Every(_) | Schedule::Once) => {
+                "with --records a child runs until its input ends; leave out --every and --once"
+            }
+            (false, _) if tuned => "only --records reads the shards; add it, or leave out its flags",
+            _ => return self.supply().await,
+        };
+        Err(Error::Invalid(fault.into()))
+    }
+
+    async fn supply(&self) -> Result<Supply> {
+        let streams = self.streams.connect().await?;
+        if !self.records {
+            return Ok(Supply { streams, reader: None });
+        }
+        let reader = Reader::new(streams.as_ref().ok_or_else(|| needs_a_stream("--records"))?);
+        let reader = self.kinesis_poll_interval.into_iter().try_fold(reader, Reader::poll_interval)?;
+        let reader = self.kinesis_max_records.into_iter().try_fold(reader, Reader::max_records)?;
+        Ok(Supply { streams, reader: Some(reader) })
+    }
+}
+
+impl Supply {
+    pub fn handler(
+        self,
+        supervisor: &Arc<Supervisor>,
+        handoff_timeout: Duration,
+    ) -> impl Fn(Lease) -> BoxFuture<'static, HandlerResult> + use<> {
+        let shared = Arc::new((self, Arc::clone(supervisor)));
+        move |lease| {
+            let shared = Arc::clone(&shared);
+            async move {
+                let (supply, supervisor) = &*shared;
+                let variables = supply.variables(&lease)?;
+                match &supply.reader {
+                    None => supervisor.hold(lease, variables).await,
+                    Some(reader) => {
+                        let feed = Feed { supervisor, reader, lease: &lease, handoff_timeout };
+                        feed.run(variables).await
+                    }
+                }
+            }
+            .boxed()
+        }
+    }
+
+    /// A fleet may have other keys beside its shards, and those have none.
+    fn variables(&self, lease: &Lease) -> Result<Vec<(String, String)>> {
+        let shard = match self.streams.as_ref().map(|streams| streams.shard_of(lease)) {
+            None | Some(Err(Error::NotFound(_))) => return Ok(Vec::new()),
+            Some(shard) => shard?,
+        };
+        let variables = [
+            ("LEASEHOLD_STREAM", shard.stream.name),
+            ("LEASEHOLD_STREAM_ARN", shard.stream_arn),
+            ("LEASEHOLD_SHARD", shard.id),
+            ("LEASEHOLD_SHARD_START", shard.start.to_string()),
+        ];
+        Ok(variables.map(|(name, value)| (name.to_owned(), value)).into())
+    }
+}
+
+fn needs_a_stream(flag: &str) -> Error {
+    Error::Invalid(format!("{flag} needs a stream; add --kinesis-stream NAME"))
+}

@@ -1,0 +1,156 @@
+//! The sync of [`crate::kinesis`], on a KCL table and in its format.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::Keeper;
+use crate::fleet::source::{KeySource, Stage};
+use crate::kcl::{Builder, Leader, LeaseRecord, LeaseTable, Position, Shard, Timers};
+use crate::kinesis::{Birth, Births, Listed, Shelf, StreamId, Streams, split_key};
+use crate::names::{Key, WorkerName};
+use crate::store::FAN_OUT;
+use crate::{Error, Result, Store};
+
+impl Builder {
+    /// Makes this worker do for these streams what a Java worker does: the first shard sync, the
+    /// children's leases when a lease is finished, the clean-up, and the audit while it leads.
+    pub fn streams(mut self, streams: &Streams) -> Self {
+        self.keeper = Some(Arc::new(streams.clone()));
+        self
+    }
+}
+
+impl Leader {
+    /// As [`start`](Self::start), for a leader that also audits the shards of these streams, as
+    /// the Java leader that it displaces did.
+    pub async fn start_auditing(
+        table: LeaseTable,
+        store: Option<Store>,
+        timers: Timers,
+        streams: &Streams,
+    ) -> Result<Self> {
+        Rows::read(&table, None, streams).await?;
+        Self::start_with(table, store, timers, Some(Arc::new(streams.clone()))).await
+    }
+}
+
+#[async_trait]
+impl Keeper for Streams {
+    async fn sync(&self, table: &LeaseTable, holder: Option<&WorkerName>) -> Result<bool> {
+        Ok(Streams::sync(self, &mut Rows::read(table, holder, self).await?).await)
+    }
+
+    async fn children_of(&self, parent: &Shard) -> Result<Vec<Shard>> {
+        let listing = self.list_beside(&parent.key()?).await?;
+        let children: Vec<_> = listing.children_of(&parent.id).map(|it| shard(it, None)).collect();
+        if children.is_empty() || listing.gap().is_some() {
+            let id = &parent.id;
+            return Err(Error::Conflict(format!(
+                "Kinesis does not list all the children of {id}; finish its lease only once the \
+                 shard has ended"
+            )));
+        }
+        Ok(children)
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        KeySource::warnings(self)
+    }
+}
+
+struct Rows<'a> {
+    table: &'a LeaseTable,
+    holder: Option<&'a WorkerName>,
+    stages: BTreeMap<Key, Stage>,
+    held: BTreeMap<Key, LeaseRecord>,
+    single_stream: bool,
+}
+
+impl<'a> Rows<'a> {
+    /// A table keeps the form that its rows have. An empty one is single-stream for one stream.
+    async fn read(
+        table: &'a LeaseTable,
+        holder: Option<&'a WorkerName>,
+        streams: &Streams,
+    ) -> Result<Self> {
+        let (stages, held) = (BTreeMap::new(), BTreeMap::new());
+        let mut rows = Self { table, holder, stages, held, single_stream: false };
+        rows.reread(Vec::new()).await?;
+        let forms: BTreeSet<_> = rows.stages.keys().map(|key| split_key(key).0.is_some()).collect();
+        let several = streams.ids().count() > 1;
+        if several && forms == [false].into() {
+            return Err(Error::Invalid(format!(
+                "the table {:?} holds the leases of a single stream; name only that one",
+                table.name()
+            )));
+        }
+        Ok(Self { single_stream: !several && !forms.contains(&true), ..rows })
+    }
+}
+
+#[async_trait]
+impl Shelf for Rows<'_> {
+    const BIRTHS: Births = Births::AtShardEnd;
+
+    fn leases(&self) -> &BTreeMap<Key, Stage> {
+        &self.stages
+    }
+
+    fn is_single_stream(&self) -> bool {
+        self.single_stream
+    }
+
+    async fn reread(&mut self, _: Vec<Key>) -> Result<()> {
+        let survey = self.table.scan().await?;
+        let malformed = survey.malformed_leases.keys().filter_map(|key| Key::new(key).ok());
+        self.stages.extend(malformed.map(|key| (key, Stage::Unread)));
+        self.stages.extend(survey.leases.iter().map(|(key, lease)| (key.clone(), stage(lease))));
+        self.held = survey.leases;
+        self.held.retain(|_, lease| self.holder.is_some() && lease.holder.as_ref() == self.holder);
+        Ok(())
+    }
+
+    async fn add(&self, stream: &StreamId, births: &[Birth<'_>]) -> Result<()> {
+        let stream = (!self.single_stream).then_some(stream);
+        let mut creations = Vec::new();
+        for birth in births {
+            let (shard, start) = (shard(birth.shard, stream), birth.start.to_kcl());
+            creations.push(async move { self.table.create(&shard, &start).await });
+        }
+        let made: Vec<_> = stream::iter(creations).buffered(FAN_OUT).try_collect().await?;
+        let count = made.into_iter().filter(|&new| new).count();
+        tracing::info!(count, "added leases for shards that had none");
+        Ok(())
+    }
+
+    async fn remove(&self, keys: &[Key], reason: &str) -> Result<()> {
+        for key in keys {
+            if let Some(lease) = self.held.get(key) {
+                self.table.delete(lease).await?;
+                tracing::info!(?key, checkpoint = %lease.checkpoint, reason, "deleted a lease");
+            }
+        }
+        Ok(())
+    }
+}
+
+fn stage(lease: &LeaseRecord) -> Stage {
+    match lease.checkpoint {
+        Position::AtTimestamp | Position::TrimHorizon => Stage::Unread,
+        Position::Latest | Position::Record { .. } => Stage::Begun,
+        Position::ShardEnd => Stage::Finished,
+    }
+}
+
+fn shard(listed: &Listed, stream: Option<&StreamId>) -> Shard {
+    Shard {
+        id: listed.id.clone(),
+        stream: stream.map(StreamId::to_string),
+        parents: listed.parents.clone(),
+        // Java cannot read a range of one key, and can do without.
+        hash_range: Some(listed.hash_range.clone()).filter(|it| it.start() < it.end()),
+    }
+}
