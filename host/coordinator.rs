@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use crate::fleet::rows::check_format;
+use crate::fleet::source::KeySource;
 use crate::fleet::worker::{Config, Ledger, Worker};
 use crate::handle::{Handler, boxed};
 use crate::member::{DEFAULT_LEASE_DURATION, Timing, default_name};
@@ -46,6 +47,7 @@ impl Coordinator {
             stop_margin: None,
             handoff_timeout: DEFAULT_HANDOFF_TIMEOUT,
             restart_grace: Duration::ZERO,
+            source: None,
             surroundings: None,
         }
     }
@@ -123,6 +125,7 @@ pub struct Builder {
     stop_margin: Option<Duration>,
     handoff_timeout: Duration,
     restart_grace: Duration,
+    pub(crate) source: Option<Arc<dyn KeySource>>,
     pub(crate) surroundings: Option<(Env, Arc<Sandbox>)>,
 }
 
@@ -209,6 +212,7 @@ impl Builder {
                 restart_grace,
                 sandbox,
                 handler,
+                source: self.source,
             }),
             ledger: Arc::new(Mutex::new(Ledger::new(timing))),
             leaving: CancellationToken::new(),

@@ -81,7 +81,9 @@ impl<'a> Describer<'a> {
             (view.settings_fault.as_ref())
                 .map(|fault| format!("The fleet's settings cannot be read: {fault}")),
         ];
-        warnings.into_iter().flatten().collect()
+        let reports = view.workers().values().filter_map(|worker| worker.report.as_ref());
+        let reported = std::collections::BTreeSet::from_iter(reports.flat_map(|it| &it.warnings));
+        warnings.into_iter().flatten().chain(reported.into_iter().take(10).cloned()).collect()
     }
 
     fn worker(&self, id: MemberId, Worker { row, report, .. }: &Worker) -> WorkerInfo {

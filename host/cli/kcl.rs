@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::kinesis::StreamOptions;
 use super::options::{FleetOptions, IfMissing, duration};
 use super::output::say;
 use crate::kcl::{self, Builder, Coordinator, Leader, LeaseTable, Mode, Timers};
@@ -55,7 +56,7 @@ pub(super) struct WorkerOptions {
     #[arg(long, env = "LEASEHOLD_KCL_LEADER_MODE", value_parser = clap::builder::BoolishValueParser::new())]
     kcl_leader_mode: bool,
 
-    /// Never take the leader's lock, so that a Java worker goes on auditing the shards
+    /// Never take the leader's lock, so that a Java worker goes on leading
     #[arg(long, env = "LEASEHOLD_KCL_NEVER_LEAD", value_parser = clap::builder::BoolishValueParser::new())]
     kcl_never_lead: bool,
 
@@ -73,7 +74,7 @@ fn trimmed(text: &str) -> Result<String, std::convert::Infallible> {
 }
 
 impl FleetOptions {
-    fn kcl_timers(&self) -> Result<Timers> {
+    pub fn kcl_timers(&self) -> Result<Timers> {
         let (options, defaults) = (&self.kcl, Timers::default());
         let timers = Timers {
             lease_duration: self.timing(None)?.lease,
@@ -114,9 +115,9 @@ impl FleetOptions {
         }
     }
 
-    async fn kcl_leader(&self) -> Result<Leader> {
+    async fn kcl_leader(&self, streams: &StreamOptions) -> Result<Leader> {
         let (timers, table) = (self.kcl_timers()?, self.kcl_table(IfMissing::Refuse).await?);
-        Leader::start(table, self.kcl_store(IfMissing::Create).await?, timers).await
+        streams.connect().await?.lead(table, self.kcl_store(IfMissing::Create).await?, timers).await
     }
 }
 
@@ -148,9 +149,13 @@ impl WorkerOptions {
 }
 
 /// `leasehold serve --lead`.
-pub(super) async fn lead(options: super::serve::Options, fleet: &FleetOptions) -> Result<()> {
+pub(super) async fn lead(
+    options: super::serve::Options,
+    streams: &StreamOptions,
+    fleet: &FleetOptions,
+) -> Result<()> {
     let server = options.bind().await?;
-    let leader = fleet.kcl_leader().await?;
+    let leader = fleet.kcl_leader(streams).await?;
     let mut signals = Signals::to_stop()?;
     say(format!("Dashboard: {}", server.url));
     server.start(leader.admin().clone());

@@ -5,6 +5,8 @@ mod history;
 mod input;
 #[cfg(feature = "kcl")]
 mod kcl;
+#[cfg_attr(not(feature = "kinesis"), path = "kinesis/absent.rs")]
+mod kinesis;
 mod lease;
 mod logging;
 mod options;
@@ -62,6 +64,9 @@ enum Command {
         #[cfg(feature = "kcl")]
         #[arg(long, env = "LEASEHOLD_LEAD", value_parser = clap::builder::BoolishValueParser::new())]
         lead: bool,
+        #[cfg(feature = "kcl")]
+        #[command(flatten, next_help_heading = "With --lead")]
+        streams: kinesis::StreamOptions,
     },
     /// Say whether the fleet is well, and what needs attention
     Status(status::Options),
@@ -123,7 +128,9 @@ fn execute(command: Command, fleet: &FleetOptions) -> Result<ExitCode> {
             Command::Work(work) => return work.run(fleet).await,
             Command::Demo(options) => demo::run(options, fleet).await?,
             #[cfg(feature = "kcl")]
-            Command::Serve { options, lead: true } => kcl::lead(options, fleet).await?,
+            Command::Serve { options, lead: true, streams } => {
+                kcl::lead(options, &streams, fleet).await?
+            }
             Command::Serve { options, .. } => serve::run(options, fleet).await?,
             Command::Status(options) => return status::run(options, fleet).await,
             Command::Lease(options) => lease::run(options, fleet).await?,

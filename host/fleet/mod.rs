@@ -6,5 +6,6 @@
 pub(crate) mod leader;
 pub(crate) mod placement;
 pub(crate) mod rows;
+pub(crate) mod source;
 pub(crate) mod view;
 pub(crate) mod worker;

@@ -85,12 +85,19 @@ impl Tending {
         if let Some(pass) = &mut self.pass {
             let Some(well) = pass.now_or_never() else { return };
             self.failures = if well == Some(true) { 0 } else { self.failures.saturating_add(1) };
-            let backoff = (self.failures > 0).then(|| self.timing.beat() * (1 << (self.failures - 1).min(5)));
-            (self.pass, self.next_pass) = (None, now + backoff.unwrap_or(self.timing.lease * INTERVAL));
+            let backoff =
+                (self.failures > 0).then(|| self.timing.beat() * (1 << (self.failures - 1).min(5)));
+            (self.pass, self.next_pass) =
+                (None, now + backoff.unwrap_or(self.timing.lease * INTERVAL));
         }
         if self.one_has_finished(view) || now >= self.next_pass {
-            let known = view.leases.listed().map(|(key, row)| (key.clone(), Stage::of(row.as_ref().ok())));
-            let leases = Leases { known: known.collect(), rows: BTreeMap::new(), client: self.client.clone() };
+            let known =
+                view.leases.listed().map(|(key, row)| (key.clone(), Stage::of(row.as_ref().ok())));
+            let leases = Leases {
+                known: known.collect(),
+                rows: BTreeMap::new(),
+                client: self.client.clone(),
+            };
             let (source, validity) = (Arc::clone(&self.source), self.validity.clone());
             // A process that was paused must not act on what it read before.
             let pass = async move { validity.guard(source.tend(leases)).await == Some(true) };
@@ -166,7 +173,12 @@ impl Leases {
         self.edit(EventKind::Removed, reason, edits.collect()).await
     }
 
-    async fn edit(&self, kind: EventKind, reason: &str, edits: Vec<(Key, Write, EventItem)>) -> Result<()> {
+    async fn edit(
+        &self,
+        kind: EventKind,
+        reason: &str,
+        edits: Vec<(Key, Write, EventItem)>,
+    ) -> Result<()> {
         let keys: Vec<_> = edits.iter().map(|(key, ..)| key.clone()).collect();
         let writes = edits.into_iter().map(|(key, write, item)| self.write(kind, key, write, item));
         let mut writes = stream::iter(Vec::from_iter(writes)).buffered(FAN_OUT);
@@ -182,21 +194,31 @@ impl Leases {
             tracing::info!(count = items.len(), first, reason, "{kind} leases");
             let event = Event::new(self.client.env.wall_ms(), kind, items);
             let event = Event { reason: Some(reason.into()), ..event };
-            if let Err(error) = Draft::of_events(Ring::Fleet, vec![event]).write(&self.client).await {
+            if let Err(error) = Draft::of_events(Ring::Fleet, vec![event]).write(&self.client).await
+            {
                 tracing::warn!(%error, "the change is made, but is missing from the history");
             }
         }
         outcome
     }
 
-    async fn write(&self, kind: EventKind, key: Key, write: Write, item: EventItem) -> Result<Option<EventItem>> {
+    async fn write(
+        &self,
+        kind: EventKind,
+        key: Key,
+        write: Write,
+        item: EventItem,
+    ) -> Result<Option<EventItem>> {
         let Write { condition, change } = write;
         match self.client.write_repeatably(Kind::Leases, &key, &condition, &change).await? {
             Written::Applied(_) => Ok(Some(item)),
             Written::Refused(row) => {
-                let exists = row.is_some_and(|it| !it.decode().is_ok_and(|it: LeaseRow| it.deleted));
+                let exists =
+                    row.is_some_and(|it| !it.decode().is_ok_and(|it: LeaseRow| it.deleted));
                 match kind == EventKind::Added && !exists {
-                    true => Err(Error::Conflict(format!("the lease {key:?} was removed meanwhile"))),
+                    true => {
+                        Err(Error::Conflict(format!("the lease {key:?} was removed meanwhile")))
+                    }
                     false => Ok(None),
                 }
             }

@@ -46,6 +46,8 @@ pub(super) struct Bulletin {
     /// It has the lock, but its predecessor may still be acting.
     pub waiting: bool,
     pub policy: PolicyHealth,
+    /// From its audit of the shards.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]

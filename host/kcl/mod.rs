@@ -17,6 +17,7 @@ mod outlook;
 mod pass;
 mod position;
 mod rows;
+mod shards;
 mod sightings;
 mod table;
 mod timers;

@@ -62,10 +62,7 @@ impl Listing {
 }
 
 /// The first part of `whole` that none of these shards covers.
-fn first_gap<'a>(
-    whole: &HashRange,
-    shards: impl Iterator<Item = &'a Listed>,
-) -> Option<HashRange> {
+fn first_gap<'a>(whole: &HashRange, shards: impl Iterator<Item = &'a Listed>) -> Option<HashRange> {
     let mut ranges: Vec<_> = shards.map(|shard| &shard.hash_range).collect();
     ranges.sort_by_key(|range| range.start());
     let mut next = *whole.start();

@@ -97,7 +97,10 @@ impl<'a> Lineage<'a> {
     pub fn plan(&self, entry: &Entry, when: Births) -> Plan<'a> {
         // Whole generations may have expired behind such a lease, and with them the way to its heirs.
         let has_fallen_behind = self.leases.keys().any(|id| self.listing.has_dropped(id));
-        let mut births = self.births(if has_fallen_behind { &Entry::OLDEST } else { entry }, when);
+        let mut births = match has_fallen_behind {
+            true => self.births(&Entry::OLDEST, when),
+            false => self.births(entry, when),
+        };
         if let Some(flaw) = self.doubt() {
             // A shard that is missing may be the parent or the descendant of any other.
             let is_gap = matches!(flaw, Flaw::Gap(_));
@@ -107,7 +110,8 @@ impl<'a> Lineage<'a> {
             });
             return Plan { births, flaw: Some(flaw), ..Plan::default() };
         }
-        let (mut plan, born) = (Plan::default(), BTreeSet::from_iter(births.iter().map(|it| &it.shard.id)));
+        let (mut plan, born) =
+            (Plan::default(), BTreeSet::from_iter(births.iter().map(|it| &it.shard.id)));
         for (id, &stage) in &self.leases {
             let mut heirs = (self.listing.children_of(id))
                 .filter(|child| !self.done.contains(child.id.as_str()))
@@ -128,7 +132,8 @@ impl<'a> Lineage<'a> {
 
     /// Why the listing cannot be taken for the whole stream as it is now.
     fn doubt(&self) -> Option<Flaw> {
-        let is_newer = |id: &&String| self.listing.get(id).is_none() && !self.listing.has_dropped(id);
+        let is_newer =
+            |id: &&String| self.listing.get(id).is_none() && !self.listing.has_dropped(id);
         let newer = || self.leases.keys().find(is_newer).cloned().map(Flaw::Unlisted);
         self.listing.gap().map(Flaw::Gap).or_else(newer)
     }

@@ -133,7 +133,9 @@ impl<'a> Poller<'a> {
         // A time before the stream existed was never in it.
         if let Cursor::At(time) = self.cursor
             && now.time.duration_since(time).is_ok_and(|age| age > now.retention)
-            && time.duration_since(std::time::UNIX_EPOCH).is_ok_and(|it| it.as_secs() >= now.id.created)
+            && time
+                .duration_since(std::time::UNIX_EPOCH)
+                .is_ok_and(|it| it.as_secs() >= now.id.created)
         {
             self.report_aged_out(id);
         }
@@ -169,8 +171,10 @@ impl<'a> Poller<'a> {
 
         let is_caught_up = behind.is_zero() && !is_full;
         let gap = if is_caught_up { self.reader.poll_interval } else { SHORTEST_GAP };
-        self.next_read = Instant::now() + gap.max(Duration::from_secs_f64(bytes as f64 / BYTES_A_SECOND));
-        self.lease.report_backlog(crate::runtime::millis(behind).max(u64::from(!records.is_empty())));
+        self.next_read =
+            Instant::now() + gap.max(Duration::from_secs_f64(bytes as f64 / BYTES_A_SECOND));
+        self.lease
+            .report_backlog(crate::runtime::millis(behind).max(u64::from(!records.is_empty())));
         Ok(Fetched { records, behind })
     }
 

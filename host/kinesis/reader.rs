@@ -68,7 +68,9 @@ impl Reader {
     /// 10,000, which is the default.
     pub fn max_records(self, max_records: u16) -> Result<Self> {
         if !(1..=MAX_RECORDS).contains(&max_records) {
-            return Err(Error::Invalid(format!("a read can bring from 1 to {MAX_RECORDS} records")));
+            return Err(Error::Invalid(format!(
+                "a read can bring from 1 to {MAX_RECORDS} records"
+            )));
         }
         Ok(Self { max_records, ..self })
     }

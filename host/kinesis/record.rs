@@ -74,7 +74,8 @@ struct Part {
 fn parts(data: &[u8], outer: &Record) -> Option<Vec<Record>> {
     let (message, digest) = data.strip_prefix(&MAGIC)?.split_last_chunk::<DIGEST_BYTES>()?;
     let message = Some(message).filter(|it| Md5::digest(it)[..] == digest[..])?;
-    let Aggregate { partition_keys, explicit_hash_keys, parts } = Aggregate::decode(message).ok()?;
+    let Aggregate { partition_keys, explicit_hash_keys, parts } =
+        Aggregate::decode(message).ok()?;
     // Each part gets a copy, so a key beyond Kinesis's own limit could fill the memory.
     let look_up = |table: &[String], index: u64| {
         table.get(usize::try_from(index).ok()?).filter(|key| key.len() <= 1024).cloned()

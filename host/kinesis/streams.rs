@@ -65,9 +65,8 @@ impl Streams {
     }
 
     pub(super) fn locate(&self, lease: &Lease) -> Result<(&Stream, Shard)> {
-        let (assignment, (named, id)) = (Assignment::of(lease), split_key(lease.key()));
-        let stream = self.stream_of(lease.key(), assignment.is_some())?;
-        let start = match (assignment, lease.last_checkpoint()) {
+        let (stream, shard) = self.identify(lease)?;
+        let start = match (Assignment::of(lease), lease.last_checkpoint()) {
             (Some(it), _) => Cursor::from_kcl(it.checkpoint(), self.time()).ok_or_else(|| {
                 let fault = "the checkpoint is AT_TIMESTAMP, and a KCL table does not hold the \
                              time; give it as the initial position (--kinesis-start)";
@@ -76,14 +75,22 @@ impl Streams {
             (None, Some(checkpoint)) => checkpoint.parse()?,
             (None, None) => Cursor::Oldest,
         };
-        let Description { id: first, arn, .. } = stream.first.clone();
-        Ok((
-            stream,
-            Shard { stream: named.unwrap_or(first), stream_arn: arn, id: id.into(), start },
-        ))
+        Ok((stream, Shard { start, ..shard }))
     }
 
-    pub(super) fn stream_of(&self, key: &str, on_kcl: bool) -> Result<&Stream> {
+    /// The shard from its beginning, for a handler that may keep checkpoints of its own kind.
+    pub(crate) fn whole_shard_of(&self, lease: &Lease) -> Option<Shard> {
+        self.identify(lease).ok().map(|(_, shard)| shard)
+    }
+
+    fn identify(&self, lease: &Lease) -> Result<(&Stream, Shard)> {
+        let stream = self.stream_of(lease.key(), Assignment::of(lease).is_some())?;
+        let ((named, id), first) = (split_key(lease.key()), stream.first.clone());
+        let (stream_id, start) = (named.unwrap_or(first.id), Cursor::Oldest);
+        Ok((stream, Shard { stream: stream_id, stream_arn: first.arn, id: id.into(), start }))
+    }
+
+    fn stream_of(&self, key: &str, on_kcl: bool) -> Result<&Stream> {
         let stream = match (split_key(key).0, &*self.all) {
             (Some(named), all) => all.iter().find(|it| it.first.id.is_namesake_of(&named)),
             (None, [only]) if on_kcl => Some(only),
@@ -96,6 +103,11 @@ impl Streams {
         })
     }
 
+    /// The shards of the stream that a KCL lease belongs to.
+    pub(crate) async fn list_beside(&self, key: &str) -> Result<Listing> {
+        Ok(self.stream_of(key, true)?.service.list(None).await?)
+    }
+
     /// The shards of one of these streams, with every page read. `None` for any other stream.
     pub(crate) async fn list(&self, stream: &StreamId) -> Result<Option<Listing>> {
         match self.all.iter().find(|it| it.first.id.is_namesake_of(stream)) {
@@ -104,7 +116,7 @@ impl Streams {
         }
     }
 
-    pub(super) fn time(&self) -> Option<SystemTime> {
+    fn time(&self) -> Option<SystemTime> {
         if let Start::At(time) = self.start { Some(time) } else { None }
     }
 }

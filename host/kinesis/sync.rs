@@ -102,7 +102,8 @@ fn identify(present: &StreamId, leases: &BTreeMap<Key, Stage>) -> (StreamId, Vec
     let (replaced, current): (Vec<_>, Vec<_>) = named
         .filter(|(stream, _)| stream.is_namesake_of(present))
         .partition(|(stream, _)| stream.was_replaced_by(present));
-    let in_use = current.into_iter().map(|(stream, _)| stream).max_by_key(|it| (it == present, it.created));
+    let in_use =
+        current.into_iter().map(|(stream, _)| stream).max_by_key(|it| (it == present, it.created));
     let replaced = replaced.into_iter().map(|(_, key)| key.clone());
     (in_use.unwrap_or_else(|| present.clone()), replaced.collect())
 }
@@ -120,7 +121,9 @@ impl Keys {
 
     fn leases_in(&self, all: &BTreeMap<Key, Stage>) -> BTreeMap<String, Stage> {
         let prefix = if self.bare { String::new() } else { format!("{}:", self.stream) };
-        let id = |key: &Key| Some(key.strip_prefix(&prefix).filter(|it| it.starts_with(SHARD_ID))?.into());
+        let id = |key: &Key| {
+            Some(key.strip_prefix(&prefix).filter(|it| it.starts_with(SHARD_ID))?.into())
+        };
         all.iter().filter_map(|(key, &stage)| Some((id(key)?, stage))).collect()
     }
 }

@@ -48,7 +48,9 @@ impl Nursery {
         command.args(arguments).envs(launch.variables.iter().cloned());
         command.env(ChildId::VARIABLE, id.0.to_string());
         launch.withheld.iter().for_each(|name| _ = command.env_remove(name));
-        if !launch.reads_input {
+        if let Some(path) = &launch.input {
+            command.stdin(super::input::claim(path)?);
+        } else if !launch.reads_input {
             command.stdin(Stdio::null());
         }
         if let Some(prefix) = &launch.prefix {

@@ -7,6 +7,7 @@ mod census;
 mod children;
 mod family;
 pub(crate) mod init;
+mod input;
 mod kernel;
 mod orders;
 mod output;
@@ -17,15 +18,15 @@ pub(crate) mod watchdog;
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::{ExitCode, ExitStatus};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use tokio::time::{Instant, sleep};
 
 pub(crate) use self::children::Children;
+pub(crate) use self::input::Input;
 pub(crate) use self::orders::{Ending, Launch};
 use self::schedule::Next;
 pub(crate) use self::schedule::Schedule;
@@ -49,6 +50,13 @@ pub(crate) struct Job {
     pub prefix: Option<String>,
 }
 
+/// What one run of the command gets besides its lease.
+pub(crate) struct Extras {
+    pub variables: Vec<(String, String)>,
+    /// The path of an [`Input`].
+    pub input: Option<PathBuf>,
+}
+
 /// Runs a [`Job`] as the handler of any coordinator.
 pub(crate) struct Supervisor {
     job: Job,
@@ -66,17 +74,12 @@ impl Supervisor {
         Ok(Arc::new(Self { job, children, holdings, url }))
     }
 
-    pub fn handler(
-        self: &Arc<Self>,
-    ) -> impl Fn(Lease) -> BoxFuture<'static, HandlerResult> + use<> {
-        let supervisor = Arc::clone(self);
-        move |lease| Arc::clone(&supervisor).hold(lease).boxed()
-    }
-
-    async fn hold(self: Arc<Self>, lease: Lease) -> HandlerResult {
+    /// The handler of a lease. The command gets `variables` besides the usual ones.
+    pub async fn hold(&self, lease: Lease, variables: Vec<(String, String)>) -> HandlerResult {
         while !lease.is_stop_requested() {
             let started = Instant::now();
-            let ending = self.run_command(&lease).await?;
+            let extras = Extras { variables: variables.clone(), input: None };
+            let ending = self.run_command(&lease, extras, lease.stop_requested()).await?;
             match self.job.schedule.after(ending, lease.is_stop_requested()) {
                 Next::Release => break,
                 Next::Finish => return Ok(finish(&lease).await?),
@@ -90,7 +93,13 @@ impl Supervisor {
         Ok(())
     }
 
-    async fn run_command(&self, lease: &Lease) -> Result<Ending> {
+    /// One run, which gets SIGTERM when `stop` completes.
+    pub async fn run_command(
+        &self,
+        lease: &Lease,
+        extras: Extras,
+        stop: impl Future<Output = ()>,
+    ) -> Result<Ending> {
         let holding = self.holdings.enter(lease.clone());
         let checkpoint = lease.last_checkpoint().map(|it| it.to_string()).unwrap_or_default();
         let variables = [
@@ -102,13 +111,18 @@ impl Supervisor {
         ];
         let launch = Launch {
             command: self.job.command.clone(),
-            variables: variables.map(|(name, value)| (name.to_owned(), value)).into(),
+            variables: [
+                variables.map(|(name, value)| (name.to_owned(), value)).into(),
+                extras.variables,
+            ]
+            .concat(),
             prefix: self.job.prefix.as_ref().map(|it| it.replace("{key}", lease.key())),
             withheld: CONSOLE_SECRETS.map(String::from).into(),
             reads_input: false,
+            input: extras.input,
         };
         let stop = async {
-            lease.stop_requested().await;
+            stop.await;
             if holding.has_resigned() {
                 sleep(TIME_TO_LEAVE).await;
             }

@@ -33,6 +33,8 @@ pub(crate) struct Launch {
     pub prefix: Option<String>,
     /// Whether it gets this process's standard input. Only a sole child can.
     pub reads_input: bool,
+    /// A named pipe that it reads instead.
+    pub input: Option<std::path::PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

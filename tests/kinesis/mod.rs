@@ -1,1 +1,3 @@
-//! Kinesis shards as leases.
+//! Leases for a stream's shards, and the reading of their records.
+
+pub mod standin;

@@ -66,7 +66,8 @@ impl Feed<'_> {
         match end.transpose()? {
             Some(End::OfShard(last)) if is_done(ending) => {
                 // It may have read ahead into a buffer, and left before it came to the rest.
-                let stored = lease.last_checkpoint().filter(|it| Some(it) != first_checkpoint.as_ref());
+                let stored =
+                    lease.last_checkpoint().filter(|it| Some(it) != first_checkpoint.as_ref());
                 if let Some((stored, last)) = stored.zip(last)
                     && stored.parse::<Cursor>().ok().as_ref() != Some(&last)
                 {

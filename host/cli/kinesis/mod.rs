@@ -10,15 +10,21 @@ use futures_util::future::BoxFuture;
 
 use self::feed::Feed;
 use super::options::duration;
+use crate::kcl::{self, Leader, LeaseTable, Timers};
 use crate::kinesis::{Reader, Start, Streams};
 use crate::supervisor::{Job, Schedule, Supervisor};
-use crate::{Error, HandlerResult, Lease, Result};
+use crate::{Builder, Error, HandlerResult, Lease, Result, Store};
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub(super) struct StreamOptions {
     /// Keep one lease for each shard of this stream; repeat it, or separate several with commas
-    #[arg(long = "kinesis-stream", env = "LEASEHOLD_KINESIS_STREAM", value_name = "NAME|ARN", value_delimiter = ',')]
+    #[arg(
+        long = "kinesis-stream",
+        env = "LEASEHOLD_KINESIS_STREAM",
+        value_name = "NAME|ARN",
+        value_delimiter = ','
+    )]
     streams: Vec<String>,
 
     /// Where to begin in a stream that has no leases yet: oldest, latest, or a time such as
@@ -32,15 +38,15 @@ impl StreamOptions {
         self.streams.iter().map(|name| name.trim()).filter(|name| !name.is_empty())
     }
 
-    /// `None` if no stream is named.
-    pub async fn connect(&self) -> Result<Option<Streams>> {
-        match (self.names().next(), self.kinesis_start) {
-            (None, None) => Ok(None),
-            (None, Some(_)) => Err(needs_a_stream("--kinesis-start")),
+    pub async fn connect(&self) -> Result<Supply> {
+        let streams = match (self.names().next(), self.kinesis_start) {
+            (None, None) => None,
+            (None, Some(_)) => return Err(needs_a_stream("--kinesis-start")),
             (Some(_), start) => {
-                Streams::named(self.names()).start(start.unwrap_or_default()).connect().await.map(Some)
+                Some(Streams::named(self.names()).start(start.unwrap_or_default()).connect().await?)
             }
-        }
+        };
+        Ok(Supply { streams, reader: None })
     }
 }
 
@@ -65,10 +71,9 @@ pub(super) struct RunOptions {
     kinesis_max_records: Option<u16>,
 }
 
-/// What `run` has of Kinesis.
-#[derive(Default)]
+/// What a command has of Kinesis, which may be nothing.
 pub(super) struct Supply {
-    pub streams: Option<Streams>,
+    streams: Option<Streams>,
     reader: Option<Reader>,
 }
 
@@ -79,25 +84,48 @@ impl RunOptions {
             (true, Schedule::Every(_) | Schedule::Once) => {
                 "with --records a child runs until its input ends; leave out --every and --once"
             }
-            (false, _) if tuned => "only --records reads the shards; add it, or leave out its flags",
+            (false, _) if tuned => {
+                "only --records reads the shards; add it, or leave out its flags"
+            }
             _ => return self.supply().await,
         };
         Err(Error::Invalid(fault.into()))
     }
 
     async fn supply(&self) -> Result<Supply> {
-        let streams = self.streams.connect().await?;
+        let Supply { streams, .. } = self.streams.connect().await?;
         if !self.records {
             return Ok(Supply { streams, reader: None });
         }
         let reader = Reader::new(streams.as_ref().ok_or_else(|| needs_a_stream("--records"))?);
-        let reader = self.kinesis_poll_interval.into_iter().try_fold(reader, Reader::poll_interval)?;
+        let reader =
+            self.kinesis_poll_interval.into_iter().try_fold(reader, Reader::poll_interval)?;
         let reader = self.kinesis_max_records.into_iter().try_fold(reader, Reader::max_records)?;
         Ok(Supply { streams, reader: Some(reader) })
     }
 }
 
 impl Supply {
+    pub fn for_fleet(&self, builder: Builder) -> Builder {
+        self.streams.iter().fold(builder, Builder::streams)
+    }
+
+    pub fn for_kcl(&self, builder: kcl::Builder) -> kcl::Builder {
+        self.streams.iter().fold(builder, kcl::Builder::streams)
+    }
+
+    pub async fn lead(
+        &self,
+        table: LeaseTable,
+        store: Option<Store>,
+        timers: Timers,
+    ) -> Result<Leader> {
+        match &self.streams {
+            Some(streams) => Leader::start_auditing(table, store, timers, streams).await,
+            None => Leader::start(table, store, timers).await,
+        }
+    }
+
     pub fn handler(
         self,
         supervisor: &Arc<Supervisor>,
@@ -108,7 +136,7 @@ impl Supply {
             let shared = Arc::clone(&shared);
             async move {
                 let (supply, supervisor) = &*shared;
-                let variables = supply.variables(&lease)?;
+                let variables = supply.variables(&lease);
                 match &supply.reader {
                     None => supervisor.hold(lease, variables).await,
                     Some(reader) => {
@@ -121,19 +149,17 @@ impl Supply {
         }
     }
 
-    /// A fleet may have other keys beside its shards, and those have none.
-    fn variables(&self, lease: &Lease) -> Result<Vec<(String, String)>> {
-        let shard = match self.streams.as_ref().map(|streams| streams.shard_of(lease)) {
-            None | Some(Err(Error::NotFound(_))) => return Ok(Vec::new()),
-            Some(shard) => shard?,
-        };
-        let variables = [
-            ("LEASEHOLD_STREAM", shard.stream.name),
-            ("LEASEHOLD_STREAM_ARN", shard.stream_arn),
-            ("LEASEHOLD_SHARD", shard.id),
-            ("LEASEHOLD_SHARD_START", shard.start.to_string()),
-        ];
-        Ok(variables.map(|(name, value)| (name.to_owned(), value)).into())
+    /// A fleet may have other keys beside its shards, and those get none.
+    fn variables(&self, lease: &Lease) -> Vec<(String, String)> {
+        let shard = self.streams.as_ref().and_then(|streams| streams.whole_shard_of(lease));
+        let variables = shard.into_iter().flat_map(|shard| {
+            [
+                ("LEASEHOLD_STREAM", shard.stream.name),
+                ("LEASEHOLD_STREAM_ARN", shard.stream_arn),
+                ("LEASEHOLD_SHARD", shard.id),
+            ]
+        });
+        variables.map(|(name, value)| (name.to_owned(), value)).collect()
     }
 }
 

@@ -20,6 +20,9 @@ pub(in crate::cli) struct Options {
     #[command(flatten)]
     server: serve::Options,
 
+    #[command(flatten, next_help_heading = "Kinesis")]
+    kinesis: crate::cli::kinesis::RunOptions,
+
     #[command(flatten, next_help_heading = "This worker")]
     worker: WorkerOptions,
 
@@ -37,18 +40,21 @@ pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
     fleet.location()?;
     options.worker.builder(Store::memory(), fleet)?.check()?;
     let (job, server) = (options.job.check()?, listen(&options.server).await?);
+    let supply = options.kinesis.connect(&job).await?;
 
-    let builder = options.worker.builder(fleet.open(IfMissing::Create).await?, fleet)?;
+    let builder =
+        supply.for_fleet(options.worker.builder(fleet.open(IfMissing::Create).await?, fleet)?);
     let supervisor = Supervisor::start(job, options.worker.timing(fleet)?.stop_margin).await?;
     let signals = Signals::to_stop()?;
-    let worker = builder.start(supervisor.handler()).await?;
+    let worker =
+        builder.start(supply.handler(&supervisor, options.worker.handoff_timeout())).await?;
     show(server, worker.admin());
     work(supervisor, signals, options.shards.add(worker.admin()), worker.shutdown()).await
 }
 
 #[cfg(feature = "kcl")]
 async fn run_on_kcl(options: Options, fleet: &FleetOptions) -> Result<()> {
-    let Options { shards, job, server, worker, kcl } = options;
+    let Options { shards, job, server, kinesis, worker, kcl } = options;
     let foreign = [
         ("--shards", shards.shards.is_some()),
         ("--label", !worker.labels.is_empty()),
@@ -62,14 +68,16 @@ async fn run_on_kcl(options: Options, fleet: &FleetOptions) -> Result<()> {
     }
     worker.builder(Store::memory(), fleet)?.check()?;
     let (job, server) = (job.check()?, listen(&server).await?);
+    let supply = kinesis.connect(&job).await?;
 
     let stop_margin = worker.timing(fleet)?.stop_margin;
-    let builder = kcl.builder(fleet, stop_margin, worker.handoff_timeout).await?;
+    let builder = supply.for_kcl(kcl.builder(fleet, stop_margin, worker.handoff_timeout).await?);
+    let handoff_timeout = worker.handoff_timeout.unwrap_or(fleet.kcl_timers()?.handoff_timeout);
     let builder = worker.name.iter().fold(builder, crate::kcl::Builder::name);
     let builder = worker.max_leases.into_iter().fold(builder, crate::kcl::Builder::max_leases);
     let supervisor = Supervisor::start(job, stop_margin).await?;
     let signals = Signals::to_stop()?;
-    let worker = builder.start(supervisor.handler()).await?;
+    let worker = builder.start(supply.handler(&supervisor, handoff_timeout)).await?;
     show(server, worker.admin());
     work(supervisor, signals, async { Ok(()) }, worker.shutdown()).await
 }

@@ -26,6 +26,9 @@ pub(in crate::cli) struct Options {
     #[command(flatten)]
     shards: Shards,
 
+    #[command(flatten)]
+    streams: crate::cli::kinesis::StreamOptions,
+
     #[command(flatten, next_help_heading = "Each client, as a worker")]
     worker: WorkerOptions,
 }
@@ -42,7 +45,7 @@ fn api_key(text: &str) -> Result<String, &'static str> {
 }
 
 pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
-    let Options { listen, api_key, shards, worker } = options;
+    let Options { listen, api_key, shards, streams, worker } = options;
     fleet.location()?;
     worker.builder(Store::memory(), fleet)?.check()?;
     let terms = Terms { timing: worker.timing(fleet)?, handoff_timeout: worker.handoff_timeout() };
@@ -51,13 +54,14 @@ pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
                      at least 200ms";
         return Err(Error::Invalid(fault.into()));
     }
-    let server = LocalServer::bind(listen).await?;
+    let (server, supply) = (LocalServer::bind(listen).await?, streams.connect().await?);
 
     let store = fleet.open(IfMissing::Create).await?;
     let admin = Admin::open_with(store.clone(), terms.timing).await?;
     let mut signals = Signals::to_stop()?;
     say(format!("Sidecar: {}", server.url));
-    let sidecar = Sidecar::start(server, worker.builder(store, fleet)?, terms, api_key);
+    let sidecar =
+        Sidecar::start(server, supply.for_fleet(worker.builder(store, fleet)?), terms, api_key);
 
     let outcome = tokio::select! {
         _ = signals.next() => Ok(()),

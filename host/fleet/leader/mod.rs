@@ -20,6 +20,7 @@ pub(super) use self::election::contend;
 pub(crate) use self::loader::Policies;
 use super::placement::{Ages, Board, Memory, Standing};
 use super::rows::Assignment;
+use super::source::Tending;
 use super::view::{Mirror, Worker};
 use super::worker::Life;
 use crate::member::MemberRow;
@@ -37,6 +38,7 @@ struct Leader<'a> {
     advisor: Advisor,
     collector: Collector,
     chronicler: Chronicler,
+    tending: Option<Tending>,
     /// What the last round saw, if it found nothing to do.
     at_rest: Option<(u64, Vec<Standing>)>,
 }
@@ -52,6 +54,7 @@ impl<'a> Leader<'a> {
             advisor: Advisor::new(env.clone(), timing),
             collector: Collector::new(life.client.clone(), timing),
             chronicler: Chronicler::new(life),
+            tending: Tending::of(life),
             at_rest: None,
         }
     }
@@ -94,6 +97,7 @@ impl<'a> Leader<'a> {
         if self.mirror.view.leases.is_loaded() {
             self.place().await?;
             self.collector.tick(&self.mirror.view);
+            self.tending.iter_mut().for_each(|it| it.tick(&self.mirror.view));
             self.chronicler.end_round(&self.mirror.view);
         }
         self.appoint_standbys().await;

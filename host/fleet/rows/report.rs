@@ -28,6 +28,8 @@ pub(crate) struct Report {
     pub closed: bool,
     /// It could not find this assignment.
     pub missing_assignment: Option<Digest>,
+    /// From its source of keys.
+    pub warnings: Vec<String>,
     /// From the leader alone.
     pub policy: PolicyHealth,
 }
@@ -61,6 +63,7 @@ impl Report {
             || self.stalled != earlier.stalled
             || self.closed != earlier.closed
             || self.missing_assignment != earlier.missing_assignment
+            || self.warnings != earlier.warnings
             || self.policy != earlier.policy
     }
 

@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::ledger::Ledger;
 use super::leader::contend;
 use super::rows::Report;
+use super::source::KeySource;
 use crate::handle::Handler;
 use crate::member::{Applicant, Member, MemberRow, Role, Timing, end_own_life};
 use crate::names::{Labels, MemberId, WorkerName};
@@ -33,6 +34,7 @@ pub(crate) struct Config {
     pub restart_grace: Duration,
     pub sandbox: Arc<Sandbox>,
     pub handler: Handler,
+    pub source: Option<Arc<dyn KeySource>>,
 }
 
 /// What outlasts a lapse.
@@ -165,7 +167,8 @@ impl Worker {
     fn report(&self) -> Report {
         let env = &self.client.env;
         let report = self.ledger().report(env.now());
-        Report { at_ms: env.wall_ms(), labels: self.config.labels.clone(), ..report }
+        let warnings = self.config.source.iter().flat_map(|source| source.warnings()).collect();
+        Report { at_ms: env.wall_ms(), labels: self.config.labels.clone(), warnings, ..report }
     }
 }
 

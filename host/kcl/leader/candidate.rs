@@ -1,5 +1,6 @@
 //! Standing for leader whenever the fleet is in leader mode.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -11,6 +12,7 @@ use crate::kcl::LeaseTable;
 use crate::kcl::books::Books;
 use crate::kcl::pass::Passes;
 use crate::kcl::rows::Regime;
+use crate::kcl::shards::{self, Keeper};
 use crate::kcl::sightings::LockSighting;
 use crate::kcl::timers::Intervals;
 use crate::runtime::Env;
@@ -31,6 +33,7 @@ pub(crate) struct Candidate {
     pub(super) manner: Manner,
     /// The most leases that it gives one worker.
     pub(super) cap: u32,
+    pub(super) keeper: Option<Arc<dyn Keeper>>,
 }
 
 impl Candidate {
@@ -46,7 +49,11 @@ impl Candidate {
             if manner == Manner::Insistent { format!("{INSISTENT}{name}") } else { name.into() };
         let (table, books) =
             (table.reconnect(intervals.timing.call_timeout()), books.reconnect().await?);
-        Ok(Self { table, books, env, intervals, holder, manner, cap })
+        Ok(Self { table, books, env, intervals, holder, manner, cap, keeper: None })
+    }
+
+    pub(in crate::kcl) fn auditing(self, keeper: Option<Arc<dyn Keeper>>) -> Self {
+        Self { keeper, ..self }
     }
 
     /// Returns once it is told to stop, and has resigned.
@@ -76,6 +83,7 @@ impl Candidate {
                     biased;
                     () = tenure.keep() => Err(Error::Conflict("the lock has lapsed, or was taken".into())),
                     outcome = self.lead(&tenure, rounds, over) => outcome,
+                    never = shards::audit(self.keeper.as_ref(), &self.table, &self.env, self.intervals) => match never {},
                 };
                 tenure.resign().await;
                 pause = self.pause_after(outcome);
@@ -95,7 +103,6 @@ impl Candidate {
         if tenure.is_some() {
             let from = seen.lock().map(|lock| lock.holder.as_str());
             tracing::info!(from, waiting = ?wait, "took the leader's lock");
-            tracing::warn!("{}", super::NO_AUDIT);
         }
         Ok(tenure.map(|tenure| (tenure, rounds)))
     }

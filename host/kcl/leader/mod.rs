@@ -6,6 +6,7 @@ mod plan;
 mod round;
 
 use std::fmt;
+use std::sync::Arc;
 
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -14,14 +15,12 @@ pub(super) use self::candidate::Candidate;
 pub(super) use self::lock::{Manner, is_insistent};
 use super::books::Books;
 use super::pass::follow_regime;
+use super::shards::Keeper;
 use super::watcher::{Role, console};
 use super::{LeaseTable, Mode, Timers};
 use crate::member::default_name;
 use crate::runtime::{Env, Lane};
 use crate::{Admin, Result, Store};
-
-pub(super) const NO_AUDIT: &str = "While Leasehold leads, no one audits the shards for missing \
-                                   leases, or syncs new streams";
 
 /// The leader of a KCL 3 fleet, which holds no lease itself.
 ///
@@ -40,6 +39,15 @@ impl Leader {
     /// Policies, pins, drains and history live in `store`. Without one, it can swap between the
     /// stock policies, and forgets that choice when it exits.
     pub async fn start(table: LeaseTable, store: Option<Store>, timers: Timers) -> Result<Self> {
+        Self::start_with(table, store, timers, None).await
+    }
+
+    pub(super) async fn start_with(
+        table: LeaseTable,
+        store: Option<Store>,
+        timers: Timers,
+        keeper: Option<Arc<dyn Keeper>>,
+    ) -> Result<Self> {
         let (intervals, env) = (timers.check()?, Env::with_own_threads()?);
         let regime = table.regime().await?;
         table.survey(regime).await?;
@@ -49,6 +57,7 @@ impl Leader {
         let books = Books::open(store, &env, intervals).await?;
         let name = default_name();
         let candidate = Candidate::new(&table, &books, &name, Manner::Insistent, u32::MAX).await?;
+        let candidate = candidate.auditing(keeper);
         let (stop, gone) = (CancellationToken::new(), CancellationToken::new());
         let (stopped, guard) = (stop.clone(), gone.clone().drop_guard());
         let (own_table, own_env) = (candidate.table.clone(), env.clone());

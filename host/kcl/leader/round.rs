@@ -80,8 +80,10 @@ impl<'a> Rounds<'a> {
     }
 
     async fn keep_books(&mut self, waiting: bool) {
-        let Candidate { books, holder, .. } = self.candidate;
-        let bulletin = Bulletin { holder: holder.clone(), waiting, policy: self.advisor.health() };
+        let Candidate { books, holder, keeper, .. } = self.candidate;
+        let (policy, warnings) =
+            (self.advisor.health(), crate::kcl::shards::warnings(keeper.as_ref()));
+        let bulletin = Bulletin { holder: holder.clone(), waiting, policy, warnings };
         let (spent, directions) = (self.outlook.spent_requests(), &mut self.outlook.directions);
         let pass = async {
             for (key, row) in directions.leases.iter_mut().filter(|(key, _)| spent.contains(key)) {

@@ -4,6 +4,7 @@
 #[cfg(feature = "kinesis")]
 mod streams;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -34,26 +35,38 @@ pub(crate) trait Keeper: Send + Sync {
     fn warnings(&self) -> Vec<String>;
 }
 
-/// Makes a pass at each interval at which one `is_wanted`, and sooner after trouble.
-pub(super) async fn keep(
+/// The leader's duty, for as long as it holds the lock.
+pub(super) async fn audit(
     keeper: Option<&Arc<dyn Keeper>>,
-    (table, holder): (&LeaseTable, Option<&WorkerName>),
-    (env, intervals): (&Env, Intervals),
+    table: &LeaseTable,
+    env: &Env,
+    intervals: Intervals,
+) -> Infallible {
+    let Some(keeper) = keeper else {
+        tracing::warn!("{NO_AUDIT}");
+        return std::future::pending().await;
+    };
+    repeat(|| keeper.sync(table, None), || true, env, intervals).await
+}
+
+/// Makes a pass whenever one `is_wanted`, at most once an interval, and sooner after trouble.
+pub(super) async fn repeat<F: Future<Output = Result<bool>>>(
+    pass: impl Fn() -> F,
     is_wanted: impl Fn() -> bool,
-) -> std::convert::Infallible {
-    let Some(keeper) = keeper else { return std::future::pending().await };
+    env: &Env,
+    intervals: Intervals,
+) -> Infallible {
     let (mut passes, mut failures) = (Passes::of("shard-sync"), 0);
     loop {
-        let well = passes.run(keeper.sync(table, holder)).await.unwrap_or(false);
-        if !well {
-            env.sleep(backoff(intervals.timing, failures)).await;
-            failures += 1;
-            continue;
-        }
-        failures = 0;
-        env.sleep(intervals.lease() * INTERVAL).await;
-        while !is_wanted() {
+        while failures == 0 && !is_wanted() {
             env.sleep(intervals.lease()).await;
+        }
+        if passes.run(pass()).await.unwrap_or(false) {
+            failures = 0;
+            env.sleep(intervals.lease() * INTERVAL).await;
+        } else {
+            env.sleep(backoff(intervals.timing, failures)).await;
+            failures = failures.saturating_add(1);
         }
     }
 }

@@ -8,7 +8,7 @@ use super::describe::present;
 use crate::admin::{Findings, PolicyStatus};
 use crate::kcl::Mode;
 use crate::kcl::books::Bulletin;
-use crate::kcl::leader::{NO_AUDIT, is_insistent};
+use crate::kcl::leader::is_insistent;
 use crate::kcl::rows::{Layout, Migration, Regime};
 use crate::names::{Key, WorkerName};
 
@@ -71,7 +71,7 @@ impl Known {
         let survey = &self.outlook.survey;
         let leaderless = regime.mode() == Mode::Leader && self.leader().is_none();
         let waiting = self.bulletin().filter(|it| it.waiting);
-        let unaudited = self.bulletin().is_some() || self.leader().is_some_and(is_insistent);
+        let audit = self.bulletin().into_iter().flat_map(|it| it.warnings.clone());
         let unlisted = survey.leases.len() + survey.malformed_leases.len() - listed;
         let workers = survey.malformed_workers.iter();
         let warnings = [
@@ -84,13 +84,12 @@ impl Known {
                     it.holder
                 )
             }),
-            unaudited.then(|| NO_AUDIT.into()),
             (unlisted > 0).then(|| format!("Rows whose key cannot be read: {unlisted}")),
         ];
         let workers = workers
             .take(5)
             .map(|(name, fault)| format!("The row of the worker {name:?} is malformed: {fault}"));
-        warnings.into_iter().flatten().chain(workers).collect()
+        warnings.into_iter().flatten().chain(audit).chain(workers).collect()
     }
 
     fn layout_in_words(&self, regime: Regime) -> String {

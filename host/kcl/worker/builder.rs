@@ -14,6 +14,7 @@ use crate::kcl::books::Books;
 use crate::kcl::leader::{Candidate, Manner};
 use crate::kcl::pass::Passes;
 use crate::kcl::rows::{Layout, Lock, Migration, Regime};
+use crate::kcl::shards::Keeper;
 use crate::kcl::timers::Intervals;
 use crate::kcl::watcher::{Role, console};
 use crate::kcl::{LeaseTable, Mode, Timers};
@@ -34,6 +35,7 @@ pub struct Builder {
     may_lead: bool,
     store: Option<Store>,
     gauge: Option<Gauge>,
+    pub(in crate::kcl) keeper: Option<Arc<dyn Keeper>>,
 }
 
 impl Builder {
@@ -48,6 +50,7 @@ impl Builder {
             may_lead: true,
             store: None,
             gauge: None,
+            keeper: None,
         }
     }
 
@@ -125,17 +128,22 @@ impl Builder {
         let (name, intervals) = self.check()?;
         let env = Env::with_own_threads()?;
         let regime = self.find_regime(&name, &env).await?;
+        if let Some(keeper) = &self.keeper {
+            keeper.sync(&self.table, Some(&name)).await?;
+        }
         let leases = self.table.leases().await?;
         announce(&name, regime.mode(), intervals);
 
-        let Self { table, rules, parallel_renewals, gauge, store, .. } = self;
+        let Self { table, rules, parallel_renewals, gauge, store, keeper, .. } = self;
         let cap = u32::try_from(rules.cap).unwrap_or(u32::MAX);
         let books = Books::open(store, &env, intervals).await?;
         let candidate = match self.may_lead {
             true => Some(Candidate::new(&table, &books, &name, Manner::Patient, cap).await?),
             false => None,
         };
+        let candidate = candidate.map(|it| it.auditing(keeper.clone()));
         let worker = Arc::new(Worker {
+            keeper,
             name,
             intervals,
             rules,

@@ -165,7 +165,7 @@ impl Clerk<'_> {
 
     async fn write(&self, update: Update) -> Result<()> {
         let (env, started) = (&self.worker.env, self.worker.env.now());
-        let outcome = updates::apply(&self.worker.table, self.tenure, &update).await;
+        let outcome = updates::apply(self.worker, self.tenure, &update).await;
         metrics::operation("checkpoint", Outcome::of(&outcome), env.now().since(started));
         if self.tenure.superseded.is_cancelled() {
             self.grant.revoke(LossReason::Superseded);

@@ -28,6 +28,7 @@ use self::tenure::Tenure;
 use super::leader::Candidate;
 use super::pass::{Passes, follow_regime};
 use super::rows::Regime;
+use super::shards::{self, Keeper};
 use super::timers::Intervals;
 use super::{LeaseRecord, LeaseTable, Mode};
 use crate::handle::Handler;
@@ -46,6 +47,7 @@ struct Worker {
     parallel_renewals: usize,
     gauge: Option<Gauge>,
     handler: Handler,
+    keeper: Option<Arc<dyn Keeper>>,
     env: Env,
     /// For the protocol's lane, and for the renewer's.
     table: LeaseTable,
@@ -69,6 +71,7 @@ impl Worker {
     async fn run(self: Arc<Self>, leases: Vec<LeaseRecord>, candidate: Option<Candidate>) {
         let (env, loops) = (&self.env, TaskTracker::new());
         let _renewer = env.spawn(Lane::Renewer, Arc::clone(&self).keep_renewing());
+        let _shards = env.spawn(Lane::Protocol, Arc::clone(&self).keep_shards());
         let worker = Arc::clone(&self);
         let acquiring = async move {
             if let Err(error) = worker.resume(leases).await {
@@ -91,6 +94,16 @@ impl Worker {
         self.leaving.cancel();
         self.holdings.close();
         self.holdings.wait().await;
+    }
+
+    /// Under a leader, who audits, only a lease that does not run is a reason to look.
+    async fn keep_shards(self: Arc<Self>) {
+        let Some(keeper) = &self.keeper else { return };
+        let has_idle_lease = || self.tenures().iter().any(|it| it.held_lease().is_none());
+        let is_wanted = || self.mode() == Mode::Taker || has_idle_lease();
+        self.env.sleep(self.intervals.lease()).await;
+        let pass = || keeper.sync(&self.table, Some(&self.name));
+        shards::repeat(pass, is_wanted, &self.env, self.intervals).await;
     }
 
     fn mode(&self) -> Mode {

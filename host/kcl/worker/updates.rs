@@ -1,14 +1,20 @@
 //! Writing what a handler asks for.
 
-use super::Update;
 use super::tenure::Tenure;
+use super::{Update, Worker};
+use crate::kcl::shards::provide_children;
 use crate::kcl::{LeaseRecord, LeaseTable, Position, Shard};
 use crate::{Error, Result};
 
 /// Every renewal is charged for the whole row.
 const MAX_STATE_BYTES: usize = 32 * 1024;
 
-pub(super) async fn apply(table: &LeaseTable, tenure: &Tenure, update: &Update) -> Result<()> {
+pub(super) async fn apply(worker: &Worker, tenure: &Tenure, update: &Update) -> Result<()> {
+    let table = &worker.table;
+    if let (Some(keeper), Some(known)) = (&worker.keeper, children_named(update)) {
+        let children = provide_children(&**keeper, table, &tenure.record().shard, known).await?;
+        return tenure.update(table, |row| Ok(row.finishing(&children))).await;
+    }
     match update {
         Update::Checkpoint(to) => {
             tenure.update(table, |row| onwards(row, to).map(|()| row.checkpointing(to))).await
@@ -27,6 +33,15 @@ pub(super) async fn apply(table: &LeaseTable, tenure: &Tenure, update: &Update) 
             create_children(table, &tenure.record().shard, children).await?;
             tenure.update(table, |row| Ok(row.finishing(children))).await
         }
+    }
+}
+
+/// `None` unless the update ends the shard.
+fn children_named(update: &Update) -> Option<&[Shard]> {
+    match update {
+        Update::Finish(children) => Some(children),
+        Update::Checkpoint(Position::ShardEnd) => Some(&[]),
+        _ => None,
     }
 }
 
