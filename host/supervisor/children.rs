@@ -20,6 +20,8 @@ use crate::runtime::lock;
 use crate::{Error, LossReason, Result};
 
 const WATCHDOG_DIED: &str = "the watchdog died, so its children were killed";
+/// A child speaks for its own holding, and not for the fleet.
+const CONSOLE_SECRETS: [&str; 2] = ["LEASEHOLD_ADMIN_TOKEN", "LEASEHOLD_VIEWER_TOKEN"];
 
 pub(crate) struct Children {
     /// Between SIGTERM and SIGKILL when a holding lapses.
@@ -91,10 +93,11 @@ impl Children {
             self.order(Order::Terminate { id });
         };
         let kill = async {
-            // After a lapse, the watchdog is already counting down the grace.
-            if lost.await != LossReason::Lapsed {
-                self.kill(id);
+            // After a lapse the watchdog counts down the grace too, unless it is frozen.
+            if lost.await == LossReason::Lapsed {
+                tokio::time::sleep(self.grace).await;
             }
+            self.kill(id);
         };
         let steer = async {
             tokio::join!(keep_alive, terminate, kill);
@@ -149,6 +152,7 @@ fn spawn_watchdog() -> std::io::Result<(Process, UnixStream)> {
     fcntl_setfd(&theirs, FdFlags::empty())?;
     let mut command = Command::new(std::env::current_exe()?);
     command.arg0(watchdog::NAME).arg("watchdog").arg(theirs.as_raw_fd().to_string());
+    CONSOLE_SECRETS.iter().for_each(|name| _ = command.env_remove(name));
     kernel::start_in_own_session(command.as_std_mut());
     Ok((command.spawn()?, ours))
 }

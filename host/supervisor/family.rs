@@ -47,7 +47,6 @@ impl Nursery {
         let mut command = Command::new(program);
         command.args(arguments).envs(launch.variables.iter().cloned());
         command.env(ChildId::VARIABLE, id.0.to_string());
-        launch.withheld.iter().for_each(|name| _ = command.env_remove(name));
         if !launch.reads_input {
             command.stdin(Stdio::null());
         }

@@ -35,8 +35,6 @@ use crate::{Error, HandlerResult, Lease, Result};
 
 /// Tells a child where to send its requests. Only that child knows the address.
 pub(crate) const URL_VARIABLE: &str = "LEASEHOLD_URL";
-/// A child speaks for its own lease, and not for the fleet.
-const CONSOLE_SECRETS: [&str; 2] = ["LEASEHOLD_ADMIN_TOKEN", "LEASEHOLD_VIEWER_TOKEN"];
 /// A child that has itself asked to stop has this long to hear the answer and exit, before SIGTERM.
 const TIME_TO_LEAVE: Duration = Duration::from_secs(1);
 const FINISH_RETRY: Duration = Duration::from_millis(100);
@@ -104,7 +102,6 @@ impl Supervisor {
             command: self.job.command.clone(),
             variables: variables.map(|(name, value)| (name.to_owned(), value)).into(),
             prefix: self.job.prefix.as_ref().map(|it| it.replace("{key}", lease.key())),
-            withheld: CONSOLE_SECRETS.map(String::from).into(),
             reads_input: false,
         };
         let stop = async {

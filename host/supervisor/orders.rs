@@ -27,8 +27,6 @@ impl ChildId {
 pub(crate) struct Launch {
     pub command: Vec<OsString>,
     pub variables: Vec<(String, String)>,
-    /// Variables of this process that it must not inherit.
-    pub withheld: Vec<String>,
     /// What to put before each line that it prints.
     pub prefix: Option<String>,
     /// Whether it gets this process's standard input. Only a sole child can.

@@ -23,6 +23,8 @@ pub(crate) struct LeaseRow {
     pub token: Option<Token>,
     /// For a permit, which of its member's calls made that take.
     pub claim: Option<ClaimId>,
+    /// The member that made that take. It stays when the row is freed.
+    pub taken_by: Option<MemberId>,
     /// The incarnation at that take.
     pub taken_in: Option<Incarnation>,
     pub taken_at_ms: Option<u64>,
@@ -69,6 +71,7 @@ impl LeaseRow {
             holder_duration_ms: 0,
             token: None,
             claim: None,
+            taken_by: None,
             taken_in: None,
             taken_at_ms: None,
             handed_over_at_ms: None,
@@ -124,6 +127,7 @@ impl LeaseRow {
         let version = self.version.max(floor).saturating_add(1);
         let change = (Change::default().set("version", version).set("token", version))
             .set("holder", taker)
+            .set("taken_by", taker)
             .set("taken_in", self.incarnation)
             .set("holder_duration_ms", millis(duration))
             .set("taken_at_ms", now_ms)

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use leasehold::Store;
 use leasehold::permit::{Permit, Pool};
-use leasehold::unstable::Kind;
+use leasehold::unstable::{Condition, Kind};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Runtime;
 
@@ -91,5 +91,25 @@ async fn beats_go_on_while_the_holder_blocks_its_runtime() {
         let members = at_once(rows.list(&collection(Kind::Members), None, 1)).unwrap();
         members.rows[0].1.0["beats"] != 0
     });
+}
+
+/// Other tests share this process's metrics, so only what can never fall below it is asserted.
+#[tokio::test]
+async fn a_process_counts_the_permits_that_it_holds_and_loses() {
+    let reading = |name: &str| -> i64 {
+        let (all, start) = (leasehold::metrics(), format!("leasehold_{name} "));
+        all.lines().find_map(|line| line.strip_prefix(&start)).unwrap().parse().unwrap()
+    };
+    let store = Store::memory();
+    let rows = leasehold::unstable::backend_of(&store);
+    let pool = Pool::builder(store, "lock", 1).open().await.unwrap();
+    let permit = pool.acquire().await.unwrap();
+    assert!(reading("permits_held") >= 1);
     assert!(leasehold::metrics().contains(r#"{operation="acquire",outcome="ok"}"#));
+
+    let (lost, members) = (reading("permits_lost_total"), collection(Kind::Members));
+    let member = at_once(rows.list(&members, None, 1)).unwrap().rows.remove(0).0;
+    at_once(rows.delete(&members, &member, &Condition::present())).unwrap();
+    permit.lost().await;
+    wait_until("the loss is counted", || reading("permits_lost_total") > lost);
 }

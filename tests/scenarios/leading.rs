@@ -58,19 +58,38 @@ fn the_leader_and_its_standbys_die_together() {
 
 #[test]
 fn a_worker_that_restarts_within_the_grace_gets_its_own_leases_back() {
+    const NAMES: [&str; 3] = ["a", "b", "c"];
+    // One of the three is the leader.
+    for (leaver, name) in NAMES.into_iter().enumerate() {
+        let mut world = world_with(9);
+        let workers =
+            NAMES.map(|name| world.start_with(name, |it| it.restart_grace(D), |it| it.steadily()));
+        world.settle(9);
+        let keys = world.keys_of(workers[leaver]);
+
+        world.leave(workers[leaver]);
+        world.run_for(D * 6 / 10);
+        assert_eq!(world.placement().len(), 6, "{name}");
+        let new = world.start(name);
+        world.settle(9);
+
+        assert_eq!(world.keys_of(new), keys);
+    }
+}
+
+#[test]
+fn the_leases_of_a_leader_that_leaves_for_good_move_once_the_grace_is_over() {
     let mut world = world_with(9);
-    let [_, _, old] = ["a", "b", "c"]
-        .map(|name| world.start_with(name, |it| it.restart_grace(D), |it| it.steadily()));
+    for name in ["a", "b", "c"] {
+        world.start_with(name, |it| it.restart_grace(D), |it| it.steadily());
+    }
     world.settle(9);
-    let keys = world.keys_of(old);
 
-    world.leave(old);
-    world.run_for(D * 6 / 10);
+    world.leave(world.leader().unwrap());
+
+    world.run_for(D);
     assert_eq!(world.placement().len(), 6);
-    let new = world.start("c");
-    world.settle(9);
-
-    assert_eq!(world.keys_of(new), keys);
+    world.run_until("all run again", D, |world| world.placement().len() == 9);
 }
 
 #[test]

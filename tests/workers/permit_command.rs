@@ -80,6 +80,31 @@ async fn a_waiter_that_is_interrupted_or_times_out_or_names_another_size_leaves_
     assert_eq!(site.lines("ids"), ["0/1"]);
 }
 
+#[tokio::test]
+async fn operators_see_the_holder_and_the_waiter_and_can_make_room_for_it() {
+    let site = Site::sqlite().with_default_timing();
+    let claim =
+        |name| Process::start(&mut site.script(&format!("{LOCK} --name {name}"), HOLD));
+    let _holder = (claim("ant"), site.await_lines("ids", 1));
+    let _waiter = claim("bee");
+    await_waiters(&site, 1).await;
+
+    let shown = site.output("pool show lock").split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(shown.contains("0 ant holding") && shown.contains("- bee waiting"), "{shown}");
+    let (_server, http) = site.serve();
+    let pool = &http.get("/api/v1/pools").json()["items"][0];
+    assert_eq!([&pool["holders"][0]["name"], &pool["waiters"][0]["name"]], ["ant", "bee"]);
+    let page = http.get("/permits").text;
+    assert!(page.contains("<td>ant") && page.contains("<td>bee"), "{page}");
+    let metrics = http.get("/metrics").text;
+    for line in [r#"leasehold_fleet_permits{state="held"} 1"#, "leasehold_fleet_permit_waiters 1"] {
+        assert!(metrics.contains(line), "{metrics}");
+    }
+
+    site.output("pool resize lock 2");
+    assert_eq!(site.await_lines("ids", 2), ["0/1", "1/2"]);
+}
+
 #[test]
 fn the_command_reads_standard_input() {
     let site = Site::sqlite().with_default_timing();
@@ -87,6 +112,14 @@ fn the_command_reads_standard_input() {
     let mut permit = permit.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     permit.stdin.take().unwrap().write_all(b"quiet").unwrap();
     assert_eq!(permit.wait_with_output().unwrap().stdout, b"QUIET");
+}
+
+#[test]
+fn the_command_gets_no_token_of_the_console() {
+    let site = Site::sqlite().with_default_timing();
+    let tell = "echo ${LEASEHOLD_ADMIN_TOKEN-none} ${LEASEHOLD_VIEWER_TOKEN-none} $OTHER >&2";
+    let variables = ["LEASEHOLD_ADMIN_TOKEN", "LEASEHOLD_VIEWER_TOKEN", "OTHER"];
+    assert_exits(site.script(LOCK, tell).envs(variables.map(|it| (it, "set"))), 0, "none none set");
 }
 
 #[test]

@@ -112,9 +112,13 @@ impl Options {
             let _ = tokio::time::timeout(timeout, signals.again()).await;
             LossReason::HandoffTimedOut
         };
-        // At a lapse, the watchdog needs no telling.
-        let ending =
-            children.run(launch, permit.validity(), asked.cancelled(), out_of_time).await?;
+        let lost = async {
+            tokio::select! {
+                reason = out_of_time => reason,
+                reason = permit.lost() => reason,
+            }
+        };
+        let ending = children.run(launch, permit.validity(), asked.cancelled(), lost).await?;
         if ending.interrupted && !asked.is_cancelled() {
             return Err(Error::Conflict(format!(
                 "the command was stopped, because its permit of the pool {:?} was lost: the store \

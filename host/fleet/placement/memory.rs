@@ -106,6 +106,8 @@ impl Memory {
             let name = view.roster.row(member)?.name.clone();
             Some(Stay { member, name, since: now, snag: None, fixed_until: None })
         };
+        // A worker that leads as it leaves has freed its rows before the next leader begins.
+        let leaver = row.taken_by.filter(|&id| view.roster.row(id).is_some_and(|it| it.leaving));
         let destination = view.destination(key, row);
         let mut stay = match (earlier, destination) {
             (Some(stay), _) if stay.fixed_until.is_some_and(|until| now < until) => {
@@ -113,7 +115,7 @@ impl Memory {
             }
             (Some(stay), None) => stay,
             (Some(stay), Some(member)) if stay.member == member => stay,
-            (_, destination) => begin(destination.or(row.holder)?)?,
+            (_, destination) => begin(destination.or(row.holder).or(leaver)?)?,
         };
         let snag = snag_of(view, key, row, destination);
         stay.snag =

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Claim, Stop};
 use crate::member::Member;
+use crate::metrics;
 use crate::names::{Incarnation, Labels};
 use crate::permit::error::Outcome;
 use crate::permit::handle::Terms;
@@ -99,6 +100,7 @@ impl Claim {
             self.release(&mut tenancy).await;
         };
         member.validity.guard(async { tokio::join!(biased; holding, self.leave_queue()) }).await;
+        metrics::permit_ended(!self.dropped.is_cancelled());
         if let Err(deadline) = member.validity.check() {
             self.env().before(deadline + member.timing.stop_margin, self.dropped.cancelled()).await;
         }

@@ -16,6 +16,7 @@ use super::error::Outcome;
 use super::handle::Terms;
 use super::life::Claimant;
 use super::lookout::Lookout;
+use crate::metrics;
 use crate::names::ClaimId;
 use crate::runtime::Env;
 
@@ -67,6 +68,7 @@ impl Claim {
         };
         match validity.guard(attempt).await.filter(|_| validity.is_valid()) {
             Some(Ok((tenancy, terms))) => {
+                metrics::permit_granted();
                 // If the caller has gone, `dropped` says so.
                 let _ = reply.send(Ok(Some(terms)));
                 self.hold(member, tenancy).await;
