@@ -68,6 +68,8 @@ struct Shared {
     stop: CancellationToken,
     revoked: CancellationToken,
     loss: OnceLock<(LossReason, Instant)>,
+    /// How long another process may count on the lease without hearing from this one.
+    lent_for: Mutex<Option<Duration>>,
     /// What only one protocol offers its handlers.
     attachment: OnceLock<Arc<dyn Any + Send + Sync>>,
 }
@@ -175,6 +177,13 @@ impl Lease {
         &self.0.terms.validity
     }
 
+    /// A lapse and a handoff timeout can be foreseen, and no loan reaches past them. Being
+    /// superseded cannot, so the row is then kept until the loan has run out.
+    #[cfg(feature = "cli")]
+    pub(crate) fn lend_for(&self, term: Option<Duration>) {
+        *lock(&self.0.lent_for) = term;
+    }
+
     pub(crate) fn load_meter(&self) -> &Mutex<LoadMeter> {
         &self.0.load
     }
@@ -274,6 +283,7 @@ impl Grant {
             stop: CancellationToken::new(),
             revoked: CancellationToken::new(),
             loss: OnceLock::new(),
+            lent_for: Mutex::default(),
             attachment: OnceLock::new(),
         };
         (Self(Lease(Arc::new(shared))), inbox)

@@ -10,7 +10,7 @@ use futures_util::{FutureExt, TryFutureExt};
 
 use super::{Grant, Lease, LossReason};
 use crate::member::Timing;
-use crate::runtime::{Env, Lane, Task};
+use crate::runtime::{Env, Lane, Task, lock};
 
 /// The error is the text that operators see.
 pub(crate) type Handler =
@@ -52,6 +52,7 @@ impl Runner<'_> {
         let (key, asked_to_stop) =
             (self.grant.lease().key(), self.grant.lease().is_stop_requested());
         self.grant.revoke(LossReason::Released);
+        self.outwait_loan().await;
         let error = match ending {
             Some(Err(error)) if asked_to_stop => {
                 tracing::info!(?key, error, "a handler failed as it stopped");
@@ -64,6 +65,14 @@ impl Runner<'_> {
         };
         tracing::warn!(?key, error, "a handler failed, and will be tried again");
         Some(error)
+    }
+
+    async fn outwait_loan(&self) {
+        let lease = self.grant.lease();
+        let loan = *lock(&lease.0.lent_for);
+        if let (Some(term), Some((LossReason::Superseded, _))) = (loan, lease.0.loss.get()) {
+            lease.validity().guard(self.env.sleep(term)).await;
+        }
     }
 
     fn start(

@@ -77,6 +77,7 @@ impl Client {
         let (id, (release, released)) = (&holding.id, oneshot::channel());
         lock(&self.releases).insert(id.clone(), release);
         let _forget = ForgetRelease(&self.releases, id);
+        lease.lend_for(Some(self.terms.term()));
         self.tell(|book| book.open(id.clone(), lease.clone(), machine_now()));
 
         let follow = async {
@@ -96,6 +97,7 @@ impl Client {
             () = follow => None,
         };
         lock(&self.book).close(id);
+        lease.lend_for(None);
         if failure.is_none() && !lease.is_stop_requested() {
             lease.give_back();
         }

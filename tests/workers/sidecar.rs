@@ -101,6 +101,27 @@ fn a_client_that_falls_silent_keeps_its_lease_for_the_stated_time_and_then_loses
 }
 
 #[test]
+fn a_key_that_is_removed_and_added_again_waits_out_the_time_that_its_last_client_was_given() {
+    let site = Site::sqlite();
+    site.output("lease add orders");
+    let (_sidecar, http) = start_sidecar(&site, PATIENT);
+    let mut first = Client::attach(&http, json!({}));
+    let grant = first.await_event("granted");
+    for command in ["lease remove orders", "lease add orders"] {
+        site.output(command);
+        first.poll();
+    }
+    let sent = std::time::Instant::now();
+    let valid_for = first.poll().json()["valid_for_ms"].as_u64().unwrap();
+    // It might have frozen before it read this answer.
+    first.tell(&grant, "checkpoint", "stale").assert_problem(409, "made again");
+    http.send("DELETE", &first.path, &[], "");
+
+    Client::attach(&http, json!({})).await_event("granted");
+    assert!(sent.elapsed().as_millis() > valid_for.into());
+}
+
+#[test]
 fn a_client_that_does_not_finish_loses_the_lease_at_the_handoff_timeout() {
     let site = Site::sqlite();
     let (mut sidecar, http) =
