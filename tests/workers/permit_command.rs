@@ -83,8 +83,7 @@ async fn a_waiter_that_is_interrupted_or_times_out_or_names_another_size_leaves_
 #[tokio::test]
 async fn operators_see_the_holder_and_the_waiter_and_can_make_room_for_it() {
     let site = Site::sqlite().with_default_timing();
-    let claim =
-        |name| Process::start(&mut site.script(&format!("{LOCK} --name {name}"), HOLD));
+    let claim = |name| Process::start(&mut site.script(&format!("{LOCK} --name {name}"), HOLD));
     let _holder = (claim("ant"), site.await_lines("ids", 1));
     let _waiter = claim("bee");
     await_waiters(&site, 1).await;

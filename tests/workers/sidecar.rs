@@ -107,7 +107,7 @@ fn a_key_that_is_removed_and_added_again_waits_out_the_time_that_its_last_client
     let (_sidecar, http) = start_sidecar(&site, PATIENT);
     let mut first = Client::attach(&http, json!({}));
     let grant = first.await_event("granted");
-    for command in ["lease remove orders", "lease add orders"] {
+    for command in ["lease remove orders --yes", "lease add orders"] {
         site.output(command);
         first.poll();
     }
