@@ -150,8 +150,8 @@ impl WorkerOptions {
 /// `leasehold serve --lead`.
 pub(super) async fn lead(options: super::serve::Options, fleet: &FleetOptions) -> Result<()> {
     let server = options.bind().await?;
-    let leader = fleet.kcl_leader().await?;
     let mut signals = Signals::to_stop()?;
+    let leader = fleet.kcl_leader().await?;
     say(format!("Dashboard: {}", server.url));
     server.start(leader.admin().clone());
     signals.next().await;

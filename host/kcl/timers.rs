@@ -95,6 +95,11 @@ impl Intervals {
         self.lease() * 2
     }
 
+    /// The handoff timeout by the holder's clock, less an allowance for drift.
+    pub fn safe_handoff(self) -> Duration {
+        self.handoff - self.handoff / 40
+    }
+
     /// A holder ends its own handoff at the timeout, so one that lasts longer than this is stuck.
     pub fn stuck_handoff(self) -> Duration {
         self.handoff + self.lease()

@@ -2,12 +2,14 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use leasehold::kcl::{Assignment, Coordinator, Pending, Position, Shard, Update};
 use leasehold::{Error, Lease, LossReason};
 use serde_json::json;
+use tokio::time::Instant;
 
-use super::rig::{BRISK, Rig, assert_refused, find, idle, running, until};
+use super::rig::{BRISK, Rig, SLOW, assert_refused, find, idle, running, until};
 use crate::support::emulator::TABLE;
 use crate::support::proxy::Fault;
 
@@ -103,6 +105,50 @@ async fn no_lost_reply_costs_the_lease() {
     drop_next_reply(&rig);
     assert_eq!(worker.take_now().await.unwrap(), ["b".parse().unwrap()]);
     assert!(lease.is_held() && running(&worker, "b").await.is_held());
+}
+
+#[tokio::test]
+async fn validity_counts_from_the_sending_of_a_write_however_late_its_reply() {
+    let (rig, lease_duration) = (Rig::new().await, BRISK * 2);
+    rig.put_lease("a", json!({})).await;
+    let last_arrival = Arc::new(Mutex::new(Instant::now()));
+    let arrival = Arc::clone(&last_arrival);
+    rig.proxy.inject(move |request| {
+        if request.action == "UpdateItem" {
+            *arrival.lock().unwrap() = Instant::now();
+            std::thread::sleep(lease_duration / 10);
+        }
+        None
+    });
+    let worker = rig.builder("me", lease_duration).await.start(idle).await.unwrap();
+    let lease = running(&worker, "a").await;
+    until("a renewal", async || worker.renew_now().await.is_ok()).await;
+    rig.proxy.inject(|_| Some(Fault::Hang));
+
+    let term = lease_duration * 7 / 8;
+    let deadline = *last_arrival.lock().unwrap() + term;
+    tokio::time::sleep_until(deadline).await;
+    assert!(!lease.is_held());
+}
+
+#[tokio::test]
+async fn no_more_renewals_are_in_flight_than_the_limit() {
+    let rig = Rig::new().await;
+    for key in ["a", "b", "c", "d"] {
+        rig.put_lease(key, json!({})).await;
+    }
+    let worker = rig.builder("me", SLOW).await.parallel_renewals(2).start(idle).await.unwrap();
+    until("it has all", async || worker.held().len() == 4).await;
+    rig.proxy.inject(|_| Some(Fault::Hang));
+    let renewals = || rig.proxy.seen("UpdateItem").len() - 4;
+    let two_and_no_more = async {
+        until("two are sent", async || renewals() >= 2).await;
+        tokio::time::sleep(Duration::from_millis(300)).await;
+    };
+    tokio::select! {
+        outcome = worker.renew_now() => panic!("{outcome:?} without an answer"),
+        () = two_and_no_more => assert_eq!(renewals(), 2),
+    }
 }
 
 #[tokio::test]
@@ -206,6 +252,7 @@ async fn a_lease_that_java_could_not_read_is_never_created() {
         (Shard { stream: Some("clicks".into()), ..shard("a", &[]) }, "ACCOUNT:STREAM"),
         (shard("a", &[""]), "one line of text"),
         (shard("a", &["a"]), "wait for itself"),
+        (shard("Leader", &[]), "a row of its own"),
     ] {
         assert_refused(rig.table.create(&shard, &Position::Latest).await, words);
     }

@@ -2,11 +2,11 @@
 
 use std::sync::{Arc, Mutex};
 
-use leasehold::kcl::{Coordinator, LeaseTable, Mode};
+use leasehold::kcl::{Coordinator, LeaseTable, Mode, Timers};
 use leasehold::{Lease, LossReason};
 use serde_json::json;
 
-use super::rig::{BRISK, Rig, SLOW, WORKERS, assert_refused, find, idle, running, until};
+use super::rig::{BRISK, Rig, SLOW, WORKERS, assert_refused, find, idle, running, timers, until};
 use crate::support::emulator::{TABLE, create_table_with_keys, emulator, table_at};
 use crate::support::proxy::Fault;
 
@@ -83,6 +83,38 @@ async fn a_take_that_lands_after_the_stop_is_not_adopted_and_renewals_go_on() {
     worker.renew_now().await.unwrap();
     assert_eq!(rig.lease("kept").await.counter, before.counter + 1);
     assert!(worker.is_running() && !running(&worker, "kept").await.is_stop_requested());
+}
+
+#[tokio::test]
+async fn a_stop_does_not_wait_for_a_pass_that_hangs() {
+    let rig = Rig::new().await;
+    let mut scans = 0;
+    rig.proxy.inject(move |request| {
+        scans += u32::from(request.action == "Scan");
+        (scans > 1).then_some(Fault::Hang)
+    });
+    let worker = rig.builder("me", SLOW).await.start(idle).await.unwrap();
+    until("its first pass", async || rig.proxy.seen("Scan").len() == 2).await;
+    worker.shutdown().await;
+    assert!(rig.proxy.seen("Scan").len() < 4, "it waited until the scan's last attempt");
+}
+
+#[tokio::test]
+async fn a_holder_that_ignores_a_handoff_stops_by_itself_before_a_leader_would_force_it() {
+    let rig = Rig::with_side_tables("3X").await;
+    rig.put_lease("a", json!({ "leaseOwner": "me" })).await;
+    let timers = Timers { handoff_timeout: BRISK / 2, ..timers(BRISK * 2) };
+    let builder = rig.builder("me", SLOW).await.timers(timers).may_lead(false);
+    let worker = builder.start(idle).await.unwrap();
+    let lease = running(&worker, "a").await;
+    worker.stop_taking();
+
+    let row = rig.lease("a").await;
+    assert_refused(rig.table.begin_handoff(&row, worker.name()).await, "assign it instead");
+    rig.table.begin_handoff(&row, &"java".parse().unwrap()).await.unwrap();
+    tokio::time::sleep(timers.handoff_timeout + timers.lease_duration).await;
+    assert!(!lease.is_held());
+    until("java has it", async || rig.holder("a").await.as_deref() == Some("java")).await;
 }
 
 #[tokio::test]

@@ -89,8 +89,12 @@ impl Candidate {
         regime: Regime,
         seen: &mut LockSighting,
     ) -> Result<Option<(Tenure<'_>, Rounds<'_>)>> {
-        let Some(wait) = self.look(regime.layout, seen).await? else { return Ok(None) };
+        if self.look(regime.layout, seen).await?.is_none() {
+            return Ok(None);
+        }
         let rounds = Rounds::prepare(self, regime).await?;
+        // On a large table, a live holder's heartbeats would always outdate the first look.
+        let Some(wait) = self.look(regime.layout, seen).await? else { return Ok(None) };
         let tenure = self.take_lock(regime.layout, seen.lock(), wait).await?;
         if tenure.is_some() {
             let from = seen.lock().map(|lock| lock.holder.as_str());

@@ -46,11 +46,12 @@ fn wait_after_taking(
     manner: Manner,
     pass: Duration,
 ) -> Option<Duration> {
-    match lock.filter(|lock| !lock.released && !expired) {
+    // A pass that began just before its leader's time ran out goes on to its end.
+    match lock.filter(|lock| !lock.released) {
         None => Some(Duration::ZERO),
+        Some(_) if expired => Some(pass),
         Some(_) if manner == Manner::Patient => None,
         Some(live) if is_insistent(&live.holder) => None,
-        // A pass that began just in time goes on to its end.
         Some(live) => Some(live.trusted_for() + pass),
     }
 }
@@ -141,11 +142,11 @@ mod tests {
         for (lock, expired, manner, seconds) in [
             (None, false, Patient, Some(0)),
             (held_by("java", true), false, Patient, Some(0)),
-            (held_by("java", false), true, Patient, Some(0)),
+            (held_by("java", false), true, Patient, Some(10)),
             (held_by("java", false), false, Patient, None),
             (held_by("java", false), false, Insistent, Some(133)),
             (held_by("leasehold-lead/other", false), false, Insistent, None),
-            (held_by("leasehold-lead/other", false), true, Insistent, Some(0)),
+            (held_by("leasehold-lead/other", false), true, Insistent, Some(10)),
         ] {
             let wait = wait_after_taking(lock.as_ref(), expired, manner, Duration::from_secs(10));
             assert_eq!(wait.map(|it| it.as_secs()), seconds, "{lock:?}, expired: {expired}");

@@ -8,7 +8,7 @@ use aws_sdk_dynamodb::primitives::Blob;
 use aws_sdk_dynamodb::types::AttributeValue;
 
 use super::item::{from_count, from_number, from_text, measurement, number};
-use super::{Item, Malformed, Write, text};
+use super::{Item, Malformed, RESERVED_KEYS, Write, text};
 use crate::kcl::Position;
 use crate::names::{Key, Labels, WorkerName};
 use crate::{Error, Result};
@@ -104,6 +104,8 @@ impl Shard {
             "its stream must be written ACCOUNT:STREAM:CREATION_EPOCH"
         } else if self.parents.iter().chain([&self.id]).any(|id| Key::new(id).is_err()) {
             "its id and those of its parents must each be one line of text"
+        } else if RESERVED_KEYS.contains(&self.id.as_str()) {
+            "KCL keeps a row of its own under that key"
         } else if self.parents.contains(&self.id) {
             "it would wait for itself"
         } else {

@@ -16,3 +16,5 @@ pub(super) use self::worker::WorkerRow;
 
 /// Since KCL 3.5, it tells the kinds of row in a lease table apart. A row without it is a lease.
 pub(super) const ENTITY_TYPE: &str = "entityType";
+/// In a single table, no lease and no worker may have one of these.
+pub(super) const RESERVED_KEYS: [&str; 3] = [Lock::KEY, Migration::KEY, Layout::KEY];

@@ -125,6 +125,12 @@ impl LeaseTable {
         seen: &LeaseRecord,
         to: &WorkerName,
     ) -> Result<Written<LeaseRecord>> {
+        if seen.holder.as_ref().is_none_or(|holder| holder == to) {
+            let key = &seen.key;
+            return Err(Error::Invalid(format!(
+                "no other worker holds {key:?}, so none can hand it to {to:?}; assign it instead"
+            )));
+        }
         self.write(&seen.key, seen.handoff(to)).await
     }
 

@@ -60,10 +60,11 @@ impl Worker {
         let _alone = self.acquirer.lock().await;
         let ours = leases.into_iter().filter(|lease| lease.holder.as_ref() == Some(&self.name));
         let (handoffs, kept): (Vec<_>, _) = ours.partition(|lease| lease.successor.is_some());
+        let adopted = self.take_all(kept, false).await;
         for lease in &handoffs {
             self.table.evict(lease).await?;
         }
-        self.take_all(kept, false).await.map(drop)
+        adopted.map(drop)
     }
 
     pub(super) async fn take_pass(self: &Arc<Self>) -> Result<Vec<Key>> {

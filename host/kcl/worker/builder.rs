@@ -13,7 +13,7 @@ use crate::handle::{Handler, boxed};
 use crate::kcl::books::Books;
 use crate::kcl::leader::{Candidate, Manner};
 use crate::kcl::pass::Passes;
-use crate::kcl::rows::{Layout, Lock, Migration, Regime};
+use crate::kcl::rows::{Migration, RESERVED_KEYS, Regime};
 use crate::kcl::timers::Intervals;
 use crate::kcl::watcher::{Role, console};
 use crate::kcl::{LeaseTable, Mode, Timers};
@@ -177,7 +177,7 @@ impl Builder {
             "a worker that may steal no lease would never get its share; allow at least 1"
         } else if self.parallel_renewals == 0 {
             "with 0 parallel renewals every lease would lapse; allow at least 1"
-        } else if [Lock::KEY, Migration::KEY, Layout::KEY].contains(&name.as_str()) {
+        } else if RESERVED_KEYS.contains(&name.as_str()) {
             "KCL keeps a row of its own under this worker's name; choose another"
         } else {
             return Ok((name, self.timers.check()?));

@@ -66,6 +66,11 @@ pub(super) async fn hold(worker: Arc<Worker>, tenure: Arc<Tenure>, start: Instan
 /// Never completes for a finished shard. KCL keeps such a lease owned until it is deleted.
 async fn await_turn(worker: &Worker, tenure: &Tenure, not_before: Instant) {
     worker.env.sleep_until(not_before).await;
+    // A renewal gives a second run a token of its own, and settles what the first left unanswered.
+    let has_run = lock(&tenure.lease).is_some();
+    while has_run && tenure.renew(&worker.table).await.is_err() {
+        worker.env.sleep(worker.intervals.timing.retry()).await;
+    }
     let row = tenure.record();
     if row.is_finished() {
         return std::future::pending().await;
@@ -78,13 +83,6 @@ async fn await_turn(worker: &Worker, tenure: &Tenure, not_before: Instant) {
             .is_ok_and(|it| it.is_none_or(|it| it.is_finished()))
         {
             worker.env.sleep(worker.intervals.renew).await;
-        }
-    }
-    // The counter is the token, and no two runs may share one.
-    let last_token = lock(&tenure.lease).as_ref().map(|lease| lease.token());
-    while last_token == Some(Token(tenure.record().counter)) {
-        if tenure.renew(&worker.table).await.is_err() {
-            worker.env.sleep(worker.intervals.timing.retry()).await;
         }
     }
 }

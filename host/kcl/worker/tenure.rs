@@ -1,12 +1,12 @@
 //! A row that bears this worker's name, and the writes that keep it so.
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
 use super::Worker;
 use crate::kcl::rows::Write;
+use crate::kcl::timers::Intervals;
 use crate::kcl::{LeaseRecord, LeaseTable, Written};
 use crate::member::Validity;
 use crate::names::{Key, WorkerName};
@@ -25,12 +25,19 @@ pub(super) struct Tenure {
     /// What the handler was given, while one runs.
     pub lease: Mutex<Option<Lease>>,
     record: Mutex<LeaseRecord>,
-    /// Held for each write. It says whether a write on the recorded counter got no answer.
-    turn: tokio::sync::Mutex<bool>,
+    /// Held for each write.
+    turn: tokio::sync::Mutex<Writes>,
     name: WorkerName,
     env: Env,
-    term: Duration,
+    intervals: Intervals,
     closed: CancellationToken,
+}
+
+struct Writes {
+    /// One on the recorded counter got no answer.
+    unanswered: bool,
+    /// When the last one was sent that found no handoff. Any handoff began after that.
+    before_handoff: Instant,
 }
 
 impl Tenure {
@@ -65,18 +72,18 @@ impl Tenure {
     }
 
     fn begin(worker: &Worker, row: LeaseRecord, sent: Instant) -> Arc<Self> {
-        let (env, term) = (worker.env.clone(), worker.intervals.timing.term());
+        let (env, intervals) = (worker.env.clone(), worker.intervals);
         Arc::new(Self {
             key: row.key.clone(),
-            validity: Validity::until(sent + term, env.clone()),
+            validity: Validity::until(sent + intervals.timing.term(), env.clone()),
             leaving: worker.leaving.child_token(),
             superseded: CancellationToken::new(),
             lease: Mutex::default(),
             record: Mutex::new(row),
-            turn: tokio::sync::Mutex::default(),
+            turn: Writes { unanswered: false, before_handoff: sent }.into(),
             name: worker.name.clone(),
             env,
-            term,
+            intervals,
             closed: worker.closed.clone(),
         })
     }
@@ -127,7 +134,7 @@ impl Tenure {
                 Ok(()) | Err(Error::NotHolder { .. }) => return,
                 Err(error) => tracing::warn!(key = ?self.key, %error, "could not free a lease"),
             }
-            self.env.sleep(self.term / 40).await;
+            self.env.sleep(self.intervals.timing.retry()).await;
         }
     }
 
@@ -137,18 +144,23 @@ impl Tenure {
         table: &LeaseTable,
         change: impl Fn(&LeaseRecord) -> Result<Write>,
     ) -> Result<()> {
-        let mut unanswered = self.turn.lock().await;
+        let Writes { unanswered, before_handoff } = &mut *self.turn.lock().await;
         for _ in 0..ATTEMPTS {
             let seen = self.record();
             if self.superseded.is_cancelled() || seen.holder.as_ref() != Some(&self.name) {
                 return Err(self.not_holder(LossReason::Superseded));
             }
             let (write, sent) = (change(&seen)?, self.env.now());
-            let in_doubt = std::mem::replace(&mut *unanswered, true);
+            let in_doubt = std::mem::replace(unanswered, true);
             match table.write(&self.key, write).await? {
                 Written::Applied(row) => {
                     *unanswered = false;
-                    self.validity.extend_to(sent + self.term);
+                    if row.successor.is_none() {
+                        *before_handoff = sent;
+                    }
+                    // A leader ends a late handoff without warning, however well it is renewed.
+                    let from = sent.min(*before_handoff + self.intervals.safe_handoff());
+                    self.validity.extend_to(from + self.intervals.timing.term());
                     self.adopt(row);
                     return Ok(());
                 }
