@@ -63,7 +63,7 @@ async fn mistakes_are_named() {
         ("status --kcl-scan-interval 0s", "scan interval of 0s is out of range"),
         ("run --shards 3 -- true", "--shards does not apply"),
         ("lease add x", "no lease can be added"),
-        ("worker drain w1", "add --store"),
+        ("worker drain w1 --yes", "add --store"),
     ] {
         let mut process = Process::start(&mut leasehold(&site, &rig, arguments));
         assert_ne!(process.exit_code(), Some(0), "{arguments}");

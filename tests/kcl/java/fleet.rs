@@ -21,7 +21,7 @@ pub const FAILOVER: Duration = Duration::from_secs(3);
 pub const REPORT: Duration = Duration::from_secs(2);
 
 /// Two cores cannot carry the JVMs of two tests.
-static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+pub static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
 type Journal = Arc<Mutex<Vec<Event>>>;
 

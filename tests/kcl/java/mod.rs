@@ -1,6 +1,6 @@
 //! Fleets with the real Kinesis Client Library in them.
 
-mod fleet;
+pub mod fleet;
 
 use leasehold::kcl::Mode;
 use rustix::process::Signal;
