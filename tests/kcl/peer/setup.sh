@@ -25,5 +25,7 @@ if [[ ! -d $peer/jars ]]; then
     mv "$download/wheel/amazon_kclpy/jars" "$peer/jars"
 fi
 
+# This jar has a logback.xml of its own, and logback would complain of two on standard output.
+rm -f "$peer"/jars/amazon-kinesis-client-multilang-*.jar
 cp "$here/logback.xml" "$peer/classes"
 javac -XDignore.symbol.file -nowarn -proc:none -cp "$peer/jars/*" -d "$peer/classes" "$here/Worker.java"
