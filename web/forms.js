@@ -29,7 +29,7 @@ const readers = {
 
 function tell(text, tone) {
   clearTimeout(fading);
-  outcome.firstElementChild.textContent = text.charAt(0).toUpperCase() + text.slice(1);
+  outcome.firstElementChild.textContent = text;
   outcome.className = tone;
   if (tone === "good") fading = setTimeout(() => tell("", ""), 6000);
 }
@@ -85,7 +85,7 @@ async function submit(form, button) {
     if (!form.dataset.into) form.reset();
     follow();
   } catch (error) {
-    tell(`${error.message}.`, "bad");
+    tell(`Error: ${error.message}.`, "bad");
   } finally {
     form.ariaBusy = null;
   }

@@ -75,6 +75,7 @@ impl Admin {
 
     /// Lets the workers of this name have leases again.
     pub async fn undrain(&self, worker: &str) -> Result<()> {
+        let worker = &WorkerName::new(worker)?;
         let undrain = |mut settings: Settings| {
             settings.drains.remove(worker);
             ready(Ok(settings))

@@ -74,6 +74,7 @@ fn a_fleet_at_rest_logs_nothing_and_logs_can_be_json() {
     let site = Site::sqlite().with_default_timing();
     let (worker, api) = start_worker(&site, "--log-format json");
     await_series(&api, r#"operation_seconds_count{operation="checkpoint",outcome="ok"}"#, 4.0);
+    await_series(&api, BEATS, 1.0);
     let pass_beats = |beats| await_series(&api, BEATS, scrape(&api, "")[BEATS] + beats);
     pass_beats(2.0);
     let log = worker.stderr();

@@ -82,7 +82,7 @@ fn a_drain_can_be_waited_for_and_stays_visible_until_it_is_cleared() {
     drain("b", 301).assert_problem(400, "300 s at most");
     assert_eq!(drain("b", 60).json()["leases_left"], 0);
     site.journal().await_even(4, &["a"]);
-    drain("a", 1).assert_problem(409, "still holds");
+    drain("a", 1).assert_problem(409, "still has 4");
     api.post("/api/v1/worker/undrain?name=a", &json!({})).assert_done();
 
     drop(b);

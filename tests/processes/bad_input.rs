@@ -14,6 +14,7 @@ use crate::support::site::{SQLITE_FILE, Site};
 
 const USAGE: i32 = 2;
 const FAILURE: i32 = 1;
+const NO_ANSWER: i32 = 5;
 const STORE_COMMANDS: [&str; 3] = ["status", "serve --listen 127.0.0.1:0", "run -- true"];
 
 #[track_caller]
@@ -120,7 +121,7 @@ fn an_endpoint_that_never_answers_is_named() {
     proxy.inject(|_| Some(Fault::DropReply));
     let mut command = site.leasehold("run -- true");
     command.env("AWS_ENDPOINT_URL", proxy.url());
-    assert_refused(&mut command, FAILURE, "got no answer", "check the network");
+    assert_refused(&mut command, NO_ANSWER, "got no answer", "check the network");
 }
 
 #[test]

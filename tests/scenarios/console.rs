@@ -94,7 +94,7 @@ fn the_history_outlives_the_leader_that_wrote_it() {
         (last_move.kind, last_move.items[0].new.as_deref()),
         (EventKind::Moved, Some("heir"))
     );
-    assert!(last_move.reason.is_some());
+    assert_eq!(last_move.reason.as_deref(), Some("its worker is gone; needs a holder"));
 }
 
 #[test]

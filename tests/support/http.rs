@@ -33,7 +33,7 @@ impl Http {
             body => self.agent.run(request.body(body).unwrap()),
         };
         let (head, mut body) = reply.unwrap().into_parts();
-        let text = body.read_to_string().unwrap();
+        let text = String::from_utf8_lossy(&body.read_to_vec().unwrap()).into_owned();
         Reply { status: head.status.as_u16(), headers: head.headers, text }
     }
 

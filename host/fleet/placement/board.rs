@@ -72,6 +72,8 @@ pub(crate) struct Slot {
     /// Where it was meant to be when the round began.
     pub origin: Option<usize>,
     pub seat: Option<usize>,
+    /// Why it could not stay where it was. A policy knows only that it needs a place.
+    pub displaced: Option<&'static str>,
     pub reason: Option<Arc<str>>,
     pub pin: Option<WorkerName>,
     /// Where an operator has asked for it to go.
@@ -155,6 +157,7 @@ impl Slot {
             held_ms: 0,
             origin,
             seat: origin,
+            displaced: None,
             reason: None,
             pin: None,
             requested: None,
@@ -221,6 +224,7 @@ impl Board {
             && memory.time_in_place(key, now) < memory.lease_duration * OPERATORS_WORD;
         Slot {
             load: view.load(key),
+            displaced: row.holder.filter(|_| origin.is_none()).map(|_| "its worker is gone"),
             pin: row.pin.clone().or_else(|| memory.kept_for(key, now).cloned()),
             requested: row.requested_destination().and_then(|id| self.seat_of(id)),
             settled: held && view.assignees(key).any(|id| Some(id) == destination),
@@ -240,12 +244,17 @@ impl Board {
         self.seats.binary_search_by_key(&id, |seat| seat.id).ok()
     }
 
-    pub(super) fn put(&mut self, slot: usize, seat: Option<usize>, reason: impl Into<Arc<str>>) {
+    pub(super) fn put(&mut self, slot: usize, seat: usize, reason: impl Into<Arc<str>>) {
         let slot = &mut self.slots[slot];
-        slot.seat.into_iter().for_each(|left| self.seats[left].count -= 1);
-        seat.into_iter().for_each(|joined| self.seats[joined].count += 1);
-        slot.seat = seat;
+        slot.seat.replace(seat).into_iter().for_each(|left| self.seats[left].count -= 1);
+        self.seats[seat].count += 1;
         slot.reason = Some(reason.into());
+    }
+
+    pub(super) fn displace(&mut self, slot: usize, cause: &'static str) {
+        let slot = &mut self.slots[slot];
+        slot.seat.take().into_iter().for_each(|left| self.seats[left].count -= 1);
+        (slot.displaced, slot.reason) = (Some(cause), None);
     }
 
     /// Every worker's keys, as the board now stands.

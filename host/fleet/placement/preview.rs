@@ -148,7 +148,8 @@ impl Board {
             key: slot.key.clone(),
             from: name(slot.origin),
             to: name(slot.seat),
-            reason: slot.reason.as_deref().unwrap_or_default().to_owned(),
+            reason: Vec::from_iter(slot.displaced.into_iter().chain(slot.reason.as_deref()))
+                .join("; "),
         })
     }
 

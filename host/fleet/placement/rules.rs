@@ -12,7 +12,7 @@ impl Board {
         for index in 0..self.slots.len() {
             let slot = &self.slots[index];
             if let Some(reason) = slot.seat.and_then(|seat| eviction(slot, &self.seats[seat])) {
-                self.put(index, None, reason);
+                self.displace(index, reason);
             }
         }
         self.place_pinned();
@@ -27,7 +27,7 @@ impl Board {
             let seat = &self.seats[to];
             let willing = seat.standing == Standing::Open && !seat.declines(&slot.key);
             if willing && seat.has_room() && slot.seat != Some(to) {
-                self.put(index, Some(to), "an operator moved it");
+                self.put(index, to, "an operator moved it");
                 self.slots[index].fixed = true;
             }
         }
@@ -51,7 +51,7 @@ impl Board {
             let with_room = named.filter(|&seat| pinned[seat] < self.seats[seat].cap);
             if let Some(seat) = with_room.min_by_key(|&seat| self.seats[seat].count) {
                 pinned[seat] += 1;
-                self.put(index, Some(seat), "it belongs to the worker of this name");
+                self.put(index, seat, "it belongs to the worker of this name");
                 self.slots[index].fixed = true;
             }
         }
@@ -67,7 +67,7 @@ impl Board {
         crowded.sort_by_key(|&index| (self.slots[index].pin.is_some(), self.slots[index].settled));
         for index in crowded {
             if overfull(self, index) {
-                self.put(index, None, "its worker is over its cap");
+                self.displace(index, "its worker is over its cap");
             }
         }
     }
@@ -79,7 +79,7 @@ impl Board {
             match self.check(&proposed) {
                 Ok((slot, seat)) => {
                     self.budget -= usize::from(self.slots[slot].seat.is_some());
-                    self.put(slot, Some(seat), proposed.reason);
+                    self.put(slot, seat, proposed.reason);
                     self.slots[slot].fixed = true;
                 }
                 Err(fault) => *dropped.entry(fault).or_default() += 1,
@@ -143,7 +143,7 @@ impl Board {
             // Suspects must not pass a lease around faster than any of them could take it.
             let staying = back_again.filter(|_| slot.settled || slot.newly_placed);
             if let Some(seat) = emptiest(Standing::Open).or(staying).or_else(other).or(back_again) {
-                self.put(index, Some(seat), "no other worker would have it");
+                self.put(index, seat, "no other worker would have it");
             }
         }
     }

@@ -96,7 +96,7 @@ struct Waiting {
 }
 
 /// Move every lease off a worker, and give it no more
-#[utoipa::path(post, path = "/worker/drain", params(OfWorker), request_body = Waiting, responses((status = OK, body = Drain)))]
+#[utoipa::path(post, path = "/worker/drain", params(OfWorker), request_body = Option<Waiting>, responses((status = OK, body = Drain)))]
 async fn drain(
     Extension(admin): Caller,
     Params(OfWorker { name }): Params<OfWorker>,

@@ -66,7 +66,7 @@ async fn policy(Extension(admin): Caller, Path(Named { name }): Path<Named>) -> 
 }
 
 /// Check a component and store it, without activating it
-#[utoipa::path(put, path = "/policies/{name}", params(Named), request_body(content = Component, content_type = "application/wasm"), responses((status = OK, body = PolicyInfo)))]
+#[utoipa::path(put, path = "/policies/{name}", params(Named), request_body(content((Component = "application/octet-stream"), (Component = "application/wasm"))), responses((status = OK, body = PolicyInfo)))]
 async fn upload(
     Extension(admin): Caller,
     Path(Named { name }): Path<Named>,
@@ -109,7 +109,7 @@ struct Trial {
 }
 
 /// What a policy would do to the fleet now; this changes nothing
-#[utoipa::path(post, path = "/policies/{name}/preview", params(Named), request_body = Trial, responses((status = OK, body = Preview)))]
+#[utoipa::path(post, path = "/policies/{name}/preview", params(Named), request_body = Option<Trial>, responses((status = OK, body = Preview)))]
 async fn preview(
     Extension(admin): Caller,
     Path(Named { name }): Path<Named>,
