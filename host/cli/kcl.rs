@@ -155,8 +155,8 @@ pub(super) async fn lead(
     fleet: &FleetOptions,
 ) -> Result<()> {
     let server = options.bind().await?;
-    let leader = fleet.kcl_leader(streams).await?;
     let mut signals = Signals::to_stop()?;
+    let leader = fleet.kcl_leader(streams).await?;
     say(format!("Dashboard: {}", server.url));
     server.start(leader.admin().clone());
     signals.next().await;

@@ -6,5 +6,6 @@ mod java;
 mod joining;
 mod leading;
 mod peer;
-mod rig;
+pub mod rig;
+mod shards;
 mod watching;

@@ -39,7 +39,7 @@ impl StreamOptions {
     }
 
     pub async fn connect(&self) -> Result<Supply> {
-        let streams = match (self.names().next(), self.kinesis_start) {
+        let streams = match (self.streams.first(), self.kinesis_start) {
             (None, None) => None,
             (None, Some(_)) => return Err(needs_a_stream("--kinesis-start")),
             (Some(_), start) => {
@@ -59,7 +59,7 @@ pub(super) struct RunOptions {
     /// Give each child its shard's records on standard input, as lines of JSON
     ///
     /// At the end of its input, a child should checkpoint the last record and exit with 0.
-    #[arg(long, env = "LEASEHOLD_RECORDS", value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(long, env = "LEASEHOLD_RECORDS", conflicts_with = "shards", value_parser = clap::builder::BoolishValueParser::new())]
     records: bool,
 
     /// With --records: how long to wait between reads of a shard that has no more [default: 1s]
