@@ -125,7 +125,7 @@ fn a_failing_command_shows_in_status_and_in_its_lease_and_harms_no_other() {
     let _worker = Process::start(&mut site.worker("a", 2, &work));
     site.journal().await_even(1, &["a"]);
     let why = "its handler fails on a: the command ended with exit status: 7";
-    wait_until("status says why", || site.output("status").contains(&format!("shard-0: {why}")));
+    wait_until("status says why", || site.output("status").contains(&format!("(shard-0): {why}")));
     let (_server, api) = site.serve();
     wait_until("the lease says why", || {
         api.column("/api/v1/leases", "why") == [why.into(), serde_json::Value::Null]

@@ -56,7 +56,8 @@ impl Site {
         wait_for(&format!("{key} {what}"), || {
             let mut show = Process::start(&mut self.leasehold(&format!("lease show {key} --json")));
             show.exit_code();
-            serde_json::from_str(&show.stdout()).ok().filter(&fits)
+            let mut shown: Value = serde_json::from_str(&show.stdout()).ok()?;
+            Some(shown["lease"].take()).filter(&fits)
         })
     }
 }

@@ -184,7 +184,7 @@ fn web_pages_foreign_hosts_and_strangers_are_refused() {
 fn bad_requests_are_refused_with_their_cause() {
     let site = Site::sqlite();
     assert_exits(&mut site.leasehold("sidecar --handoff-timeout 5ms"), 2, "at least 200ms");
-    let (_sidecar, http) = start_sidecar(&site, "--lease-duration 1m");
+    let (_sidecar, http) = start_sidecar(&site, "--lease-duration 1m --stop-margin 1s");
     let send = |route: &str, body: &str| http.send("POST", route, &[], body);
     send("/v1/clients", "{").assert_problem(400, "JSON");
     send("/v1/clients", r#"{"nmae": "a"}"#).assert_problem(400, "unknown field `nmae`");

@@ -14,6 +14,7 @@ LONGEST_PAUSE = 0.25
 LONGEST_ERROR = 1000
 RELEASE_TIMEOUT = 1.0
 RAN_OUT = "the sidecar did not extend the lease in time"
+RELEASED = "it was released"
 
 
 def now() -> float:
@@ -106,7 +107,7 @@ class Lease:
         """
         if not self._released:
             self._error = error[:LONGEST_ERROR].encode(errors="replace").decode()
-            self._lose("it was released")
+            self._lose(RELEASED)
             self._released = True
             self._send_release()
 

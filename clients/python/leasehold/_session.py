@@ -6,7 +6,7 @@ from time import sleep
 from typing import Any, Literal, NamedTuple
 
 from ._http import NotHolder, Sidecar, Unavailable
-from ._lease import Lease, now
+from ._lease import RELEASED, Lease, now
 
 ATTACH_TIMEOUT = 60.0
 
@@ -105,7 +105,7 @@ class Session:
         ended = [holding for holding, lease in self._held.items() if not lease.held]
         leases = [self._held.pop(holding) for holding in ended]
         self._ended += leases
-        return [Event("lost", lease) for lease in leases if not lease._released]
+        return [Event("lost", lease) for lease in leases if lease.loss != RELEASED]
 
     def _settle_releases(self) -> None:
         """Until the sidecar hears of a release, it keeps the lease for this session."""

@@ -81,6 +81,12 @@ class SessionTest(unittest.TestCase):
         self.assertEqual([self.poll(1, 1, lost), self.poll(2, 2, lost)], [["lost"], []])
         self.assertEqual(self.leases[0].loss, "taken")
 
+    def test_a_loss_is_told_even_if_the_work_noticed_it_first(self) -> None:
+        self.poll(0, 0, GRANT)
+        self.assertFalse(self.held_at(8))
+        self.leases[0].release()
+        self.assertEqual(self.poll(9, 9), ["lost"])
+
     def test_a_release_that_gets_no_answer_is_repeated_until_it_does(self) -> None:
         self.poll(0, 0, GRANT)
         self.sidecar.drops_releases = True
