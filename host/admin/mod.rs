@@ -4,6 +4,7 @@ mod activation;
 mod describe;
 mod editing;
 mod history;
+mod importing;
 mod info;
 mod keys;
 mod memo;
@@ -26,6 +27,7 @@ use tokio::sync::Mutex;
 
 pub use self::activation::ActivationRecord;
 pub use self::history::{Explanation, Topic};
+pub(crate) use self::importing::Imported;
 pub use self::info::{LeaseInfo, LeaseState, Listing, WorkerInfo, WorkerState};
 pub use self::keys::NewLease;
 pub(crate) use self::keys::in_words;

@@ -13,6 +13,8 @@ mod policy;
 mod pool;
 mod serve;
 mod status;
+#[cfg(feature = "kinesis")]
+mod transfer;
 mod work;
 mod worker;
 
@@ -79,6 +81,9 @@ enum Command {
     Thaw(Format),
     /// List moves, joins, deaths and what operators did, newest first
     History(history::Options),
+    /// Copy checkpoints from or to a lease table of the Kinesis Client Library
+    #[cfg(feature = "kinesis")]
+    Kcl(transfer::Options),
     /// Print a script that teaches a shell to complete these commands
     Completions { shell: clap_complete::Shell },
 }
@@ -132,6 +137,8 @@ fn execute(command: Command, fleet: &FleetOptions) -> Result<ExitCode> {
             Command::Freeze(format) => set_frozen(true, fleet, format).await?,
             Command::Thaw(format) => set_frozen(false, fleet, format).await?,
             Command::History(options) => history::run(options, fleet).await?,
+            #[cfg(feature = "kinesis")]
+            Command::Kcl(options) => return transfer::run(options, fleet).await,
             Command::Completions { shell } => print_completions(shell),
             Command::Policy(options) => policy::run(options, fleet).await?,
         }

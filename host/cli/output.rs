@@ -95,10 +95,15 @@ pub(super) fn ago(at_ms: u64) -> String {
 
 /// A handle whose long work shows as a bar on a terminal, until the handle is dropped.
 pub(super) fn with_progress(admin: &Admin, activity: &'static str, steps: usize) -> Admin {
+    let bar = progress_bar(activity, steps);
+    admin.reporting_to(move |done| bar.inc(done as u64))
+}
+
+/// It is hidden unless standard error is a terminal.
+pub(super) fn progress_bar(activity: &'static str, steps: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{msg} {bar:30} {human_pos} of {human_len}");
     let bar = ProgressBar::new(steps as u64).with_style(style.expect("the template is valid"));
-    let bar = bar.with_message(activity).with_finish(ProgressFinish::AndClear);
-    admin.reporting_to(move |done| bar.inc(done as u64))
+    bar.with_message(activity).with_finish(ProgressFinish::AndClear)
 }
 
 pub(super) fn or_dash(value: Option<impl Display>) -> String {

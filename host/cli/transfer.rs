@@ -44,7 +44,7 @@ struct Common {
     /// The stream of a single-stream table, by its name or its ARN
     ///
     /// A multi-stream table needs this only for the ARN of each stream in another account or region.
-    #[arg(long, env = "LEASEHOLD_KINESIS_STREAM", value_name = "STREAM", value_delimiter = ',')]
+    #[arg(long, env = "LEASEHOLD_KINESIS_STREAM", value_name = "NAME|ARN", value_delimiter = ',')]
     kinesis_stream: Vec<String>,
     /// Show all that would change, and change nothing
     #[arg(long)]
@@ -60,10 +60,11 @@ struct Places {
 }
 
 pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<ExitCode> {
-    let (direction, Common { kinesis_stream, dry_run }, start) = match options.command {
+    let (direction, Common { mut kinesis_stream, dry_run }, start) = match options.command {
         Command::Import { common, kinesis_start } => (Direction::Import, common, kinesis_start),
         Command::Export(common) => (Direction::Export, common, None),
     };
+    kinesis_stream.retain(|name| !name.trim().is_empty());
     let places = Places::new(direction, fleet)?;
     let lease_duration = fleet.timing(None)?.lease;
     let (table, admin) = places.open().await?;
@@ -171,12 +172,9 @@ fn describe(report: &Report, dry_run: bool) -> String {
         true => format!("Would create {created} and advance {advanced}"),
         false => format!("Created {created} and advanced {advanced}"),
     };
-    let summary = match (report.leases.len(), report.refused.len()) {
-        (0, 0) => "The source has no leases to copy.".to_owned(),
-        (_, refused) => {
-            format!("{changes}; {same} the same, {ahead} ahead in the target, {refused} left out.")
-        }
-    };
+    let refused = report.refused.len();
+    let summary =
+        format!("{changes}; {same} the same, {ahead} ahead in the target, {refused} left out.");
     let positions = report.initial_positions.iter().map(|it| {
         format!(
             "Set KCL's initial position for the stream {} to AT_TIMESTAMP {} ({} ms).",

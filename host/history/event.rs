@@ -95,6 +95,7 @@ kinds! {
     Elected(Worker) = "became leader",
     SetAside(Other) = "set aside",
     Added(Lease) = "added",
+    Imported(Lease) = "imported",
     Removed(Lease) = "removed",
     Labelled(Lease) = "labelled",
     Paused(Lease) = "paused",

@@ -20,6 +20,8 @@ mod rows;
 mod sightings;
 mod table;
 mod timers;
+#[cfg(all(feature = "cli", feature = "kinesis"))]
+pub(crate) mod transfer;
 mod watcher;
 mod worker;
 

@@ -101,6 +101,14 @@ pub(crate) enum Location {
 
 impl Location {
     pub const FORMS: &str = "sqlite:PATH (such as sqlite:fleet.db) or dynamodb:TABLE";
+
+    #[cfg(feature = "dynamodb")]
+    pub async fn exists(&self) -> Result<bool> {
+        match self {
+            Self::Sqlite(path) => Ok(path.exists()),
+            Self::DynamoDb(name) => DynamoDbTable::new(name).exists().await,
+        }
+    }
 }
 
 impl FromStr for Location {

@@ -235,7 +235,17 @@ impl LeaseRecord {
 
     pub(crate) fn finishing(&self, children: &[Shard]) -> Write {
         let ids: Vec<_> = children.iter().map(|child| child.id.clone()).collect();
-        self.checkpointing(&Position::ShardEnd).set_if_known(CHILDREN, string_set(&ids))
+        Self::with_children(self.checkpointing(&Position::ShardEnd), &ids)
+    }
+
+    /// A checkpoint from outside the fleet. It frees the lease: a Java holder that woke to find its
+    /// own name, and the counter one higher, would take that for its own renewal.
+    pub(crate) fn advancing(&self, position: &Position) -> Write {
+        self.checkpointing(position).set(OWNER, None).set(CHECKPOINT_OWNER, None)
+    }
+
+    pub(crate) fn with_children(write: Write, ids: &[String]) -> Write {
+        write.set_if_known(CHILDREN, string_set(ids))
     }
 }
 

@@ -95,7 +95,16 @@ impl Client {
 
     /// It is eventually consistent, at half the price: whatever it decides is a conditional write.
     pub async fn scan(&self, from: &Place) -> Result<Scanned> {
+        self.scan_as(from, None).await
+    }
+
+    pub async fn scan_consistently(&self, from: &Place) -> Result<Scanned> {
+        self.scan_as(from, Some(true)).await
+    }
+
+    async fn scan_as(&self, from: &Place, consistent: Option<bool>) -> Result<Scanned> {
         let request = self.sdk.scan().table_name(&from.name).return_consumed_capacity(TOTAL);
+        let request = request.set_consistent_read(consistent);
         let (mut all, mut start) = (Scanned::default(), None);
         loop {
             let page = request.clone().set_exclusive_start_key(start);

@@ -62,6 +62,10 @@ impl LeaseTable {
         })
     }
 
+    pub(crate) async fn exists(table: &DynamoDbTable) -> Result<bool> {
+        table.exists_as(&LEASES).await
+    }
+
     /// Names the table of the lock and the mode, if it is not `<table>-CoordinatorState`.
     #[must_use]
     pub fn coordinator_table(mut self, name: impl Into<String>) -> Self {

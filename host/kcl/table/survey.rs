@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::client::{Place, if_it_exists};
+use super::client::{Place, Scanned, if_it_exists};
 use super::{LeaseTable, is_lease};
 use crate::Result;
 use crate::kcl::LeaseRecord;
@@ -33,7 +33,15 @@ impl Survey {
 impl LeaseTable {
     /// The lease table alone.
     pub(crate) async fn scan(&self) -> Result<Survey> {
-        let scanned = self.client.scan(&self.leases).await?;
+        Ok(self.sort_out(self.client.scan(&self.leases).await?))
+    }
+
+    /// It shows every write that was acknowledged before it began.
+    pub(crate) async fn scan_consistently(&self) -> Result<Survey> {
+        Ok(self.sort_out(self.client.scan_consistently(&self.leases).await?))
+    }
+
+    fn sort_out(&self, scanned: Scanned) -> Survey {
         let mut survey = Survey { units: scanned.units, ..Survey::default() };
         for item in scanned.items {
             if item.text(ENTITY_TYPE) == Some(WorkerRow::ENTITY) {
@@ -48,7 +56,7 @@ impl LeaseTable {
                 }
             }
         }
-        Ok(survey)
+        survey
     }
 
     /// With the workers from both tables, since a fleet on its way to a single one uses both.

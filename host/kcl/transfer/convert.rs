@@ -87,8 +87,7 @@ fn from_row(key: &str, row: &LeaseRow) -> Entry {
         (stream @ Some(_), id) if stream == split_key(key).0 => id.to_owned(),
         _ => format!("the lease {parent}"),
     });
-    let hash_range = hash_range_in(&row.labels).filter(|it| it.start() < it.end());
-    Entry { cursor, parents: parents.collect(), hash_range }
+    Entry { cursor, parents: parents.collect(), hash_range: hash_range_in(&row.labels) }
 }
 
 #[cfg(test)]

@@ -60,7 +60,13 @@ impl Transfer {
 
     /// Refuses what no watch could mend.
     pub fn check(&self, look: &Look) -> Result<()> {
-        self.sides(look).map(drop)
+        let Sides { source, .. } = self.sides(look)?;
+        let fault = match self.direction {
+            _ if !source.streams.is_empty() || !source.strays.is_empty() => return Ok(()),
+            Direction::Import => "the table has no leases; check --kcl-table",
+            Direction::Export => "the store has no leases to copy; check --app and --kinesis-stream",
+        };
+        Err(Error::NotFound(fault.into()))
     }
 
     pub async fn plan(&self, look: &Look) -> Result<Plan> {

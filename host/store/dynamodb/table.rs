@@ -89,6 +89,17 @@ impl DynamoDbTable {
         Ok(DynamoDb { client: self.open_as(&OURS).await?, table: self.name })
     }
 
+    pub(in crate::store) async fn exists(&self) -> Result<bool> {
+        self.exists_as(&OURS).await
+    }
+
+    /// It creates nothing.
+    pub(crate) async fn exists_as(&self, schema: &Schema) -> Result<bool> {
+        self.check()?;
+        let found = self.sibling(&self.name).look(&self.client().await?, schema).await?;
+        Ok(!matches!(found, Found::Missing))
+    }
+
     pub(crate) async fn open_as(&self, schema: &Schema) -> Result<Client> {
         self.check()?;
         let client = self.client().await?;
