@@ -109,7 +109,8 @@ impl Places {
 
     /// The source must exist. A missing target is left so until there is something to write.
     async fn open(&self) -> Result<(Option<LeaseTable>, Option<Admin>)> {
-        let (table, location) = (self.fleet.dynamodb_table(&self.table, false)?, self.fleet.location()?);
+        let (table, location) =
+            (self.fleet.dynamodb_table(&self.table, false)?, self.fleet.location()?);
         let table = match self.direction == Direction::Import || LeaseTable::exists(&table).await? {
             true => Some(LeaseTable::open(table).await?),
             false => None,
@@ -121,7 +122,9 @@ impl Places {
             }
             false => None,
         };
-        for (is_missing, name) in [(table.is_none(), &self.table), (admin.is_none(), &location.to_string())] {
+        for (is_missing, name) in
+            [(table.is_none(), &self.table), (admin.is_none(), &location.to_string())]
+        {
             if is_missing {
                 note(format!("{name} does not exist yet."));
             }

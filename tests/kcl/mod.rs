@@ -7,4 +7,5 @@ mod joining;
 mod leading;
 mod peer;
 mod rig;
+mod transfer;
 mod watching;

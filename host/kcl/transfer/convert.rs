@@ -39,7 +39,9 @@ impl Rows {
             match row {
                 Ok(row) if row.deleted => {}
                 Ok(row) => rows.add(key, from_row(key, row)),
-                Err(fault) => rows.add(key, Entry::faulty(format!("its row is unreadable: {fault}"))),
+                Err(fault) => {
+                    rows.add(key, Entry::faulty(format!("its row is unreadable: {fault}")))
+                }
             }
         }
         rows.refuse_bare("its key names no stream");
@@ -57,7 +59,8 @@ impl Rows {
             return self.strays.push(Refusal::new(key, "its key names no Kinesis shard"));
         }
         let misfit = entry.parents.iter().find(|it| !is_shard_id(it) || it.as_str() >= id);
-        let misfit = misfit.map(|it| Entry::faulty(format!("its parent {it:?} is no earlier shard")));
+        let misfit =
+            misfit.map(|it| Entry::faulty(format!("its parent {it:?} is no earlier shard")));
         let side = stream.map_or(&mut self.bare, |stream| self.streams.entry(stream).or_default());
         side.insert(id.to_owned(), misfit.unwrap_or(entry));
     }
@@ -158,9 +161,10 @@ mod tests {
             (&format!("{STREAM}:shard-2"), row(None, &[]), "its key names no Kinesis shard"),
         ] {
             let rows = Rows::of_store(&[(key.to_owned(), Ok(row))].into());
-            let entries = rows.streams.into_values().flatten().map(|(_, Entry { cursor, parents, .. })| {
-                cursor.map_or_else(|fault| fault, |at| format!("{at} after {parents:?}"))
-            });
+            let entries =
+                rows.streams.into_values().flatten().map(|(_, Entry { cursor, parents, .. })| {
+                    cursor.map_or_else(|fault| fault, |at| format!("{at} after {parents:?}"))
+                });
             let found = entries.chain(rows.strays.into_iter().map(|it| it.reason)).next();
             let found = found.unwrap_or("nothing".into());
             assert!(found.contains(expected), "{key}: {found}");

@@ -64,7 +64,9 @@ impl Transfer {
         let fault = match self.direction {
             _ if !source.streams.is_empty() || !source.strays.is_empty() => return Ok(()),
             Direction::Import => "the table has no leases; check --kcl-table",
-            Direction::Export => "the store has no leases to copy; check --app and --kinesis-stream",
+            Direction::Export => {
+                "the store has no leases to copy; check --app and --kinesis-stream"
+            }
         };
         Err(Error::NotFound(fault.into()))
     }
@@ -98,7 +100,8 @@ impl Transfer {
 
     fn sides(&self, look: &Look) -> Result<Sides> {
         let named = Vec::from_iter(self.named.iter().flat_map(Streams::ids).cloned());
-        let (table, store) = (Rows::of_table(&look.table, self.time()), Rows::of_store(&look.leases));
+        let (table, store) =
+            (Rows::of_table(&look.table, self.time()), Rows::of_store(&look.leases));
         match self.direction {
             Direction::Import => Sides::for_import(table, store, &named),
             Direction::Export => Sides::for_export(store, table, &named),
@@ -164,11 +167,15 @@ impl Transfer {
         match self.direction {
             Direction::Import => (look.table.leases.values())
                 .filter_map(|lease| Some((&lease.key, &lease.pending.as_ref()?.position)))
-                .map(|(key, at)| format!("{key} has a prepared checkpoint, {at}, which is not copied."))
+                .map(|(key, at)| {
+                    format!("{key} has a prepared checkpoint, {at}, which is not copied.")
+                })
                 .collect(),
             Direction::Export => (look.leases.iter())
                 .filter(|(_, row)| row.as_ref().is_ok_and(|it| it.paused && it.blocks_children()))
-                .map(|(key, _)| format!("{key} is paused, but KCL knows no pause, and will run it."))
+                .map(|(key, _)| {
+                    format!("{key} is paused, but KCL knows no pause, and will run it.")
+                })
                 .collect(),
         }
     }

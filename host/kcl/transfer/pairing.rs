@@ -48,7 +48,9 @@ impl Sides {
             _ => None,
         };
         match &bare {
-            Some(stream) => _ = table.streams.insert(stream.clone(), std::mem::take(&mut table.bare)),
+            Some(stream) => {
+                _ = table.streams.insert(stream.clone(), std::mem::take(&mut table.bare))
+            }
             None => table.refuse_bare("its key names no stream, unlike the table's others"),
         }
         Ok(Self { source: table, target: store, bare: [bare, None], notes: Vec::new() })
@@ -93,7 +95,8 @@ impl Sides {
         };
         let (from, to) = (in_use(&self.source), in_use(&self.target));
         let mut pair = None;
-        for (life, source) in self.source.streams.extract_if(.., |it, _| it.is_namesake_of(stream)) {
+        for (life, source) in self.source.streams.extract_if(.., |it, _| it.is_namesake_of(stream))
+        {
             let (to, life) = (to.clone().unwrap_or_else(|| life.clone()), spell(0, life));
             let fault = if from.as_ref() != Some(&life.stream) {
                 let later = present.or(from.as_ref()).unwrap_or(stream);
@@ -141,7 +144,12 @@ mod tests {
         let mut refused = std::mem::take(&mut sides.source.strays);
         let pair = sides.take(&stream(TRUE), present.map(stream).as_ref(), &mut refused);
         let pair = pair.map(|Pair { from, to, target, .. }| {
-            format!("{} {} {}", from.key("0"), if target.is_empty() { "->" } else { "=>" }, to.key("0"))
+            format!(
+                "{} {} {}",
+                from.key("0"),
+                if target.is_empty() { "->" } else { "=>" },
+                to.key("0")
+            )
         });
         let words = pair.into_iter().chain(refused.iter().map(|it| format!("not {}", it.key)));
         Vec::from_iter(words).join(", ").replace("123456789012:", "").replace(TRUE, "s:true")

@@ -13,7 +13,10 @@ use crate::kinesis::{Cursor, Listing};
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Verdict {
     Create(Cursor),
-    Advance { from: Cursor, to: Cursor },
+    Advance {
+        from: Cursor,
+        to: Cursor,
+    },
     Same,
     /// The target is further on, at this place.
     Ahead(Cursor),
@@ -151,7 +154,9 @@ impl<'a> Planner<'a> {
                 compare(wanted, &Cursor::End)
             }
             (Some(Ok(wanted)), None) => Verdict::Create(wanted.clone()),
-            (None, Some(Ok(from))) if self.passed_by_source.contains(id) && *from != Cursor::End => {
+            (None, Some(Ok(from)))
+                if self.passed_by_source.contains(id) && *from != Cursor::End =>
+            {
                 compare(&Cursor::End, from)
             }
             (None, Some(Ok(_))) => return None,

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use crate::kcl::{LeaseRecord, LeaseTable};
 use crate::kcl::table::Survey;
+use crate::kcl::{LeaseRecord, LeaseTable};
 use crate::member::{MemberRow, Role};
 use crate::names::Key;
 use crate::store::{Kind, Unreadable};

@@ -101,7 +101,12 @@ impl Plan {
         Ok(())
     }
 
-    pub async fn export(&self, to: &LeaseTable, look: &Look, progress: impl Fn(usize)) -> Result<()> {
+    pub async fn export(
+        &self,
+        to: &LeaseTable,
+        look: &Look,
+        progress: impl Fn(usize),
+    ) -> Result<()> {
         for batch in self.batches() {
             let writes = stream::iter(&batch).map(|item| item.export(to, look));
             writes.buffer_unordered(FAN_OUT).try_collect::<()>().await?;

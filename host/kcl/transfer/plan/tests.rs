@@ -246,7 +246,8 @@ fn any_two_fleets_merge_with_nothing_skipped_or_repeated_wherever_the_copy_is_cu
             let (is_due, id) = (parents(id).iter().all(was_read), id.to_string());
             let place = |side: &Side| side.get(&id).map(|entry| entry.cursor.clone().unwrap());
             let furthest = [place(&source), place(&before)].into_iter().flatten();
-            let furthest = furthest.max_by(|one, other| Progress::of(one).cmp(&Progress::of(other)));
+            let furthest =
+                furthest.max_by(|one, other| Progress::of(one).cmp(&Progress::of(other)));
             let allowed = match furthest {
                 _ if was_read(&id) => vec![None, Some(Cursor::End)],
                 Some(cursor) => vec![Some(cursor)],
