@@ -6,6 +6,7 @@ mod java;
 mod joining;
 mod leading;
 mod peer;
-mod rig;
+pub mod rig;
+mod shards;
 mod transfer;
 mod watching;

@@ -60,10 +60,7 @@ on_every_store! {
 }
 
 async fn new_table_on_moto() -> Store {
-    let url = std::env::var("LEASEHOLD_TEST_MOTO")
-        .expect("set LEASEHOLD_TEST_MOTO to moto's address, such as http://127.0.0.1:5000");
-    let address = url.trim_start_matches("http://").parse::<std::net::SocketAddr>();
-    assert!(address.is_ok_and(|it| it.ip().is_loopback()), "{url} is not http://127.0.0.1:PORT");
+    let url = crate::support::emulator::moto();
     let table = DynamoDbTable::new(uuid::Uuid::new_v4().to_string());
     Store::dynamodb(table.sdk_config(sdk_config(&url))).await.unwrap()
 }
