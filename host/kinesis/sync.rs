@@ -99,12 +99,8 @@ fn verdict(plan: &Plan<'_>) -> Result<()> {
 /// What the leases call the stream, and the keys of its earlier lives.
 fn identify(present: &StreamId, leases: &BTreeMap<Key, Stage>) -> (StreamId, Vec<Key>) {
     let named = leases.keys().filter_map(|key| Some((split_key(key).0?, key)));
-    let (replaced, current): (Vec<_>, Vec<_>) = named
-        .filter(|(stream, _)| stream.is_namesake_of(present))
-        .partition(|(stream, _)| stream.was_replaced_by(present));
-    let in_use =
-        current.into_iter().map(|(stream, _)| stream).max_by_key(|it| (it == present, it.created));
-    let replaced = replaced.into_iter().map(|(_, key)| key.clone());
+    let in_use = present.in_use_among(named.clone().map(|(stream, _)| stream));
+    let replaced = named.filter(|it| it.0.was_replaced_by(present)).map(|(_, key)| key.clone());
     (in_use.unwrap_or_else(|| present.clone()), replaced.collect())
 }
 

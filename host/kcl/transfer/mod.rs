@@ -74,7 +74,6 @@ impl Transfer {
     pub async fn plan(&self, look: &Look) -> Result<Plan> {
         let (mut sides, mut plan) = (self.sides(look)?, Plan::default());
         plan.report.refused.append(&mut sides.source.strays);
-        plan.report.notes.append(&mut sides.notes);
         while let Some(stream) = sides.source.streams.keys().next().cloned() {
             let found = self.find(&stream, &mut plan.report.notes).await?;
             let present = found.as_ref().map(|(present, _)| present);
@@ -82,6 +81,7 @@ impl Transfer {
                 self.plan_stream(pair, found.as_ref().map(|(_, listing)| listing), &mut plan);
             }
         }
+        plan.report.notes.append(&mut sides.notes);
         plan.report.notes.extend(self.what_stays_behind(look));
         Ok(plan)
     }

@@ -90,7 +90,7 @@ impl Sides {
             stream,
         };
         let in_use = |rows: &Rows| match present {
-            Some(present) => present.in_use_among(rows.streams.keys()),
+            Some(present) => present.in_use_among(rows.streams.keys().cloned()),
             None => rows.streams.keys().rfind(|it| it.is_namesake_of(stream)).cloned(),
         };
         let (from, to) = (in_use(&self.source), in_use(&self.target));
@@ -109,6 +109,12 @@ impl Sides {
                 continue;
             };
             refused.extend(source.keys().map(|id| Refusal::new(life.key(id), &fault)));
+        }
+        if let Some(Pair { to: Spelling { stream: chosen, .. }, .. }) = &pair {
+            let others = self.target.streams.keys().filter(|it| it.is_namesake_of(stream));
+            self.notes.extend(others.map(|other| {
+                format!("The target's leases of {other} are left alone; the copy is {chosen}.")
+            }));
         }
         pair
     }
