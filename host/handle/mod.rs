@@ -222,15 +222,20 @@ impl Lease {
     ) -> Result<()> {
         // A handler that retries in a tight loop must still yield, or it could never be dropped.
         tokio::task::coop::consume_budget().await;
+        let (reply, mut answer) = oneshot::channel();
         let exchange = async {
-            let (reply, answer) = oneshot::channel();
             channel.send(request(reply)).await.ok()?;
-            answer.await.ok()
+            (&mut answer).await.ok()
         };
-        tokio::select! {
+        let reason = tokio::select! {
             biased;
-            reason = self.lost() => Err(Error::NotHolder { key: self.key().clone(), reason }),
-            Some(outcome) = exchange => outcome,
+            reason = self.lost() => reason,
+            Some(outcome) = exchange => return outcome,
+        };
+        // A finish makes the handler return, which can happen before another task reads its reply.
+        match (reason, answer.try_recv()) {
+            (LossReason::Released, Ok(Ok(()))) => Ok(()),
+            _ => Err(Error::NotHolder { key: self.key().clone(), reason }),
         }
     }
 }

@@ -1,4 +1,5 @@
 use std::task::Poll;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
@@ -6,14 +7,21 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::kernel;
 use crate::{Error, Result};
 
+/// `timeout` signals a process and then its group, and a launcher may pass on a terminal's Ctrl-C.
+const ECHO: Duration = Duration::from_secs(1);
+
 /// Signals that are caught from the moment that this is made, and for the life of the process.
-pub(crate) struct Signals(Vec<(Signal, tokio::signal::unix::Signal)>);
+pub(crate) struct Signals {
+    streams: Vec<(Signal, tokio::signal::unix::Signal)>,
+    first: Option<(Signal, Instant)>,
+}
 
 impl Signals {
     pub fn catch(signals: impl IntoIterator<Item = Signal>) -> Result<Self> {
         let catch = |it: Signal| Ok((it, signal(SignalKind::from_raw(it.as_raw()))?));
         let caught: std::io::Result<_> = signals.into_iter().map(catch).collect();
-        caught.map(Self).map_err(|error| Error::System(format!("cannot catch signals: {error}")))
+        let refused = |error| Error::System(format!("cannot catch signals: {error}"));
+        Ok(Self { streams: caught.map_err(refused)?, first: None })
     }
 
     /// Those that ask a holder to stop. Under `nohup`, a hang-up does not.
@@ -23,17 +31,26 @@ impl Signals {
     }
 
     pub async fn next(&mut self) -> Signal {
-        std::future::poll_fn(|context| {
-            let mut streams = self.0.iter_mut();
+        let signal = std::future::poll_fn(|context| {
+            let mut streams = self.streams.iter_mut();
             let caught = streams
                 .find_map(|(it, stream)| stream.poll_recv(context).is_ready().then_some(*it));
             caught.map_or(Poll::Pending, Poll::Ready)
         })
-        .await
+        .await;
+        self.first.get_or_insert((signal, Instant::now()));
+        signal
     }
 
     /// Completes when someone insists. A terminal that closes may send SIGHUP twice, and does not.
     pub async fn again(&mut self) {
-        while self.next().await == Signal::HUP {}
+        let first = self.first;
+        let is_echo = |signal| first.is_some_and(|(it, at)| it == signal && at.elapsed() < ECHO);
+        loop {
+            let signal = self.next().await;
+            if signal != Signal::HUP && !is_echo(signal) {
+                return;
+            }
+        }
     }
 }

@@ -89,6 +89,9 @@ fn a_child_that_ignores_sigterm_has_the_whole_handoff_timeout_and_is_then_killed
     let mut pair = Pair::start(STUBBORN, "2s");
     let asked = Instant::now();
     pair.first.signal(Signal::TERM);
+    // As from `timeout`, which signals a process and then its group.
+    pair.first.printed_after("signal again");
+    pair.first.signal(Signal::TERM);
     pair.assert_the_group_is_gone_before_its_successor_starts();
     assert!(asked.elapsed() >= Duration::from_secs(2));
     assert_eq!(pair.first.exit_code(), Some(0));

@@ -180,3 +180,31 @@ fn an_empty_or_oversized_checkpoint_is_refused_and_costs_neither_the_lease_nor_t
     let lease = world.operate(async |admin| admin.lease("key-0").await).unwrap();
     assert_eq!(lease.checkpoint.as_deref(), Some("2:1"));
 }
+
+#[test]
+fn a_finish_that_another_task_hears_of_late_is_still_a_success() {
+    let (mut world, leases) = (world_with(1), Notes::new());
+    let notes = leases.clone();
+    let worker = world.start_with(
+        "worker",
+        |it| it,
+        move |work| {
+            notes.add(work.lease.clone());
+            async move {
+                work.lease.stop_requested().await;
+                Ok(())
+            }
+        },
+    );
+    world.settle(1);
+
+    let lease = leases.all().remove(0);
+    let late = world.call(worker, async move {
+        let mut finish = std::pin::pin!(lease.finish());
+        assert!(futures_util::FutureExt::now_or_never(&mut finish).is_none());
+        lease.lost().await;
+        finish.await
+    });
+
+    world.answer(&late, "the finish returns", BEAT).unwrap();
+}

@@ -91,6 +91,9 @@ async fn shell_python_and_rust_hand_leases_to_each_other_and_no_step_is_missed_o
         rust.admin().unpin(key).await.unwrap();
     }
     for leaver in [&mut shell, &mut python] {
+        // Twice, as from `timeout`, and far enough apart not to be merged.
+        leaver.signal(Signal::TERM);
+        std::thread::sleep(Duration::from_millis(20));
         leaver.signal(Signal::TERM);
         assert_eq!(leaver.exit_code(), Some(0));
     }

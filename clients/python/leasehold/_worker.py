@@ -13,6 +13,8 @@ from ._lease import Lease
 from ._session import Session
 
 ATTACH_RETRY = 0.5
+# `timeout` signals a process and then its group, and a launcher may pass on a terminal's Ctrl-C.
+ECHO = 1.0
 
 log = logging.getLogger("leasehold")
 
@@ -49,7 +51,8 @@ class Worker:
     def run(self) -> None:
         """Works until `stop`, and attaches again whenever it must.
 
-        In the main thread, SIGTERM and SIGINT call `stop`. A second one has its usual effect.
+        In the main thread, SIGTERM and SIGINT call `stop`. Another, more than a second later, has
+        its usual effect.
         """
         in_main_thread = threading.current_thread() is threading.main_thread()
         signals = [signal.SIGTERM, signal.SIGINT] if in_main_thread else []
@@ -59,9 +62,16 @@ class Worker:
             for number, action in usual.items():
                 signal.signal(number, action or signal.SIG_DFL)
 
-        def on_signal(*_: object) -> None:
-            self.stop()
-            restore()
+        first_at: float | None = None
+
+        def on_signal(number: int, _frame: object) -> None:
+            nonlocal first_at
+            if first_at is None:
+                first_at = time.monotonic()
+                self.stop()
+            elif time.monotonic() > first_at + ECHO:
+                restore()
+                signal.raise_signal(number)
 
         for number in signals:
             signal.signal(number, on_signal)
