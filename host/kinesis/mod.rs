@@ -27,7 +27,7 @@ pub use self::cursor::{Cursor, Start};
 pub(crate) use self::listing::{Listed, Listing};
 pub use self::names::StreamId;
 pub(crate) use self::names::{hash_range_in, labels, split_key};
-pub(crate) use self::plan::{Birth, Births};
+pub(crate) use self::plan::Birth;
 pub(crate) use self::poller::Poller;
 pub use self::reader::{Batch, Reader};
 pub use self::record::Record;

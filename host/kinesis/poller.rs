@@ -126,7 +126,7 @@ impl<'a> Poller<'a> {
 
     async fn check_identity(&self) -> Result<(), Fault> {
         let (Shard { stream, id, .. }, now) = (&self.shard, self.stream.service.describe().await?);
-        if stream.was_replaced_by(&now.id) {
+        if self.stream.was_replaced(stream, &now.id, Assignment::of(self.lease).is_some()) {
             let text = format!("the stream {:?} was deleted, and made again", stream.name);
             return Err(Fault { kind: Kind::Missing, text });
         }

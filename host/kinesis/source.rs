@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::plan::{Birth, Births};
+use super::plan::Birth;
 use super::sync::Shelf;
 use super::{StreamId, Streams, labels};
 use crate::Result;
@@ -38,7 +38,7 @@ impl KeySource for Streams {
 
 #[async_trait]
 impl Shelf for Leases {
-    const BIRTHS: Births = Births::Ahead;
+    const IS_KCL: bool = false;
 
     fn leases(&self) -> &BTreeMap<Key, Stage> {
         &self.known

@@ -1,7 +1,8 @@
 //! The streams that a fleet reads.
 
+use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use aws_config::{BehaviorVersion, SdkConfig};
@@ -12,6 +13,7 @@ use super::service::{Description, Service};
 use super::warnings::Warnings;
 use super::{Cursor, Start, StreamId};
 use crate::kcl::Assignment;
+use crate::runtime::lock;
 use crate::store::dynamodb::new_http_client;
 use crate::{Error, Lease, Result};
 
@@ -27,6 +29,24 @@ pub(super) struct Stream {
     /// As it was when this process connected.
     pub first: Description,
     pub warnings: Warnings,
+    /// The creation times that a stream of this name is known to have had.
+    lives: Mutex<BTreeSet<u64>>,
+}
+
+impl Stream {
+    fn new(service: Service, first: Description) -> Self {
+        let lives = Mutex::new([first.id.created].into());
+        Self { service, first, warnings: Warnings::default(), lives }
+    }
+
+    pub fn note_life(&self, id: &StreamId) {
+        lock(&self.lives).insert(id.created);
+    }
+
+    /// On a KCL table even a possible time may be made up, and Java workers may be using it.
+    pub fn was_replaced(&self, named: &StreamId, present: &StreamId, on_kcl: bool) -> bool {
+        named.was_replaced_by(present) && (!on_kcl || lock(&self.lives).contains(&named.created))
+    }
 }
 
 /// What a lease stands for.
@@ -163,7 +183,7 @@ impl Builder {
             let service = Service::new(address, &shared)?;
             let first = service.describe().await?;
             match all.iter().find(|it| it.first.id.is_namesake_of(&first.id)) {
-                None => all.push(Stream { service, first, warnings: Warnings::default() }),
+                None => all.push(Stream::new(service, first)),
                 Some(same) if same.first.arn == first.arn => {}
                 Some(other) => {
                     return Err(Error::Invalid(format!(

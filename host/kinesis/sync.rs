@@ -20,7 +20,8 @@ const SHARD_ID: &str = "shardId-";
 /// Where the leases are kept.
 #[async_trait]
 pub(crate) trait Shelf: Send + Sync {
-    const BIRTHS: Births;
+    const IS_KCL: bool;
+    const BIRTHS: Births = if Self::IS_KCL { Births::AtShardEnd } else { Births::Ahead };
 
     /// As they were before the pass began.
     fn leases(&self) -> &BTreeMap<Key, Stage>;
@@ -56,7 +57,7 @@ impl Streams {
 
 async fn sync<S: Shelf>(stream: &Stream, start: Start, shelf: &mut S) -> Result<()> {
     let described = stream.service.describe().await?;
-    let (stream_id, replaced) = identify(&described.id, shelf.leases());
+    let (stream_id, replaced) = identify::<S>(stream, &described.id, shelf.leases());
     let keys = Keys { stream: stream_id, bare: shelf.is_single_stream() };
     let listing = stream.service.list(None).await?;
     // A fleet that was reading the old stream should miss nothing of the new one.
@@ -97,13 +98,21 @@ fn verdict(plan: &Plan<'_>) -> Result<()> {
 }
 
 /// What the leases call the stream, and the keys of its earlier lives.
-fn identify(present: &StreamId, leases: &BTreeMap<Key, Stage>) -> (StreamId, Vec<Key>) {
+fn identify<S: Shelf>(
+    stream: &Stream,
+    present: &StreamId,
+    leases: &BTreeMap<Key, Stage>,
+) -> (StreamId, Vec<Key>) {
     let named = leases.keys().filter_map(|key| Some((split_key(key).0?, key)));
-    let (replaced, current): (Vec<_>, Vec<_>) = named
-        .filter(|(stream, _)| stream.is_namesake_of(present))
-        .partition(|(stream, _)| stream.was_replaced_by(present));
-    let in_use =
-        current.into_iter().map(|(stream, _)| stream).max_by_key(|it| (it == present, it.created));
+    let named: Vec<_> = named.filter(|(id, _)| id.is_namesake_of(present)).collect();
+    stream.note_life(present);
+    if named.iter().any(|(id, _)| id == present) {
+        // Whoever made those saw the stream replaced.
+        named.iter().for_each(|(id, _)| stream.note_life(id));
+    }
+    let (replaced, current): (Vec<_>, Vec<_>) =
+        named.into_iter().partition(|(id, _)| stream.was_replaced(id, present, S::IS_KCL));
+    let in_use = current.into_iter().map(|(id, _)| id).max_by_key(|it| (it == present, it.created));
     let replaced = replaced.into_iter().map(|(_, key)| key.clone());
     (in_use.unwrap_or_else(|| present.clone()), replaced.collect())
 }
@@ -139,7 +148,7 @@ async fn entry<S: Shelf>(
     let start = match start {
         Start::Oldest => return Ok(Entry::OLDEST),
         // A KCL table has no room for a time.
-        Start::Latest if S::BIRTHS == Births::AtShardEnd => Cursor::Latest,
+        Start::Latest if S::IS_KCL => Cursor::Latest,
         Start::Latest => Cursor::At(described.time),
         Start::At(time) if bygone.is_empty() => Cursor::At(time),
         Start::At(time) => {

@@ -53,7 +53,8 @@ async fn the_first_sync_writes_the_rows_that_java_would() {
 #[tokio::test]
 async fn a_table_keeps_its_form_and_the_creation_time_that_java_was_given() {
     let (rig, kinesis) = (Rig::new().await, stream_of(2));
-    let (orders, refunds) = (format!("{ACCOUNT}:{STREAM}:1"), kinesis.create("refunds", 1));
+    let (orders, refunds) =
+        (format!("{ACCOUNT}:{STREAM}:1600000000"), kinesis.create("refunds", 1));
     let key = |stream: &str, shard| format!("{stream}:{}", shard_id(shard));
     rig.put_lease(&key(&orders, 0), json!({ "streamName": orders, "shardId": shard_id(0) })).await;
     let _worker = slow_worker(&rig, &kinesis, &[STREAM, "refunds"], Start::Oldest).await;

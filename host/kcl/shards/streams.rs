@@ -9,7 +9,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::Keeper;
 use crate::fleet::source::{KeySource, Stage};
 use crate::kcl::{Builder, Leader, LeaseRecord, LeaseTable, Position, Shard, Timers};
-use crate::kinesis::{Birth, Births, Listed, Shelf, StreamId, Streams, split_key};
+use crate::kinesis::{Birth, Listed, Shelf, StreamId, Streams, split_key};
 use crate::names::{Key, WorkerName};
 use crate::store::FAN_OUT;
 use crate::{Error, Result, Store};
@@ -93,7 +93,7 @@ impl<'a> Rows<'a> {
 
 #[async_trait]
 impl Shelf for Rows<'_> {
-    const BIRTHS: Births = Births::AtShardEnd;
+    const IS_KCL: bool = true;
 
     fn leases(&self) -> &BTreeMap<Key, Stage> {
         &self.stages
