@@ -1,12 +1,12 @@
 //! Fetching one shard's records, in order and each once, within the service's limits.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use aws_sdk_kinesis::operation::get_records::GetRecordsOutput;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::fault::{Fault, Kind};
-use super::service::{hash_range, jitter};
+use super::service::{Description, hash_range, jitter};
 use super::streams::Stream;
 use super::{Cursor, Reader, Record, Shard};
 use crate::kcl::{self, Assignment, Update};
@@ -120,26 +120,24 @@ impl<'a> Poller<'a> {
     async fn seek(&self) -> Result<String, Fault> {
         let iterator = self.stream.service.seek(&self.shard.id, &self.cursor).await;
         // Afterwards, so that the iterator cannot be of a stream that was made in between.
-        self.check_identity().await?;
+        let now = self.check_identity().await?;
+        // A time before the stream existed was never in it.
+        if let Cursor::At(time) = self.cursor
+            && time >= UNIX_EPOCH + Duration::from_secs(now.id.created)
+            && now.time.duration_since(time).is_ok_and(|age| age > now.retention)
+        {
+            self.report_aged_out();
+        }
         iterator?.ok_or_else(|| Fault::nonsense(&self.shard.stream.name, "no iterator"))
     }
 
-    async fn check_identity(&self) -> Result<(), Fault> {
-        let (Shard { stream, id, .. }, now) = (&self.shard, self.stream.service.describe().await?);
-        if self.stream.was_replaced(stream, &now.id, Assignment::of(self.lease).is_some()) {
-            let text = format!("the stream {:?} was deleted, and made again", stream.name);
+    async fn check_identity(&self) -> Result<Description, Fault> {
+        let (named, now) = (&self.shard.stream, self.stream.service.describe().await?);
+        if self.stream.was_replaced(named, &now.id, Assignment::of(self.lease).is_some()) {
+            let text = format!("the stream {:?} was deleted, and made again", named.name);
             return Err(Fault { kind: Kind::Missing, text });
         }
-        // A time before the stream existed was never in it.
-        if let Cursor::At(time) = self.cursor
-            && now.time.duration_since(time).is_ok_and(|age| age > now.retention)
-            && time
-                .duration_since(std::time::UNIX_EPOCH)
-                .is_ok_and(|it| it.as_secs() >= now.id.created)
-        {
-            self.report_aged_out(id);
-        }
-        Ok(())
+        Ok(now)
     }
 
     fn absorb(&mut self, reply: GetRecordsOutput) -> Result<Fetched, Fault> {
@@ -156,7 +154,7 @@ impl<'a> Poller<'a> {
             if !records.is_empty() || ended {
                 let found = records.first().is_some_and(|first| first.sequence <= *sequence);
                 if std::mem::take(&mut self.expects_cursor) && !found {
-                    self.report_aged_out(&self.shard.id);
+                    self.report_aged_out();
                 }
             }
             records.retain(|it| (&it.sequence, it.subsequence) > (sequence, *subsequence));
@@ -179,11 +177,12 @@ impl<'a> Poller<'a> {
     }
 
     /// Kinesis gives no error for this: it starts at the oldest record that it has.
-    fn report_aged_out(&self, id: &str) {
+    fn report_aged_out(&self) {
+        let Shard { id, stream, .. } = &self.shard;
         self.stream.warnings.note(format!(
             "The checkpoint of {id}, {}, has aged out of the stream {}; reading goes on from the \
              oldest record, and any in between are lost",
-            self.cursor, self.shard.stream.name
+            self.cursor, stream.name
         ));
     }
 

@@ -11,6 +11,8 @@ use crate::kcl::SequenceNumber;
 
 const MAGIC: [u8; 4] = [0xF3, 0x89, 0x9A, 0xC2];
 const DIGEST_BYTES: usize = 16;
+/// Kinesis allows 256 characters.
+const MAX_KEY_BYTES: usize = 1024;
 
 /// What a producer put into a stream.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,7 +80,7 @@ fn parts(data: &[u8], outer: &Record) -> Option<Vec<Record>> {
         Aggregate::decode(message).ok()?;
     // Each part gets a copy, so a key beyond Kinesis's own limit could fill the memory.
     let look_up = |table: &[String], index: u64| {
-        table.get(usize::try_from(index).ok()?).filter(|key| key.len() <= 1024).cloned()
+        table.get(usize::try_from(index).ok()?).filter(|key| key.len() <= MAX_KEY_BYTES).cloned()
     };
     let record = |(part, subsequence): (Part, u64)| {
         Some(Record {

@@ -7,7 +7,7 @@ use leasehold::kinesis::Start;
 use serde_json::json;
 
 use super::rig::{BRISK, Rig, SLOW, assert_refused, idle, running, timers, until};
-use crate::kinesis::rig::{HIGH, LOW, STREAM, Seen, connect, reader};
+use crate::kinesis::rig::{HIGH, LOW, STREAM, Seen, connect, finish, reader};
 use crate::kinesis::standin::{ACCOUNT, Kinesis, shard_id};
 use crate::support::emulator::TABLE;
 
@@ -70,6 +70,22 @@ async fn a_table_keeps_its_form_and_the_creation_time_that_java_was_given() {
 }
 
 #[tokio::test]
+async fn a_worker_that_sees_its_stream_made_again_moves_to_the_new_one() {
+    let (rig, kinesis, seen) = (Rig::new().await, stream_of(1), Seen::default());
+    let refunds = kinesis.create("refunds", 1);
+    let streams = connect(&kinesis.url, &[STREAM, "refunds"], Start::Oldest).await;
+    let builder = rig.builder("rust", BRISK).await.streams(&streams);
+    let _worker = builder.start(reader(&streams).handler(seen.handler())).await.unwrap();
+    kinesis.put(STREAM, LOW, "old life");
+    seen.up_to("old life").await;
+
+    let wanted = [kinesis.create(STREAM, 1), refunds].map(|it| format!("{it}:{}", shard_id(0)));
+    kinesis.put(STREAM, LOW, "new life");
+    assert_eq!(seen.up_to("new life").await, ["old life", "new life"]);
+    until("the old lease is deleted", async || keys(&rig).await == wanted).await;
+}
+
+#[tokio::test]
 async fn finishing_makes_the_children_first_and_leaves_a_merge_to_its_last_parent() {
     let (rig, kinesis) = (Rig::new().await, stream_of(2));
     let worker = slow_worker(&rig, &kinesis, &[STREAM], Start::Oldest).await;
@@ -79,12 +95,13 @@ async fn finishing_makes_the_children_first_and_leaves_a_merge_to_its_last_paren
     kinesis.split(STREAM, 0);
     kinesis.merge(STREAM, 3, 1);
 
-    second.checkpoint("SHARD_END").await.unwrap();
+    // Its handler may return before the answer is seen, so the row is what counts.
+    let _ = second.checkpoint("SHARD_END").await;
     assert_eq!(rig.lease(&shard_id(1)).await.children, [shard_id(4)]);
-    first.finish().await.unwrap();
+    finish(&first).await;
     assert_eq!(keys(&rig).await, [0, 1, 2, 3].map(shard_id));
     worker.take_now().await.unwrap();
-    running(&worker, &shard_id(3)).await.finish().await.unwrap();
+    finish(&running(&worker, &shard_id(3)).await).await;
     let merged = rig.lease(&shard_id(4)).await;
     assert_eq!(merged.checkpoint, Position::TrimHorizon);
     assert_eq!(merged.shard.parents, [1, 3].map(shard_id));

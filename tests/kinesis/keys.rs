@@ -6,7 +6,7 @@ use leasehold::info::{EventKind, LeaseState};
 use leasehold::kinesis::{Cursor, Start, Streams};
 use leasehold::{Error, NewLease, Topic};
 
-use super::rig::{HIGH, LOW, Rig, STREAM, connect};
+use super::rig::{HIGH, LOW, Rig, STREAM, connect, finish};
 use super::standin::{arn, shard_id};
 use crate::kcl::rig::{find, idle, until};
 use crate::support::emulator::sdk_config;
@@ -81,7 +81,7 @@ async fn a_lease_that_finishes_brings_its_children_before_the_next_listing_is_du
     let worker = builder.start(idle).await.unwrap();
     let parent = find("the parent runs", async || worker.lease(&rig.key(0))).await;
     rig.kinesis.split(STREAM, 0);
-    parent.finish().await.unwrap();
+    finish(&parent).await;
     rig.await_leases(&[0, 1, 2]).await;
 }
 
@@ -169,7 +169,7 @@ async fn gaps_among_the_leases_are_reported() {
     let worker = rig.idler(Start::Oldest).await;
     until("both run", async || worker.held().len() == 2).await;
     rig.admin.remove_keys([rig.key(0)]).await.unwrap();
-    worker.lease(&rig.key(1)).unwrap().finish().await.unwrap();
+    finish(&worker.lease(&rig.key(1)).unwrap()).await;
     rig.await_concern(&format!("{} now has one, at TRIM_HORIZON", shard_id(0))).await;
     rig.await_concern(&format!("{} is finished and the shard is still open", shard_id(1))).await;
     rig.await_leases(&[0, 1]).await;

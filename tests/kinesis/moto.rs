@@ -6,7 +6,7 @@ use leasehold::info::LeaseState;
 use leasehold::kinesis::{Start, Streams};
 use leasehold::{Coordinator, DynamoDbTable, Store};
 
-use super::rig::{HIGH, LOW, Seen, connect, reader};
+use super::rig::{HIGH, LOW, Seen, connect, finish, reader};
 use super::standin::shard_id;
 use crate::kcl::rig::{find, until};
 use crate::support::emulator::{moto, sdk_config};
@@ -50,10 +50,10 @@ async fn records_are_read_once_across_a_restart_and_a_merge_waits_for_its_parent
     merge.adjacent_shard_to_merge(shard_id(1)).send().await.unwrap();
     let key = |index| shard.stream.key(&shard_id(index)).unwrap();
     let held = async |index| find("it is held", async || worker.lease(&key(index))).await;
-    held(0).await.finish().await.unwrap();
+    finish(&held(0).await).await;
     let child = find("the child has a lease", async || worker.admin().lease(&key(2)).await.ok());
     let child = child.await;
     assert_eq!((child.state, child.parents), (LeaseState::Waiting, vec![key(0), key(1)]));
-    held(1).await.finish().await.unwrap();
+    finish(&held(1).await).await;
     until("the child runs", async || worker.lease(&key(2)).is_some()).await;
 }

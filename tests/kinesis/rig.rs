@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use leasehold::info::LeaseInfo;
 use leasehold::kinesis::{Batch, Reader, Start, Streams};
-use leasehold::{Admin, Builder, Coordinator, HandlerResult, Store};
+use leasehold::{Admin, Builder, Coordinator, Error, HandlerResult, Lease, LossReason, Store};
 
 use super::standin::{Kinesis, shard_id};
 use crate::kcl::rig::{find, idle, until};
@@ -49,6 +49,13 @@ impl Seen {
 pub async fn connect(url: &str, names: &[&str], start: Start) -> Streams {
     let streams = Streams::named(names.iter().copied()).start(start);
     streams.sdk_config(sdk_config(url)).connect().await.unwrap()
+}
+
+/// From outside its handler, which may return and free the lease before the answer is seen.
+pub async fn finish(lease: &Lease) {
+    let outcome = lease.finish().await;
+    let released = matches!(outcome, Err(Error::NotHolder { reason: LossReason::Released, .. }));
+    assert!(outcome.is_ok() || released, "{outcome:?}");
 }
 
 pub fn reader(streams: &Streams) -> Reader {

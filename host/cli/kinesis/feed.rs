@@ -79,7 +79,7 @@ impl Feed<'_> {
                 }
                 Ok(poller.finish().await?)
             }
-            _ if lease.is_stop_requested() && is_done(ending) => Ok(()),
+            _ if lease.is_stop_requested() && ending.status().success() => Ok(()),
             _ if is_done(ending) => Err("the command exited before its input ended".into()),
             _ => Err(format!("the command ended with {}", ending.status()).into()),
         }
