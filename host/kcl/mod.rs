@@ -21,6 +21,8 @@ mod shards;
 mod sightings;
 mod table;
 mod timers;
+#[cfg(all(feature = "cli", feature = "kinesis"))]
+pub(crate) mod transfer;
 mod watcher;
 mod worker;
 

@@ -8,4 +8,5 @@ mod leading;
 mod peer;
 pub mod rig;
 mod shards;
+mod transfer;
 mod watching;
