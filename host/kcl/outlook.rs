@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::LeaseRecord;
 use super::books::Directions;
 use super::sightings::{Sighting, Sightings};
 use super::table::Survey;
 use super::timers::Intervals;
+use super::{LeaseRecord, Mode};
 use crate::fleet::placement::{Board, Seat, Slot, Standing};
 use crate::fleet::rows::Report;
 use crate::names::{Key, MemberId, WorkerName};
@@ -28,6 +28,14 @@ pub(super) struct Outlook {
     /// Every worker that has a fresh row or is named in a lease.
     pub workers: BTreeMap<WorkerName, Acquaintance>,
     expired: BTreeSet<Key>,
+    pub viewpoint: Viewpoint,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Viewpoint {
+    Leader,
+    /// It moves nothing, so it need not give a lease the benefit of the doubt.
+    Onlooker(Mode),
 }
 
 pub(super) struct Acquaintance {
@@ -56,7 +64,8 @@ pub(super) fn id_of(name: &str) -> MemberId {
 impl Outlook {
     pub fn new(intervals: Intervals, now: Instant) -> Self {
         let (survey, sightings, directions, workers, expired) = Default::default();
-        Self { intervals, survey, sightings, directions, now, now_ms: 0, workers, expired }
+        let (now_ms, viewpoint) = (0, Viewpoint::Leader);
+        Self { intervals, survey, sightings, directions, now, now_ms, workers, expired, viewpoint }
     }
 
     pub fn absorb(&mut self, survey: Survey, now: Instant, now_ms: u64) {
@@ -87,7 +96,11 @@ impl Outlook {
             let Some(name) = &lease.holder else { continue };
             let Some(worker) = self.workers.get_mut(name) else { continue };
             worker.last_renewal = worker.last_renewal.max(sighting.last_renewal());
-            if sighting.has_expired(self.now, self.intervals) {
+            let is_over = match self.viewpoint {
+                Viewpoint::Leader => sighting.has_expired(self.now, self.intervals),
+                Viewpoint::Onlooker(_) => sighting.has_stopped(self.now, self.intervals),
+            };
+            if is_over {
                 self.expired.insert(lease.key.clone());
                 if !known_expired.contains(&lease.key) {
                     worker.lapse = Some((self.now, reported(name)));
@@ -120,13 +133,14 @@ impl Outlook {
         lease.holder.is_none() || self.expired.contains(&lease.key)
     }
 
+    /// A taker needs no row to come by leases.
     pub fn standing(&self, name: &WorkerName, worker: &Acquaintance) -> Standing {
         let two_renewals_missed = |at| self.now.since(at) > self.intervals.lease() * 3 / 4;
         if worker.has_lapsed() || worker.last_renewal.is_some_and(two_renewals_missed) {
             Standing::Silent
         } else if self.directions.settings.drains.contains_key(name) {
             Standing::Draining
-        } else if !self.is_active(name) {
+        } else if !self.is_active(name) && self.viewpoint != Viewpoint::Onlooker(Mode::Taker) {
             Standing::Closed
         } else if worker.suspect_until.is_some_and(|until| self.now < until) {
             Standing::Suspect

@@ -8,7 +8,7 @@ use leasehold::{Admin, Store};
 use serde_json::json;
 
 use super::peer::now_ms;
-use super::rig::{BRISK, Rig, SLOW, STATE, WORKERS, assert_refused, timers, until};
+use super::rig::{BRISK, Rig, SLOW, STATE, WORKERS, assert_refused, find, timers, until};
 use crate::support::emulator::TABLE;
 use crate::support::proxy::Fault;
 
@@ -83,6 +83,28 @@ async fn it_shows_counters_that_have_stopped_and_handoffs_that_are_stuck() {
         dead && admin.status().await.unwrap().leader.is_none()
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_preview_on_a_kcl_2_table_gives_a_stopped_lease_to_a_worker_that_has_no_row() {
+    let rig = Rig::new().await;
+    rig.put_lease("renewed", json!({ "leaseOwner": "live" })).await;
+    rig.put_lease("stopped", json!({ "leaseOwner": "dead" })).await;
+    let admin = console(&rig, None, timers(BRISK)).await;
+    until("it has stopped", async || {
+        rig.renew("renewed").await;
+        admin.lease("stopped").await.unwrap().state == LeaseState::Unheld
+    })
+    .await;
+    assert_eq!(admin.workers_named("dead").await.unwrap()[0].state, WorkerState::Dead);
+
+    let moves = find("a preview moves it", async || {
+        rig.renew("renewed").await;
+        Some(admin.preview_policy("count-based", None).await.unwrap().moves)
+            .filter(|moves| !moves.is_empty())
+    });
+    let moves = moves.await;
+    assert_eq!((&*moves[0].key, moves[0].to.as_deref()), ("stopped", Some("live")));
 }
 
 #[tokio::test]

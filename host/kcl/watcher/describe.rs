@@ -96,8 +96,7 @@ impl Known {
             _ if worker.has_lapsed() => WorkerState::Dead,
             Standing::Silent => WorkerState::Silent,
             Standing::Draining => WorkerState::Draining,
-            // A taker needs no row to be given leases.
-            Standing::Closed if self.is_led() => WorkerState::Closed,
+            Standing::Closed => WorkerState::Closed,
             _ => WorkerState::Live,
         };
         let row = self.outlook.survey.workers.get(name);

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use tokio::sync::Mutex;
 
 use super::books::Books;
-use super::outlook::Outlook;
+use super::outlook::{Outlook, Viewpoint};
 use super::rows::Regime;
 use super::sightings::{LockSighting, Sighting};
 use super::{LeaseTable, Timers};
@@ -84,6 +84,7 @@ impl Watcher {
     async fn look(&self, known: &mut Known) -> Result<Regime> {
         let (env, regime) = (&self.books.client.env, self.table.regime().await?);
         self.books.read(&mut known.outlook.directions).await?;
+        known.outlook.viewpoint = Viewpoint::Onlooker(regime.mode());
         known.outlook.absorb(self.table.survey(regime).await?, env.now(), env.wall_ms());
         let lock = match regime.lock_place() {
             Some(place) => self.table.lock(place).await,
