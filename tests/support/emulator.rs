@@ -42,6 +42,15 @@ pub fn emulator() -> Endpoint {
     Endpoint::serve(|listener| dynoxide::server::serve_on(listener, database))
 }
 
+/// The address of the moto server that ignored tests are given.
+pub fn moto() -> String {
+    let url = std::env::var("LEASEHOLD_TEST_MOTO")
+        .expect("set LEASEHOLD_TEST_MOTO to moto's address, such as http://127.0.0.1:5000");
+    let address = url.trim_start_matches("http://").parse::<std::net::SocketAddr>();
+    assert!(address.is_ok_and(|it| it.ip().is_loopback()), "{url} is not http://127.0.0.1:PORT");
+    url
+}
+
 /// Takes nothing from the environment, so it cannot reach a real account.
 pub fn sdk_config(url: &str) -> SdkConfig {
     let credentials = Credentials::new(DUMMY_KEY, DUMMY_KEY, None, None, "tests");
