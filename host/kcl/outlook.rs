@@ -70,6 +70,7 @@ impl Outlook {
 
     pub fn absorb(&mut self, survey: Survey, now: Instant, now_ms: u64) {
         self.sightings.observe(&survey, now);
+        self.sightings.weigh(&survey, now, self.intervals);
         (self.survey, self.now, self.now_ms) = (survey, now, now_ms);
         self.meet_workers();
         self.note_signs_of_life();
@@ -183,7 +184,7 @@ impl Outlook {
             let requested = self.requested(&lease.key).and_then(|id| board.seat_of(id));
             let on_its_way = origin.is_some() && (lease.successor.is_some() || is_new(sighting));
             let slot = Slot {
-                load: if lease.is_finished() { Some(0.0) } else { lease.bytes_a_second() },
+                load: if lease.is_finished() { Some(0.0) } else { sighting.load },
                 held_ms: millis(self.now.since(sighting.held_since)),
                 pin: self.pin(&lease.key),
                 requested,

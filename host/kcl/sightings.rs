@@ -9,6 +9,9 @@ use super::{LeaseRecord, table::Survey};
 use crate::names::{Key, WorkerName};
 use crate::runtime::Instant;
 
+/// For how many lease durations after a move the throughput in a row is not believed.
+const WARM_UP: u32 = 3;
+
 #[derive(Default)]
 pub(super) struct Sightings(BTreeMap<Key, Sighting>);
 
@@ -24,6 +27,8 @@ pub(super) struct Sighting {
     /// The lease was seen to come to this holder.
     arrived: bool,
     handoff_since: Option<Instant>,
+    /// Bytes a second, when the lease was last at rest.
+    pub load: Option<f64>,
 }
 
 impl Sightings {
@@ -34,19 +39,9 @@ impl Sightings {
     }
 
     fn note(&mut self, lease: &LeaseRecord, now: Instant) {
-        let fresh = |moved_at| Sighting {
-            counter: lease.counter,
-            holder: lease.holder.clone(),
-            moved_at,
-            held_since: now,
-            renewed: false,
-            arrived: false,
-            handoff_since: None,
-        };
-        let first = || fresh(lease.holder.as_ref().map(|_| now));
-        let known = self.0.entry(lease.key.clone()).or_insert_with(first);
+        let known = self.0.entry(lease.key.clone()).or_insert_with(|| Sighting::first(lease, now));
         if known.holder != lease.holder {
-            *known = Sighting { arrived: true, ..fresh(Some(now)) };
+            known.arrive(lease, now);
         } else if known.counter != lease.counter {
             known.renewed |= lease.counter > known.counter;
             (known.counter, known.moved_at) = (lease.counter, Some(now));
@@ -54,10 +49,21 @@ impl Sightings {
         known.handoff_since = lease.successor.as_ref().map(|_| known.handoff_since.unwrap_or(now));
     }
 
+    /// Java's recorder restarts at a third of the stored throughput. A policy that believed it
+    /// would see each receiver as idle, and send it more.
+    pub fn weigh(&mut self, survey: &Survey, now: Instant, intervals: Intervals) {
+        for lease in survey.leases.values() {
+            let Some(known) = self.0.get_mut(&lease.key) else { continue };
+            let is_warm = now.since(known.held_since) >= intervals.lease() * WARM_UP;
+            if lease.successor.is_none() && (is_warm || !known.arrived) {
+                known.load = lease.bytes_a_second();
+            }
+        }
+    }
+
     /// For a leader's own assignment, which is no renewal even if the holder stays the same.
     pub fn restart(&mut self, lease: &LeaseRecord, now: Instant) {
-        self.0.remove(&lease.key);
-        self.note(lease, now);
+        self.0.get_mut(&lease.key).into_iter().for_each(|known| known.arrive(lease, now));
     }
 
     pub fn get(&self, key: &Key) -> Option<&Sighting> {
@@ -74,6 +80,24 @@ impl Sightings {
 }
 
 impl Sighting {
+    fn first(lease: &LeaseRecord, now: Instant) -> Self {
+        Self {
+            counter: lease.counter,
+            holder: lease.holder.clone(),
+            moved_at: lease.holder.as_ref().map(|_| now),
+            held_since: now,
+            renewed: false,
+            arrived: false,
+            handoff_since: None,
+            load: lease.bytes_a_second(),
+        }
+    }
+
+    fn arrive(&mut self, lease: &LeaseRecord, now: Instant) {
+        let load = self.load;
+        *self = Self { moved_at: Some(now), arrived: true, load, ..Self::first(lease, now) };
+    }
+
     pub fn still_for(&self, now: Instant) -> Duration {
         self.moved_at.map_or(Duration::MAX, |at| now.since(at))
     }
@@ -121,5 +145,43 @@ impl LockSighting {
 
     pub fn has_expired(&self, now: Instant) -> bool {
         self.0.as_ref().is_some_and(|(lock, since)| now.since(*since) > lock.trusted_for())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kcl::{Position, Shard, Timers};
+
+    #[test]
+    fn a_lease_that_has_moved_keeps_its_load_until_the_new_holder_has_measured_it() {
+        let (mut sightings, key) = (Sightings::default(), Key::new("a").unwrap());
+        let intervals = Timers::default().check().unwrap();
+        for (second, holder, stored_kib, believed_kib) in [
+            (0, "first", 6.0, 6.0),
+            (2, "first", 9.0, 9.0),
+            (4, "second", 3.0, 9.0),
+            (20, "third", 1.0, 9.0),
+            (49, "third", 7.0, 9.0),
+            (50, "third", 8.0, 8.0),
+        ] {
+            let lease = LeaseRecord {
+                key: key.clone(),
+                shard: Shard::default(),
+                children: Vec::new(),
+                counter: second,
+                holder: holder.parse().ok(),
+                successor: None,
+                switches: 0,
+                checkpoint: Position::Latest,
+                pending: None,
+                throughput: Some(stored_kib),
+            };
+            let survey = Survey { leases: [(key.clone(), lease)].into(), ..Survey::default() };
+            let now = Instant(Duration::from_secs(second));
+            sightings.observe(&survey, now);
+            sightings.weigh(&survey, now, intervals);
+            assert_eq!(sightings.get(&key).unwrap().load, Some(believed_kib * 1024.0), "{second}");
+        }
     }
 }

@@ -62,7 +62,7 @@ impl<'a> Rounds<'a> {
         })
     }
 
-    /// Reads and decides. Trouble with our own store delays no failover: the last directions stand.
+    /// Reads and decides. If our own store does not answer in time, the last directions stand.
     pub async fn plan(&mut self, waiting: bool) -> Result<Vec<Step>> {
         let Candidate { env, table, intervals, cap, .. } = self.candidate;
         env.within(intervals.timing.call_timeout(), self.keep_books(waiting)).await;
