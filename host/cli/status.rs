@@ -20,7 +20,10 @@ pub(super) struct Options {
 pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<ExitCode> {
     let picture = fleet.admin(IfMissing::Refuse).await?.picture().await?;
     options.format.print(&picture.status, |status| {
-        let concerns: String = status.concerns.iter().map(concern).collect();
+        let adds_to_it = |it: &&Concern| {
+            it.summary != status.verdict || it.cause.is_some() || !it.workers.is_empty() || !it.keys.is_empty()
+        };
+        let concerns: String = status.concerns.iter().filter(adds_to_it).map(concern).collect();
         let (verdict, workers) = (&status.verdict, worker::list(&picture.workers));
         format!("{verdict}.\n{concerns}\n{}\n{workers}", summary(status))
     });
