@@ -27,12 +27,12 @@ impl ChildId {
 pub(crate) struct Launch {
     pub command: Vec<OsString>,
     pub variables: Vec<(String, String)>,
-    /// Variables of this process that it must not inherit.
-    pub withheld: Vec<String>,
     /// What to put before each line that it prints.
     pub prefix: Option<String>,
     /// Whether it gets this process's standard input. Only a sole child can.
     pub reads_input: bool,
+    /// A named pipe that it reads instead.
+    pub input: Option<std::path::PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
