@@ -41,7 +41,7 @@ pub use self::status::{
 pub use self::sync::SyncPlan;
 use crate::Result;
 use crate::fleet::rows::check_format;
-use crate::history::{Annals, Reader};
+use crate::history::{Annals, EventKind, Reader};
 use crate::member::{DEFAULT_LEASE_DURATION, Timing};
 use crate::permit::PoolInfo;
 use crate::policy::Sandbox;
@@ -140,6 +140,10 @@ impl Admin {
 
     pub(crate) fn client(&self) -> &Client {
         &self.shared.client
+    }
+
+    pub(crate) fn allows(&self, change: EventKind) -> bool {
+        self.shared.source.allows(change).is_ok()
     }
 
     pub(crate) fn refresh_interval(&self) -> Duration {

@@ -27,9 +27,14 @@ pub(crate) trait Source: Send + Sync {
     /// The fleet of the latest survey, laid out for a policy.
     async fn board(&self) -> Result<Board>;
 
-    /// Called before our rows for these leases are changed, to refuse what the protocol lacks.
-    async fn admit(&self, _change: EventKind, _keys: &[Key]) -> Result<()> {
+    /// Refuses the kinds of change that the protocol lacks.
+    fn allows(&self, _change: EventKind) -> Result<()> {
         Ok(())
+    }
+
+    /// Called before our rows for these leases are changed.
+    async fn admit(&self, change: EventKind, _keys: &[Key]) -> Result<()> {
+        self.allows(change)
     }
 }
 

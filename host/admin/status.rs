@@ -145,6 +145,10 @@ impl PolicyStatus {
             shadow,
         }
     }
+
+    pub(crate) fn idle(settings: &Settings) -> Self {
+        Self { state: PolicyState::Idle, ..Self::new(settings, PolicyHealth::default()) }
+    }
 }
 
 /// How many leases are in each state.
@@ -218,5 +222,7 @@ states! {
         Failing = "failing",
         /// It keeps failing, so the fallback plans the fleet.
         SetAside = "set-aside",
+        /// No one runs it, because the fleet is on a KCL table and places its leases in another way.
+        Idle = "idle",
     }
 }

@@ -21,7 +21,10 @@ pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<ExitCo
     let picture = fleet.admin(IfMissing::Refuse).await?.picture().await?;
     options.format.print(&picture.status, |status| {
         let adds_to_it = |it: &&Concern| {
-            it.summary != status.verdict || it.cause.is_some() || !it.workers.is_empty() || !it.keys.is_empty()
+            it.summary != status.verdict
+                || it.cause.is_some()
+                || !it.workers.is_empty()
+                || !it.keys.is_empty()
         };
         let concerns: String = status.concerns.iter().filter(adds_to_it).map(concern).collect();
         let (verdict, workers) = (&status.verdict, worker::list(&picture.workers));
@@ -54,7 +57,16 @@ fn summary(status: &Status) -> String {
     let mut rows = vec![
         ("App", status.app.clone()),
         ("Leader", format!("{leader}{}", round.unwrap_or_default())),
-        ("Policy", format!("{}@{} {}", active.name, active.digest.short(), active.settings)),
+        (
+            "Policy",
+            format!(
+                "{}@{} {}, {}",
+                active.name,
+                active.digest.short(),
+                active.settings,
+                policy.state
+            ),
+        ),
     ];
     rows.extend(policy.log.iter().map(|line| ("", format!("it logged: {line}"))));
     rows.extend(

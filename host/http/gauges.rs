@@ -82,8 +82,7 @@ impl Gauges<'_> {
     fn describe_pools(&mut self, pools: &[PoolInfo]) {
         let total = |of: fn(&PoolInfo) -> usize| pools.iter().map(of).sum::<usize>();
         let free = |pool: &PoolInfo| {
-            let size = pool.size.unwrap_or_default();
-            (size as usize).saturating_sub(pool.holders.iter().filter(|it| it.id < size).count())
+            (pool.size.unwrap_or_default() as usize).saturating_sub(pool.holders.len())
         };
         let permits = [("held", total(|it| it.holders.len())), ("free", total(free))];
         self.by_state("permits", "Ids in each state, over all pools", permits.into_iter());

@@ -38,7 +38,9 @@ async fn run_holds_the_leases_that_serve_and_status_show_and_frees_them_on_exit(
         http.column("/api/v1/leases", "owner") == [Value::Null, "me".into()]
     })
     .await;
-    assert!(http.get("/").text.contains("read units every"));
+    let page = http.get("/").text;
+    assert!(page.contains("read units every") && page.contains("no-edits no-orders no-settings"));
+    assert_eq!(http.get("/api/v1/policy").json()["state"], "idle");
     assert!(http.get("/metrics").text.contains(r#"state="unreadable"} 1"#));
     let mut status = start("status --json");
     status.exit_code();

@@ -13,13 +13,14 @@ pub(super) fn list(leases: &[LeaseInfo]) -> String {
     }
     let rows = leases.iter().map(|lease| {
         let pin = lease.pin.as_ref().map(|pin| format!("pinned to {pin}"));
+        let bound = lease.destination.as_ref().map(|worker| format!("bound for {worker}"));
         [
             lease.key.to_string(),
             lease.state.to_string(),
             or_dash(lease.owner.as_ref()),
             or_dash(lease.load.map(|load| format!("{load:.1}"))),
             or_dash(lease.checkpoint.as_deref().map(shortened)),
-            lease.why.clone().or(pin).unwrap_or_default(),
+            lease.why.clone().or(bound).or(pin).unwrap_or_default(),
         ]
     });
     table(&["KEY", "STATE", "HOLDER", "LOAD", "CHECKPOINT", "NOTE"], rows)

@@ -29,6 +29,7 @@ use self::scene::{Frame, Studio};
 use super::access::Role;
 use super::guard::{Visitor, header_of};
 use super::{Params, Problem};
+use crate::info::EventKind::{Added, Frozen, Pinned};
 use crate::{Admin, Error, Result};
 
 pub(super) fn routes(admin: Admin, demo: bool) -> Router {
@@ -48,6 +49,14 @@ struct Layout<'a> {
     page: Page,
     frame: &'a Frame,
     visitor: Visitor,
+    refused: String,
+}
+
+/// Classes that hide the controls which this fleet's protocol would refuse.
+fn refused(admin: &Admin) -> String {
+    let kinds = [("no-edits", Added), ("no-orders", Pinned), ("no-settings", Frozen)];
+    let refused = kinds.into_iter().filter(|&(_, change)| !admin.allows(change));
+    Vec::from_iter(refused.map(|(class, _)| class)).join(" ")
 }
 
 async fn root(
@@ -87,7 +96,8 @@ async fn show(
         return feed.follow(place).await;
     }
     let frame = feed.studio.draw_one(place).await;
-    let html = render(&Layout { app: feed.studio.admin.app(), page, frame: &frame, visitor })?;
+    let (app, refused) = (feed.studio.admin.app(), refused(&feed.studio.admin));
+    let html = render(&Layout { app, page, frame: &frame, visitor, refused })?;
     Ok((frame.status, [(header::VARY, "accept")], Html(html)).into_response())
 }
 

@@ -6,7 +6,7 @@ use super::map::Map;
 use super::place::Query;
 use super::scene::{Drawing, Scene};
 use super::words;
-use crate::info::{Event, Health, LeaseState, PolicyState, Status, WorkerState};
+use crate::info::{Event, Health, LeaseState, Status, WorkerState};
 use crate::{Result, Topic};
 
 const LATEST_EVENTS: usize = 5;

@@ -23,12 +23,15 @@ impl Known {
         let malformed = survey.malformed_leases.keys().filter_map(|key| Key::new(key).ok());
         let keys: BTreeSet<_> = survey.leases.keys().cloned().chain(malformed).collect();
         let workers = outlook.workers.iter();
-        let health = self.bulletin().map(|it| it.policy.clone()).unwrap_or_default();
+        let policy = match self.bulletin() {
+            Some(bulletin) => PolicyStatus::new(settings, bulletin.policy.clone()),
+            None => PolicyStatus::idle(settings),
+        };
         Findings {
             read_at_ms: outlook.now_ms,
             leader: self.leader().and_then(|name| WorkerName::new(name).ok()),
             last_round_at_ms: None,
-            policy: PolicyStatus::new(settings, health),
+            policy,
             frozen: settings.frozen,
             drains: settings.drains.clone(),
             workers: workers

@@ -128,7 +128,7 @@ impl Source for Watcher {
         Ok(self.known.lock().await.outlook.board(u32::MAX, Sighting::awaits_pickup))
     }
 
-    async fn admit(&self, change: EventKind, keys: &[Key]) -> Result<()> {
+    fn allows(&self, change: EventKind) -> Result<()> {
         use EventKind::*;
         let without_a_store = match change {
             Activated | RolledBack | Shadowed | Frozen | Thawed => self.role == Role::Leading,
@@ -144,6 +144,11 @@ impl Source for Watcher {
                 "KCL's tables have no place to record what is {change}; add --store, here and for the leader"
             )));
         }
+        Ok(())
+    }
+
+    async fn admit(&self, change: EventKind, keys: &[Key]) -> Result<()> {
+        self.allows(change)?;
         for key in keys {
             self.table.lease(key).await?.ok_or_else(|| no_such_lease(key))?;
             self.books.provide_stand_in(key).await?;
