@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use tokio::sync::Mutex;
 
 use super::books::Books;
-use super::outlook::Outlook;
+use super::outlook::{Outlook, Viewpoint};
 use super::rows::Regime;
 use super::sightings::{LockSighting, Sighting};
 use super::{LeaseTable, Timers};
@@ -84,6 +84,7 @@ impl Watcher {
     async fn look(&self, known: &mut Known) -> Result<Regime> {
         let (env, regime) = (&self.books.client.env, self.table.regime().await?);
         self.books.read(&mut known.outlook.directions).await?;
+        known.outlook.viewpoint = Viewpoint::Onlooker(regime.mode());
         known.outlook.absorb(self.table.survey(regime).await?, env.now(), env.wall_ms());
         let lock = match regime.lock_place() {
             Some(place) => self.table.lock(place).await,
@@ -128,7 +129,7 @@ impl Source for Watcher {
         Ok(self.known.lock().await.outlook.board(u32::MAX, Sighting::awaits_pickup))
     }
 
-    async fn admit(&self, change: EventKind, keys: &[Key]) -> Result<()> {
+    fn allows(&self, change: EventKind) -> Result<()> {
         use EventKind::*;
         let without_a_store = match change {
             Activated | RolledBack | Shadowed | Frozen | Thawed => self.role == Role::Leading,
@@ -144,6 +145,11 @@ impl Source for Watcher {
                 "KCL's tables have no place to record what is {change}; add --store, here and for the leader"
             )));
         }
+        Ok(())
+    }
+
+    async fn admit(&self, change: EventKind, keys: &[Key]) -> Result<()> {
+        self.allows(change)?;
         for key in keys {
             self.table.lease(key).await?.ok_or_else(|| no_such_lease(key))?;
             self.books.provide_stand_in(key).await?;
