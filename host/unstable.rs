@@ -32,12 +32,6 @@ pub fn builder_on(
     builder
 }
 
-/// A worker with no threads of its own, so that one process can hold a thousand.
-pub fn builder_on_this_runtime(mut builder: Builder) -> Builder {
-    builder.surroundings = Some((Env::on_current_runtime(), Sandbox::shared()));
-    builder
-}
-
 pub fn admin_on(
     store: Store,
     lease_duration: Duration,

@@ -1,8 +1,9 @@
 //! The dashboard of a large fleet: `cargo bench --bench console`.
 //!
-//! The workers are real, and share this process, its threads and an in-memory store.
+//! The workers are real, and share this process and an in-memory store.
 
 mod counting;
+mod crowd;
 #[path = "../../tests/support/http.rs"]
 #[allow(dead_code, reason = "the tests use the rest")]
 mod http;
@@ -17,11 +18,11 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use leasehold::unstable::builder_on_this_runtime;
 use leasehold::{Access, Admin, Coordinator, Lease, Store};
 use serde_json::json;
 use tokio::runtime::Runtime;
 
+use self::crowd::Crowd;
 use self::http::Http;
 use self::stream::Stream;
 
@@ -46,11 +47,16 @@ struct Options {
 type Starts = Arc<Mutex<BTreeMap<String, (String, Instant)>>>;
 
 async fn start_fleet(store: &Store, options: &Options, starts: &Starts) -> Vec<Coordinator> {
-    let mut workers = Vec::new();
+    let (mut workers, crowd) = (Vec::new(), Crowd::new());
     for number in 0..options.workers {
         let (name, starts) = (format!("worker-{number:04}"), Arc::clone(starts));
         let builder = Coordinator::builder(store.clone()).name(&name);
-        let builder = builder_on_this_runtime(builder.label("zone", ["a", "b", "c"][number % 3]));
+        let builder = builder.label("zone", ["a", "b", "c"][number % 3]);
+        // The first three become the leader and its standbys, and keep their own threads.
+        if number == 3 {
+            tokio::time::sleep(Duration::from_secs(5)).await;
+        }
+        let builder = if number < 3 { builder } else { crowd.admit(builder) };
         let worker = builder.start(move |lease: Lease| {
             starts.lock().unwrap().insert(lease.key().to_string(), (name.clone(), Instant::now()));
             async move {
@@ -59,6 +65,8 @@ async fn start_fleet(store: &Store, options: &Options, starts: &Starts) -> Vec<C
             }
         });
         workers.push(worker.await.unwrap());
+        // So that their beats are spread out, as those of separate machines are.
+        tokio::time::sleep(Duration::from_millis(5)).await;
     }
     let keys = (0..options.leases).map(|number| format!("tenant-{number:06}"));
     workers[0].admin().add_keys(keys).await.unwrap();
