@@ -68,9 +68,19 @@ async fn start_fleet(store: &Store, options: &Options, starts: &Starts) -> Vec<C
         // So that their beats are spread out, as those of separate machines are.
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
-    let keys = (0..options.leases).map(|number| format!("tenant-{number:06}"));
-    workers[0].admin().add_keys(keys).await.unwrap();
     workers
+}
+
+/// A few at a time, because two cores cannot carry every worker's takes at once.
+fn add_keys(api: &Http, starts: &Starts, leases: usize) {
+    let keys: Vec<_> = (0..leases).map(|number| format!("tenant-{number:06}")).collect();
+    for batch in keys.chunks(5_000) {
+        let before = starts.lock().unwrap().len();
+        api.post("/api/v1/leases", &json!({ "keys": batch })).json();
+        while starts.lock().unwrap().len() < before + batch.len() {
+            sleep(Duration::from_millis(100));
+        }
+    }
 }
 
 /// The server has a runtime of its own, as it would have a process.
@@ -139,6 +149,7 @@ fn main() -> ExitCode {
     let (fleets_runtime, servers_runtime) = (Runtime::new().unwrap(), Runtime::new().unwrap());
     let _workers = fleets_runtime.block_on(start_fleet(&store, &options, &starts));
     let api = serve(&servers_runtime, counting::store(&store, &calls));
+    add_keys(&api, &starts, options.leases);
     while api.get("/api/v1/status").json()["leases"]["held"] != options.leases {
         sleep(Duration::from_secs(1));
     }
