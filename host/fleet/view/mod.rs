@@ -63,6 +63,7 @@ impl Worker {
 }
 
 #[derive(Default)]
+#[expect(clippy::large_enum_variant, reason = "a view has one, and it is nearly always a row")]
 pub(crate) enum Leadership {
     #[default]
     Absent,
