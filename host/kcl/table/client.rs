@@ -213,8 +213,10 @@ impl Client {
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
         let started = Instant::now();
-        let reply = tokio::time::timeout(self.timeout, exchange).await;
-        let reply = reply.unwrap_or_else(|elapsed| Err(SdkError::timeout_error(elapsed)));
+        let reply = match tokio::time::timeout(self.timeout, exchange).await {
+            Ok(reply) => reply,
+            Err(elapsed) => Err(SdkError::timeout_error(elapsed)),
+        };
         metrics::store_call(action, Outcome::of(&reply), started.elapsed());
         reply.map_err(|error| Failure {
             table_is_missing: error.code() == Some(NO_TABLE),
