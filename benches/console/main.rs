@@ -158,6 +158,9 @@ fn main() -> ExitCode {
     api.post("/api/v1/freeze", &json!({})).assert_done();
     sleep(WATCH);
 
+    let asked = Instant::now();
+    api.get("/");
+    let after_a_pause = asked.elapsed().as_millis();
     let (bytes, times) = fetch_overviews(&api);
     let [median, slowest] =
         [times[times.len() / 2], times[times.len() - 1]].map(|it| it.as_secs_f64() * 1e3);
@@ -185,6 +188,7 @@ fn main() -> ExitCode {
     for (measure, target, result, met) in &rows {
         println!("| {measure} | {target} | {result}{} |", if *met { "" } else { ", missed" });
     }
+    println!("\nThe first request, after {WATCH:?} with no viewer, took {after_a_pause} ms.");
     if options.stay {
         fleets_runtime.block_on(tokio::signal::ctrl_c()).unwrap();
     }

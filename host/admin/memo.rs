@@ -43,7 +43,7 @@ impl<T: Clone> Memo<T> {
         *lock(&self.latest) = None;
     }
 
-    fn younger_than(&self, age: Duration) -> Option<Result<T>> {
+    pub fn younger_than(&self, age: Duration) -> Option<Result<T>> {
         let latest = lock(&self.latest);
         let (at, answer) = latest.as_ref()?;
         (self.env.now().since(*at) < age).then(|| answer.clone())

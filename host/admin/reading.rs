@@ -7,9 +7,12 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
 use super::{Admin, LeaseInfo, LeaseState, Listing, Picture, Status, WorkerInfo};
 use crate::names::Key;
+use crate::runtime::Lane;
 use crate::{Error, Result};
 
 const MAX_PAGE: usize = 1_000;
+/// In intervals between surveys.
+const RECENT: u32 = 5;
 
 /// Which leases to list. The default is all of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -107,6 +110,18 @@ impl Admin {
         let survey =
             async { Ok(Arc::new(Picture::new(self.app(), self.shared.source.survey().await?))) };
         self.shared.picture.get(survey).await
+    }
+
+    /// For a page that shows the age of its data, and is about to be brought up to date: a survey
+    /// of a large fleet takes a second, so a recent picture will do while the next is made.
+    pub(crate) async fn picture_at_once(&self) -> Result<Arc<Picture>> {
+        let Some(recent) = self.shared.picture.younger_than(self.refresh_interval() * RECENT)
+        else {
+            return self.picture().await;
+        };
+        let admin = self.clone();
+        self.client().env.spawn_detached(Lane::User, async move { drop(admin.picture().await) });
+        recent
     }
 }
 

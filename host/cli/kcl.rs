@@ -12,7 +12,7 @@ use crate::{Admin, Error, Result, Store};
 #[derive(Clone, clap::Args)]
 #[group(skip)]
 pub(super) struct TableOptions {
-    /// Work on this lease table of the Kinesis Client Library; --store is then optional
+    /// Work on this lease table of the Kinesis Client Library; a worker or a console then needs no --store
     #[arg(long, env = "LEASEHOLD_KCL_TABLE", global = true, value_name = "TABLE", value_parser = trimmed)]
     pub kcl_table: Option<String>,
 

@@ -49,7 +49,8 @@ impl Feed {
             Problem(StatusCode::SERVICE_UNAVAILABLE, detail)
         })?;
         // Drawn afresh, because a page that has just made a change follows again to see it.
-        let first = Arc::new(self.studio.draw_one(place.clone()).await);
+        let picture = self.studio.admin.picture().await;
+        let first = Arc::new(self.studio.draw_one(picture, place.clone()).await);
         let mut frames = self.subscribe(place, first);
         frames.mark_changed();
         let env = self.studio.admin.client().env.clone();
@@ -86,7 +87,8 @@ impl Feed {
                 }
                 open.clone().into_iter().unzip()
             };
-            for (frames, frame) in senders.iter().zip(self.studio.draw(places).await) {
+            let picture = self.studio.admin.picture().await;
+            for (frames, frame) in senders.iter().zip(self.studio.draw(picture, places).await) {
                 frames.send_replace(Arc::new(frame));
             }
         }

@@ -95,7 +95,7 @@ async fn show(
     if header_of(&request, header::ACCEPT).is_some_and(|it| it.contains("text/event-stream")) {
         return feed.follow(place).await;
     }
-    let frame = feed.studio.draw_one(place).await;
+    let frame = feed.studio.draw_one(feed.studio.admin.picture_at_once().await, place).await;
     let (app, refused) = (feed.studio.admin.app(), refused(&feed.studio.admin));
     let html = render(&Layout { app, page, frame: &frame, visitor, refused })?;
     Ok((frame.status, [(header::VARY, "accept")], Html(html)).into_response())

@@ -62,13 +62,13 @@ struct Nothing<'a> {
 }
 
 impl Studio {
-    pub async fn draw_one(&self, place: Place) -> Frame {
-        self.draw(vec![place]).await.pop().unwrap_or_default()
+    pub async fn draw_one(&self, picture: Result<Arc<Picture>>, place: Place) -> Frame {
+        self.draw(picture, vec![place]).await.pop().unwrap_or_default()
     }
 
     /// A frame for each place.
-    pub async fn draw(&self, places: Vec<Place>) -> Vec<Frame> {
-        let scene = self.gather(&places).await;
+    pub async fn draw(&self, picture: Result<Arc<Picture>>, places: Vec<Place>) -> Vec<Frame> {
+        let scene = self.gather(picture, &places).await;
         let frame = move |place| match &scene {
             Ok(scene) => scene.frame(&place),
             Err(error) => Frame {
@@ -81,13 +81,13 @@ impl Studio {
         frames.await.unwrap_or_default()
     }
 
-    async fn gather(&self, places: &[Place]) -> Result<Scene> {
+    async fn gather(&self, picture: Result<Arc<Picture>>, places: &[Place]) -> Result<Scene> {
         let (admin, shows) = (&self.admin, |page| places.iter().any(|it| it.page == page));
         let open = places.iter().filter(|place| place.page == Page::Lease);
         let keys: BTreeSet<_> =
             open.filter_map(|it| Key::new(it.query.key.as_ref()?).ok()).collect();
         Ok(Scene {
-            picture: admin.picture().await?,
+            picture: picture?,
             annals: admin.annals().await?,
             leases: match keys.is_empty() {
                 true => Vec::new(),
