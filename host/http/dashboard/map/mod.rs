@@ -8,7 +8,7 @@ pub(super) use self::tiles::{Tile, Tiler};
 use super::place::{Page, Query, link};
 use super::words;
 use crate::admin::Picture;
-use crate::info::{LeaseInfo, LeaseState, WorkerInfo, WorkerState};
+use crate::info::{LeaseCounts, LeaseInfo, LeaseState, WorkerInfo, WorkerState};
 
 /// More workers than this fall into buckets.
 const MAX_CARDS: usize = 48;
@@ -149,6 +149,7 @@ fn search<'a>(picture: &'a Picture, query: &Query) -> (Vec<Holder<'a>>, Vec<&'a 
 struct Painter<'a> {
     query: &'a Query,
     tiler: &'a Tiler<'a>,
+    counts: LeaseCounts,
     heaviest: f64,
     mean: f64,
     bucket_size: Option<usize>,
@@ -160,6 +161,7 @@ impl<'a> Painter<'a> {
         Self {
             query,
             tiler,
+            counts: picture.status.leases,
             heaviest: weights().fold(f64::MIN_POSITIVE, f64::max),
             mean: weights().sum::<f64>() / picture.workers.len().max(1) as f64,
             bucket_size: bucketed.map(|workers| workers.div_ceil(MAX_BUCKETS).max(SMALLEST_BUCKET)),
@@ -185,15 +187,7 @@ impl<'a> Painter<'a> {
     fn bucket<'w>(&self, within: &Option<String>, holders: &[Holder<'w>]) -> Bucket<'w> {
         let (first, last) = (&holders[0].0.name, &holders[holders.len() - 1].0.name);
         let (from, to) = (Some(first.to_string()), Some(last.to_string()));
-        let is_troubled = |(worker, leases): &Holder| {
-            matches!(worker.state, WorkerState::Silent | WorkerState::Dead)
-                || leases.iter().any(|lease| lease.state == LeaseState::Stalled)
-        };
-        let cell = |holder: &Holder| match is_troubled(holder) {
-            true => "troubled",
-            false if holder.1.iter().any(|it| it.state == LeaseState::Moving) => "moving",
-            false => tiles::heat(self.tiler.weight(holder.0) / self.mean),
-        };
+        let cells: Vec<_> = holders.iter().map(|holder| self.cell(holder)).collect();
         Bucket {
             link: link(
                 Page::Overview,
@@ -203,12 +197,21 @@ impl<'a> Painter<'a> {
             last,
             workers: holders.len(),
             leases: holders.iter().map(|(_, leases)| leases.len()).sum(),
-            troubled: holders.iter().filter(|it| is_troubled(it)).count(),
-            cells: holders
-                .iter()
-                .filter(|_| holders.len() <= 3 * SMALLEST_BUCKET)
-                .map(cell)
-                .collect(),
+            troubled: cells.iter().filter(|&&cell| cell == "troubled").count(),
+            cells: if cells.len() <= 3 * SMALLEST_BUCKET { cells } else { Vec::new() },
+        }
+    }
+
+    fn cell(&self, (worker, leases): &Holder) -> &'static str {
+        // As a rule the counts spare a look at every lease of the fleet.
+        let has = |state, in_all| in_all > 0 && leases.iter().any(|lease| lease.state == state);
+        let is_away = matches!(worker.state, WorkerState::Silent | WorkerState::Dead);
+        if is_away || has(LeaseState::Stalled, self.counts.stalled) {
+            "troubled"
+        } else if has(LeaseState::Moving, self.counts.moving) {
+            "moving"
+        } else {
+            tiles::heat(self.tiler.weight(worker) / self.mean)
         }
     }
 }
