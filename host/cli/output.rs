@@ -2,14 +2,14 @@
 
 use std::fmt::Display;
 use std::io::Write;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 use crate::Admin;
-use crate::runtime::Env;
+use crate::runtime::{Env, printable_time};
 
 #[derive(Clone, Copy, clap::Args)]
 pub(super) struct Format {
@@ -82,9 +82,7 @@ pub(super) fn fields<'a>(rows: impl IntoIterator<Item = (&'a str, String)>) -> S
 }
 
 pub(super) fn time(at_ms: u64) -> String {
-    // The formatter stops at the year 9999.
-    let since_epoch = Duration::from_millis(at_ms.min(253_402_300_799_000));
-    humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + since_epoch).to_string()
+    humantime::format_rfc3339_seconds(printable_time(at_ms)).to_string()
 }
 
 pub(super) fn ago(at_ms: u64) -> String {

@@ -180,6 +180,11 @@ pub(crate) fn millis(span: Duration) -> u64 {
     span.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
+/// The time of day, for `humantime` to print. That stops at the year 9999, so this does too.
+pub(crate) fn printable_time(wall_ms: u64) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_millis(wall_ms.min(253_402_300_799_000))
+}
+
 /// No lock here is held while user code runs, so a poisoned one still guards whole data.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

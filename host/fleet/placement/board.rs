@@ -1,5 +1,6 @@
 //! Workers and runnable leases, laid out for one round.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -185,7 +186,7 @@ impl Board {
         let board = Self::with_seats(seats.collect(), view.settings.frozen);
         let slots = view.placeable().map(|(key, row)| {
             let held_ms = ages.pick(memory.time_in_place(key, now), row.taken_at_ms);
-            (Slot { held_ms, ..board.slot(view, memory, key, row, now) }, row.labels.clone())
+            (Slot { held_ms, ..board.slot(view, memory, key, row, now) }, &row.labels)
         });
         let slots = slots.collect();
         board.filled(slots)
@@ -198,13 +199,15 @@ impl Board {
     }
 
     /// Adds the leases, which must be in the order of their keys, and applies the host's rules.
-    pub fn filled(mut self, slots: Vec<(Slot, Labels)>) -> Self {
-        let mut known_labels = BTreeMap::from([(Labels::new(), 0)]);
+    pub fn filled(mut self, slots: Vec<(Slot, impl Borrow<Labels> + Ord)>) -> Self {
+        let mut known_labels = BTreeMap::new();
         for (mut slot, labels) in slots {
-            slot.label_set = *known_labels.entry(labels).or_insert_with_key(|labels| {
-                self.label_sets.push(labels.clone());
-                self.label_sets.len() as u32 - 1
-            });
+            if !labels.borrow().is_empty() {
+                slot.label_set = *known_labels.entry(labels).or_insert_with_key(|labels| {
+                    self.label_sets.push(labels.borrow().clone());
+                    self.label_sets.len() as u32 - 1
+                });
+            }
             slot.seat.into_iter().for_each(|seat| self.seats[seat].count += 1);
             self.slots.push(slot);
         }

@@ -9,7 +9,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::{Caller, Paging, Reply};
+use super::{Caller, Paging, Reply, whole};
 use crate::http::{JsonBody, Params, Problem};
 use crate::info::{Drain, Event, Listing, Status, WorkerInfo};
 use crate::permit::PoolInfo;
@@ -121,7 +121,7 @@ async fn undrain(
 /// Every pool of permits, with its holders and waiters
 #[utoipa::path(get, path = "/pools", responses((status = OK, body = Listing<PoolInfo>)))]
 async fn pools(Extension(admin): Caller) -> Reply<Listing<PoolInfo>> {
-    Ok(Json(Listing { items: admin.pools().await?, next: None }))
+    Ok(whole(admin.pools().await?))
 }
 
 #[derive(Deserialize, IntoParams)]

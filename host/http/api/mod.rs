@@ -15,7 +15,7 @@ use utoipa_axum::router::OpenApiRouter;
 pub(super) use self::policies::Choice;
 use super::problem::{Document, Problem};
 use crate::Admin;
-use crate::info::LeaseState;
+use crate::info::{LeaseState, Listing};
 
 /// The fleet, in the name of whoever sent the request.
 type Caller = Extension<Admin>;
@@ -68,6 +68,11 @@ struct Paging {
     limit: usize,
     /// The `next` of the page before
     cursor: Option<String>,
+}
+
+/// A list that is never cut into pages.
+fn whole<T>(items: Vec<T>) -> Json<Listing<T>> {
+    Json(Listing { items, next: None })
 }
 
 fn usual_limit() -> usize {

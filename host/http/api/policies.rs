@@ -12,7 +12,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::{Caller, Reply};
+use super::{Caller, Reply, whole};
 use crate::Error;
 use crate::http::extract::read_body;
 use crate::http::{JsonBody, Problem};
@@ -34,10 +34,6 @@ pub(super) fn routes() -> OpenApiRouter {
         .routes(routes!(activations))
         .routes(routes!(snapshot))
         .routes(routes!(shadowing, shadow, stop_shadowing))
-}
-
-fn whole<T>(items: Vec<T>) -> Json<Listing<T>> {
-    Json(Listing { items, next: None })
 }
 
 #[derive(Deserialize, IntoParams)]

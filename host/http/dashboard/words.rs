@@ -1,12 +1,13 @@
 //! How the templates write times, numbers and links.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use askama::filters::Safe;
 
 use super::place::{Page, Query, link};
 use crate::history::Subject;
 use crate::info::{Event, EventKind};
+use crate::runtime::printable_time;
 
 /// The page's script keeps this saying how long ago it was.
 pub fn ago(at_ms: &u64) -> Safe<String> {
@@ -14,9 +15,7 @@ pub fn ago(at_ms: &u64) -> Safe<String> {
 }
 
 pub fn timestamp(at_ms: &u64) -> String {
-    // The formatter stops at the year 9999.
-    let since_epoch = Duration::from_millis(*at_ms.min(&253_402_300_799_000));
-    humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + since_epoch).to_string()
+    humantime::format_rfc3339_millis(printable_time(*at_ms)).to_string()
 }
 
 pub fn span(ms: &u64) -> String {
