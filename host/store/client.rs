@@ -106,12 +106,12 @@ impl Client {
     /// Tries the calls that a worker first makes only after it has joined, when a denial could no
     /// longer be reported to whoever started it. It changes nothing, and an outage is no denial.
     pub async fn check_rights(&self) -> StoreResult<()> {
-        let (from, no_row) = (self.collection(Kind::Control), ["-".to_owned()]);
+        let (from, no_row) = (self.collection(Kind::Members), ["-".to_owned()]);
         let (list, batch, delete) = tokio::join!(
             biased;
             self.timed(self.backend.list(&from, None, 1)),
             self.timed(self.backend.get_many(&from, &no_row)),
-            async { self.delete(Kind::Control, &no_row[0], &Condition::present()).await },
+            async { self.delete(Kind::Members, &no_row[0], &Condition::present()).await },
         );
         let mut errors = [list.err(), batch.err(), delete.err()].into_iter().flatten();
         errors.find(|error| matches!(error, StoreError::Unusable(_))).map_or(Ok(()), Err)

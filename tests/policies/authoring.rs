@@ -28,7 +28,7 @@ fn a_new_project_carries_the_whole_sdk_and_says_how_to_build() {
     let [copy, original] = sdks.map(|sdk| {
         let manifest = fs::read_to_string(sdk.join("Cargo.toml")).unwrap();
         let dependencies = manifest.split_once("[dependencies]").unwrap().1.to_owned();
-        (dependencies, files_in(&sdk.join("src")), files_in(&sdk.join("../../wit")))
+        (dependencies, files_in(&sdk.join("src")), files_in(&sdk.join("wit")))
     });
     assert_eq!(copy, original);
 }

@@ -32,7 +32,7 @@ mod snapshot;
 #[doc(hidden)]
 pub mod bindings {
     wit_bindgen::generate!({
-        path: "../../wit",
+        path: "wit",
         world: "policy",
         additional_derives: [PartialEq],
         pub_export_macro: true,

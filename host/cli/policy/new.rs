@@ -12,11 +12,12 @@ use crate::{Error, PolicyName, Result};
 
 const STEPS: &str = include_str!("template/steps.txt");
 
+/// `template/sdk` links to the SDK's sources, because a package leaves out another crate's folder.
 macro_rules! sdk {
     ($file:literal) => {
         (
             concat!("vendor/leasehold-policy/src/", $file),
-            include_str!(concat!("../../../guest/sdk/src/", $file)),
+            include_str!(concat!("template/sdk/", $file)),
         )
     };
 }
@@ -27,7 +28,7 @@ const FILES: &[(&str, &str)] = &[
     (".cargo/config.toml", include_str!("template/config.toml")),
     (".gitignore", "/target\n"),
     ("src/lib.rs", include_str!("template/lib.rs")),
-    ("wit/policy.wit", include_str!("../../../wit/policy.wit")),
+    ("vendor/leasehold-policy/wit/policy.wit", include_str!("../../../wit/policy.wit")),
     ("vendor/leasehold-policy/Cargo.toml", include_str!("template/sdk.toml.in")),
     sdk!("decision.rs"),
     sdk!("export.rs"),

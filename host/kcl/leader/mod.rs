@@ -49,6 +49,7 @@ impl Leader {
         keeper: Option<Arc<dyn Keeper>>,
     ) -> Result<Self> {
         let (intervals, env) = (timers.check()?, Env::with_own_threads()?);
+        table.check_safe_to_write().await?;
         let regime = table.regime().await?;
         table.survey(regime).await?;
         if regime.mode() == Mode::Taker {

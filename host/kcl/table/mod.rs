@@ -16,7 +16,7 @@ use super::rows::{ENTITY_TYPE, Item, LEASE_KEY, Malformed, Write};
 use super::{LeaseRecord, Mode, Position, Shard};
 use crate::names::{Key, WorkerName};
 use crate::runtime::lock;
-use crate::store::dynamodb::Schema;
+use crate::store::dynamodb::{Schema, refuse_eventual_replicas};
 use crate::{DynamoDbTable, Error, Result};
 
 /// For calls on which no lease depends.
@@ -64,6 +64,14 @@ impl LeaseTable {
 
     pub(crate) async fn exists(table: &DynamoDbTable) -> Result<bool> {
         table.exists_as(&LEASES).await
+    }
+
+    /// Whoever is going to write calls this first. To watch a global table does no harm.
+    pub(crate) async fn check_safe_to_write(&self) -> Result<()> {
+        for place in [&self.leases, &self.coordinator, &self.workers] {
+            refuse_eventual_replicas(&self.client.sdk, &place.name).await?;
+        }
+        Ok(())
     }
 
     /// Names the table of the lock and the mode, if it is not `<table>-CoordinatorState`.

@@ -107,6 +107,7 @@ impl Plan {
         look: &Look,
         progress: impl Fn(usize),
     ) -> Result<()> {
+        to.check_safe_to_write().await?;
         for batch in self.batches() {
             let writes = stream::iter(&batch).map(|item| item.export(to, look));
             writes.buffer_unordered(FAN_OUT).try_collect::<()>().await?;

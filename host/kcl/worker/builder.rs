@@ -127,6 +127,7 @@ impl Builder {
     async fn start_boxed(self, handler: Handler) -> Result<Coordinator> {
         let (name, intervals) = self.check()?;
         let env = Env::with_own_threads()?;
+        self.table.check_safe_to_write().await?;
         let regime = self.find_regime(&name, &env).await?;
         if let Some(keeper) = &self.keeper {
             keeper.sync(&self.table, Some(&name)).await?;

@@ -2,6 +2,7 @@
 
 mod errors;
 mod item;
+mod replicas;
 mod table;
 
 use std::collections::BTreeMap;
@@ -21,6 +22,7 @@ use aws_sdk_dynamodb::types::{
 use self::errors::explain;
 pub(crate) use self::errors::{NO_TABLE, Schema};
 use self::item::{Expressions, PARTITION_KEY, SORT_KEY, partition, partitions, primary_key, split};
+pub(crate) use self::replicas::refuse_eventual_replicas;
 pub use self::table::DynamoDbTable;
 pub(crate) use self::table::{COMPLETE, new_http_client, reconnect, string_keys};
 use super::{Backend, Change, Collection, Condition, Page, Row, StoreError, StoreResult, Written};

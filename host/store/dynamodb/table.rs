@@ -14,16 +14,16 @@ use aws_sdk_dynamodb::types::{
 };
 use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 
-use super::DynamoDb;
 use super::errors::{DENIED, NO_TABLE, OURS, Schema, explain, root_cause};
+use super::{DynamoDb, refuse_eventual_replicas};
 use crate::store::{StoreError, StoreResult};
 use crate::{Error, Result};
 
 pub(crate) const COMPLETE: &str = "every required field is set";
 const ROLES: [KeyType; 2] = [KeyType::Hash, KeyType::Range];
-const POLL: Duration = Duration::from_millis(250);
+pub(super) const POLL: Duration = Duration::from_millis(250);
 /// How many calls in a row may go unanswered before the table counts as out of reach.
-const ATTEMPTS: u32 = 6;
+pub(super) const ATTEMPTS: u32 = 6;
 /// A backstop. Each call is also cut off at a fraction of the lease duration.
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -86,7 +86,9 @@ impl DynamoDbTable {
     }
 
     pub(in crate::store) async fn open(self) -> Result<DynamoDb> {
-        Ok(DynamoDb { client: self.open_as(&OURS).await?, table: self.name })
+        let client = self.open_as(&OURS).await?;
+        refuse_eventual_replicas(&client, &self.name).await?;
+        Ok(DynamoDb { client, table: self.name })
     }
 
     pub(in crate::store) async fn exists(&self) -> Result<bool> {
