@@ -13,6 +13,10 @@ mod support;
 #[cfg(target_os = "linux")]
 mod console;
 #[cfg(target_os = "linux")]
+mod deploy;
+#[cfg(target_os = "linux")]
 mod processes;
+#[cfg(target_os = "linux")]
+mod release;
 #[cfg(target_os = "linux")]
 mod workers;

@@ -25,7 +25,7 @@ const PAGE: usize = 3;
 pub struct Kinesis {
     pub url: String,
     state: Arc<Mutex<State>>,
-    _endpoint: Endpoint,
+    pub endpoint: Endpoint,
 }
 
 #[derive(Default)]
@@ -100,7 +100,7 @@ impl Kinesis {
         let endpoint = Endpoint::serve(move |listener| {
             axum::serve(listener, axum::Router::new().fallback(answer)).into_future()
         });
-        Self { url: endpoint.url.clone(), state, _endpoint: endpoint }
+        Self { url: endpoint.url.clone(), state, endpoint }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

@@ -2,5 +2,5 @@
 
 mod contract;
 mod dynamodb;
-mod rows;
+pub mod rows;
 mod sqlite;

@@ -1,0 +1,12 @@
+//! The files in `deploy/`, and the tables that must not be deployed on.
+
+mod files;
+mod global_tables;
+mod identity;
+mod kcl_roles;
+mod roles;
+
+/// The text of a file, by its path from the project's root.
+fn read(path: &str) -> String {
+    std::fs::read_to_string(format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
