@@ -39,7 +39,8 @@ async fn the_template_makes_the_table_that_a_worker_would() {
 fn each_service_has_time_to_hand_over() {
     for (file, marker) in SERVICES {
         let text = read(file);
-        let [handoff, lease] = ["HANDOFF_TIMEOUT", "LEASE_DURATION"].map(|it| number_after(&text, it));
+        let [handoff, lease] =
+            ["HANDOFF_TIMEOUT", "LEASE_DURATION"].map(|it| number_after(&text, it));
         assert_eq!(number_after(&text, marker), handoff + lease * 3 / 2, "{file}");
     }
 }

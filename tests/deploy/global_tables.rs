@@ -77,7 +77,8 @@ async fn a_check_that_is_denied_is_warned_of() {
 
 #[tokio::test]
 async fn a_global_kcl_table_can_be_read_and_is_never_written() {
-    let (site, rig, kinesis) = (Site::dynamodb(), Rig::with_side_tables("3X").await, Kinesis::start());
+    let (site, rig, kinesis) =
+        (Site::dynamodb(), Rig::with_side_tables("3X").await, Kinesis::start());
     let stream = kinesis.create("orders", 2);
     rig.put_lease(&shard_id(0), json!({})).await;
     let run = |arguments: &str| {

@@ -113,7 +113,8 @@ fn lead_a_kcl_fleet(site: &Site) {
     let aws = Site::dynamodb();
     let mut command = aws.leasehold("run --kcl-table java --kcl-leader-mode --name one -- true");
     let store = format!("sqlite:{}", site.path(SQLITE_FILE).display());
-    let _leader = Process::start(command.env("LEASEHOLD_STORE", store).env("LEASEHOLD_APP", "java"));
+    let _leader =
+        Process::start(command.env("LEASEHOLD_STORE", store).env("LEASEHOLD_APP", "java"));
     wait_until("it posts a bulletin", || rows(site).iter().any(|row| row.key == "bulletin"));
 }
 

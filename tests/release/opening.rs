@@ -61,7 +61,8 @@ fn open_and_run(site: &Site, fixture: &Path) {
         let place = |it: &Value| format!("{}:{}", it["key"], it["owner"]).replace('"', "");
         let all_ran = (expected.split(' ').filter_map(|it| it.split_once(':')))
             .all(|(key, zone)| workers[usize::from(zone == "west")].stdout().contains(key));
-        all_ran && Vec::from_iter(leases.as_array().unwrap().iter().map(place)).join(" ") == expected
+        all_ran
+            && Vec::from_iter(leases.as_array().unwrap().iter().map(place)).join(" ") == expected
     });
     for run in (workers[0].stdout() + &workers[1].stdout()).lines() {
         let [_, key, token, checkpoint] = run.splitn(4, ' ').collect::<Vec<_>>()[..] else {
