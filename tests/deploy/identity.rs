@@ -74,6 +74,14 @@ impl<'a> Identity<'a> {
         identity
     }
 
+    /// One of its policies need not be used in full, because it is another role's.
+    pub fn borrowing(self, policy: &str) -> Self {
+        for right in statements_of(policy).iter().flat_map(rights) {
+            self.ledger.lock().unwrap().unused.remove(&right);
+        }
+        self
+    }
+
     pub fn use_dynamodb(&mut self, emulator: &Endpoint) {
         self.dynamodb = Some(self.guard("dynamodb", emulator));
     }

@@ -1,11 +1,13 @@
 //! Each role on KCL's tables does its work under its policy, in both layouts, and uses all of it.
 
+use leasehold::{DynamoDbTable, Store};
 use serde_json::json;
 
-use super::identity::{Identity, KCL_TABLE, STREAM};
+use super::identity::{Identity, KCL_TABLE, STORE, STREAM, prepare};
 use super::roles::stop;
 use crate::kcl::rig::{Rig, STATE, WORKERS, until};
 use crate::kinesis::standin::{Kinesis, shard_id};
+use crate::support::emulator::sdk_config;
 use crate::support::process::Process;
 use crate::support::site::Site;
 
@@ -84,31 +86,36 @@ async fn a_worker_leads_holds_and_leaves() {
 }
 
 #[test]
-fn a_new_fleet_takes_the_rights_to_create_its_tables_and_its_index() {
+fn a_new_fleet_creates_its_tables_and_its_index_and_its_leader_uses_a_store() {
     let site = Site::dynamodb();
-    let founder = Identity::new(&site, &["kcl-worker", "kcl-create-tables"]);
-    let _run = start_without_a_store(&founder, "run --kcl-leader-mode -- true");
+    prepare(&site, "lease add red");
+    let founder = Identity::new(&site, &["kcl-worker", "kcl-create-tables", "operator"]);
+    let run = founder.start(&format!("run --kcl-table {KCL_TABLE} --kcl-leader-mode -- true"));
     for table in [KCL_TABLE, STATE, WORKERS] {
         founder.await_use("CreateTable", table);
     }
     founder.await_use("UpdateTable", KCL_TABLE);
+    founder.await_use("UpdateItem", STORE);
+    stop(run);
+    founder.assert_nothing_was_denied();
 }
 
 #[tokio::test]
 async fn checkpoints_are_copied_each_way() {
-    let (site, kinesis) = (Site::dynamodb(), Kinesis::start());
-    let [source, target] = [Rig::new().await, Rig::new().await];
+    let (site, rig, kinesis) = (Site::dynamodb(), Rig::new().await, Kinesis::start());
     kinesis.create(STREAM, 1);
-    source.put_lease(&shard_id(0), json!({ "checkpoint": "41" })).await;
-    for (direction, rig) in [("import", &source), ("export", &target)] {
-        let policies = [&format!("kcl-{direction}"), "kinesis-shards"];
-        let mut copier = Identity::new(&site, &policies).with_kinesis(&kinesis);
+    Store::dynamodb(DynamoDbTable::new(STORE).sdk_config(sdk_config(&rig.emulator.url)))
+        .await
+        .unwrap();
+    for (direction, on_store, found) in [("import", "operator", "41"), ("export", "viewer", "7")] {
+        rig.put_lease(&shard_id(0), json!({ "checkpoint": found })).await;
+        let policies = [&format!("kcl-{direction}"), "kinesis-shards", on_store];
+        let mut copier = Identity::new(&site, &policies).borrowing(on_store).with_kinesis(&kinesis);
         copier.use_dynamodb(&rig.emulator);
         copier.output(&format!(
-            "kcl {direction} --kcl-table {KCL_TABLE} --kinesis-stream {STREAM} \
-             --store sqlite:fleet.db --lease-duration 200ms"
+            "kcl {direction} --kcl-table {KCL_TABLE} --kinesis-stream {STREAM} --lease-duration 1s"
         ));
         copier.assert_an_exact_fit();
     }
-    assert_eq!(target.lease(&shard_id(0)).await.checkpoint.to_string(), "41");
+    assert_eq!(rig.lease(&shard_id(0)).await.checkpoint.to_string(), "41");
 }
