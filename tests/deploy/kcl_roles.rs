@@ -80,6 +80,7 @@ async fn a_worker_leads_holds_and_leaves() {
         worker.use_dynamodb(&rig.emulator);
         let run = start_without_a_store(&worker, &format!("run -- {WORK}"));
         run.printed_after("running");
+        worker.await_use("UpdateItem", WORKERS);
         stop(run);
     }
     worker.assert_an_exact_fit();

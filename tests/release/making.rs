@@ -115,7 +115,7 @@ fn lead_a_kcl_fleet(site: &Site) {
     let store = format!("sqlite:{}", site.path(SQLITE_FILE).display());
     let _leader =
         Process::start(command.env("LEASEHOLD_STORE", store).env("LEASEHOLD_APP", "java"));
-    wait_until("it posts a bulletin", || rows(site).iter().any(|row| row.key == "bulletin"));
+    wait_until("it posts a bulletin", || rows(site).iter().any(|row| row.key == "kcl-leader"));
 }
 
 fn rows(site: &Site) -> Vec<Stored> {
