@@ -75,7 +75,7 @@ fn live_and_crash(site: &Site) -> BTreeMap<String, u64> {
         r#"policy activate utilization-aware --settings '{"metric": "load"}'"#,
         "policy upload zones policy.wasm",
         "policy activate zones",
-        "policy shadow count-based",
+        "policy shadow utilization-aware",
     ]);
     let east = worker("--name east --label zone=east --capacity 1.5");
     let west = worker("--name west --label zone=west --max-leases 20");
