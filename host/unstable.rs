@@ -7,6 +7,8 @@ use crate::member::Timing;
 pub use crate::policy::{Sandbox, contract};
 use crate::runtime::Env;
 pub use crate::runtime::{Instant, Lane, Runtime};
+#[cfg(feature = "dynamodb")]
+pub use crate::store::dynamodb::{part_of, partitions};
 pub use crate::store::{
     Backend, Change, Collection, Condition, Kind, Page, Row, StoreError, StoreResult, Written,
 };

@@ -1,12 +1,12 @@
 //! Turning a view into what people read. Wall clocks are used here, and decide nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Findings, LeaseInfo, LeaseState, PolicyStatus, WorkerInfo, WorkerState};
 use crate::fleet::placement::Standing;
-use crate::fleet::view::{View, Worker};
+use crate::fleet::view::{Mentions, View, Whereabouts, Worker};
 use crate::names::{Key, MemberId};
 use crate::store::Unreadable;
 use crate::tenancy::LeaseRow;
@@ -20,6 +20,8 @@ pub(super) struct Describer<'a> {
     view: &'a View,
     now_ms: u64,
     states: BTreeMap<MemberId, WorkerState>,
+    /// The keys that some living worker declines.
+    declined: BTreeSet<&'a Key>,
     /// Why a lease that the leader has not placed has no holder.
     unplaced: (&'static str, Option<&'static str>),
 }
@@ -32,7 +34,10 @@ impl<'a> Describer<'a> {
     pub fn new(view: &'a View, now_ms: u64) -> Self {
         let states =
             view.workers().iter().map(|(&id, it)| (id, worker_state(view, id, it, now_ms)));
-        let mut describer = Self { view, now_ms, states: states.collect(), unplaced: ("", None) };
+        let (states, declined) = (states.collect(), BTreeSet::new());
+        let mut describer = Self { view, now_ms, states, declined, unplaced: ("", None) };
+        let reports = describer.living_workers().filter_map(|worker| worker.report.as_deref());
+        describer.declined = reports.flat_map(|report| &report.declined).collect();
         describer.unplaced = describer.why_unplaced();
         describer
     }
@@ -82,7 +87,7 @@ impl<'a> Describer<'a> {
                 .map(|fault| format!("The fleet's settings cannot be read: {fault}")),
         ];
         let reports = view.workers().values().filter_map(|worker| worker.report.as_ref());
-        let reported = std::collections::BTreeSet::from_iter(reports.flat_map(|it| &it.warnings));
+        let reported = BTreeSet::from_iter(reports.flat_map(|it| &it.warnings));
         warnings.into_iter().flatten().chain(reported.into_iter().take(10).cloned()).collect()
     }
 
@@ -105,10 +110,15 @@ impl<'a> Describer<'a> {
 
     /// From the view alone, so without checkpoints.
     pub fn leases(&self) -> Arc<[LeaseInfo]> {
-        self.view.leases.listed().map(|(key, row)| self.lease(key, row)).collect()
+        self.view.leases.listed().map(|(key, row, it)| self.lease(key, row, it)).collect()
     }
 
-    pub fn lease(&self, key: &Key, row: &Result<LeaseRow, Unreadable>) -> LeaseInfo {
+    pub fn lease(
+        &self,
+        key: &Key,
+        row: &Result<LeaseRow, Unreadable>,
+        mentions: Mentions,
+    ) -> LeaseInfo {
         let row = match row {
             Ok(row) => row,
             Err(fault) => {
@@ -119,11 +129,12 @@ impl<'a> Describer<'a> {
                 };
             }
         };
-        let owner = self.living(row.holder);
-        let next = self.living(self.view.assignees(key).find(|&id| Some(id) != row.holder));
-        let state = self.state(key, row, owner, next);
+        let (lease, owner) = (self.view.whereabouts(key, row, mentions), self.living(row.holder));
+        let next = mentions.assignees.iter().copied().find(|&id| Some(id) != row.holder);
+        let next = self.living(next);
+        let state = self.state(lease, owner, next);
         let why = match (owner, state) {
-            (None, _) => Some(self.why_unheld(key, row)),
+            (None, _) => Some(self.why_unheld(lease)),
             (_, LeaseState::Stalled) => Some((
                 "work is waiting and its handler makes no progress".into(),
                 Some("Look at that worker's logs. Moving the lease restarts its handler."),
@@ -141,7 +152,7 @@ impl<'a> Describer<'a> {
             taken_at_ms: row.taken_at_ms,
             checkpoint: row.checkpoint.clone(),
             checkpoint_at_ms: row.checkpoint.as_ref().and(row.checkpoint_at_ms),
-            load: self.view.load(key),
+            load: mentions.load,
             pin: row.pin.clone(),
             parents: row.parents.clone(),
             labels: row.labels.clone(),
@@ -151,11 +162,11 @@ impl<'a> Describer<'a> {
 
     fn state(
         &self,
-        key: &Key,
-        row: &LeaseRow,
+        lease: Whereabouts,
         owner: Option<&Worker>,
         next: Option<&Worker>,
     ) -> LeaseState {
+        let Whereabouts { key, row, .. } = lease;
         let stalls = |it: &Worker| it.report.as_ref().is_some_and(|it| it.stalled.contains(key));
         // The gap in a handoff is no cause for alarm.
         let awaited = |next: &Worker| {
@@ -167,13 +178,14 @@ impl<'a> Describer<'a> {
             _ if self.view.leases.awaited_parent(row).is_some() => LeaseState::Waiting,
             None if next.is_some_and(awaited) => LeaseState::Moving,
             None => LeaseState::Unheld,
-            Some(_) if self.view.destination(key, row) != row.holder => LeaseState::Moving,
+            Some(_) if lease.destination() != row.holder => LeaseState::Moving,
             Some(owner) if stalls(owner) => LeaseState::Stalled,
             Some(_) => LeaseState::Held,
         }
     }
 
-    fn why_unheld(&self, key: &Key, row: &LeaseRow) -> Why {
+    fn why_unheld(&self, lease: Whereabouts) -> Why {
+        let Whereabouts { key, row, .. } = lease;
         if row.finished {
             return (
                 "it is finished".into(),
@@ -183,7 +195,7 @@ impl<'a> Describer<'a> {
             return ("it is paused".into(), Some("Resume it."));
         } else if let Some(parent) = self.view.leases.awaited_parent(row) {
             return (format!("it waits for its parent {parent} to finish"), None);
-        } else if let Some(worker) = self.living(self.view.destination(key, row)) {
+        } else if let Some(worker) = self.living(lease.destination()) {
             let soon = || (format!("{} is about to take it", worker.row.name), None);
             return obstacle(self.view, key, row, worker).unwrap_or_else(soon);
         }
@@ -198,7 +210,7 @@ impl<'a> Describer<'a> {
                 ),
                 Some("If this lasts, make room on that worker, or unpin the lease."),
             ),
-            _ if self.living_workers().any(|worker| declines(worker, key)) => {
+            _ if self.declined.contains(key) => {
                 ("a worker declines it, and no other can take it yet".into(), MORE_ROOM)
             }
             _ => (self.unplaced.0.into(), self.unplaced.1),

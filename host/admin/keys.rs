@@ -5,13 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Admin;
 use super::editing::distinct_keys;
 use super::reading::no_such_lease;
+use crate::fleet::rows::ChangeLog;
 use crate::history::{EventItem, EventKind};
 use crate::names::{Incarnation, Key, Labels, check_labels};
-use crate::store::Change;
+use crate::store::{Change, Kind};
 use crate::tenancy::LeaseRow;
 use crate::{Error, Result};
 
 const MAX_PARENTS: usize = 16;
+/// The largest fleet that has been measured.
+pub(crate) const MAX_LEASES: usize = 1_000_000;
 
 /// A lease with parents or labels.
 #[derive(Clone, Debug)]
@@ -42,7 +45,8 @@ impl NewLease {
 }
 
 impl Admin {
-    /// Makes sure that these keys exist, and returns how many did not. If one is invalid, none is added.
+    /// Makes sure that these keys exist, and returns how many did not. If one is invalid, or
+    /// the fleet would have more than 1,000,000 leases, none is added.
     pub async fn add_keys(&self, keys: impl IntoIterator<Item = impl AsRef<str>>) -> Result<usize> {
         self.add_alike(keys, &[], &Labels::new()).await
     }
@@ -61,6 +65,7 @@ impl Admin {
         let (keys, parents) = (distinct_keys(keys)?, distinct_keys(parents)?);
         check_labels(labels)?;
         self.check_parents(&keys, &parents).await?;
+        self.check_room(&keys).await?;
         let add = |key: &Key, row: Option<&LeaseRow>| {
             let incarnation = || Incarnation(self.client().env.random());
             let fresh = || LeaseRow::new(incarnation(), parents.clone(), labels.clone());
@@ -103,6 +108,25 @@ impl Admin {
             Ok((labels != row.labels).then_some((write, item)))
         })
         .await
+    }
+
+    async fn check_room(&self, keys: &[Key]) -> Result<()> {
+        // A fleet has no more leases than it has had changes, which spares most fleets a count.
+        let log = self.client().get(Kind::Control, ChangeLog::KEY).await?;
+        let changes = ChangeLog::from_row(log.as_ref()).count;
+        if changes.saturating_add(keys.len() as u64) <= MAX_LEASES as u64 {
+            return Ok(());
+        }
+        let picture = self.picture().await?;
+        let present = picture.leases.len();
+        let new = keys.iter().filter(|key| picture.lease(key).is_none()).count();
+        if new > 0 && present + new > MAX_LEASES {
+            return Err(Error::Invalid(format!(
+                "the fleet has {present} leases, and {new} more would pass the limit of \
+                 {MAX_LEASES}; remove some, or split the work among several applications"
+            )));
+        }
+        Ok(())
     }
 
     async fn check_parents(&self, keys: &[Key], parents: &[Key]) -> Result<()> {

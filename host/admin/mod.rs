@@ -30,7 +30,7 @@ pub use self::history::{Explanation, Topic};
 pub(crate) use self::importing::Imported;
 pub use self::info::{LeaseInfo, LeaseState, Listing, WorkerInfo, WorkerState};
 pub use self::keys::NewLease;
-pub(crate) use self::keys::in_words;
+pub(crate) use self::keys::{MAX_LEASES, in_words};
 use self::memo::Memo;
 use self::own_fleet::OwnFleet;
 pub(crate) use self::picture::{Findings, Picture, Source};

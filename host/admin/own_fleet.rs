@@ -71,7 +71,8 @@ impl Source for OwnFleet {
         let known = self.known.lock().await;
         let describer = Describer::new(&known.mirror.view, self.client.env.wall_ms());
         let listed = rows.filter(|(_, row)| !row.as_ref().is_ok_and(|row: &LeaseRow| row.deleted));
-        Ok(listed.map(|(key, row)| describer.lease(key, &row)).collect())
+        let mentions = |key| known.mirror.view.leases.mentions(key);
+        Ok(listed.map(|(key, row)| describer.lease(key, &row, mentions(key))).collect())
     }
 
     async fn board(&self) -> Result<Board> {

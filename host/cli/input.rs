@@ -5,10 +5,10 @@ use std::io::{BufRead, BufReader, IsTerminal, Read};
 use std::path::Path;
 
 use super::output::note;
+use crate::admin::MAX_LEASES;
 use crate::{Error, Key, Result};
 
 const MAX_LIST_BYTES: usize = 128 << 20;
-const MAX_LISTED_KEYS: usize = 1_000_000;
 
 #[derive(Clone, Copy, clap::Args)]
 pub(super) struct Consent {
@@ -83,10 +83,10 @@ fn parse_keys(text: &str) -> Result<Vec<Key>, String> {
     let keys = (1_u64..).zip(lines).filter(|(_, line)| !line.is_empty());
     let keys =
         keys.map(|(number, line)| Key::new(line).map_err(|it| format!("line {number}: {it}")));
-    let keys: Vec<_> = keys.take(MAX_LISTED_KEYS + 1).collect::<Result<_, _>>()?;
+    let keys: Vec<_> = keys.take(MAX_LEASES + 1).collect::<Result<_, _>>()?;
     match keys.len() {
-        ..=MAX_LISTED_KEYS => Ok(keys),
-        _ => Err(format!("it has more than the limit of {MAX_LISTED_KEYS} keys")),
+        ..=MAX_LEASES => Ok(keys),
+        _ => Err(format!("it has more than the limit of {MAX_LEASES} keys")),
     }
 }
 

@@ -28,7 +28,7 @@ pub struct Sandbox {
 
 impl Sandbox {
     /// The process's own, whose calls are limited by time.
-    pub(crate) fn shared() -> Arc<Self> {
+    pub fn shared() -> Arc<Self> {
         static SHARED: LazyLock<Arc<Sandbox>> = LazyLock::new(|| Sandbox::new(Meter::Time));
         Arc::clone(&SHARED)
     }

@@ -18,7 +18,7 @@ use std::sync::Arc;
 pub use self::backend::{Backend, Collection, Kind, Page, StoreError, StoreResult, Written};
 pub use self::blob::Digest;
 pub(crate) use self::blob::{Piece, pack, unpack};
-pub(crate) use self::client::{Client, FAN_OUT, FULL_PAGE};
+pub(crate) use self::client::{Client, FAN_OUT, FULL_PAGE, WIDE_FAN_OUT};
 #[cfg(feature = "dynamodb")]
 pub use self::dynamodb::DynamoDbTable;
 pub(crate) use self::row::{Binary, FORMAT, Unreadable};

@@ -2,12 +2,13 @@
 
 use futures_util::future::try_join_all;
 use leasehold::info::LeaseState;
-use leasehold::unstable::Kind;
+use leasehold::unstable::{Change, Condition, Kind};
 use leasehold::{Admin, Error, NewLease};
 
 use super::{Notes, fleet, world_with};
-use crate::simulation::network::Reply;
+use crate::simulation::network::{Reply, at_once};
 use crate::simulation::work::Work;
+use crate::simulation::world::collection;
 use crate::simulation::{BEAT, D};
 
 #[test]
@@ -118,6 +119,26 @@ fn a_parent_must_exist_and_must_not_descend_from_its_child() {
     assert!(add(NewLease::new("child").parent("key-0")).unwrap());
     world.operate(async |admin| admin.remove_keys(["key-0"]).await).unwrap();
     assert!(matches!(add(NewLease::new("key-0").parent("child")), Err(Error::Invalid(_))));
+}
+
+#[test]
+fn keys_past_a_million_are_refused_before_any_is_written() {
+    let world = world_with(3);
+
+    let keys = (2..=1_000_000).map(|number| format!("key-{number}"));
+    let refusal = world.operate(async |admin| admin.add_keys(keys).await).unwrap_err();
+
+    assert!(refusal.to_string().contains("has 3 leases, and 999998 more would pass"), "{refusal}");
+    assert_eq!(world.rows(Kind::Leases).len(), 3);
+}
+
+#[test]
+fn a_fleet_that_has_seen_a_million_changes_still_has_room() {
+    let world = world_with(3);
+    let (control, aged) = (collection(Kind::Control), Change::default().set("count", 5_000_000));
+    at_once(world.store().write(&control, "changes", &Condition::present(), &aged)).unwrap();
+
+    assert_eq!(world.operate(async |admin| admin.add_keys(["key-0", "new"]).await).unwrap(), 1);
 }
 
 #[test]

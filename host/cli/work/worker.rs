@@ -66,7 +66,7 @@ impl WorkerOptions {
 #[derive(clap::Args)]
 pub(super) struct Shards {
     /// Make sure that the keys shard-0 to shard-(N-1) exist
-    #[arg(long, env = "LEASEHOLD_SHARDS", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    #[arg(long, env = "LEASEHOLD_SHARDS", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=crate::admin::MAX_LEASES as i64))]
     pub shards: Option<u32>,
 }
 

@@ -52,10 +52,12 @@ impl Chronicler {
 
     /// Only the moves whose assignments were written.
     pub fn note_moves(&mut self, board: &Board, view: &View, written: &BTreeSet<MemberId>) {
-        let was_written = |key: &_| view.assignees(key).any(|id| written.contains(&id));
-        let made = board.moves().filter(|step| match step.to {
-            Some(_) => was_written(&step.key),
-            None => view.assignees(&step.key).next().is_none(),
+        let made = board.moves().filter(|step| {
+            let assignees = view.leases.mentions(&step.key).assignees;
+            match step.to {
+                Some(_) => assignees.iter().any(|id| written.contains(id)),
+                None => assignees.is_empty(),
+            }
         });
         let items = made.map(|step| {
             let last_holder =

@@ -5,14 +5,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, StreamExt, stream};
 
 use crate::fleet::rows::raise_floor;
 use crate::fleet::view::View;
 use crate::member::Timing;
 use crate::names::{Incarnation, Key, MemberId};
 use crate::runtime::{Instant, Lane, Task};
-use crate::store::{Client, Condition, Digest, Kind, Piece, StoreResult};
+use crate::store::{Client, Condition, Digest, FAN_OUT, Kind, Piece, StoreResult};
 use crate::tenancy::LeaseRow;
 
 /// Lease durations between passes, and for which something must be garbage before it goes.
@@ -104,17 +104,27 @@ impl Pass {
             ages.retain(|garbage, _| matches!(garbage, Garbage::Blob { .. }));
         }
         let now = self.client.env.now();
+        let mut due = Vec::new();
         for garbage in std::mem::take(&mut self.garbage) {
             let since = earlier.get(&garbage).copied().unwrap_or(now);
             let grace = match garbage {
                 Garbage::Blob { chunks: 1.., .. } => self.grace.max(UPLOAD_GRACE),
                 _ => self.grace,
             };
-            if now.since(since) < grace || self.delete(&garbage).await.is_err() {
-                ages.insert(garbage, since);
+            match now.since(since) < grace {
+                true => drop(ages.insert(garbage, since)),
+                false => due.push((garbage, since)),
             }
         }
+        let deletions = stream::iter(due).map(|(garbage, since)| self.outlasting(garbage, since));
+        let left: Vec<_> = deletions.buffered(FAN_OUT).collect().await;
+        ages.extend(left.into_iter().flatten());
         ages
+    }
+
+    /// Gives the garbage back if it could not be deleted.
+    async fn outlasting(&self, garbage: Garbage, since: Instant) -> Option<(Garbage, Instant)> {
+        self.delete(&garbage).await.err().map(|_| (garbage, since))
     }
 
     async fn find_unreferenced_blobs(&mut self) -> StoreResult<()> {

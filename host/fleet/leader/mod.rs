@@ -26,7 +26,7 @@ use super::worker::Life;
 use crate::member::MemberRow;
 use crate::metrics::{self, Outcome};
 use crate::names::MemberId;
-use crate::store::{Change, Client, FAN_OUT, Kind, StoreResult, Written};
+use crate::store::{Change, Client, Kind, StoreResult, WIDE_FAN_OUT, Written};
 
 const STANDBYS: usize = 2;
 
@@ -120,10 +120,7 @@ impl<'a> Leader<'a> {
         self.chronicler.note_plan(&board, &health);
         self.life.ledger().policy = health;
 
-        let changes: Vec<_> = board
-            .assignments()
-            .filter(|(id, keys)| needs_writing(&view.workers()[id], keys))
-            .collect();
+        let changes = board.new_assignments(|id| stored_length(&view.workers()[&id]));
         if changes.is_empty() {
             self.at_rest = seen.filter(|_| !self.memory.is_ticking());
             return Ok(());
@@ -141,7 +138,7 @@ impl<'a> Leader<'a> {
         let swaps: Vec<_> = (changes.into_iter())
             .map(|(id, keys)| assign(client, id, view.workers()[&id].row.assignment_version, keys))
             .collect();
-        let swaps: Vec<_> = stream::iter(swaps).buffer_unordered(FAN_OUT).collect().await;
+        let swaps: Vec<_> = stream::iter(swaps).buffer_unordered(WIDE_FAN_OUT).collect().await;
         self.life.expect_assignment.notify_one();
         let (mut outcome, mut written) = (Ok(()), BTreeSet::new());
         for swap in swaps {
@@ -177,14 +174,15 @@ impl<'a> Leader<'a> {
     }
 }
 
-fn needs_writing(worker: &Worker, keys: &Assignment) -> bool {
+/// `None` if the assignment has gone missing.
+fn stored_length(worker: &Worker) -> Option<usize> {
     let missing = worker.report.as_ref().and_then(|report| report.missing_assignment);
     let lost =
         worker.assignment.is_none() || (missing.is_some() && missing == worker.row.assignment);
     if lost {
         tracing::warn!(worker = %worker.row.name, "an assignment is missing, and is written again");
     }
-    lost || worker.assignment.as_deref() != Some(keys)
+    worker.assignment.as_ref().filter(|_| !lost).map(|keys| keys.len())
 }
 
 /// Swaps a member's assignment, unless another leader has done so since `version` was read.

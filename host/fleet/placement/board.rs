@@ -5,20 +5,21 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Memory;
+use super::memory::{Memory, Stay};
 use crate::fleet::rows::{Assignment, Report};
-use crate::fleet::view::{View, Worker};
+use crate::fleet::view::{View, Whereabouts, Worker};
 use crate::names::{Key, Labels, MemberId, WorkerName};
 use crate::runtime::{Instant, millis};
-use crate::tenancy::LeaseRow;
 
 const MIN_BUDGET: usize = 32;
+/// A receiver reads a moving lease ten times a beat. More would pass DynamoDB's limit on reads.
+const MAX_BUDGET: usize = 2_000;
 /// For how many lease durations the policy leaves a lease where an operator has moved it.
 const OPERATORS_WORD: u32 = 6;
 
 /// How many leases may be on the move at once.
 pub(super) fn full_budget(leases: usize) -> usize {
-    MIN_BUDGET.max(leases / 10)
+    (leases / 10).clamp(MIN_BUDGET, MAX_BUDGET)
 }
 
 #[derive(Clone)]
@@ -79,6 +80,8 @@ pub(crate) struct Slot {
     pub pin: Option<WorkerName>,
     /// Where an operator has asked for it to go.
     pub requested: Option<usize>,
+    /// The stored assignment of its origin lists it.
+    pub listed: bool,
     /// Its origin holds it, and is meant to.
     pub settled: bool,
     /// It is on its way, or must stay for now.
@@ -162,6 +165,7 @@ impl Slot {
             reason: None,
             pin: None,
             requested: None,
+            listed: origin.is_some(),
             settled: origin.is_some(),
             fixed: false,
             told: false,
@@ -184,9 +188,9 @@ impl Board {
     pub fn new(view: &View, memory: &Memory, now: Instant, ages: Ages) -> Self {
         let seats = view.workers().keys().map(|&id| Seat::new(view, memory, id, now, ages));
         let board = Self::with_seats(seats.collect(), view.settings.frozen);
-        let slots = view.placeable().map(|(key, row)| {
-            let held_ms = ages.pick(memory.time_in_place(key, now), row.taken_at_ms);
-            (Slot { held_ms, ..board.slot(view, memory, key, row, now) }, &row.labels)
+        let mut stay_of = memory.stays();
+        let slots = view.placeable().map(|lease| {
+            (board.slot(lease, memory, stay_of(lease.key), now, ages), &lease.row.labels)
         });
         let slots = slots.collect();
         board.filled(slots)
@@ -201,7 +205,7 @@ impl Board {
     /// Adds the leases, which must be in the order of their keys, and applies the host's rules.
     pub fn filled(mut self, slots: Vec<(Slot, impl Borrow<Labels> + Ord)>) -> Self {
         let mut known_labels = BTreeMap::new();
-        for (mut slot, labels) in slots {
+        let slots = slots.into_iter().map(|(mut slot, labels)| {
             if !labels.borrow().is_empty() {
                 slot.label_set = *known_labels.entry(labels).or_insert_with_key(|labels| {
                     self.label_sets.push(labels.borrow().clone());
@@ -209,31 +213,44 @@ impl Board {
                 });
             }
             slot.seat.into_iter().for_each(|seat| self.seats[seat].count += 1);
-            self.slots.push(slot);
-        }
+            slot
+        });
+        self.slots = slots.collect();
         let in_flight = self.slots.iter().filter(|slot| slot.fixed && !slot.settled).count();
         self.budget = full_budget(self.slots.len()).saturating_sub(in_flight);
         self.enforce_rules();
         self
     }
 
-    fn slot(&self, view: &View, memory: &Memory, key: &Key, row: &LeaseRow, now: Instant) -> Slot {
-        let fixed_to = memory.fixed_to(key).filter(|id| view.workers().contains_key(id));
-        let destination = fixed_to.or_else(|| view.destination(key, row));
+    fn slot(
+        &self,
+        lease: Whereabouts,
+        memory: &Memory,
+        stay: Option<&Stay>,
+        now: Instant,
+        ages: Ages,
+    ) -> Slot {
+        let Whereabouts { key, row, mentions, .. } = lease;
+        let in_place = stay.map(|stay| stay.length(now)).unwrap_or_default();
+        let fixed_to = stay.and_then(Stay::fixed_to).filter(|&id| self.seat_of(id).is_some());
+        let destination = fixed_to.or_else(|| lease.destination());
         let origin = destination.and_then(|id| self.seat_of(id));
         let held = destination.is_some() && row.holder == destination;
-        let failing = origin.is_some_and(|seat| self.seats[seat].report.failing.contains_key(key));
+        let listed = destination.is_some_and(|id| mentions.assignees.contains(&id));
+        let awaited = |seat: usize| !held && !self.seats[seat].report.failing.contains_key(key);
         let moved_here = row.move_request.is_some_and(|request| Some(request.to) == row.holder)
-            && memory.time_in_place(key, now) < memory.lease_duration * OPERATORS_WORD;
+            && in_place < memory.lease_duration * OPERATORS_WORD;
         Slot {
-            load: view.load(key),
+            load: mentions.load,
+            held_ms: ages.pick(in_place, row.taken_at_ms),
             displaced: row.holder.filter(|_| origin.is_none()).map(|_| "its worker is gone"),
-            pin: row.pin.clone().or_else(|| memory.kept_for(key, now).cloned()),
+            pin: row.pin.as_ref().or_else(|| memory.kept_for(stay?, now)).cloned(),
             requested: row.requested_destination().and_then(|id| self.seat_of(id)),
-            settled: held && view.assignees(key).any(|id| Some(id) == destination),
-            fixed: fixed_to.is_some() || moved_here || (origin.is_some() && !held && !failing),
+            listed,
+            settled: held && listed,
+            fixed: fixed_to.is_some() || moved_here || origin.is_some_and(awaited),
             told: fixed_to.is_some(),
-            newly_placed: memory.time_in_place(key, now) < memory.lease_duration,
+            newly_placed: in_place < memory.lease_duration,
             ..Slot::at(key.clone(), origin)
         }
     }
@@ -260,12 +277,29 @@ impl Board {
         (slot.displaced, slot.reason) = (Some(cause), None);
     }
 
-    /// Every worker's keys, as the board now stands.
-    pub fn assignments(&self) -> impl Iterator<Item = (MemberId, Assignment)> {
-        let mut keys = vec![Vec::new(); self.seats.len()];
+    /// The keys of each worker that has gained or lost some. `stored` gives the length of its
+    /// stored assignment, or `None` if that must be written in any case.
+    pub fn new_assignments(
+        &self,
+        stored: impl Fn(MemberId) -> Option<usize>,
+    ) -> Vec<(MemberId, Assignment)> {
+        let mut kept = vec![0; self.seats.len()];
+        let staying = self.slots.iter().filter(|slot| slot.listed && slot.seat == slot.origin);
+        staying.filter_map(|slot| slot.seat).for_each(|seat| kept[seat] += 1);
+        let changed = |(seat, kept): (&Seat, u32)| {
+            seat.count != kept || stored(seat.id) != Some(kept as usize)
+        };
+        let mut keys: Vec<_> =
+            self.seats.iter().zip(kept).map(|seat| changed(seat).then(Vec::new)).collect();
         for slot in &self.slots {
-            slot.seat.into_iter().for_each(|seat| keys[seat].push(slot.key.clone()));
+            if let Some(keys) = slot.seat.and_then(|seat| keys[seat].as_mut()) {
+                keys.push(slot.key.clone());
+            }
         }
-        self.seats.iter().zip(keys).map(|(seat, keys)| (seat.id, keys.into_iter().collect()))
+        let seats = self.seats.iter().zip(keys);
+        seats.filter_map(|(seat, keys)| Some((seat.id, keys?.into_iter().collect()))).collect()
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,12 +1,14 @@
 //! The leader's timers: how long each lease has been where it is, or has failed to get there.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
+use std::iter::Peekable;
 use std::time::Duration;
 
-use crate::fleet::view::View;
+use crate::fleet::rows::Report;
+use crate::fleet::view::{View, Whereabouts};
 use crate::names::{Key, MemberId, WorkerName};
 use crate::runtime::Instant;
-use crate::tenancy::LeaseRow;
 
 /// For how many lease durations a worker that failed to take its leases is given no more.
 const SUSPICION: u32 = 6;
@@ -14,14 +16,16 @@ const SUSPICION: u32 = 6;
 pub(crate) struct Memory {
     pub(super) lease_duration: Duration,
     restart_grace: Duration,
-    stays: BTreeMap<Key, Stay>,
+    /// In the order of their keys, so that a round can walk them beside the view's leases.
+    stays: Vec<Stay>,
     backlogs: BTreeMap<MemberId, Backlog>,
     suspects: BTreeMap<MemberId, Instant>,
     ticking: bool,
 }
 
 /// One lease's time with the worker that it is meant for.
-struct Stay {
+pub(super) struct Stay {
+    key: Key,
     member: MemberId,
     name: WorkerName,
     since: Instant,
@@ -38,6 +42,16 @@ enum Snag {
     Untaken,
     /// Its row names a live holder that does not know of it, and so will never let go.
     Stranded(MemberId),
+}
+
+impl Stay {
+    pub fn length(&self, now: Instant) -> Duration {
+        now.since(self.since)
+    }
+
+    pub fn fixed_to(&self) -> Option<MemberId> {
+        self.fixed_until.map(|_| self.member)
+    }
 }
 
 /// A worker with many leases to take is slow, not broken, so long as their number falls.
@@ -62,33 +76,30 @@ impl Memory {
         self.suspects.contains_key(&member)
     }
 
-    pub(super) fn time_in_place(&self, key: &Key, now: Instant) -> Duration {
-        self.stays.get(key).map(|stay| now.since(stay.since)).unwrap_or_default()
-    }
-
-    pub(super) fn fixed_to(&self, key: &Key) -> Option<MemberId> {
-        self.stays.get(key).filter(|stay| stay.fixed_until.is_some()).map(|stay| stay.member)
+    /// Finds each lease's stay. The keys must be asked for in order.
+    pub(super) fn stays<'a>(&'a self) -> impl FnMut(&Key) -> Option<&'a Stay> {
+        let mut stays = self.stays.iter().peekable();
+        move |key| skip_to(&mut stays, key)
     }
 
     /// The name of a worker that may still come back for this lease.
-    pub(super) fn kept_for(&self, key: &Key, now: Instant) -> Option<&WorkerName> {
-        let stay = self.stays.get(key)?;
+    pub(super) fn kept_for<'a>(&self, stay: &'a Stay, now: Instant) -> Option<&'a WorkerName> {
         let (snag, since) = stay.snag?;
         (snag == Snag::Orphaned && now < since + self.restart_grace).then_some(&stay.name)
     }
 
     pub fn advance(&mut self, view: &View, now: Instant) {
-        let mut earlier = std::mem::take(&mut self.stays);
-        self.stays = (view.placeable())
-            .filter_map(|(key, row)| {
-                Some((key.clone(), self.next_stay(earlier.remove(key), view, key, row, now)?))
-            })
-            .collect();
+        let mut stays = Vec::with_capacity(self.stays.len());
+        let mut earlier = std::mem::take(&mut self.stays).into_iter().peekable();
+        stays.extend(view.placeable().filter_map(|lease| {
+            self.next_stay(skip_to(&mut earlier, lease.key), view, lease, now)
+        }));
+        self.stays = stays;
         self.count_backlogs(now);
         self.suspects.retain(|_, until| now < *until);
         self.suspect_the_overdue(view, now);
         self.ticking = !self.suspects.is_empty()
-            || self.stays.values().any(|stay| match stay.snag {
+            || self.stays.iter().any(|stay| match stay.snag {
                 Some((Snag::Orphaned, since)) => now < since + self.restart_grace,
                 snag => snag.is_some() || stay.fixed_until.is_some(),
             });
@@ -98,26 +109,26 @@ impl Memory {
         &self,
         earlier: Option<Stay>,
         view: &View,
-        key: &Key,
-        row: &LeaseRow,
+        lease: Whereabouts,
         now: Instant,
     ) -> Option<Stay> {
+        let Whereabouts { key, row, .. } = lease;
         let begin = |member| {
-            let name = view.roster.row(member)?.name.clone();
-            Some(Stay { member, name, since: now, snag: None, fixed_until: None })
+            let (key, name) = (key.clone(), view.roster.row(member)?.name.clone());
+            Some(Stay { key, member, name, since: now, snag: None, fixed_until: None })
         };
         // A worker that leads as it leaves has freed its rows before the next leader begins.
-        let leaver = row.taken_by.filter(|&id| view.roster.row(id).is_some_and(|it| it.leaving));
-        let destination = view.destination(key, row);
+        let leaver = || row.taken_by.filter(|&id| view.roster.row(id).is_some_and(|it| it.leaving));
+        let destination = lease.destination();
         let mut stay = match (earlier, destination) {
             (Some(stay), _) if stay.fixed_until.is_some_and(|until| now < until) => {
                 return Some(stay);
             }
             (Some(stay), None) => stay,
             (Some(stay), Some(member)) if stay.member == member => stay,
-            (_, destination) => begin(destination.or(row.holder).or(leaver)?)?,
+            (_, destination) => begin(destination.or(row.holder).or_else(leaver)?)?,
         };
-        let snag = snag_of(view, key, row, destination);
+        let snag = snag_of(view, lease);
         stay.snag =
             snag.map(|snag| stay.snag.filter(|known| known.0 == snag).unwrap_or((snag, now)));
         stay.fixed_until = None;
@@ -132,8 +143,8 @@ impl Memory {
     }
 
     fn untaken(&self) -> impl Iterator<Item = (&Key, MemberId, Instant)> {
-        self.stays.iter().filter_map(|(key, stay)| match stay.snag {
-            Some((Snag::Untaken, since)) => Some((key, stay.member, since)),
+        self.stays.iter().filter_map(|stay| match stay.snag {
+            Some((Snag::Untaken, since)) => Some((&stay.key, stay.member, since)),
             _ => None,
         })
     }
@@ -151,13 +162,16 @@ impl Memory {
     fn suspect_the_overdue(&mut self, view: &View, now: Instant) {
         let overdue = self.untaken().filter(|&(key, member, since)| {
             let duration = view.roster.row(member).map_or(self.lease_duration, |it| it.duration());
+            let due = since.max(self.backlogs[&member].last_fell) + duration;
             // A taker must itself watch a holder that is not marked as ended, for that one's duration.
-            let watch = (view.leases.row(key))
-                .filter(|row| {
-                    row.holder.is_some_and(|id| !view.roster.row(id).is_some_and(|it| it.ended))
-                })
-                .map_or(Duration::ZERO, |row| 2 * row.holder_duration());
-            now >= since.max(self.backlogs[&member].last_fell) + duration + watch
+            let watch = || {
+                (view.leases.row(key))
+                    .filter(|row| {
+                        row.holder.is_some_and(|id| !view.roster.row(id).is_some_and(|it| it.ended))
+                    })
+                    .map_or(Duration::ZERO, |row| 2 * row.holder_duration())
+            };
+            now >= due && now >= due + watch()
         });
         let overdue: Vec<_> = overdue.map(|(_, member, _)| member).collect();
         for member in overdue {
@@ -169,19 +183,25 @@ impl Memory {
     }
 }
 
-fn snag_of(view: &View, key: &Key, row: &LeaseRow, destination: Option<MemberId>) -> Option<Snag> {
+fn skip_to<S: Borrow<Stay>>(stays: &mut Peekable<impl Iterator<Item = S>>, key: &Key) -> Option<S> {
+    while stays.next_if(|stay| stay.borrow().key < *key).is_some() {}
+    stays.next_if(|stay| stay.borrow().key == *key)
+}
+
+fn snag_of(view: &View, lease: Whereabouts) -> Option<Snag> {
+    let (Whereabouts { key, row, .. }, destination) = (lease, lease.destination());
     let worker = destination.and_then(|id| view.workers().get(&id)).filter(|it| !it.row.leaving);
     let Some(worker) = worker else { return Some(Snag::Orphaned) };
-    let excused = worker.report.as_ref().is_some_and(|report| {
+    let excuses = |report: &Report| {
         let taken_since = report.held.get(key).is_some_and(|holding| Some(holding.0) > row.token);
         taken_since
             || report.closed
             || report.declined.contains(key)
             || report.failing.contains_key(key)
-    });
-    match view.live_holder(row) {
+    };
+    match lease.holder {
         Some((id, _)) if Some(id) == destination => None,
-        Some((id, holder)) => (!holder.claims(key, row)).then_some(Snag::Stranded(id)),
-        None => (!excused).then_some(Snag::Untaken),
+        Some((id, _)) => (!lease.is_claimed()).then_some(Snag::Stranded(id)),
+        None => (!worker.report.as_deref().is_some_and(excuses)).then_some(Snag::Untaken),
     }
 }

@@ -1,6 +1,6 @@
 //! What a policy would do, found by the steps of a real round without its writes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -84,9 +84,24 @@ pub struct Shadowing {
     pub failures: u64,
     /// The latest failure.
     pub error: Option<String>,
-    /// The last five plans that differed from the one before, newest first, with at most 100
-    /// moves of each.
+    /// The last five plans that differed from the one before, newest first. Each lists at most 100
+    /// moves, and in a fleet of over 100 workers only the workers that those moves concern.
     pub plans: Vec<Preview>,
+}
+
+impl Preview {
+    /// A shadow's plans travel in the leader's report, which may be written at each beat.
+    fn abridge(&mut self) {
+        const MOST: usize = 100;
+        self.moves.truncate(MOST);
+        let concerned: BTreeSet<_> =
+            self.moves.iter().flat_map(|step| [&step.from, &step.to]).flatten().collect();
+        for Balance { workers, .. } in [&mut self.before, &mut self.after] {
+            if workers.len() > MOST {
+                workers.retain(|worker| concerned.contains(&worker.name));
+            }
+        }
+    }
 }
 
 impl Shadowing {
@@ -98,7 +113,7 @@ impl Shadowing {
         self.calls += 1;
         match outcome {
             Ok(mut plan) => {
-                plan.moves.truncate(100);
+                plan.abridge();
                 if self.plans.first().is_none_or(|last| last.moves != plan.moves) {
                     self.plans.insert(0, plan);
                     self.plans.truncate(5);

@@ -53,7 +53,7 @@ impl Board {
                 None => None,
             };
             let lease = contract::Lease {
-                key: slot.key.to_string(),
+                key: slot.key.as_str().into(),
                 label_set: slot.label_set,
                 load: slot.load,
                 holder,

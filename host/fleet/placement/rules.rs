@@ -1,6 +1,6 @@
 //! What the host insists on, whatever a policy says. A cap beats a pin, and a pin beats a drain.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::board::{Board, Seat, Slot, Standing};
 use super::question::{Proposal, ProposedMove};
@@ -124,26 +124,36 @@ impl Board {
 
     /// Places what even the fallback could not, so that no lease depends on any component.
     pub fn place_the_rest(&mut self) {
+        // Those with room, emptiest first.
+        let [mut open, mut suspects] = [Standing::Open, Standing::Suspect].map(|standing| {
+            let seats = self.seats.iter().enumerate();
+            let with_room = seats.filter(|(_, seat)| seat.standing == standing && seat.has_room());
+            BTreeSet::from_iter(with_room.map(|(index, seat)| (seat.count, index)))
+        });
         for index in 0..self.slots.len() {
             let slot = &self.slots[index];
             if slot.seat.is_some() || slot.pin.is_some() {
                 continue;
             }
-            let emptiest = |standing| {
-                let seats = self.seats.iter().enumerate();
-                let willing = seats.filter(|(_, seat)| {
-                    seat.standing == standing && seat.has_room() && !seat.declines(&slot.key)
-                });
-                willing.min_by_key(|(_, seat)| seat.count).map(|(index, _)| index)
+            let emptiest = |queue: &BTreeSet<(u32, usize)>| {
+                let mut seats = queue.iter().map(|&(_, seat)| seat);
+                seats.find(|&seat| !self.seats[seat].declines(&slot.key))
             };
             let back_again = slot.origin.filter(|&origin| {
                 self.seats[origin].standing != Standing::Leaving && self.seats[origin].has_room()
             });
-            let other = || emptiest(Standing::Suspect).filter(|&seat| Some(seat) != slot.origin);
+            let other = || emptiest(&suspects).filter(|&seat| Some(seat) != slot.origin);
             // Suspects must not pass a lease around faster than any of them could take it.
             let staying = back_again.filter(|_| slot.settled || slot.newly_placed);
-            if let Some(seat) = emptiest(Standing::Open).or(staying).or_else(other).or(back_again) {
-                self.put(index, seat, "no other worker would have it");
+            let Some(seat) = emptiest(&open).or(staying).or_else(other).or(back_again) else {
+                continue;
+            };
+            let count = self.seats[seat].count;
+            self.put(index, seat, "no other worker would have it");
+            for queue in [&mut open, &mut suspects] {
+                if queue.remove(&(count, seat)) && self.seats[seat].has_room() {
+                    queue.insert((count + 1, seat));
+                }
             }
         }
     }

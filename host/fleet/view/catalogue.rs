@@ -1,10 +1,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::names::Key;
+use smallvec::SmallVec;
+
+use crate::names::{Key, MemberId};
 use crate::store::{Row, Unreadable};
 use crate::tenancy::LeaseRow;
 
-/// Every lease row, without its checkpoint.
+/// All that is known of each key, in one place: a round walks it in order, and looks nothing up.
 #[derive(Default)]
 pub(crate) struct Catalogue {
     entries: BTreeMap<Key, Entry>,
@@ -13,9 +15,32 @@ pub(crate) struct Catalogue {
     sweeps: u64,
 }
 
+#[derive(Default)]
 struct Entry {
-    row: Result<LeaseRow, Unreadable>,
+    /// Without its checkpoint. `None` while only an assignment or a report names the key.
+    row: Option<Result<LeaseRow, Unreadable>>,
     last_sweep: u64,
+    assignees: SmallVec<[MemberId; 1]>,
+    load: Option<f64>,
+}
+
+/// What assignments and reports say of one key.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Mentions<'a> {
+    /// In the order of their ids. As a rule there is one.
+    pub assignees: &'a [MemberId],
+    /// The last load that any holder reported, so that it follows a lease when it moves.
+    pub load: Option<f64>,
+}
+
+impl Entry {
+    fn readable(&self) -> Option<&LeaseRow> {
+        self.row.as_ref()?.as_ref().ok()
+    }
+
+    fn mentions(&self) -> Mentions<'_> {
+        Mentions { assignees: &self.assignees, load: self.load }
+    }
 }
 
 impl Catalogue {
@@ -25,46 +50,83 @@ impl Catalogue {
     }
 
     pub fn row(&self, key: &str) -> Option<&LeaseRow> {
-        self.entries.get(key)?.row.as_ref().ok()
+        self.entries.get(key)?.readable()
+    }
+
+    pub fn mentions(&self, key: &str) -> Mentions<'_> {
+        self.entries.get(key).map(Entry::mentions).unwrap_or_default()
     }
 
     /// In the order of their keys, with tombstones.
     pub fn rows(&self) -> impl Iterator<Item = (&Key, &LeaseRow)> {
-        self.entries.iter().filter_map(|(key, entry)| Some((key, entry.row.as_ref().ok()?)))
+        self.entries.iter().filter_map(|(key, entry)| Some((key, entry.readable()?)))
     }
 
     /// In the order of their keys, with the unreadable and without tombstones.
-    pub fn listed(&self) -> impl Iterator<Item = (&Key, &Result<LeaseRow, Unreadable>)> {
-        let entries = self.entries.iter().map(|(key, entry)| (key, &entry.row));
-        entries.filter(|(_, row)| !row.as_ref().is_ok_and(|row| row.deleted))
+    pub fn listed(
+        &self,
+    ) -> impl Iterator<Item = (&Key, &Result<LeaseRow, Unreadable>, Mentions<'_>)> {
+        (self.entries.iter())
+            .filter(|(_, entry)| !entry.readable().is_some_and(|row| row.deleted))
+            .filter_map(|(key, entry)| Some((key, entry.row.as_ref()?, entry.mentions())))
     }
 
     pub fn strays(&self) -> usize {
         self.strays.len()
     }
 
-    pub fn runnable(&self) -> impl Iterator<Item = (&Key, &LeaseRow)> {
-        self.rows().filter(|(_, row)| row.is_open() && self.awaited_parent(row).is_none())
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub(super) fn runnable(&self) -> impl Iterator<Item = (&Key, &LeaseRow, Mentions<'_>)> {
+        (self.entries.iter())
+            .filter_map(|(key, entry)| Some((key, entry.readable()?, entry.mentions())))
+            .filter(|(_, row, _)| row.is_open() && self.awaited_parent(row).is_none())
     }
 
     /// A parent that is gone holds up nothing. One that is unreadable may be unfinished, so it does.
     pub fn awaited_parent<'a>(&self, row: &'a LeaseRow) -> Option<&'a Key> {
-        row.parents.iter().find(|&parent| match self.entries.get(parent) {
-            Some(entry) => entry.row.as_ref().map_or(true, LeaseRow::blocks_children),
-            None => false,
+        row.parents.iter().find(|&parent| {
+            let row = self.entries.get(parent).and_then(|entry| entry.row.as_ref());
+            row.is_some_and(|row| row.as_ref().map_or(true, LeaseRow::blocks_children))
         })
     }
 
     /// Returns whether anything but its progress has changed.
     pub(super) fn store(&mut self, key: &Key, row: Option<&Row>) -> bool {
-        let Some(row) = row else { return self.entries.remove(key).is_some() };
-        let row = row.decode().map(LeaseRow::without_progress);
-        let changed = self.entries.get(key).is_none_or(|known| known.row != row);
-        if let (true, Err(fault)) = (changed, &row) {
+        let row = row.map(|row| row.decode().map(LeaseRow::without_progress));
+        let entry = self.entries.entry(key.clone()).or_default();
+        let changed = entry.row != row;
+        if let (true, Some(Err(fault))) = (changed, &row) {
             tracing::warn!(?key, %fault, "a lease's row is unreadable, and is left alone");
         }
-        self.entries.insert(key.clone(), Entry { row, last_sweep: self.sweeps });
+        (entry.row, entry.last_sweep) = (row, self.sweeps);
+        if entry.readable().is_none_or(|row| row.deleted) {
+            entry.load = None;
+        }
+        if entry.row.is_none() && entry.assignees.is_empty() {
+            self.entries.remove(key);
+        }
         changed
+    }
+
+    pub(super) fn assign(&mut self, key: &Key, member: MemberId) {
+        let assignees = &mut self.entries.entry(key.clone()).or_default().assignees;
+        if let Err(place) = assignees.binary_search(&member) {
+            assignees.insert(place, member);
+        }
+    }
+
+    pub(super) fn unassign(&mut self, key: &Key, member: MemberId) {
+        if let Some(entry) = self.entries.get_mut(key) {
+            entry.assignees.retain(|id| *id != member);
+            entry.assignees.shrink_to_fit();
+        }
+    }
+
+    pub(super) fn note_load(&mut self, key: &Key, load: f64) {
+        self.entries.entry(key.clone()).or_default().load = Some(load);
     }
 
     pub(super) fn note_stray(&mut self, text: String) {

@@ -9,11 +9,13 @@ use super::{Leadership, View, Worker};
 use crate::fleet::rows::{ChangeLog, Changes, LEADER, Settings};
 use crate::member::{MemberRow, Role, Timing};
 use crate::names::{Key, MemberId};
-use crate::store::{Client, FAN_OUT, FULL_PAGE, Kind, Row, StoreResult};
+use crate::store::{Client, FULL_PAGE, Kind, Row, StoreResult, WIDE_FAN_OUT};
 
 /// The sweep reads one page of this many rows a beat, whatever the size of the fleet.
 const SWEEP_PAGE: usize = 100;
 const MAX_REREADS: usize = 4_000;
+/// In one beat, a sweep at full speed reads about this many times as many rows as a rereading.
+const SWEEPS_LEAD: usize = 5;
 
 pub(crate) struct Mirror {
     pub view: View,
@@ -27,7 +29,7 @@ pub(crate) struct Mirror {
 
 struct Sweep {
     cursor: Option<String>,
-    /// At full speed, because the catalogue is new or has missed some changes.
+    /// At full speed, because the catalogue is new, has missed changes, or is largely unsettled.
     urgent: bool,
     /// More changes were missed during an urgent sweep. Restarting it each time might never end it.
     again: bool,
@@ -56,6 +58,8 @@ impl Mirror {
     pub async fn read_the_rest(&mut self) -> StoreResult<()> {
         self.read_control().await?;
         self.read_workers().await?;
+        let too_many = MAX_REREADS.max(self.view.leases.len() / SWEEPS_LEAD);
+        self.sweep.urgent |= self.view.unsettled.len() > too_many;
         self.sweep().await?;
         self.reread_unsettled().await
     }
@@ -101,7 +105,7 @@ impl Mirror {
         let live = (view.roster.rows())
             .filter(|(id, row)| row.role == Role::Worker && !row.ended && !replaced.contains(id));
         let reads: Vec<_> = live.map(|(id, row)| self.read_worker(id, row)).collect();
-        let found: Vec<_> = stream::iter(reads).buffered(FAN_OUT).collect().await;
+        let found: Vec<_> = stream::iter(reads).buffered(WIDE_FAN_OUT).collect().await;
 
         let mut gone: BTreeSet<_> = self.view.workers.keys().copied().collect();
         let mut outcome = Ok(());

@@ -6,9 +6,9 @@ mod mirror;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub(crate) use self::catalogue::Catalogue;
+pub(crate) use self::catalogue::{Catalogue, Mentions};
 pub(crate) use self::mirror::Mirror;
-use super::rows::{Assignment, Report, Settings};
+use super::rows::{Assignment, Holding, Report, Settings};
 use crate::member::{MemberRow, Roster};
 use crate::names::{Key, MemberId};
 use crate::runtime::Instant;
@@ -25,10 +25,6 @@ pub(crate) struct View {
     pub leases: Catalogue,
     /// The members that have not ended, and that no later life has replaced.
     workers: BTreeMap<MemberId, Worker>,
-    /// The workers' assignments, by key.
-    assigned: BTreeSet<(Key, MemberId)>,
-    /// The last load that any holder reported, so that it follows a lease when it moves.
-    loads: BTreeMap<Key, f64>,
     /// Keys whose row, assignment and report may disagree. They are read again at each beat.
     unsettled: BTreeSet<Key>,
     /// Rises whenever something changes that placement depends on.
@@ -51,7 +47,7 @@ impl Worker {
     }
 
     /// Whether its report lists the lease. Without a report, it gets the benefit of the doubt.
-    pub fn claims(&self, key: &Key, row: &LeaseRow) -> bool {
+    fn claims(&self, key: &Key, row: &LeaseRow) -> bool {
         let lists =
             |report: &Arc<Report>| report.held.get(key).is_some_and(|it| Some(it.0) == row.token);
         self.report.as_ref().is_none_or(lists)
@@ -59,6 +55,35 @@ impl Worker {
 
     pub fn failure(&self, key: &Key) -> Option<&str> {
         self.report.as_ref()?.failing.get(key).map(String::as_str)
+    }
+}
+
+/// A lease, with where it is and where it is meant to be.
+#[derive(Clone, Copy)]
+pub(crate) struct Whereabouts<'a> {
+    pub key: &'a Key,
+    pub row: &'a LeaseRow,
+    pub mentions: Mentions<'a>,
+    /// Only one that lives.
+    pub holder: Option<(MemberId, &'a Worker)>,
+}
+
+impl Whereabouts<'_> {
+    /// A key that is assigned twice, or never, stays with its holder.
+    pub fn destination(&self) -> Option<MemberId> {
+        let holder = self.holder.map(|(id, _)| id);
+        self.mentions.assignees.iter().copied().min_by_key(|&id| Some(id) != holder).or(holder)
+    }
+
+    pub fn is_claimed(&self) -> bool {
+        self.holder.is_some_and(|(_, holder)| holder.claims(self.key, self.row))
+    }
+
+    fn is_settled(&self) -> bool {
+        match self.holder {
+            Some((id, _)) => self.mentions.assignees == [id] && self.is_claimed(),
+            None => self.mentions.assignees.is_empty(),
+        }
     }
 }
 
@@ -90,51 +115,29 @@ impl View {
         &self.workers
     }
 
-    pub fn load(&self, key: &Key) -> Option<f64> {
-        self.loads.get(key).copied()
+    pub fn whereabouts<'a>(
+        &'a self,
+        key: &'a Key,
+        row: &'a LeaseRow,
+        mentions: Mentions<'a>,
+    ) -> Whereabouts<'a> {
+        let holder = row.holder.and_then(|id| Some((id, self.workers.get(&id)?)));
+        Whereabouts { key, row, mentions, holder }
     }
 
-    pub fn live_holder(&self, row: &LeaseRow) -> Option<(MemberId, &Worker)> {
-        row.holder.and_then(|id| Some((id, self.workers.get(&id)?)))
-    }
-
-    pub fn assignees(&self, key: &Key) -> impl Iterator<Item = MemberId> {
-        let range = (key.clone(), MemberId(u64::MIN))..=(key.clone(), MemberId(u64::MAX));
-        self.assigned.range(range).map(|&(_, id)| id)
-    }
-
-    /// The runnable leases, less those that a handler of the key's last incarnation still has.
-    /// Leaving such a key unassigned makes that handler finish.
-    pub fn placeable(&self) -> impl Iterator<Item = (&Key, &LeaseRow)> {
-        self.leases.runnable().filter(|(key, row)| {
-            row.taken_in == Some(row.incarnation)
-                || !self.live_holder(row).is_some_and(|(_, holder)| holder.claims(key, row))
-        })
-    }
-
-    /// Where a lease is meant to be. A key that is assigned twice, or never, stays with its holder.
-    pub fn destination(&self, key: &Key, row: &LeaseRow) -> Option<MemberId> {
-        let holder = self.live_holder(row).map(|(id, _)| id);
-        self.assignees(key).min_by_key(|&id| Some(id) != holder).or(holder)
-    }
-
-    fn is_settled(&self, key: &Key) -> bool {
-        let Some(row) = self.leases.row(key) else { return true };
-        match self.live_holder(row) {
-            Some((id, holder)) => self.assignees(key).eq([id]) && holder.claims(key, row),
-            None => self.assignees(key).next().is_none(),
-        }
+    /// The runnable leases in the order of their keys, less those that a handler of the key's last
+    /// incarnation still has. Leaving such a key unassigned makes that handler finish.
+    pub fn placeable(&self) -> impl Iterator<Item = Whereabouts<'_>> {
+        (self.leases.runnable())
+            .map(|(key, row, mentions)| self.whereabouts(key, row, mentions))
+            .filter(|it| it.row.taken_in == Some(it.row.incarnation) || !it.is_claimed())
     }
 
     /// Takes in a lease row that was just read.
     fn absorb(&mut self, key: Key, row: Option<&Row>) {
-        if self.leases.store(&key, row) {
-            self.revision += 1;
-        }
-        if self.leases.row(&key).is_none_or(|row| row.deleted) {
-            self.loads.remove(&key);
-        }
-        if self.is_settled(&key) {
+        self.revision += u64::from(self.leases.store(&key, row));
+        let settled = |row| self.whereabouts(&key, row, self.leases.mentions(&key)).is_settled();
+        if self.leases.row(&key).is_none_or(settled) {
             self.unsettled.remove(&key);
         } else {
             self.unsettled.insert(key);
@@ -168,17 +171,16 @@ impl View {
     fn reassign(&mut self, id: MemberId, old: Option<&Worker>, new: Option<&Worker>) {
         let [old, new] = [old, new]
             .map(|worker| BTreeSet::from_iter(worker.into_iter().flat_map(Worker::assigned_keys)));
-        for &key in old.difference(&new) {
-            self.assigned.remove(&(key.clone(), id));
-        }
-        self.assigned.extend(new.difference(&old).map(|&key| (key.clone(), id)));
+        old.difference(&new).for_each(|key| self.leases.unassign(key, id));
+        new.difference(&old).for_each(|key| self.leases.assign(key, id));
         self.unsettled.extend(old.symmetric_difference(&new).map(|&key| key.clone()));
         self.revision += 1;
     }
 
     fn rereport(&mut self, old: Option<&Report>, new: Option<&Report>) {
-        let loads = new.iter().flat_map(|report| &report.held);
-        self.loads.extend(loads.filter_map(|(key, holding)| Some((key.clone(), holding.1?))));
+        for (key, &Holding(_, load)) in new.iter().flat_map(|report| &report.held) {
+            load.into_iter().for_each(|load| self.leases.note_load(key, load));
+        }
         let [old, new] = [old, new]
             .map(|report| BTreeSet::from_iter(report.into_iter().flat_map(Report::tokens)));
         self.unsettled.extend(old.symmetric_difference(&new).map(|&(key, _)| key.clone()));

@@ -16,7 +16,7 @@ pub(super) const SORT_KEY: &str = "sk";
 type Item = HashMap<String, AttributeValue>;
 
 /// Part of the stored format. Each partition adds 1,000 writes a second, and a query to a listing.
-pub(super) fn partitions(kind: Kind) -> u32 {
+pub fn partitions(kind: Kind) -> u32 {
     match kind {
         Kind::Control | Kind::Policies | Kind::History => 1,
         Kind::Members | Kind::Blobs | Kind::Pools | Kind::Permits => 4,
@@ -28,8 +28,13 @@ pub(super) fn partition(collection: &Collection, part: u32) -> String {
     format!("{collection}#{part}")
 }
 
+/// Which of its kind's partitions a row lies in. Part of the stored format.
+pub fn part_of(kind: Kind, key: &str) -> u32 {
+    crc32fast::hash(key.as_bytes()) % partitions(kind)
+}
+
 pub(super) fn primary_key(collection: &Collection, key: &str) -> Item {
-    let part = crc32fast::hash(key.as_bytes()) % partitions(collection.kind);
+    let part = part_of(collection.kind, key);
     Item::from([
         (PARTITION_KEY.to_owned(), AttributeValue::S(partition(collection, part))),
         (SORT_KEY.to_owned(), AttributeValue::S(key.to_owned())),

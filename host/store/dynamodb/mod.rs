@@ -20,7 +20,8 @@ use aws_sdk_dynamodb::types::{
 
 use self::errors::explain;
 pub(crate) use self::errors::{NO_TABLE, Schema};
-use self::item::{Expressions, PARTITION_KEY, SORT_KEY, partition, partitions, primary_key, split};
+use self::item::{Expressions, PARTITION_KEY, SORT_KEY, partition, primary_key, split};
+pub use self::item::{part_of, partitions};
 pub use self::table::DynamoDbTable;
 pub(crate) use self::table::{COMPLETE, new_http_client, reconnect, string_keys};
 use super::{Backend, Change, Collection, Condition, Page, Row, StoreError, StoreResult, Written};
