@@ -1,0 +1,147 @@
+//! Real workers on made-up machines, and what can befall them.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use leasehold::unstable::{self, Kind, Lane, Row, Runtime, Sandbox};
+use leasehold::{Admin, Coordinator, Lease};
+
+use crate::machines::{Machine, abandon_all, run_for, sleep, true_time};
+use crate::register::Register;
+use crate::table::{Model, Table};
+
+/// The default lease duration.
+pub const D: Duration = Duration::from_secs(10);
+const STEP: Duration = Duration::from_millis(10);
+const PATIENCE: Duration = Duration::from_secs(1_800);
+const KEY_PREFIX: &str = "tenant-";
+
+pub struct Fleet {
+    pub table: Table,
+    machines: Vec<Arc<Machine>>,
+    register: Arc<Mutex<Register>>,
+    load_shifts: Arc<AtomicBool>,
+}
+
+impl Fleet {
+    /// It has its keys, and no worker yet.
+    pub fn new(model: Model, leases: usize) -> Self {
+        let (table, register) = (Table::new(model), Arc::new(Register::new(leases).into()));
+        let fleet = Self { table, machines: Vec::new(), register, load_shifts: Arc::default() };
+        let keys = (0..leases).map(|number| format!("{KEY_PREFIX}{number:07}"));
+        fleet.operate(async move |admin| admin.add_keys(keys).await.map(drop));
+        fleet
+    }
+
+    pub fn register(&self) -> MutexGuard<'_, Register> {
+        self.register.lock().unwrap()
+    }
+
+    pub fn operate<F>(&self, command: impl FnOnce(Admin) -> F)
+    where
+        F: Future<Output = leasehold::Result<()>> + Send + 'static,
+    {
+        let (machine, store) =
+            (Arc::new(Machine::default()), unstable::store_over(self.table.clone()));
+        let command =
+            command(unstable::admin_on(store, D, machine.clone(), Sandbox::shared()).unwrap());
+        let (done, outcome) = std::sync::mpsc::channel();
+        machine.spawn(Lane::User, Box::pin(async move { done.send(command.await).unwrap() }));
+        self.run_until("the operator is done", |_| outcome.try_recv().map(Result::unwrap).is_ok());
+    }
+
+    pub fn run_until(&self, what: &str, mut holds: impl FnMut(&Register) -> bool) {
+        let give_up = true_time() + PATIENCE;
+        while !holds(&self.register()) {
+            assert!(true_time() < give_up, "gave up waiting until {what}");
+            run_for(STEP);
+        }
+    }
+
+    /// Each starts at some moment of the next second.
+    pub fn start_workers(&mut self, count: usize) {
+        for _ in 0..count {
+            let (number, machine) = (self.register().hire(), Arc::new(Machine::default()));
+            let store = unstable::store_over(self.table.clone());
+            let builder = Coordinator::builder(store).name(number.to_string());
+            let builder = unstable::builder_on(builder, machine.clone(), Sandbox::shared());
+            let (register, load_shifts) = (self.register.clone(), self.load_shifts.clone());
+            let life = async move {
+                sleep(Duration::from_secs(1).mul_f64(fastrand::f64())).await;
+                let handler = move |lease| handle(lease, number, Arc::clone(&register));
+                let worker = builder.start(handler).await.unwrap();
+                sleep(D.mul_f64(fastrand::f64())).await;
+                loop {
+                    if load_shifts.load(Ordering::Relaxed) {
+                        report_some_load(&worker);
+                    }
+                    sleep(D / 2).await;
+                }
+            };
+            machine.spawn(Lane::User, Box::pin(life));
+            self.machines.push(machine);
+        }
+    }
+
+    pub fn let_load_shift(&self) {
+        self.load_shifts.store(true, Ordering::Relaxed);
+    }
+
+    pub fn leader(&self) -> String {
+        self.table.peek(Kind::Control, "leader").unwrap().0["holder"].as_str().unwrap().to_owned()
+    }
+
+    /// A live member that neither leads nor stands by, if there is one.
+    pub fn follower(&self) -> String {
+        let (leader, members) = (self.leader(), self.table.peek_all(Kind::Members));
+        let others = members.filter(|(id, row)| *id != leader && row.0["ended"] == false);
+        others.min_by_key(|(_, row)| row.0["standby"] == true).unwrap().0
+    }
+
+    pub fn cpu_time_of(&self, member: &str) -> Duration {
+        self.machines[self.number_of(member)].cpu_time()
+    }
+
+    /// Kills it just after a beat, which is the worst moment. Returns how long its leases lay idle.
+    pub fn kill(&self, member: &str) -> Duration {
+        let beats = self.row_of(member).0["beats"].clone();
+        self.run_until("the victim beats", |_| self.row_of(member).0["beats"] != beats);
+        let (number, killed) = (self.number_of(member), true_time());
+        self.machines[number].kill();
+        self.register().died(number);
+        self.run_until("its leases run again", Register::all_run);
+        self.register().last_start.saturating_sub(killed)
+    }
+
+    fn row_of(&self, member: &str) -> Row {
+        self.table.peek(Kind::Members, member).unwrap()
+    }
+
+    fn number_of(&self, member: &str) -> usize {
+        self.row_of(member).0["name"].as_str().unwrap().parse().unwrap()
+    }
+}
+
+impl Drop for Fleet {
+    fn drop(&mut self) {
+        abandon_all();
+    }
+}
+
+async fn handle(
+    lease: Lease,
+    worker: usize,
+    register: Arc<Mutex<Register>>,
+) -> leasehold::HandlerResult {
+    let number = lease.key()[KEY_PREFIX.len()..].parse()?;
+    register.lock().unwrap().started(number, worker);
+    lease.stop_requested().await;
+    register.lock().unwrap().stopped(number, worker);
+    Ok(())
+}
+
+/// Enough to make each report due as soon as it may be written.
+fn report_some_load(worker: &Coordinator) {
+    worker.held().iter().for_each(|lease| lease.record_load(100.0 * fastrand::f64()));
+}

@@ -1,0 +1,73 @@
+//! Fleets of up to a million leases, in virtual time: `cargo bench --bench scale`. Linux only.
+
+mod fleet;
+mod footprint;
+mod machines;
+mod register;
+mod report;
+mod rounds;
+mod table;
+mod trial;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use tracing_subscriber::EnvFilter;
+
+use self::table::Model;
+
+/// Larger fleets pass DynamoDB's limits at the default lease duration, and run on plain memory.
+const MOST_WORKERS_ON_DYNAMODB: usize = 3_000;
+
+#[derive(Parser)]
+struct Options {
+    /// The fleets to measure
+    #[arg(value_name = "LEASES/WORKERS", value_parser = parse_size)]
+    #[arg(default_values = ["1000/10", "10000/100", "100000/1000", "100000/10", "1000000/10000"])]
+    sizes: Vec<Size>,
+
+    /// How many workers to kill, and then how many leaders
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    kills: u8,
+
+    /// Be the leader whose memory is measured.
+    #[arg(long, hide = true)]
+    lead: Option<PathBuf>,
+
+    /// Cargo passes this to every benchmark.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Size {
+    leases: usize,
+    workers: usize,
+}
+
+fn parse_size(text: &str) -> Result<Size, &'static str> {
+    let numbers = text.split_once('/').and_then(|(a, b)| a.parse().ok().zip(b.parse().ok()));
+    let (leases, workers) = numbers.ok_or("write two numbers, such as 1000/10")?;
+    Ok(Size { leases, workers })
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    let logs = tracing_subscriber::fmt().with_env_filter(EnvFilter::from_default_env());
+    logs.with_writer(std::io::stderr).init();
+    if let Some(file) = options.lead {
+        tokio::runtime::Runtime::new().unwrap().block_on(footprint::lead(&file));
+        return ExitCode::SUCCESS;
+    }
+    let measure = |size: Size| {
+        let on_dynamodb = size.workers <= MOST_WORKERS_ON_DYNAMODB;
+        let model = if on_dynamodb { Model::DynamoDb } else { Model::Memory };
+        (size, trial::run(size, model, options.kills.into()))
+    };
+    let results: Vec<_> = options.sizes.iter().copied().map(measure).collect();
+    report::print(&results);
+    let misses: Vec<_> = results.iter().flat_map(|(size, it)| report::misses(*size, it)).collect();
+    misses.iter().for_each(|target| println!("Missed: {target}."));
+    ExitCode::from(u8::from(!misses.is_empty()))
+}

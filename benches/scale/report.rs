@@ -1,0 +1,84 @@
+//! The figures as a table, and against their targets.
+
+use std::time::Duration;
+
+use crate::Size;
+use crate::table::{Traffic, Unit};
+use crate::trial::{Figures, POLICIES, REST};
+
+const TARGETS_ARE_FOR: Size = Size { leases: 100_000, workers: 1_000 };
+
+fn percentile(sorted: &[Duration], percent: usize) -> Duration {
+    sorted[(sorted.len() * percent).div_ceil(100) - 1]
+}
+
+fn seconds(time: Duration) -> String {
+    format!("{:.1} s", time.as_secs_f64())
+}
+
+fn median_and_longest(sorted: &[Duration]) -> String {
+    let [median, longest] = [50, 100].map(|percent| percentile(sorted, percent).as_millis());
+    format!("{median} ({longest}) ms")
+}
+
+fn peak(traffic: &Traffic, unit: Unit) -> String {
+    let (units, kind) = traffic.peak(unit).expect("every worker reads and writes");
+    format!("{}% {kind:?}", 100 * units / unit.limit()).to_lowercase()
+}
+
+fn peaks(traffic: &Traffic) -> String {
+    let both = format!("{}; {}", peak(traffic, Unit::Write), peak(traffic, Unit::Read));
+    match traffic.throttled_calls {
+        0 => both,
+        calls => format!("{both}; {calls} throttled"),
+    }
+}
+
+fn column(it: &Figures) -> Vec<(String, String)> {
+    let [writes, reads] =
+        [Unit::Write, Unit::Read].map(|unit| it.at_rest.total(unit) as u64 / REST.as_secs());
+    let cpu = 100.0 * it.leaders_cpu_at_rest.div_duration_f64(REST);
+    let fixed = [
+        ("Cold start", seconds(it.cold_start)),
+        ("Failover of a worker", seconds(percentile(&it.worker_failovers, 100))),
+        ("Failover of the leader", seconds(percentile(&it.leader_failovers, 100))),
+        ("1% more workers, until even", seconds(it.scale_out)),
+        ("The gap of those moves, p99", format!("{} ms", percentile(&it.gaps, 99).as_millis())),
+        ("Leases that ran twice at once", it.overlaps.to_string()),
+        ("The leader's memory", format!("{:.0} MiB", it.leaders_mib)),
+        ("The leader's CPU at rest", format!("{cpu:.1}%")),
+        ("Write and read units a second at rest", format!("{writes}; {reads}")),
+        ("A round at rest", median_and_longest(&it.rounds_at_rest)),
+    ];
+    let calls = POLICIES.iter().zip(&it.rounds_with_a_call);
+    let calls =
+        calls.map(|(name, it)| (format!("A round that calls `{name}`"), median_and_longest(it)));
+    let phases = it.traffic.iter().map(|(name, traffic)| (*name, traffic));
+    let phases = [("rest", &it.at_rest)].into_iter().chain(phases);
+    let phases = phases.map(|(name, it)| (format!("Busiest partition key in {name}"), peaks(it)));
+    fixed.map(|(name, cell)| (name.into(), cell)).into_iter().chain(calls).chain(phases).collect()
+}
+
+pub fn print(results: &[(Size, Figures)]) {
+    let sizes = results.iter().map(|(size, _)| format!(" {} on {} |", size.leases, size.workers));
+    println!("| Leases on workers |{}", sizes.collect::<String>());
+    println!("|---|{}", "---|".repeat(results.len()));
+    let columns: Vec<_> = results.iter().map(|(_, figures)| column(figures)).collect();
+    for (row, (name, _)) in columns[0].iter().enumerate() {
+        let cells = columns.iter().map(|column| format!(" {} |", column[row].1));
+        println!("| {name} |{}", cells.collect::<String>());
+    }
+}
+
+pub fn misses(size: Size, it: &Figures) -> impl Iterator<Item = &'static str> {
+    let is_slow = |rounds: &Vec<_>| percentile(rounds, 50) > Duration::from_millis(250);
+    let failovers = it.worker_failovers.iter().chain(&it.leader_failovers);
+    let has_targets = size == TARGETS_ARE_FOR;
+    let checks = [
+        ("no lease runs twice at once", it.overlaps > 0),
+        ("a round with a call in 250 ms", has_targets && it.rounds_with_a_call.iter().any(is_slow)),
+        ("a leader in 250 MiB", has_targets && it.leaders_mib > 250.0),
+        ("failover in 15 s", has_targets && failovers.max() > Some(&Duration::from_secs(15))),
+    ];
+    checks.into_iter().filter_map(|(target, missed)| missed.then_some(target))
+}
