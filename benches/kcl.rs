@@ -20,7 +20,7 @@ mod kcl {
 use std::time::Duration;
 
 use clap::Parser;
-use leasehold::kcl::{Leader, Position, Timers};
+use leasehold::kcl::{Leader, Position};
 use rustix::process::Signal;
 use tokio::time::sleep;
 
@@ -50,7 +50,7 @@ async fn trial(we_lead: bool, run: u32, runs: u32) -> Vec<f64> {
     let (rig, kinesis) = (Rig::with_side_tables("3X").await, kinesis(SHARDS));
     let mut _leader = None;
     if we_lead {
-        _leader = Some(Leader::start(rig.table.clone(), None, Timers::default()).await.unwrap());
+        _leader = Some(Leader::builder(rig.table.clone()).start().await.unwrap());
         until("we have the lock", async || rig.lock_holder().await.is_some()).await;
     }
     deal_out_leases(&rig).await;

@@ -15,13 +15,10 @@ use crate::names::{Labels, WorkerName, check_attribute_name, check_labels};
 use crate::policy::Sandbox;
 use crate::runtime::{Env, Lane};
 use crate::store::Client;
-use crate::{Admin, Error, Lease, Result, Store};
+use crate::{Admin, Error, HandlerResult, Lease, Result, Store};
 
 pub(crate) const DEFAULT_HANDOFF_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_METRICS: usize = 32;
-
-/// What a handler returns. An error, like a panic, makes the lease run again after a backoff.
-pub type HandlerResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
 /// One worker. It runs a handler for each lease that the fleet gives it, and may lead the fleet.
 ///
@@ -231,7 +228,7 @@ impl Builder {
                 worker.run(member).await;
             }
         });
-        outcome.await.map_err(|_| Error::System("the protocol's thread has stopped".into()))??;
+        outcome.await.map_err(|_| Error::protocol_stopped())??;
         Ok(coordinator)
     }
 

@@ -1,6 +1,4 @@
-use crate::handle::LossReason;
 use crate::names::Key;
-use crate::store::StoreError;
 
 /// A result whose error is Leasehold's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -11,6 +9,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// The holding has ended. Stop working on the lease: trying again cannot succeed.
     #[error("no longer the holder of {key:?}: {reason}")]
+    #[non_exhaustive]
     NotHolder {
         /// The lease concerned.
         key: Key,
@@ -47,11 +46,26 @@ pub enum Error {
     System(String),
 }
 
-impl From<StoreError> for Error {
-    fn from(error: StoreError) -> Self {
-        match error {
-            StoreError::Unavailable(cause) => Self::StoreUnavailable(cause),
-            StoreError::Unusable(cause) => Self::StoreUnusable(cause),
-        }
+impl Error {
+    pub(crate) fn protocol_stopped() -> Self {
+        Self::System("the protocol's thread has stopped".into())
     }
+}
+
+/// How a holding ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum LossReason {
+    /// No beat was applied in time: the store was out of reach, or this process was paused.
+    #[error("this worker could not renew its leases in time")]
+    Lapsed,
+    /// The handler was asked to finish, and did not return within the handoff timeout.
+    #[error("the handler did not finish within the handoff timeout")]
+    HandoffTimedOut,
+    /// The row shows another holder, or the key was removed and added again.
+    #[error("the lease was taken over or made again")]
+    Superseded,
+    /// The handler returned, and the lease was freed.
+    #[error("the handler returned")]
+    Released,
 }

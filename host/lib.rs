@@ -17,6 +17,12 @@
 //! | `kinesis` | keys from a Kinesis stream, and a reader for its shards | yes |
 //! | `http` | the dashboard and the REST API, as an axum router | yes |
 //! | `cli` | the `leasehold` binary | yes |
+//!
+//! # Stability
+//!
+//! Semantic versioning covers what these pages show, but for the wording of messages and the
+//! `utoipa` schemas. Three other crates' types are part of the API: `axum::Router`,
+//! `aws_config::SdkConfig` and `serde_json::Value`.
 
 #![warn(missing_docs)]
 #![deny(unsafe_code)]
@@ -36,6 +42,7 @@ mod coordinator;
 mod error;
 #[cfg(feature = "fleet")]
 mod fleet;
+#[cfg(feature = "fleet")]
 mod handle;
 #[cfg(feature = "fleet")]
 mod history;
@@ -45,6 +52,8 @@ mod http;
 pub mod kcl;
 #[cfg(feature = "kinesis")]
 pub mod kinesis;
+#[cfg(feature = "cli")]
+mod loopback;
 mod member;
 mod metrics;
 mod names;
@@ -58,6 +67,8 @@ mod store;
 #[cfg(feature = "cli")]
 mod supervisor;
 mod tenancy;
+#[cfg(all(feature = "cli", feature = "kinesis"))]
+mod transfer;
 #[cfg(feature = "cli")]
 mod trial;
 #[cfg(feature = "fleet")]
@@ -67,9 +78,10 @@ pub mod unstable;
 #[cfg(feature = "fleet")]
 pub use self::admin::{Admin, LeaseFilter, NewLease, Topic};
 #[cfg(feature = "fleet")]
-pub use self::coordinator::{Builder, Coordinator, HandlerResult};
-pub use self::error::{Error, Result};
-pub use self::handle::{Lease, LossReason};
+pub use self::coordinator::{Builder, Coordinator};
+pub use self::error::{Error, LossReason, Result};
+#[cfg(feature = "fleet")]
+pub use self::handle::{HandlerResult, Lease};
 #[cfg(feature = "http")]
 pub use self::http::{Access, router};
 pub use self::metrics::metrics;

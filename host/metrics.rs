@@ -16,6 +16,7 @@ type Latencies = Family<[Label; 2], Histogram, fn() -> Histogram>;
 struct Metrics {
     operations: Latencies,
     store_calls: Latencies,
+    kinesis_calls: Latencies,
     handoff_gaps: Histogram,
     held: Gauge,
     permits_held: Gauge,
@@ -27,6 +28,7 @@ struct Metrics {
 static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
     operations: Latencies::new_with_constructor(seconds),
     store_calls: Latencies::new_with_constructor(seconds),
+    kinesis_calls: Latencies::new_with_constructor(seconds),
     handoff_gaps: seconds(),
     held: Gauge::default(),
     permits_held: Gauge::default(),
@@ -56,6 +58,7 @@ pub(crate) fn registry() -> Registry {
     all.register("handoff_gap_seconds", "From a handover to the take", it.handoff_gaps.clone());
     all.register("store_call_seconds", "Calls to the store", it.store_calls.clone());
     all.register("store_capacity_units", "Capacity that DynamoDB charged", it.capacity.clone());
+    all.register("kinesis_call_seconds", "Calls to Kinesis", it.kinesis_calls.clone());
     all
 }
 
@@ -106,6 +109,12 @@ pub(crate) fn operation(name: &'static str, outcome: Outcome, took: Duration) {
 pub(crate) fn store_call(name: &'static str, outcome: Outcome, took: Duration) {
     let labels = [("call", name), outcome.label()];
     METRICS.store_calls.get_or_create(&labels).observe(took.as_secs_f64());
+}
+
+#[cfg(feature = "kinesis")]
+pub(crate) fn kinesis_call(name: &'static str, outcome: Outcome, took: Duration) {
+    let labels = [("call", name), outcome.label()];
+    METRICS.kinesis_calls.get_or_create(&labels).observe(took.as_secs_f64());
 }
 
 /// `kind` is `read` or `write`.

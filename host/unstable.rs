@@ -12,7 +12,7 @@ pub use crate::store::{
 };
 #[cfg(feature = "cli")]
 pub use crate::trial::{Score, Workload, simulate};
-use crate::{Admin, Builder, Result, Store};
+use crate::{Admin, Builder, Result, Store, permit};
 
 pub fn backend_of(store: &Store) -> Arc<dyn Backend> {
     Arc::clone(&store.backend)
@@ -29,6 +29,11 @@ pub fn builder_on(
     sandbox: Arc<Sandbox>,
 ) -> Builder {
     builder.surroundings = Some((Env::new(runtime), sandbox));
+    builder
+}
+
+pub fn pool_on(mut builder: permit::Builder, runtime: Arc<dyn Runtime>) -> permit::Builder {
+    builder.env = Some(Env::new(runtime));
     builder
 }
 
@@ -50,7 +55,6 @@ pub fn planner(
 }
 
 impl Change {
-    #[doc(hidden)]
     pub fn touches(&self, attribute: &str) -> bool {
         self.0.contains_key(attribute)
     }

@@ -9,7 +9,7 @@ pub fn copy(from: &contract::Snapshot) -> Snapshot {
     for (copy, worker) in fleet.workers.iter_mut().zip(&from.workers) {
         (copy.id, copy.age_ms) = (worker.id.clone(), worker.age_ms);
         for metric in &worker.metrics {
-            copy.report(&metric.name, metric.value);
+            copy.set_metric(&metric.name, metric.value);
         }
     }
     let leases = from.leases.iter().map(|lease| Lease {

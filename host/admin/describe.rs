@@ -114,7 +114,7 @@ impl<'a> Describer<'a> {
             Err(fault) => {
                 return LeaseInfo {
                     why: Some(format!("its row cannot be read: {fault}")),
-                    remedy: Some("Mend or delete the row in the store."),
+                    remedy: Some("Mend or delete the row in the store.".into()),
                     ..LeaseInfo::new(key.clone(), LeaseState::Unreadable)
                 };
             }
@@ -134,7 +134,7 @@ impl<'a> Describer<'a> {
             owner: owner.map(|owner| owner.row.name.clone()),
             owner_id: owner.and(row.holder).map(String::from),
             destination: next.map(|worker| worker.row.name.clone()),
-            remedy: why.as_ref().and_then(|(_, remedy)| *remedy),
+            remedy: why.as_ref().and_then(|(_, remedy)| remedy.map(str::to_owned)),
             why: why.map(|(why, _)| why),
             error: owner.or(next).and_then(|worker| worker.failure(key)).map(str::to_owned),
             token: row.token,

@@ -24,7 +24,7 @@ pub struct LeaseInfo {
     /// Why it has no holder, or is stalled.
     pub why: Option<String>,
     /// What an operator can do about that.
-    pub remedy: Option<&'static str>,
+    pub remedy: Option<String>,
     /// Its handler's latest error, until the handler has run for a lease duration again.
     pub error: Option<String>,
     /// The token of its latest holding.

@@ -11,7 +11,8 @@ impl Admin {
         self.shared.pools.get(async { Ok(permit::survey(self.client()).await?) }).await
     }
 
-    pub(crate) async fn pool(&self, name: &str) -> Result<PoolInfo> {
+    /// One pool of permits.
+    pub async fn pool(&self, name: &str) -> Result<PoolInfo> {
         let found = self.pools().await?.into_iter().find(|pool| pool.name == name);
         found.ok_or_else(|| Error::NotFound(format!("there is no pool {name:?}; check the name")))
     }

@@ -1,4 +1,4 @@
-//! What operators hand in: files, lists of keys, and their consent.
+//! What operators hand in: files, lists of keys, tokens, and their consent.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, IsTerminal, Read};
@@ -8,6 +8,7 @@ use super::output::note;
 use crate::{Error, Key, Result};
 
 const MAX_LIST_BYTES: usize = 128 << 20;
+const MAX_TOKEN_FILE_BYTES: usize = 1 << 20;
 const MAX_LISTED_KEYS: usize = 1_000_000;
 
 #[derive(Clone, Copy, clap::Args)]
@@ -63,6 +64,16 @@ pub(super) fn read_text(file: &Path, limit: usize) -> Result<String> {
         (text, ..) => Ok(text.into_owned()),
     }
     .map_err(|fault| refusal(file, &fault))
+}
+
+/// There is no flag for a token itself, because every account can read a command line.
+/// An empty variable counts as a token, so that a secret that failed to load opens nothing.
+pub(super) fn token(variable: &str, file: Option<&Path>) -> Result<Option<String>> {
+    match (std::env::var_os(variable), file) {
+        (Some(_), Some(_)) => Err(Error::Invalid(format!("give {variable} or its file, not both"))),
+        (None, Some(file)) => read_text(file, MAX_TOKEN_FILE_BYTES).map(Some),
+        (token, None) => Ok(token.map(|token| token.to_string_lossy().into_owned())),
+    }
 }
 
 fn refusal(file: &Path, fault: &str) -> Error {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::kinesis::StreamOptions;
 use super::options::{FleetOptions, IfMissing, duration};
 use super::output::say;
-use crate::kcl::{self, Builder, Coordinator, Leader, LeaseTable, Mode, Timers};
+use crate::kcl::{self, Builder, Coordinator, Leader, LeaderBuilder, LeaseTable, Mode, Timers};
 use crate::supervisor::Signals;
 use crate::{Admin, Error, Result, Store};
 
@@ -69,6 +69,21 @@ pub(super) struct WorkerOptions {
     kcl_no_cpu: bool,
 }
 
+#[derive(clap::Args)]
+#[group(skip)]
+pub(super) struct LeadOptions {
+    /// Take the KCL leader's lock, and place the fleet's leases by the policy
+    #[arg(long, env = "LEASEHOLD_LEAD", value_parser = clap::builder::BoolishValueParser::new())]
+    pub lead: bool,
+
+    /// With --lead: the most leases to give one worker; no table holds Java's maxLeasesForWorker
+    #[arg(long, env = "LEASEHOLD_MAX_LEASES", value_name = "N")]
+    max_leases: Option<u32>,
+
+    #[command(flatten)]
+    streams: StreamOptions,
+}
+
 fn trimmed(text: &str) -> Result<String, std::convert::Infallible> {
     Ok(text.trim().to_owned())
 }
@@ -99,10 +114,7 @@ impl FleetOptions {
 
     async fn kcl_store(&self, if_missing: IfMissing) -> Result<Option<Store>> {
         let Some(location) = &self.store else { return Ok(None) };
-        Store::open_location(location, if_missing == IfMissing::Create)
-            .await?
-            .app(&self.app)
-            .map(Some)
+        self.open_at(location, if_missing == IfMissing::Create).await.map(Some)
     }
 
     /// A command that may create a store is one that stays, and can tell a stopped counter later.
@@ -113,11 +125,6 @@ impl FleetOptions {
             IfMissing::Create | IfMissing::Announce => kcl::watch(table, store, timers).await,
             IfMissing::Refuse => kcl::inspect(table, store, timers).await,
         }
-    }
-
-    async fn kcl_leader(&self, streams: &StreamOptions) -> Result<Leader> {
-        let (timers, table) = (self.kcl_timers()?, self.kcl_table(IfMissing::Refuse).await?);
-        streams.connect().await?.lead(table, self.kcl_store(IfMissing::Create).await?, timers).await
     }
 }
 
@@ -142,22 +149,36 @@ impl WorkerOptions {
             .parallel_renewals(self.kcl_parallel_renewals)
             .initial_mode(if self.kcl_leader_mode { Mode::Leader } else { Mode::Taker })
             .may_lead(!self.kcl_never_lead)
-            .prefer_very_old(!self.kcl_no_priority);
-        let builder = if self.kcl_no_cpu { builder.utilization(|| None) } else { builder };
+            .priority(!self.kcl_no_priority);
+        let builder = if self.kcl_no_cpu { builder.cpu_gauge(|| None) } else { builder };
         Ok(fleet.kcl_store(IfMissing::Create).await?.into_iter().fold(builder, Builder::store))
+    }
+}
+
+impl LeadOptions {
+    async fn builder(&self, fleet: &FleetOptions) -> Result<LeaderBuilder> {
+        let (timers, table) = (fleet.kcl_timers()?, fleet.kcl_table(IfMissing::Refuse).await?);
+        let builder =
+            self.streams.connect().await?.for_leader(Leader::builder(table).timers(timers));
+        let builder = self.max_leases.into_iter().fold(builder, LeaderBuilder::max_leases);
+        Ok(fleet
+            .kcl_store(IfMissing::Create)
+            .await?
+            .into_iter()
+            .fold(builder, LeaderBuilder::store))
     }
 }
 
 /// `leasehold serve --lead`.
 pub(super) async fn lead(
     options: super::serve::Options,
-    streams: &StreamOptions,
+    lead: &LeadOptions,
     fleet: &FleetOptions,
 ) -> Result<()> {
     let server = options.bind().await?;
     let mut signals = Signals::to_stop()?;
-    let leader = fleet.kcl_leader(streams).await?;
-    say(format!("Dashboard: {}", server.url));
+    let leader = lead.builder(fleet).await?.start().await?;
+    say(format!("Dashboard: {}", server.url()));
     server.start(leader.admin().clone());
     signals.next().await;
     leader.shutdown().await;

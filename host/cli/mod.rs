@@ -2,6 +2,7 @@
 
 mod demo;
 mod history;
+mod idle;
 mod input;
 #[cfg(feature = "kcl")]
 mod kcl;
@@ -23,7 +24,7 @@ mod worker;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::runtime::Builder;
 
 use self::logging::LogFormat;
@@ -62,13 +63,9 @@ enum Command {
     Serve {
         #[command(flatten)]
         options: serve::Options,
-        /// With --kcl-table: take the leader's lock, and place the fleet's leases by the policy
         #[cfg(feature = "kcl")]
-        #[arg(long, env = "LEASEHOLD_LEAD", value_parser = clap::builder::BoolishValueParser::new())]
-        lead: bool,
-        #[cfg(feature = "kcl")]
-        #[command(flatten, next_help_heading = "With --lead")]
-        streams: kinesis::StreamOptions,
+        #[command(flatten, next_help_heading = "With --kcl-table")]
+        lead: kcl::LeadOptions,
     },
     /// Say whether the fleet is well, and what needs attention
     Status(status::Options),
@@ -95,13 +92,16 @@ enum Command {
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
-    let Arguments { command, fleet, log_format } = Arguments::parse();
+    let mut grammar = Arguments::command();
+    let matches = grammar.get_matches_mut();
+    let Arguments { command, fleet, log_format } =
+        Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let is_a_service = match &command {
         Command::Work(work) => work.is_a_service(),
         other => matches!(other, Command::Serve { .. }),
     };
     logging::start(log_format, is_a_service);
-    match execute(command, &fleet) {
+    match idle::check(&grammar, &matches, is_a_service).and_then(|()| execute(command, &fleet)) {
         Ok(code) => code,
         Err(error) => {
             output::note(format!("error: {error}"));
@@ -133,8 +133,8 @@ fn execute(command: Command, fleet: &FleetOptions) -> Result<ExitCode> {
             Command::Work(work) => return work.run(fleet).await,
             Command::Demo(options) => demo::run(options, fleet).await?,
             #[cfg(feature = "kcl")]
-            Command::Serve { options, lead: true, streams } => {
-                kcl::lead(options, &streams, fleet).await?
+            Command::Serve { options, lead } if lead.lead => {
+                kcl::lead(options, &lead, fleet).await?
             }
             Command::Serve { options, .. } => serve::run(options, fleet).await?,
             Command::Status(options) => return status::run(options, fleet).await,

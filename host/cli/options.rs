@@ -1,5 +1,6 @@
 //! The flags that every command shares.
 
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use super::output::note;
@@ -107,13 +108,17 @@ impl FleetOptions {
     }
 
     async fn open_or_create(&self, create: bool) -> Result<Store> {
-        let store = match (self.location()?, self.read_capacity, self.write_capacity) {
-            (location, None, None) => Store::open_location(location, create).await?,
+        match (self.location()?, self.read_capacity.or(self.write_capacity)) {
+            (Location::Sqlite(_), Some(_)) => Err(misplaced_capacity()),
+            (location, _) => self.open_at(location, create).await,
+        }
+    }
+
+    pub async fn open_at(&self, location: &Location, create: bool) -> Result<Store> {
+        let store = match location {
             #[cfg(feature = "dynamodb")]
-            (Location::DynamoDb(name), ..) => {
-                Store::dynamodb(self.dynamodb_table(name, create)?).await?
-            }
-            _ => return Err(misplaced_capacity()),
+            Location::DynamoDb(name) => Store::dynamodb(self.dynamodb_table(name, create)?).await?,
+            _ => Store::open_location(location, create).await?,
         };
         store.app(&self.app)
     }
@@ -155,4 +160,11 @@ fn misplaced_capacity() -> Error {
 pub(super) fn duration(text: &str) -> Result<Duration, String> {
     humantime::parse_duration(&text.to_lowercase().replace(' ', ""))
         .map_err(|_| "write a number and a unit, such as 500ms, 10s or 2m".into())
+}
+
+/// Of several for one name, an IPv4 one.
+pub(super) fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let chosen =
+        text.trim().to_socket_addrs().into_iter().flatten().min_by_key(SocketAddr::is_ipv6);
+    chosen.ok_or("write a host and a port, such as 127.0.0.1:8080")
 }

@@ -52,12 +52,12 @@ fn list(pools: &[PoolInfo]) -> String {
 fn one(pool: &PoolInfo) -> String {
     let state = |alive, word: &str| if alive { word } else { "silent" }.to_owned();
     let holders = pool.holders.iter().map(|it| {
-        let (name, since) = (or_dash(it.name.as_ref()), or_dash(it.since_ms.map(ago)));
+        let (name, since) = (or_dash(it.name.as_ref()), or_dash(it.taken_at_ms.map(ago)));
         [it.id.to_string(), name, state(it.alive, "holding"), or_dash(it.token), since]
     });
     let waiters = pool.waiters.iter().map(|it| {
         let name = or_dash(it.name.as_ref());
-        ["-".into(), name, state(it.alive, "waiting"), "-".into(), ago(it.since_ms)]
+        ["-".into(), name, state(it.alive, "waiting"), "-".into(), ago(it.joined_at_ms)]
     });
     let faults =
         pool.unreadable.iter().map(|it| format!("{} cannot be read: {}\n", it.key, it.fault));

@@ -1,22 +1,18 @@
 //! `leasehold serve`, and the listener that `run` and `demo` share with it.
 
-use std::io::ErrorKind;
-use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::{Path, PathBuf};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 
 use axum::Router;
-use tokio::net::TcpListener;
 
-use super::input::read_text;
-use super::options::{FleetOptions, IfMissing};
+use super::input::token;
+use super::options::{FleetOptions, IfMissing, address};
 use super::output::say;
-use super::system;
-use crate::http::{console, server};
+use crate::http::{Listener, console, server};
 use crate::supervisor::Signals;
 use crate::{Access, Admin, Error, Result};
 
-const MAX_TOKEN_FILE_BYTES: usize = 1 << 20;
-pub(super) const DEFAULT_ADDRESS: &str = "127.0.0.1:8080";
+const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -47,40 +43,21 @@ pub(super) struct Options {
     allow_unauthenticated: bool,
 }
 
-fn address(text: &str) -> Result<SocketAddr, String> {
-    let candidates = text.trim().to_socket_addrs().into_iter().flatten();
-    let chosen = candidates.min_by_key(SocketAddr::is_ipv6);
-    chosen.ok_or_else(|| format!("write a host and a port, such as {DEFAULT_ADDRESS}"))
-}
-
 pub(super) struct Server {
-    listener: TcpListener,
+    listener: Listener,
     access: Access,
-    pub url: String,
 }
 
 impl Options {
     pub async fn bind(&self) -> Result<Server> {
-        let address =
-            self.listen.map_or_else(|| address(DEFAULT_ADDRESS), Ok).map_err(Error::Invalid)?;
-        let access = self.access()?;
+        let (address, access) = (self.listen.unwrap_or(DEFAULT_ADDRESS), self.access()?);
         if !address.ip().is_loopback() && !access.needs_a_token() && !self.allow_unauthenticated {
             return Err(Error::Invalid(format!(
                 "whoever can reach {address} could change the fleet; set LEASEHOLD_ADMIN_TOKEN, listen \
                  on 127.0.0.1, or accept that with --allow-unauthenticated"
             )));
         }
-        let listener = TcpListener::bind(address).await.map_err(|error| {
-            let cause = match error.kind() {
-                ErrorKind::AddrInUse => "the port is already in use".to_owned(),
-                _ => error.to_string(),
-            };
-            Error::System(format!(
-                "cannot listen on {address}: {cause}; choose another with --listen"
-            ))
-        })?;
-        let url = format!("http://{}", listener.local_addr().map_err(system("listen"))?);
-        Ok(Server { listener, access, url })
+        Ok(Server { listener: Listener::bind(address).await?, access })
     }
 
     fn access(&self) -> Result<Access> {
@@ -96,17 +73,11 @@ impl Options {
     }
 }
 
-/// There is no flag for a token itself, because every account can read a command line.
-/// An empty variable counts as a token, so that a secret that failed to load opens nothing.
-fn token(variable: &str, file: Option<&Path>) -> Result<Option<String>> {
-    match (std::env::var_os(variable), file) {
-        (Some(_), Some(_)) => Err(Error::Invalid(format!("give {variable} or its file, not both"))),
-        (None, Some(file)) => read_text(file, MAX_TOKEN_FILE_BYTES).map(Some),
-        (token, None) => Ok(token.map(|token| token.to_string_lossy().into_owned())),
-    }
-}
-
 impl Server {
+    pub fn url(&self) -> &str {
+        &self.listener.url
+    }
+
     /// Serves in the background until the process exits.
     pub fn start(self, admin: Admin) {
         self.start_with(admin, None);
@@ -121,7 +92,7 @@ pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
     let server = options.bind().await?;
     let admin = fleet.admin(IfMissing::Create).await?;
     let mut signals = Signals::to_stop()?;
-    say(format!("Dashboard: {}", server.url));
+    say(format!("Dashboard: {}", server.url()));
     server.start(admin);
     signals.next().await;
     Ok(())

@@ -8,9 +8,9 @@ use humantime::format_duration;
 use super::options::{FleetOptions, IfMissing};
 use super::output::{Format, note, one_line, or_dash, progress_bar, table};
 use crate::kcl::LeaseTable;
-use crate::kcl::transfer::{Action, Direction, Ends, Look, Plan, Report, Transfer};
 use crate::kinesis::Start;
-use crate::{Admin, Error, Result, Store};
+use crate::transfer::{Action, Direction, Ends, Look, Plan, Report, Transfer};
+use crate::{Admin, Error, Result};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -116,10 +116,7 @@ impl Places {
             false => None,
         };
         let admin = match self.direction == Direction::Export || location.exists().await? {
-            true => {
-                let store = Store::open_location(location, false).await?.app(&self.fleet.app)?;
-                Some(Admin::open(store).await?)
-            }
+            true => Some(Admin::open(self.fleet.open_at(location, false).await?).await?),
             false => None,
         };
         for (is_missing, name) in
@@ -163,8 +160,8 @@ fn describe(report: &Report, dry_run: bool) -> String {
             Action::Ahead => "is ahead",
             _ => return None,
         };
-        let now = lease.now.as_ref().or(lease.was.as_ref());
-        Some([lease.key.clone(), word.to_owned(), or_dash(lease.was.as_ref()), or_dash(now)])
+        let now = lease.new.as_ref().or(lease.old.as_ref());
+        Some([lease.key.clone(), word.to_owned(), or_dash(lease.old.as_ref()), or_dash(now)])
     });
     let rows = Vec::from_iter(rows);
     let listed = (!rows.is_empty()).then(|| table(&["LEASE", "", "BEFORE", "AFTER"], rows));
@@ -181,7 +178,7 @@ fn describe(report: &Report, dry_run: bool) -> String {
     let positions = report.initial_positions.iter().map(|it| {
         format!(
             "Set KCL's initial position for the stream {} to AT_TIMESTAMP {} ({} ms).",
-            it.stream, it.time, it.epoch_ms
+            it.stream, it.time, it.at_ms
         )
     });
     let lines = listed.into_iter().chain([summary]).chain(report.notes.clone()).chain(positions);

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde_json::json;
+
 use super::input::Consent;
 use super::options::{FleetOptions, IfMissing, duration};
 use super::output::{Format, ago, fields, or_dash, table, with_progress};
@@ -53,7 +55,7 @@ pub(super) async fn run(Options { command, format }: Options, fleet: &FleetOptio
         }
         Command::Undrain { name } => {
             admin.undrain(&name).await?;
-            format.print(&admin.status().await?.drains, |_| format!("{name} may have leases."));
+            format.print(&json!({ "undrained": name }), |_| format!("{name} may have leases."));
         }
     }
     Ok(())

@@ -18,25 +18,10 @@ pub(crate) use self::runner::{Handler, Runner, backoff, boxed};
 use crate::member::Validity;
 use crate::names::{Checkpoint, Key, Labels, Token};
 use crate::runtime::{Instant, lock};
-use crate::{Error, Result, metrics};
+use crate::{Error, LossReason, Result, metrics};
 
-/// How a holding ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum LossReason {
-    /// No beat was applied in time: the store was out of reach, or this process was paused.
-    #[error("this worker could not renew its leases in time")]
-    Lapsed,
-    /// The handler was asked to finish, and did not return within the handoff timeout.
-    #[error("the handler did not finish within the handoff timeout")]
-    HandoffTimedOut,
-    /// The row shows another holder, or the key was removed and added again.
-    #[error("the lease was taken over or made again")]
-    Superseded,
-    /// The handler returned, and the lease was freed.
-    #[error("the handler returned")]
-    Released,
-}
+/// What a handler returns. An error, like a panic, makes the lease run again after a backoff.
+pub type HandlerResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
 impl LossReason {
     fn label(self) -> Option<&'static str> {

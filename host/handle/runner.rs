@@ -8,7 +8,8 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
 
-use super::{Grant, Lease, LossReason};
+use super::{Grant, HandlerResult, Lease};
+use crate::LossReason;
 use crate::member::Timing;
 use crate::runtime::{Env, Lane, Task, lock};
 
@@ -21,7 +22,7 @@ type Ending = Option<Result<(), String>>;
 
 pub(crate) fn boxed<F>(handler: impl Fn(Lease) -> F + Send + Sync + 'static) -> Handler
 where
-    F: Future<Output = Result<(), Box<dyn Error + Send + Sync>>> + Send + 'static,
+    F: Future<Output = HandlerResult> + Send + 'static,
 {
     Box::new(move |lease| handler(lease).map_err(|error| with_causes(&*error)).boxed())
 }

@@ -3,10 +3,11 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use axum::http::uri::Authority;
+use axum::http::{HeaderMap, header};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
+use super::extract::host_name;
 use crate::{Error, Result};
 
 const TOKEN_CHARS: std::ops::RangeInclusive<usize> = 16..=1_024;
@@ -31,7 +32,7 @@ pub(super) enum Role {
 
 /// What a token is kept and compared as, and what a browser's cookie holds in its place.
 #[derive(Clone)]
-pub(super) struct Pass([u8; 32]);
+pub(crate) struct Pass([u8; 32]);
 
 impl Pass {
     pub fn of(token: &str) -> Self {
@@ -44,6 +45,24 @@ impl Pass {
         )
     }
 
+    /// For a token that a server is given. No refusal repeats it.
+    pub fn new(role: &str, token: &str) -> Result<Self> {
+        let fault = if !token.trim().bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
+            "must be one line of printable ASCII"
+        } else if !TOKEN_CHARS.contains(&token.trim().len()) {
+            "must have 16 to 1,024 characters; `openssl rand -hex 24` makes one"
+        } else {
+            return Ok(Self::of(token));
+        };
+        Err(Error::Invalid(format!("the {role} token {fault}")))
+    }
+
+    /// That of a request's `Authorization: Bearer`.
+    pub fn of_bearer(headers: &HeaderMap) -> Option<Self> {
+        let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+        scheme.eq_ignore_ascii_case("bearer").then(|| Self::of(token))
+    }
+
     pub fn from_hex(text: &str) -> Option<Self> {
         hex::FromHex::from_hex(text).ok().map(Self)
     }
@@ -52,7 +71,7 @@ impl Pass {
         hex::encode(self.0)
     }
 
-    fn is(&self, known: Option<&Self>) -> bool {
+    pub fn is(&self, known: Option<&Self>) -> bool {
         known.is_some_and(|known| self.0.ct_eq(&known.0).into())
     }
 }
@@ -71,8 +90,7 @@ impl Access {
     /// Another host name to answer to while there is no token, such as a reverse proxy's.
     pub fn allow_host(mut self, name: &str) -> Result<Self> {
         let refusal = || format!("{name:?} is no host name; write one such as leases.example.com");
-        let host = name.trim().parse::<Authority>().map_err(|_| Error::Invalid(refusal()))?;
-        self.hosts.push(host.host().to_owned());
+        self.hosts.push(host_name(name.trim()).ok_or_else(|| Error::Invalid(refusal()))?);
         Ok(self)
     }
 
@@ -89,29 +107,17 @@ impl Access {
 
     /// A foreign name that resolves to this machine would make a foreign page's requests
     /// same-origin. Such a page has no token and is sent no cookie, so a token is enough.
-    pub(crate) fn answers_to(&self, host: &str) -> bool {
+    pub(super) fn answers_to(&self, host: &str) -> bool {
         self.needs_a_token()
-            || host.parse::<Authority>().is_ok_and(|authority| {
-                let host = authority.host().trim_matches(['[', ']']);
-                let mut known = self.hosts.iter().map(String::as_str).chain(["localhost"]);
-                host.parse::<IpAddr>().is_ok() || known.any(|it| it.eq_ignore_ascii_case(host))
+            || host_name(host).is_some_and(|host| {
+                host == "localhost" || host.parse::<IpAddr>().is_ok() || self.hosts.contains(&host)
             })
     }
 }
 
-/// No refusal repeats the token.
 fn new_pass(role: &str, token: &str, other: Option<&Pass>) -> Result<Pass> {
-    let (token, pass) = (token.trim(), Pass::of(token));
-    let fault = if !token.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
-        "must be one line of printable ASCII"
-    } else if !TOKEN_CHARS.contains(&token.len()) {
-        "must have 16 to 1,024 characters; `openssl rand -hex 24` makes one"
-    } else if pass.is(other) {
-        "must differ from the other role's"
-    } else {
-        return Ok(pass);
-    };
-    Err(Error::Invalid(format!("the {role} token {fault}")))
+    let same = || Error::Invalid(format!("the {role} token must differ from the other role's"));
+    Some(Pass::new(role, token)?).filter(|pass| !pass.is(other)).ok_or_else(same)
 }
 
 impl fmt::Debug for Access {

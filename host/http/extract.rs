@@ -6,6 +6,7 @@ use axum::body::HttpBody;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
+use axum::http::uri::Authority;
 use futures_util::TryStreamExt;
 use serde::de::DeserializeOwned;
 
@@ -24,18 +25,27 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
         let bytes = read_body(request, "a JSON body", JSON_BYTES, BODY_TIME).await?;
-        let (text, _, false) = encoding_rs::UTF_8.decode(&bytes) else {
-            return Err(Error::Invalid("the body is not UTF-8; save it as that".into()).into());
-        };
-        let json = Some(text.trim()).filter(|it| !it.is_empty()).unwrap_or("{}");
-        // Serde would take a list for a struct's fields, in their order.
-        let body = match json.starts_with('[') {
-            true => Err("it is a list, and not an object".to_owned()),
-            false => serde_json::from_str(json).map_err(|error| error.to_string()),
-        };
-        let refusal = |fault| Error::Invalid(format!("the body is not the JSON expected: {fault}"));
-        Ok(Self(body.map_err(refusal)?))
+        Ok(Self(parse_json(&bytes)?))
     }
+}
+
+pub(crate) fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
+    let (text, _, false) = encoding_rs::UTF_8.decode(body) else {
+        return Err(Error::Invalid("the body is not UTF-8; save it as that".into()));
+    };
+    let json = Some(text.trim()).filter(|it| !it.is_empty()).unwrap_or("{}");
+    // Serde would take a list for a struct's fields, in their order.
+    let body = match json.starts_with('[') {
+        true => Err("it is a list, and not an object".to_owned()),
+        false => serde_json::from_str(json).map_err(|error| error.to_string()),
+    };
+    body.map_err(|fault| Error::Invalid(format!("the body is not the JSON expected: {fault}")))
+}
+
+/// Without its port, or the brackets of an IPv6 address, and in lower case.
+pub(crate) fn host_name(authority: &str) -> Option<String> {
+    let authority = authority.parse::<Authority>().ok()?;
+    Some(authority.host().trim_matches(['[', ']']).to_ascii_lowercase())
 }
 
 /// The query string. A parameter with no value counts as absent, as forms send them.

@@ -76,10 +76,7 @@ pub(super) async fn require_role(
     mut request: Request,
     next: Next,
 ) -> Response {
-    let bearer = header_of(&request, header::AUTHORIZATION).and_then(|it| it.split_once(' '));
-    let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    let session = gate.session(&request);
-    let pass = bearer.map(|(_, token)| Pass::of(token));
+    let (pass, session) = (Pass::of_bearer(request.headers()), gate.session(&request));
     let Some(role) = gate.access.role_of(pass.as_ref().or(session.as_ref().map(|it| &it.pass)))
     else {
         return dashboard::to_sign_in(&request).unwrap_or_else(|| {
@@ -104,7 +101,7 @@ pub(super) async fn require_role(
     next.run(request).await
 }
 
-pub(crate) async fn require_same_origin(request: Request, next: Next) -> Response {
+pub(super) async fn require_same_origin(request: Request, next: Next) -> Response {
     // A page cannot add a header to a request for another origin, so a proxy's can be trusted.
     let hosts = [host_of(&request), header_of(&request, "x-forwarded-host")];
     let same_origin = match header_of(&request, "sec-fetch-site") {

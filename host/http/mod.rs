@@ -3,9 +3,11 @@
 mod access;
 mod api;
 mod dashboard;
-mod extract;
+pub(crate) mod extract;
 mod gauges;
-pub(crate) mod guard;
+mod guard;
+#[cfg(feature = "cli")]
+mod listener;
 mod problem;
 #[cfg(feature = "cli")]
 pub(crate) mod server;
@@ -21,7 +23,11 @@ use tower_http::set_header::SetResponseHeaderLayer;
 use tower_http::trace::TraceLayer;
 
 pub use self::access::Access;
+#[cfg(feature = "cli")]
+pub(crate) use self::access::Pass;
 pub(crate) use self::extract::{JsonBody, Params};
+#[cfg(feature = "cli")]
+pub(crate) use self::listener::Listener;
 pub(crate) use self::problem::Problem;
 use crate::Admin;
 

@@ -16,6 +16,8 @@ use crate::{Error, Result, Store};
 
 const FIRST_POLICY: &str = "utilization-aware";
 const BULLETIN: &str = "kcl-leader";
+/// The label of a row that only holds the pin, or the request to move, of a lease in a KCL table.
+pub(crate) const STAND_IN: &str = "stands-in-for";
 /// The change log is only a hint, so the leases are also read once in this many lease durations.
 const REREAD: u32 = 6;
 
@@ -120,7 +122,8 @@ impl Books {
 
     /// The row is paused, so that no worker of our own protocol would ever run it.
     pub async fn provide_stand_in(&self, key: &Key) -> Result<()> {
-        let row = LeaseRow::new(Incarnation(self.client.env.random()), Vec::new(), Labels::new());
+        let labels = Labels::from([(STAND_IN.to_owned(), "kcl".to_owned())]);
+        let row = LeaseRow::new(Incarnation(self.client.env.random()), Vec::new(), labels);
         let change = Change::to(&LeaseRow { paused: true, ..row });
         self.client.write_repeatably(Kind::Leases, key, &Condition::absent(), &change).await?;
         Ok(())

@@ -16,19 +16,23 @@ mod leader;
 mod outlook;
 mod pass;
 mod position;
-mod rows;
+pub(crate) mod rows;
 mod shards;
 mod sightings;
 mod table;
 mod timers;
-#[cfg(all(feature = "cli", feature = "kinesis"))]
-pub(crate) mod transfer;
 mod watcher;
 mod worker;
 
-pub use self::leader::Leader;
+#[cfg(all(feature = "cli", feature = "kinesis"))]
+pub(crate) use self::books::STAND_IN;
+pub use self::leader::{Leader, LeaderBuilder};
 pub use self::position::{Position, SequenceNumber};
 pub use self::rows::{LeaseRecord, Mode, Pending, Shard};
+#[cfg(feature = "kinesis")]
+pub(crate) use self::shards::Keeper;
+#[cfg(all(feature = "cli", feature = "kinesis"))]
+pub(crate) use self::table::Survey;
 pub use self::table::{LeaseTable, Written};
 pub use self::timers::Timers;
 pub(crate) use self::watcher::inspect;

@@ -19,6 +19,7 @@ const SENTINELS: [(&str, Position); 4] = [
 /// As text, which is what a [`Lease`](crate::Lease) takes and gives, it is a sentinel such as
 /// `TRIM_HORIZON`, a sequence number, or `SEQUENCE:SUBSEQUENCE`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Position {
     /// The time that the application is configured with. The table does not hold it.
     AtTimestamp,

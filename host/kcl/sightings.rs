@@ -167,7 +167,7 @@ mod tests {
         ] {
             let lease = LeaseRecord {
                 key: key.clone(),
-                shard: Shard::default(),
+                shard: Shard::new("a"),
                 children: Vec::new(),
                 counter: second,
                 holder: holder.parse().ok(),

@@ -5,6 +5,7 @@ use std::time::Duration;
 use humantime::format_duration;
 
 use crate::member::{DEFAULT_LEASE_DURATION, Timing};
+use crate::runtime::drift;
 use crate::{Error, Result};
 
 const LONGEST: Duration = Duration::from_secs(24 * 3600);
@@ -12,21 +13,14 @@ const LONGEST: Duration = Duration::from_secs(24 * 3600);
 /// The table stores none of these, so give the values that the Java workers have.
 /// The defaults are KCL's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
 pub struct Timers {
-    /// KCL's `failoverTimeMillis`: how long a counter stands still before its lease has expired.
-    /// 10 s by default.
-    pub lease_duration: Duration,
-    /// The slack in the intervals of the renewer, the taker and the discoverer. 25 ms by default.
-    pub epsilon: Duration,
-    /// KCL's `workerMetricsReporterFreqInMillis`. 30 s by default.
-    pub report_interval: Duration,
-    /// KCL's `gracefulLeaseHandoffTimeoutMillis`: how long a handler has to finish. 30 s by default.
-    pub handoff_timeout: Duration,
-    /// How long a handler has to stop once its lease has lapsed. A tenth of the lease duration by
-    /// default.
-    pub stop_margin: Option<Duration>,
-    /// How often a watcher or a leader scans the table. A fifth of the lease duration by default.
-    pub scan_interval: Option<Duration>,
+    pub(crate) lease_duration: Duration,
+    pub(crate) epsilon: Duration,
+    pub(crate) report_interval: Duration,
+    pub(crate) handoff_timeout: Duration,
+    pub(crate) stop_margin: Option<Duration>,
+    pub(crate) scan_interval: Option<Duration>,
 }
 
 impl Default for Timers {
@@ -55,6 +49,38 @@ pub(crate) struct Intervals {
 }
 
 impl Timers {
+    /// KCL's `failoverTimeMillis`: how long a counter stands still before its lease has expired.
+    /// 10 s by default.
+    pub fn lease_duration(self, lease_duration: Duration) -> Self {
+        Self { lease_duration, ..self }
+    }
+
+    /// The slack in the intervals of the renewer, the taker and the discoverer. 25 ms by default.
+    pub fn epsilon(self, epsilon: Duration) -> Self {
+        Self { epsilon, ..self }
+    }
+
+    /// KCL's `workerMetricsReporterFreqInMillis`. 30 s by default.
+    pub fn report_interval(self, report_interval: Duration) -> Self {
+        Self { report_interval, ..self }
+    }
+
+    /// KCL's `gracefulLeaseHandoffTimeoutMillis`: how long a handler has to finish. 30 s by default.
+    pub fn handoff_timeout(self, handoff_timeout: Duration) -> Self {
+        Self { handoff_timeout, ..self }
+    }
+
+    /// How long a handler has to stop once its lease has lapsed. A tenth of the lease duration by
+    /// default.
+    pub fn stop_margin(self, margin: Duration) -> Self {
+        Self { stop_margin: Some(margin), ..self }
+    }
+
+    /// How often a watcher or a leader scans the table. A fifth of the lease duration by default.
+    pub fn scan_interval(self, interval: Duration) -> Self {
+        Self { scan_interval: Some(interval), ..self }
+    }
+
     pub(crate) fn check(self) -> Result<Intervals> {
         let timing = Timing::new(self.lease_duration, self.stop_margin)?;
         let (lease, scan) = (timing.lease, self.scan_interval.unwrap_or(timing.lease / 5));
@@ -97,7 +123,7 @@ impl Intervals {
 
     /// The handoff timeout by the holder's clock, less an allowance for drift.
     pub fn safe_handoff(self) -> Duration {
-        self.handoff - self.handoff / 40
+        self.handoff - drift(self.handoff)
     }
 
     /// A holder ends its own handoff at the timeout, so one that lasts longer than this is stuck.

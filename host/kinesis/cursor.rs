@@ -16,6 +16,7 @@ const SAMPLE_TIME: &str = "2026-01-31T09:00:00Z";
 ///
 /// As text it is `oldest`, `latest`, or a time with its zone, such as `2026-01-31T09:00:00Z`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Start {
     /// At the oldest record that the stream still has.
     #[default]
@@ -24,6 +25,12 @@ pub enum Start {
     Latest,
     /// At the first record that arrived at this time or later.
     At(SystemTime),
+}
+
+impl Start {
+    pub(crate) fn time(self) -> Option<SystemTime> {
+        if let Self::At(time) = self { Some(time) } else { None }
+    }
 }
 
 impl FromStr for Start {
@@ -43,6 +50,7 @@ impl FromStr for Start {
 
 /// Where the reading of a shard goes on. As text, it is the checkpoint of the shard's lease.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Cursor {
     /// `TRIM_HORIZON`: at the shard's oldest record.
     Oldest,

@@ -11,6 +11,7 @@
 
 mod cursor;
 mod fault;
+mod keeper;
 mod listing;
 mod names;
 mod plan;
@@ -24,12 +25,12 @@ mod sync;
 mod warnings;
 
 pub use self::cursor::{Cursor, Start};
-pub(crate) use self::listing::{Listed, Listing};
+#[cfg(all(test, feature = "cli"))]
+pub(crate) use self::listing::Listed;
+pub(crate) use self::listing::Listing;
 pub use self::names::StreamId;
 pub(crate) use self::names::{hash_range_in, labels, split_key};
-pub(crate) use self::plan::Birth;
 pub(crate) use self::poller::Poller;
 pub use self::reader::{Batch, Reader};
 pub use self::record::Record;
 pub use self::streams::{Builder, Shard, Streams};
-pub(crate) use self::sync::Shelf;

@@ -39,9 +39,9 @@ impl StreamId {
         self.is_namesake_of(present) && (KINESIS_LAUNCH..present.created).contains(&self.created)
     }
 
-    /// What leases call this stream, of the names that they have for any.
+    /// What leases call this stream, of the names that they have for any that was not replaced.
     pub(crate) fn in_use_among(&self, names: impl Iterator<Item = Self>) -> Option<Self> {
-        let current = names.filter(|it| it.is_namesake_of(self) && !it.was_replaced_by(self));
+        let current = names.filter(|it| it.is_namesake_of(self));
         current.max_by_key(|it| (it == self, it.created))
     }
 }

@@ -152,12 +152,14 @@ impl<'a> Poller<'a> {
 
         if let Cursor::After { sequence, subsequence } = &self.cursor {
             if !records.is_empty() || ended {
-                let found = records.first().is_some_and(|first| first.sequence <= *sequence);
+                let found = records.first().is_some_and(|first| first.sequence_number <= *sequence);
                 if std::mem::take(&mut self.expects_cursor) && !found {
                     self.report_aged_out();
                 }
             }
-            records.retain(|it| (&it.sequence, it.subsequence) > (sequence, *subsequence));
+            records.retain(|it| {
+                (&it.sequence_number, it.subsequence_number) > (sequence, *subsequence)
+            });
         }
         if ended {
             self.children = reply.child_shards.into_iter().flatten().map(child).collect();

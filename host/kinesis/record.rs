@@ -25,17 +25,20 @@ pub struct Record {
     /// Kinesis keeps this only for the parts of an aggregated record.
     pub explicit_hash_key: Option<String>,
     /// The number that Kinesis gave it. The parts of an aggregated record share one.
-    pub sequence: SequenceNumber,
+    pub sequence_number: SequenceNumber,
     /// Its place inside an aggregated record, or 0.
-    pub subsequence: u64,
+    pub subsequence_number: u64,
     /// About when Kinesis received it.
-    pub arrived: Option<SystemTime>,
+    pub arrived_at: Option<SystemTime>,
 }
 
 impl Record {
     /// The checkpoint that says that this record, and all before it, are done.
     pub fn cursor(&self) -> Cursor {
-        Cursor::After { sequence: self.sequence.clone(), subsequence: self.subsequence }
+        Cursor::After {
+            sequence: self.sequence_number.clone(),
+            subsequence: self.subsequence_number,
+        }
     }
 
     /// `None` if its sequence number is no number. What only looks aggregated is given whole.
@@ -44,9 +47,9 @@ impl Record {
             data: Vec::new(),
             partition_key: sent.partition_key.unwrap_or_default(),
             explicit_hash_key: None,
-            sequence: sent.sequence_number.parse().ok()?,
-            subsequence: 0,
-            arrived: sent.approximate_arrival_timestamp.and_then(|it| it.try_into().ok()),
+            sequence_number: sent.sequence_number.parse().ok()?,
+            subsequence_number: 0,
+            arrived_at: sent.approximate_arrival_timestamp.and_then(|it| it.try_into().ok()),
         };
         let data = sent.data.into_inner();
         Some(parts(&data, &outer).unwrap_or_else(|| vec![Self { data, ..outer }]))
@@ -82,7 +85,7 @@ fn parts(data: &[u8], outer: &Record) -> Option<Vec<Record>> {
     let look_up = |table: &[String], index: u64| {
         table.get(usize::try_from(index).ok()?).filter(|key| key.len() <= MAX_KEY_BYTES).cloned()
     };
-    let record = |(part, subsequence): (Part, u64)| {
+    let record = |(part, subsequence_number): (Part, u64)| {
         Some(Record {
             data: part.data,
             partition_key: look_up(&partition_keys, part.partition_key)?,
@@ -90,7 +93,7 @@ fn parts(data: &[u8], outer: &Record) -> Option<Vec<Record>> {
                 Some(index) => Some(look_up(&explicit_hash_keys, index)?),
                 None => None,
             },
-            subsequence,
+            subsequence_number,
             ..outer.clone()
         })
     };

@@ -185,7 +185,7 @@ impl Service {
     {
         let started = Instant::now();
         let reply = exchange.await;
-        metrics::operation(action, Outcome::of(&reply), started.elapsed());
+        metrics::kinesis_call(action, Outcome::of(&reply), started.elapsed());
         reply.map_err(|error| Fault::of(action, self.address.name(), &error))
     }
 }

@@ -87,11 +87,13 @@ impl Streams {
     pub(super) fn locate(&self, lease: &Lease) -> Result<(&Stream, Shard)> {
         let (stream, shard) = self.identify(lease)?;
         let start = match (Assignment::of(lease), lease.last_checkpoint()) {
-            (Some(it), _) => Cursor::from_kcl(it.checkpoint(), self.time()).ok_or_else(|| {
-                let fault = "the checkpoint is AT_TIMESTAMP, and a KCL table does not hold the \
+            (Some(it), _) => {
+                Cursor::from_kcl(it.checkpoint(), self.start.time()).ok_or_else(|| {
+                    let fault = "the checkpoint is AT_TIMESTAMP, and a KCL table does not hold the \
                              time; give it as the initial position (--kinesis-start)";
-                Error::Invalid(fault.into())
-            })?,
+                    Error::Invalid(fault.into())
+                })?
+            }
             (None, Some(checkpoint)) => checkpoint.parse()?,
             (None, None) => Cursor::Oldest,
         };
@@ -135,10 +137,6 @@ impl Streams {
             None => Ok(None),
         }
     }
-
-    fn time(&self) -> Option<SystemTime> {
-        if let Start::At(time) = self.start { Some(time) } else { None }
-    }
 }
 
 impl fmt::Debug for Streams {
@@ -158,7 +156,7 @@ pub struct Builder {
 
 impl Builder {
     /// Where to begin in a stream that has no leases yet. At the oldest record by default.
-    pub fn start(self, start: Start) -> Self {
+    pub fn start_at(self, start: Start) -> Self {
         Self { start, ..self }
     }
 

@@ -112,7 +112,7 @@ fn identify<S: Shelf>(
     }
     let (replaced, current): (Vec<_>, Vec<_>) =
         named.into_iter().partition(|(id, _)| stream.was_replaced(id, present, S::IS_KCL));
-    let in_use = current.into_iter().map(|(id, _)| id).max_by_key(|it| (it == present, it.created));
+    let in_use = present.in_use_among(current.into_iter().map(|(id, _)| id));
     let replaced = replaced.into_iter().map(|(_, key)| key.clone());
     (in_use.unwrap_or_else(|| present.clone()), replaced.collect())
 }

@@ -8,7 +8,7 @@ use super::row::check_size;
 use super::{Pool, PoolName};
 use crate::member::{DEFAULT_LEASE_DURATION, Timing, default_name};
 use crate::names::WorkerName;
-use crate::runtime::{Env, Runtime};
+use crate::runtime::Env;
 use crate::store::Client;
 use crate::{Result, Store};
 
@@ -21,7 +21,7 @@ pub struct Builder {
     name: Option<String>,
     lease_duration: Duration,
     stop_margin: Option<Duration>,
-    env: Option<Env>,
+    pub(crate) env: Option<Env>,
 }
 
 impl Builder {
@@ -45,12 +45,6 @@ impl Builder {
     /// A tenth of the lease duration by default, and at most half of it.
     pub fn stop_margin(self, margin: Duration) -> Self {
         Self { stop_margin: Some(margin), ..self }
-    }
-
-    /// A seam for this project's simulation. Any release may change it.
-    #[doc(hidden)]
-    pub fn on_runtime(self, runtime: Arc<dyn Runtime>) -> Self {
-        Self { env: Some(Env::new(runtime)), ..self }
     }
 
     /// Checks the settings and the rights to the store. It claims nothing, and changes no row.

@@ -15,6 +15,7 @@ pub enum AcquireError {
         "the pool {pool:?} is in use with size {actual}, not {named}; name that size, resize the \
          pool, or wait until it is idle"
     )]
+    #[non_exhaustive]
     SizeMismatch {
         /// The pool concerned.
         pool: PoolName,
@@ -26,6 +27,7 @@ pub enum AcquireError {
 
     /// The caller's time ran out.
     #[error("got no permit of the pool {pool:?} within {}", format_duration(*.timeout))]
+    #[non_exhaustive]
     TimedOut {
         /// The pool concerned.
         pool: PoolName,
@@ -38,6 +40,7 @@ pub enum AcquireError {
         "lost its place in the queue of the pool {pool:?}: the store was out of reach, or this \
          process was paused"
     )]
+    #[non_exhaustive]
     Lapsed {
         /// The pool concerned.
         pool: PoolName,
@@ -45,6 +48,7 @@ pub enum AcquireError {
 
     /// [`MAX_WAITERS`] are waiting already.
     #[error("the pool {pool:?} has {MAX_WAITERS} waiters, which is the most; try again later")]
+    #[non_exhaustive]
     QueueFull {
         /// The pool concerned.
         pool: PoolName,
@@ -52,6 +56,7 @@ pub enum AcquireError {
 
     /// A row makes no sense. It is left as it is, for someone to mend or delete.
     #[error("the row {row:?} in {collection} makes no sense: {fault}; mend or delete it")]
+    #[non_exhaustive]
     Damaged {
         /// `pools` or `permits`.
         collection: &'static str,

@@ -141,7 +141,7 @@ impl Pool {
 }
 
 fn stopped() -> AcquireError {
-    Error::System("the protocol's thread has stopped".into()).into()
+    Error::protocol_stopped().into()
 }
 
 impl fmt::Debug for Pool {

@@ -45,7 +45,7 @@ pub struct HolderInfo {
     /// Whether it has beaten within its lease duration, by the time of day.
     pub alive: bool,
     /// When it took the id, in milliseconds since the Unix epoch.
-    pub since_ms: Option<u64>,
+    pub taken_at_ms: Option<u64>,
 }
 
 /// One place in a pool's queue.
@@ -59,7 +59,7 @@ pub struct WaiterInfo {
     /// Whether it has beaten within its lease duration, by the time of day.
     pub alive: bool,
     /// When it joined the queue, in milliseconds since the Unix epoch.
-    pub since_ms: u64,
+    pub joined_at_ms: u64,
 }
 
 /// A row of a pool that cannot be read.
@@ -136,11 +136,11 @@ fn describe(
     info.size = Some(standing.pool.size);
     info.holders.extend(standing.held().map(|(id, slot)| {
         let (name, alive) = identify(slot.holder);
-        HolderInfo { id, name, token: slot.token, alive, since_ms: slot.taken_at_ms }
+        HolderInfo { id, name, token: slot.token, alive, taken_at_ms: slot.taken_at_ms }
     }));
     info.waiters.extend(standing.waiting().map(|waiter| {
         let (name, alive) = identify(Some(waiter.member));
-        WaiterInfo { name, alive, since_ms: waiter.since_ms }
+        WaiterInfo { name, alive, joined_at_ms: waiter.since_ms }
     }));
     info.unreadable.extend(
         standing.unreadable.iter().map(|(&id, fault)| UnreadableRow {

@@ -60,9 +60,13 @@ pub struct SavedLease {
     /// How long it has been with its holder.
     #[serde(default)]
     pub held_ms: u64,
-    /// Whether it is pinned or on the move.
-    #[serde(default)]
-    pub fixed: bool,
+    /// False while it is pinned or on the move.
+    #[serde(default = "yes")]
+    pub movable: bool,
+}
+
+fn yes() -> bool {
+    true
 }
 
 impl Snapshot {
@@ -84,7 +88,7 @@ impl Snapshot {
             load: lease.load,
             labels: labels(&fleet.label_sets[lease.label_set as usize]),
             held_ms: lease.held_ms,
-            fixed: !lease.movable,
+            movable: lease.movable,
         });
         Self { workers: workers.collect(), leases: leases.collect() }
     }

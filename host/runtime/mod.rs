@@ -176,6 +176,11 @@ impl<T> Drop for Task<T> {
     }
 }
 
+/// How far two clocks may part over `span`: each is within 1% of true speed, and this is 2.5%.
+pub(crate) fn drift(span: Duration) -> Duration {
+    span / 40
+}
+
 pub(crate) fn millis(span: Duration) -> u64 {
     span.as_millis().try_into().unwrap_or(u64::MAX)
 }

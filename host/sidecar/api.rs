@@ -4,19 +4,17 @@ use std::sync::Arc;
 
 use axum::body::Bytes;
 use axum::extract::{Path, State};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode};
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use subtle::ConstantTimeEq;
 
 use super::book::{Answer, Cursor};
-use super::secret::Secret;
 use super::{Applicant, Sidecar};
-use crate::Error;
-use crate::http::Problem;
+use crate::http::extract::parse_json;
+use crate::http::{Pass, Problem};
+use crate::loopback::Secret;
 use crate::runtime::{lock, millis};
 
 type Shared = State<Arc<Sidecar>>;
@@ -38,11 +36,11 @@ async fn attach(
     headers: HeaderMap,
     body: Bytes,
 ) -> Result<(StatusCode, Json<Value>), Problem> {
-    if sidecar.api_key.as_ref().is_some_and(|key| !bears(&headers, key)) {
-        let detail = "this sidecar has an API key; send it as `Authorization: Bearer KEY`";
+    if sidecar.pass.as_ref().is_some_and(|pass| !pass.is(Pass::of_bearer(&headers).as_ref())) {
+        let detail = "this sidecar needs its token; send it as `Authorization: Bearer TOKEN`";
         return Err(Problem(StatusCode::UNAUTHORIZED, detail.into()));
     }
-    let (client, name) = sidecar.attach(parse::<Applicant>(&body)?).await?;
+    let (client, name) = sidecar.attach(parse_json::<Applicant>(&body)?).await?;
     let attached = json!({
         "client": client,
         "name": name,
@@ -51,14 +49,6 @@ async fn attach(
         "stop_within_ms": millis(sidecar.terms.timing.stop_margin / 2),
     });
     Ok((StatusCode::CREATED, Json(attached)))
-}
-
-fn bears(headers: &HeaderMap, key: &str) -> bool {
-    let header = headers.get(header::AUTHORIZATION).and_then(|it| it.to_str().ok());
-    header.and_then(|it| it.split_once(' ')).is_some_and(|(scheme, given)| {
-        scheme.eq_ignore_ascii_case("bearer")
-            && given.trim().as_bytes().ct_eq(key.as_bytes()).into()
-    })
 }
 
 async fn detach(State(sidecar): Shared, Path(id): Path<Secret>) -> Result<StatusCode, Problem> {
@@ -77,7 +67,7 @@ async fn poll(
     Path(id): Path<Secret>,
     body: Bytes,
 ) -> Result<Json<Answer>, Problem> {
-    let Poll { cursor } = parse(&body)?;
+    let Poll { cursor } = parse_json(&body)?;
     Ok(Json(sidecar.client(&id)?.poll(cursor).await?))
 }
 
@@ -87,12 +77,4 @@ async fn release(State(sidecar): Shared, Path(id): Path<Secret>, error: String) 
         let _ = handler.send(Some(error.trim().to_owned()).filter(|error| !error.is_empty()));
     }
     StatusCode::NO_CONTENT
-}
-
-/// Whatever the media type says, since `curl -d` gives the wrong one. No body is an empty object.
-fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii();
-    serde_json::from_slice(if body.is_empty() { b"{}" } else { body }).map_err(|error| {
-        Error::Invalid(format!("the body is not the JSON that is expected: {error}"))
-    })
 }

@@ -13,9 +13,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::secret::Secret;
+use crate::loopback::Secret;
 use crate::member::Timing;
-use crate::runtime::{Instant, millis};
+use crate::runtime::{Instant, drift, millis};
 use crate::{Checkpoint, Error, Key, Labels, Lease, LossReason, Result, Token};
 
 /// The rest follow in the next answer.
@@ -52,7 +52,7 @@ pub(super) struct Answer {
 }
 
 #[derive(Debug, PartialEq, Serialize)]
-#[serde(tag = "type", rename_all = "lowercase")]
+#[serde(tag = "type", rename_all = "kebab-case")]
 pub(super) enum Event {
     Granted {
         holding: Secret,
@@ -62,7 +62,7 @@ pub(super) enum Event {
         labels: Labels,
     },
     /// No later answer extends the lease beyond this time.
-    Finish {
+    StopRequested {
         holding: Secret,
         within_ms: u64,
     },
@@ -86,7 +86,7 @@ struct Line {
     /// The handoff timeout had not begun by this time.
     unasked_at: Instant,
     granted: Told,
-    finish: Told,
+    stop_requested: Told,
     lost: Told,
 }
 
@@ -106,8 +106,8 @@ impl Book {
     }
 
     pub fn open(&mut self, holding: Secret, lease: Lease, now: Instant) {
-        let (granted, finish, lost) = Default::default();
-        let line = Line { lease, loss: None, unasked_at: now, granted, finish, lost };
+        let (granted, stop_requested, lost) = Default::default();
+        let line = Line { lease, loss: None, unasked_at: now, granted, stop_requested, lost };
         self.lines.insert(holding, line);
     }
 
@@ -173,9 +173,9 @@ impl Book {
             }
             if !asked {
                 line.unasked_at = now;
-            } else if line.finish.is_due(cursor, acknowledged) {
+            } else if line.stop_requested.is_due(cursor, acknowledged) {
                 let within_ms = client_ms(received, line.unasked_at + self.terms.handoff_timeout);
-                events.push(Event::Finish { holding: id.clone(), within_ms });
+                events.push(Event::StopRequested { holding: id.clone(), within_ms });
             }
             valid_until = valid_until.min(*lease.validity().deadlines().borrow());
         }
@@ -193,10 +193,10 @@ fn granted(holding: &Secret, lease: &Lease) -> Event {
     }
 }
 
-/// Less 2.5%, since the client's clock may be that much slower than ours.
+/// The client's clock may be slower than ours.
 fn client_ms(from: Instant, to: Instant) -> u64 {
     let span = to.since(from);
-    millis(span - span / 40)
+    millis(span - drift(span))
 }
 
 pub(super) fn detached() -> Error {

@@ -7,8 +7,7 @@ use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::book::{Answer, Book, Cursor, Terms};
-use super::holdings::Holdings;
-use super::secret::Secret;
+use crate::loopback::{Holdings, Secret};
 use crate::runtime::{lock, machine_now};
 use crate::{Coordinator, HandlerResult, Lease, Result};
 

@@ -3,9 +3,6 @@
 mod api;
 mod book;
 mod client;
-mod holdings;
-mod secret;
-mod server;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -17,10 +14,8 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::book::Terms;
 use self::client::{Client, Releases};
-pub(crate) use self::holdings::Holdings;
-use self::secret::Secret;
-pub(crate) use self::server::LocalServer;
-use crate::http::Problem;
+use crate::http::{Pass, Problem};
+use crate::loopback::{Holdings, LocalServer, Secret};
 use crate::runtime::lock;
 use crate::{Builder, Labels, Result, WorkerName};
 
@@ -31,7 +26,8 @@ pub(crate) struct Sidecar {
     /// The worker that a client is, unless it asks otherwise.
     defaults: Builder,
     terms: Terms,
-    api_key: Option<String>,
+    /// What a client must show to attach.
+    pass: Option<Pass>,
     clients: Mutex<HashMap<Secret, Arc<Client>>>,
     room: Arc<Semaphore>,
     holdings: Holdings,
@@ -64,12 +60,12 @@ impl Sidecar {
         server: LocalServer,
         defaults: Builder,
         terms: Terms,
-        api_key: Option<String>,
+        pass: Option<Pass>,
     ) -> Arc<Self> {
         let sidecar = Arc::new(Self {
             defaults,
             terms,
-            api_key,
+            pass,
             clients: Mutex::default(),
             room: Arc::new(Semaphore::new(MAX_CLIENTS as usize)),
             holdings: Holdings::default(),

@@ -142,3 +142,12 @@ pub trait Backend: Send + Sync + 'static {
         condition: &Condition,
     ) -> StoreResult<bool>;
 }
+
+impl From<StoreError> for crate::Error {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Unavailable(cause) => Self::StoreUnavailable(cause),
+            StoreError::Unusable(cause) => Self::StoreUnusable(cause),
+        }
+    }
+}

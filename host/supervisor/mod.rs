@@ -31,7 +31,7 @@ pub(crate) use self::orders::{Ending, Launch};
 use self::schedule::Next;
 pub(crate) use self::schedule::Schedule;
 pub(crate) use self::signals::Signals;
-use crate::sidecar::{Holdings, LocalServer};
+use crate::loopback::{Holdings, LocalServer};
 use crate::{Error, HandlerResult, Lease, Result};
 
 /// Tells a child where to send its requests. Only that child knows the address.
@@ -67,7 +67,7 @@ impl Supervisor {
     pub async fn start(job: Job, stop_margin: Duration) -> Result<Arc<Self>> {
         let children = Children::start(stop_margin)?;
         let server = LocalServer::bind((Ipv4Addr::LOCALHOST, 0).into()).await?;
-        let (holdings, url) = (Holdings::default(), server.url.clone());
+        let (holdings, url) = (Holdings::default(), server.url().to_owned());
         server.start(holdings.routes());
         Ok(Arc::new(Self { job, children, holdings, url }))
     }

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use super::Workload;
 use super::world::{World, work};
-use crate::info::Snapshot;
 use crate::names::Labels;
 use crate::policy::contract::{Label, Lease, Metric, Worker};
-use crate::policy::{contract, samples};
+use crate::policy::{Snapshot, contract, samples};
 
 impl Workload {
     /// Nothing befalls this fleet. A worker's CPU follows its load, and its other metrics stay.
@@ -80,7 +79,7 @@ fn in_contract_form(saved: Snapshot) -> contract::Snapshot {
         load: lease.load,
         holder: lease.holder,
         held_ms: lease.held_ms,
-        movable: !lease.fixed || lease.holder.is_none(),
+        movable: lease.movable || lease.holder.is_none(),
     });
     let (workers, leases) = (workers.collect(), leases.collect());
     contract::Snapshot { workers, leases, label_sets, ..samples::fleet(0, 0, |_| None) }

@@ -27,11 +27,7 @@ fn drop_next_reply(rig: &Rig) {
 }
 
 fn shard(id: &str, parents: &[&str]) -> Shard {
-    Shard {
-        id: id.into(),
-        parents: parents.iter().map(|&it| it.into()).collect(),
-        ..Shard::default()
-    }
+    parents.iter().copied().fold(Shard::new(id), Shard::parent)
 }
 
 #[tokio::test]
@@ -75,7 +71,7 @@ async fn an_update_that_is_wrong_or_under_an_old_token_sends_nothing() {
 #[tokio::test]
 async fn a_pending_checkpoint_passes_to_the_next_holder_and_a_checkpoint_clears_it() {
     let (rig, worker, lease) = holding_one().await;
-    let pending = Pending { position: "9:1".parse().unwrap(), state: Some(vec![0, 255]) };
+    let pending = Pending::new("9:1".parse().unwrap(), Some(vec![0, 255]));
     Assignment::of(&lease).unwrap().update(Update::Prepare(pending.clone())).await.unwrap();
     worker.shutdown().await;
 
@@ -202,14 +198,14 @@ async fn a_handler_that_fails_runs_again_under_a_new_token_and_its_throughput_is
 async fn finishing_a_shard_first_creates_its_children_in_its_own_stream() {
     const STREAM: &str = "123456789012:clicks:1";
     let (rig, key) = (Rig::new().await, |id: &str| format!("{STREAM}:{id}"));
-    let in_stream = |id| Shard { stream: Some(STREAM.into()), ..shard(id, &[]) };
+    let in_stream = |id| shard(id, &[]).stream(STREAM);
     assert!(rig.table.create(&in_stream("left"), &Position::Latest).await.unwrap());
     assert!(!rig.table.create(&in_stream("left"), &Position::TrimHorizon).await.unwrap());
     let worker = rig.slow_taker("me").await;
     let left = Assignment::of(&running(&worker, &key("left")).await).unwrap();
     assert_eq!((left.shard(), left.checkpoint()), (in_stream("left"), Position::Latest));
 
-    let merged = Shard { hash_range: Some(0..=u128::MAX), ..shard("merged", &["left", "right"]) };
+    let merged = shard("merged", &["left", "right"]).hash_range(0..=u128::MAX);
     let finish = Update::Finish(vec![merged.clone()]);
     assert_refused(left.update(finish.clone()).await, r#""right" too, which has no lease yet"#);
     rig.table.create(&in_stream("right"), &Position::Latest).await.unwrap();
@@ -218,7 +214,7 @@ async fn finishing_a_shard_first_creates_its_children_in_its_own_stream() {
     });
     left.update(finish.clone()).await.unwrap_err();
     let child = rig.lease(&key("merged")).await;
-    assert_eq!(child.shard, Shard { stream: Some(STREAM.into()), ..merged });
+    assert_eq!(child.shard, merged.stream(STREAM));
     assert_eq!((child.checkpoint, child.holder), (Position::TrimHorizon, None));
 
     rig.proxy.heal();
@@ -248,8 +244,8 @@ async fn a_child_runs_only_once_its_parents_are_finished_or_gone() {
 async fn a_lease_that_java_could_not_read_is_never_created() {
     let rig = Rig::new().await;
     for (shard, words) in [
-        (Shard { hash_range: Some(5..=5), ..shard("a", &[]) }, "hash range"),
-        (Shard { stream: Some("clicks".into()), ..shard("a", &[]) }, "ACCOUNT:STREAM"),
+        (shard("a", &[]).hash_range(5..=5), "hash range"),
+        (shard("a", &[]).stream("clicks"), "ACCOUNT:STREAM"),
         (shard("a", &[""]), "one line of text"),
         (shard("a", &["a"]), "wait for itself"),
         (shard("Leader", &[]), "a row of its own"),

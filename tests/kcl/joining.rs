@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use leasehold::kcl::{Coordinator, LeaseTable, Mode, Timers};
+use leasehold::kcl::{Coordinator, LeaseTable, Mode};
 use leasehold::{Lease, LossReason};
 use serde_json::json;
 
@@ -56,7 +56,7 @@ async fn a_dropped_lease_is_freed_and_left_to_others() {
     let rig = Rig::new().await;
     rig.put_lease("a", json!({})).await;
     let worker = rig.slow_taker("me").await;
-    assert!(worker.drop_lease("a") && !worker.drop_lease("b"));
+    assert!(worker.give_back("a") && !worker.give_back("b"));
     until("it is free", async || rig.holder("a").await.is_none()).await;
     assert_eq!(worker.take_now().await.unwrap(), []);
     assert_eq!(owned(&rig.slow_taker("other").await), ["a"]);
@@ -103,7 +103,7 @@ async fn a_stop_does_not_wait_for_a_pass_that_hangs() {
 async fn a_holder_that_ignores_a_handoff_stops_by_itself_before_a_leader_would_force_it() {
     let rig = Rig::with_side_tables("3X").await;
     rig.put_lease("a", json!({ "leaseOwner": "me" })).await;
-    let timers = Timers { handoff_timeout: BRISK / 2, ..timers(BRISK * 2) };
+    let timers = timers(BRISK * 2).handoff_timeout(BRISK / 2);
     let builder = rig.builder("me", SLOW).await.timers(timers).may_lead(false);
     let worker = builder.start(idle).await.unwrap();
     let lease = running(&worker, "a").await;
@@ -112,7 +112,7 @@ async fn a_holder_that_ignores_a_handoff_stops_by_itself_before_a_leader_would_f
     let row = rig.lease("a").await;
     assert_refused(rig.table.begin_handoff(&row, worker.name()).await, "assign it instead");
     rig.table.begin_handoff(&row, &"java".parse().unwrap()).await.unwrap();
-    tokio::time::sleep(timers.handoff_timeout + timers.lease_duration).await;
+    tokio::time::sleep(BRISK / 2 + BRISK * 2).await;
     assert!(!lease.is_held());
     until("java has it", async || rig.holder("a").await.as_deref() == Some("java")).await;
 }
@@ -139,7 +139,7 @@ async fn a_giver_checkpoints_during_its_handoff_and_then_finishes_it() {
 async fn in_leader_mode_it_reports_and_discovers_and_takes_only_after_a_rollback() {
     let rig = Rig::with_side_tables("3X_WITH_ROLLBACK").await;
     rig.put_lease("free", json!({})).await;
-    let builder = rig.builder("me", BRISK).await.may_lead(false).utilization(|| Some(12.5));
+    let builder = rig.builder("me", BRISK).await.may_lead(false).cpu_gauge(|| Some(12.5));
     let worker = builder.start(idle).await.unwrap();
     let row = find("its row", async || rig.item(WORKERS, "me").await).await;
     assert_eq!(row["sts"].as_m().unwrap()["C"].as_l().unwrap()[0].as_n().unwrap(), "12.5");

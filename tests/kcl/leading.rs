@@ -13,7 +13,7 @@ use crate::support::emulator::table_at;
 use crate::support::proxy::Fault;
 
 async fn lead(rig: &Rig, timers: Timers) -> Leader {
-    Leader::start(rig.proxied().await, None, timers).await.unwrap()
+    Leader::builder(rig.proxied().await).timers(timers).start().await.unwrap()
 }
 
 async fn has_the_lock(rig: &Rig) -> bool {
@@ -32,6 +32,24 @@ async fn a_lock_taken_from_a_live_leader_is_not_used_until_that_one_must_have_st
     assert!(started.elapsed() > trusted_for);
     leader.shutdown().await;
     assert!(!rig.proxy.seen("DeleteItem").is_empty(), "it gives the lock back");
+}
+
+#[tokio::test]
+async fn a_leader_gives_no_worker_more_than_its_cap() {
+    let rig = Rig::with_side_tables("3X").await;
+    rig.put_worker("java", 0, 1.0).await;
+    for key in ["a", "b", "c"] {
+        rig.put_lease(key, json!({})).await;
+    }
+    let builder =
+        async |cap| Leader::builder(rig.proxied().await).timers(timers(BRISK * 5)).max_leases(cap);
+    assert_refused(builder(0).await.start().await, "a cap of 0");
+    let leader = builder(2).await.start().await.unwrap();
+    let given = async || rig.table.leases().await.unwrap().iter().flat_map(|it| &it.holder).count();
+    until("it has assigned", async || given().await > 0).await;
+    // This waits for the writes of the round.
+    leader.shutdown().await;
+    assert_eq!(given().await, 2);
 }
 
 #[tokio::test]
@@ -83,8 +101,7 @@ async fn it_finishes_a_stuck_handoff_and_deletes_day_old_worker_rows() {
     rig.put_lease("a", json!({ "leaseOwner": "heir", "checkpointOwner": "stuck" })).await;
     rig.put_worker("ancient", 90_000, 1.0).await;
     rig.put_worker("recent", 80_000, 1.0).await;
-    let _leader =
-        lead(&rig, Timers { handoff_timeout: Duration::from_millis(1), ..timers(BRISK) }).await;
+    let _leader = lead(&rig, timers(BRISK).handoff_timeout(Duration::from_millis(1))).await;
     until("the heir has it", async || {
         rig.renew("a").await;
         rig.holder("a").await.as_deref() == Some("heir")
@@ -115,7 +132,7 @@ async fn our_own_workers_elect_a_leader_that_obeys_operators_and_survive_its_dea
     let start = async |name: &str, url: &str| {
         let builder = Coordinator::builder(LeaseTable::open(table_at(url)).await.unwrap());
         let builder = builder.name(name).timers(timers(BRISK)).store(store.clone());
-        builder.initial_mode(Mode::Leader).utilization(|| None).start(idle).await.unwrap()
+        builder.initial_mode(Mode::Leader).cpu_gauge(|| None).start(idle).await.unwrap()
     };
     let first = start("first", rig.proxy.url()).await;
     until("the first has both", async || first.held().len() == 2).await;

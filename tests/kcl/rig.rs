@@ -135,7 +135,7 @@ impl Rig {
 }
 
 pub fn timers(lease_duration: Duration) -> Timers {
-    Timers { lease_duration, ..Timers::default() }
+    Timers::default().lease_duration(lease_duration)
 }
 
 pub async fn idle(lease: Lease) -> HandlerResult {

@@ -133,7 +133,7 @@ async fn the_leader_audits_and_reports_what_it_mends() {
     rig.put_lease(&shard_id(0), json!({ "checkpoint": "SHARD_END" })).await;
     rig.put_lease(&shard_id(2), json!({ "checkpoint": "49" })).await;
     let streams = connect(&kinesis.url, &[STREAM], Start::Latest).await;
-    let leader = Leader::start_auditing(rig.table.clone(), None, timers(BRISK), &streams);
+    let leader = Leader::builder(rig.table.clone()).timers(timers(BRISK)).streams(&streams).start();
     let leader = leader.await.unwrap();
 
     let concerns = async || {

@@ -35,7 +35,7 @@ async fn it_shows_owners_handoffs_lineage_workers_the_leader_and_its_own_cost() 
     rig.put_worker("departed", 3600, 2.0).await;
     rig.put(WORKERS, json!({ "wid": "odd", "lut": "noon" })).await;
     rig.put_lock("w2", SLOW).await;
-    let admin = console(&rig, None, Timers { report_interval: SLOW, ..timers(SLOW) }).await;
+    let admin = console(&rig, None, timers(SLOW).report_interval(SLOW)).await;
 
     use LeaseState::*;
     let leases = admin.all_leases().await.unwrap();
@@ -68,9 +68,7 @@ async fn it_shows_counters_that_have_stopped_and_handoffs_that_are_stuck() {
     rig.put_lease("stuck", json!({ "leaseOwner": "w2", "checkpointOwner": "w1" })).await;
     rig.put_worker("dead", 0, 1.0).await;
     rig.put_lock("dead", BRISK).await;
-    let admin =
-        console(&rig, None, Timers { handoff_timeout: Duration::from_millis(1), ..timers(BRISK) })
-            .await;
+    let admin = console(&rig, None, timers(BRISK).handoff_timeout(Duration::from_millis(1))).await;
     let why = async |key| admin.lease(key).await.ok().and_then(|it| it.why).unwrap_or_default();
     until("both show", async || {
         rig.renew("stuck").await;
@@ -122,7 +120,7 @@ async fn it_finds_the_rows_of_a_multi_stream_fleet_that_has_moved_to_a_single_ta
     }
     let child = json!({ "streamName": "123456789012:s:1", "shardId": "child", "parentShardId": ["parent"] });
     rig.put_lease("123456789012:s:1:child", child).await;
-    let admin = console(&rig, None, Timers { report_interval: SLOW, ..timers(SLOW) }).await;
+    let admin = console(&rig, None, timers(SLOW).report_interval(SLOW)).await;
 
     let status = admin.status().await.unwrap();
     assert_eq!((status.leader.as_deref(), status.workers), (Some("w1"), 1));

@@ -220,7 +220,7 @@ async fn leases_from_kcl_keep_their_lineage_and_their_made_up_creation_time() {
 async fn streams_that_cannot_be_read_are_refused_at_once() {
     let rig = Rig::with_shards(1).await;
     let refusal = async |names: &[&str], start| {
-        let streams = Streams::named(names.iter().copied()).start(start);
+        let streams = Streams::named(names.iter().copied()).start_at(start);
         streams.sdk_config(sdk_config(&rig.kinesis.url)).connect().await.unwrap_err()
     };
     let tomorrow = Start::At(SystemTime::now() + Duration::from_hours(24));

@@ -47,7 +47,7 @@ impl Seen {
 }
 
 pub async fn connect(url: &str, names: &[&str], start: Start) -> Streams {
-    let streams = Streams::named(names.iter().copied()).start(start);
+    let streams = Streams::named(names.iter().copied()).start_at(start);
     streams.sdk_config(sdk_config(url)).connect().await.unwrap()
 }
 

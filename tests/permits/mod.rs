@@ -37,7 +37,7 @@ impl World {
     fn claimant(&self, process: ProcessId, size: u32) -> Claimant<'_> {
         let (store, machine) = self.surroundings(process);
         let builder = Pool::builder(store, POOL, size).name(&self.workers[&process].name);
-        let opening = self.call(process, builder.on_runtime(machine).open());
+        let opening = self.call(process, leasehold::unstable::pool_on(builder, machine).open());
         let pool = self.answer(&opening, "the pool opens", BEAT).unwrap();
         Claimant { world: self, process, pool }
     }

@@ -19,7 +19,7 @@ async fn a_running_fleet_swaps_its_policy_from_the_command_line() {
     };
 
     let digest = &policy("upload hoarder h.wasm --json").json()["digest"];
-    assert_says(policy("inspect hoarder").exited(0).out, digest.as_str().unwrap());
+    assert_says(policy("show hoarder").exited(0).out, digest.as_str().unwrap());
     policy("download hoarder copy.wasm").exited(0);
     assert_eq!(fs::read(folder.path().join("copy.wasm")).unwrap(), hoarder());
     assert_says(policy("preview hoarder PROVOKED").exited(0).out, "4 -> 12");

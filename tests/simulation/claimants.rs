@@ -63,7 +63,7 @@ pub fn start(world: &mut World, name: &str, mut rng: Rng, calm: CancellationToke
 /// Starts an operator's resizing, and does not wait for it.
 pub fn resize(world: &World, mut rng: Rng, calm: CancellationToken) {
     let (store, machine) = world.surroundings(world.operator);
-    let pool = Pool::builder(store, some_pool(&mut rng), 1).on_runtime(machine);
+    let pool = leasehold::unstable::pool_on(Pool::builder(store, some_pool(&mut rng), 1), machine);
     let resizing = async move { pool.open().await?.resize(rng.u32(1..=LARGEST_SIZE)).await };
     world.executor.spawn(world.operator, Lane::User, async move {
         calm.run_until_cancelled(resizing).await;
@@ -78,7 +78,8 @@ impl Claimant {
                 _ => rng.u32(1..=LARGEST_SIZE),
             };
             let (store, machine) = self.surroundings.clone();
-            let builder = Pool::builder(store, self.pool, size).on_runtime(machine);
+            let builder =
+                leasehold::unstable::pool_on(Pool::builder(store, self.pool, size), machine);
             let builder = builder.lease_duration(self.lease).stop_margin(self.margin);
             let pool = builder.open().await.unwrap();
             let threads: Vec<_> =

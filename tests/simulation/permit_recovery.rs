@@ -26,7 +26,8 @@ pub fn recover(world: &mut World) -> Duration {
     world.run_for(BEAT * 5);
     let (started, rescuer) = (world.now(), world.add_process("rescuer"));
     let (store, machine) = world.surroundings(rescuer);
-    let pool = Pool::builder(store, POOLS[0], LARGEST_SIZE + 1).on_runtime(machine);
+    let pool =
+        leasehold::unstable::pool_on(Pool::builder(store, POOLS[0], LARGEST_SIZE + 1), machine);
     let permits = world.call(rescuer, async move { take_all(pool.open().await?).await });
     let permits = world.answer(&permits, "no dead ends: a newcomer gets every id", D * 2);
     let ids = permits.as_ref().map(|all| all.iter().map(Permit::id).collect::<Vec<_>>());

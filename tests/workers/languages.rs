@@ -20,7 +20,9 @@ const PYTHON_CLIENT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/clients/python
 fn python(site: &Site, sidecar: &Http, program: &str) -> Process {
     let mut python = site.command("python3");
     python.arg("-B").arg(format!("{PYTHON_CLIENT}/{program}"));
-    Process::start(python.env("PYTHONPATH", PYTHON_CLIENT).env("LEASEHOLD_SIDECAR", &sidecar.url))
+    Process::start(
+        python.env("PYTHONPATH", PYTHON_CLIENT).env("LEASEHOLD_SIDECAR_URL", &sidecar.url),
+    )
 }
 
 async fn rust_counter(lease: Lease, folder: PathBuf) -> HandlerResult {

@@ -68,7 +68,7 @@ fn a_client_that_detaches_finishes_and_its_successor_resumes_from_its_checkpoint
     );
 
     assert_eq!(http.send("DELETE", &first.path, &[], "").status, 202);
-    assert_eq!(first.await_event("finish")["holding"], grant["holding"]);
+    assert_eq!(first.await_event("stop-requested")["holding"], grant["holding"]);
     for (action, body) in
         [("load", "3"), ("backlog", "0"), ("checkpoint", "42"), ("release", ""), ("release", "")]
     {
@@ -129,7 +129,7 @@ fn a_client_that_does_not_finish_loses_the_lease_at_the_handoff_timeout() {
     let mut client = Client::attach(&http, json!({}));
     let grant = client.await_event("granted");
     client.tell(&grant, "give-back", "");
-    assert!(client.await_event("finish")["within_ms"].as_u64() < Some(3000));
+    assert!(client.await_event("stop-requested")["within_ms"].as_u64() < Some(3000));
     assert!(client.await_event("lost")["reason"].as_str().unwrap().contains("handoff timeout"));
     client.tell(&grant, "checkpoint", "late").assert_problem(409, "has ended");
     sidecar.signal(Signal::TERM);
@@ -143,7 +143,7 @@ fn a_sidecar_that_is_asked_to_stop_waits_for_its_clients_and_takes_no_more() {
     let mut client = Client::attach(&http, json!({}));
     let grant = client.await_event("granted");
     sidecar.signal(Signal::TERM);
-    client.await_event("finish");
+    client.await_event("stop-requested");
     http.post("/v1/clients", &json!({})).assert_problem(503, "shutting down");
     assert_eq!(client.tell(&grant, "finish", "").status, 204);
     client.tell(&grant, "release", "");
@@ -165,19 +165,26 @@ fn a_lease_that_is_released_with_an_error_says_so_and_is_granted_again() {
 #[test]
 fn web_pages_foreign_hosts_and_strangers_are_refused() {
     let site = Site::sqlite();
-    let (_sidecar, http) = start_sidecar(&site, "--api-key sesame");
+    std::fs::write(site.path("token"), "open sesame, please\r\n").unwrap();
+    let (_sidecar, http) = start_sidecar(&site, "--token-file token");
     let attach = |header| {
-        http.send("POST", "/v1/clients", &[("authorization", "Bearer sesame"), header], "")
+        http.send(
+            "POST",
+            "/v1/clients",
+            &[("authorization", "Bearer open sesame, please"), header],
+            "",
+        )
     };
     attach(("origin", "https://example.com")).assert_problem(403, "web page");
     attach(("origin", &http.url)).assert_problem(403, "web page");
     attach(("sec-fetch-site", "cross-site")).assert_problem(403, "web page");
     attach(("host", "example.com")).assert_problem(403, "localhost");
     assert_eq!(attach(("host", "localhost:7070")).status, 201);
-    for headers in [&[][..], &[("authorization", "Bearer sesamE")]] {
-        http.send("POST", "/v1/clients", headers, "").assert_problem(401, "API key");
+    for headers in [&[][..], &[("authorization", "Bearer open sesame, pleasE")]] {
+        http.send("POST", "/v1/clients", headers, "").assert_problem(401, "needs its token");
     }
     assert_exits(&mut site.leasehold("sidecar --listen 0.0.0.0:0"), 2, "listen on 127.0.0.1");
+    assert_exits(site.leasehold("sidecar").env("LEASEHOLD_SIDECAR_TOKEN", ""), 2, "16 to 1,024");
 }
 
 #[test]

@@ -27,18 +27,18 @@ class Refused(LeaseholdError):
 
 
 class Sidecar:
-    """Where the sidecar is: by default, as LEASEHOLD_SIDECAR and LEASEHOLD_SIDECAR_KEY say."""
+    """Where the sidecar is. The defaults are LEASEHOLD_SIDECAR_URL and LEASEHOLD_SIDECAR_TOKEN."""
 
-    def __init__(self, url: str | None = None, api_key: str | None = None) -> None:
-        self.url = (url or os.environ.get("LEASEHOLD_SIDECAR") or DEFAULT_URL).strip()
+    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+        self.url = (url or os.environ.get("LEASEHOLD_SIDECAR_URL") or DEFAULT_URL).strip()
         parts = urlsplit(self.url if "//" in self.url else f"http://{self.url}")
         if parts.scheme != "http" or not parts.hostname:
             raise ValueError(f"{self.url!r} is not a sidecar's address, such as {DEFAULT_URL}")
         self._host, self._port = parts.hostname, parts.port
-        key = (api_key or os.environ.get("LEASEHOLD_SIDECAR_KEY", "")).strip()
-        self._headers = {"Authorization": f"Bearer {key}"} if key else {}
+        token = (token or os.environ.get("LEASEHOLD_SIDECAR_TOKEN", "")).strip()
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
 
-    def call(self, method: str, path: str, body: str, timeout: float) -> Any:
+    def _call(self, method: str, path: str, body: str, timeout: float) -> Any:
         """Returns the answer's JSON, if it has any. No proxy is used."""
         connection = HTTPConnection(self._host, self._port, timeout=timeout)
         try:

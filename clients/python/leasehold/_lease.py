@@ -115,7 +115,7 @@ class Lease:
         """False if one is due, and the sidecar does not answer."""
         if self._released and not self._settled:
             try:
-                self._sidecar.call("POST", f"{self._path}/release", self._error, RELEASE_TIMEOUT)
+                self._sidecar._call("POST", f"{self._path}/release", self._error, RELEASE_TIMEOUT)
             except Unavailable:
                 return False
             self._settled = True
@@ -125,7 +125,7 @@ class Lease:
         self._require_held()
         try:
             time_left = max(self._deadline - now(), 0.001)
-            self._sidecar.call("POST", f"{self._path}/{action}", body, time_left)
+            self._sidecar._call("POST", f"{self._path}/{action}", body, time_left)
         except NotHolder as error:
             self._lose(str(error))
             raise

@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
 from time import sleep
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from ._http import NotHolder, Sidecar, Unavailable
 from ._lease import RELEASED, Lease, now
@@ -11,10 +12,11 @@ from ._lease import RELEASED, Lease, now
 ATTACH_TIMEOUT = 60.0
 
 
-class Event(NamedTuple):
-    """After "finish" or "lost", stop the work and call `lease.release()`."""
+@dataclass(frozen=True)
+class Event:
+    """After "stop-requested" or "lost", stop the work and call `lease.release()`."""
 
-    type: Literal["granted", "finish", "lost"]
+    type: Literal["granted", "stop-requested", "lost"]
     lease: Lease
 
 
@@ -40,7 +42,7 @@ class Session:
             "capacity": capacity,
             "max_leases": max_leases,
         }
-        terms = self._sidecar.call("POST", "/v1/clients", json.dumps(settings), ATTACH_TIMEOUT)
+        terms = self._sidecar._call("POST", "/v1/clients", json.dumps(settings), ATTACH_TIMEOUT)
         self.name: str = terms["name"]
         self.stop_within: float = terms["stop_within_ms"] / 1000
         """The seconds after a loss in which the work on a lease must stop."""
@@ -58,7 +60,7 @@ class Session:
         sent = now()
         try:
             body = json.dumps({"cursor": self._cursor})
-            answer = self._sidecar.call("POST", f"{self._path}/poll", body, self._term / 2)
+            answer = self._sidecar._call("POST", f"{self._path}/poll", body, self._term / 2)
         except NotHolder as error:
             return self._end(str(error))
         except Unavailable as error:
@@ -72,7 +74,7 @@ class Session:
     def detach(self) -> None:
         """Starts to hand every lease over. Go on polling until `attached` is false."""
         try:
-            self._sidecar.call("DELETE", self._path, "", self._term / 4)
+            self._sidecar._call("DELETE", self._path, "", self._term / 4)
         except NotHolder:
             pass
 
@@ -85,9 +87,9 @@ class Session:
             if event["type"] == "granted":
                 lease = self._held[event["holding"]] = Lease(self._sidecar, event, deadline)
                 events.append(Event("granted", lease))
-            elif event["type"] == "finish" and lease:
+            elif event["type"] == "stop-requested" and lease:
                 lease._finish_by(sent + event["within_ms"] / 1000)
-                events.append(Event("finish", lease))
+                events.append(Event("stop-requested", lease))
             elif event["type"] == "lost" and lease:
                 lease._lose(event["reason"])
         for lease in self._held.values():

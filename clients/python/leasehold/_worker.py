@@ -99,10 +99,11 @@ class Worker:
                 with suppress(Unavailable):
                     session.detach()
                     leaving = True
-            for kind, lease in session.poll():
-                if kind == "granted":
+            for event in session.poll():
+                lease = event.lease
+                if event.type == "granted":
                     self._start(lease)
-                elif kind == "lost":
+                elif event.type == "lost":
                     log.warning("lost %r: %s", lease.key, lease.loss)
                     # A thread cannot be killed, and one that is stuck must not keep the lease idle.
                     timer = threading.Timer(session.stop_within, lease.release, [lease.loss])

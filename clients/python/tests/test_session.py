@@ -19,7 +19,7 @@ class Scripted(Sidecar):
         self.releases: list[str] = []
         self.drops_releases = False
 
-    def call(self, method: str, path: str, body: str, timeout: float) -> Any:
+    def _call(self, method: str, path: str, body: str, timeout: float) -> Any:
         if path == "/v1/clients":
             return {"client": "c", "name": "n", "term_ms": 9000, "stop_within_ms": 500}
         if path.endswith("/release"):
@@ -69,8 +69,8 @@ class SessionTest(unittest.TestCase):
 
     def test_no_answer_extends_it_beyond_the_time_to_finish(self) -> None:
         self.poll(0, 0, GRANT)
-        finish = {"type": "finish", "holding": "h", "within_ms": 10_000}
-        self.assertEqual(self.poll(1, 2, finish), ["finish"])
+        stop = {"type": "stop-requested", "holding": "h", "within_ms": 10_000}
+        self.assertEqual(self.poll(1, 2, stop), ["stop-requested"])
         self.poll(8, 8)
         self.assertTrue(self.leases[0].stop_requested)
         self.assertEqual([self.held_at(10.9), self.held_at(11)], [True, False])

@@ -211,7 +211,7 @@ impl Worker {
     }
 
     /// Reports a fresh reading of a metric.
-    pub fn report(&mut self, name: &str, value: f64) -> &mut Self {
+    pub fn set_metric(&mut self, name: &str, value: f64) -> &mut Self {
         self.metrics.retain(|metric| metric.name != name);
         self.metrics.push(Metric { name: name.into(), value, age_ms: 0 });
         self

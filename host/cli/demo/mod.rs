@@ -78,7 +78,7 @@ async fn host(options: Options, mut fleet: FleetOptions) -> Result<()> {
     for _ in 0..options.workers {
         victim = victim.or(crew.add().await?);
     }
-    introduce(&server.url, &join, victim);
+    introduce(server.url(), &join, victim);
     server.start_with(admin, Some(Arc::clone(&crew).buttons()));
 
     signals.next().await;

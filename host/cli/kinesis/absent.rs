@@ -6,9 +6,9 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 #[cfg(feature = "kcl")]
-use crate::kcl::{self, Leader, LeaseTable, Timers};
+use crate::kcl::{self, LeaderBuilder};
 use crate::supervisor::{Job, Supervisor};
-use crate::{Builder, HandlerResult, Lease, Result, Store};
+use crate::{Builder, HandlerResult, Lease, Result};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -43,13 +43,8 @@ impl Supply {
     }
 
     #[cfg(feature = "kcl")]
-    pub async fn lead(
-        &self,
-        table: LeaseTable,
-        store: Option<Store>,
-        timers: Timers,
-    ) -> Result<Leader> {
-        Leader::start(table, store, timers).await
+    pub fn for_leader(&self, builder: LeaderBuilder) -> LeaderBuilder {
+        builder
     }
 
     pub fn handler(

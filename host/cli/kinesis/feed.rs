@@ -119,11 +119,11 @@ fn is_done(ending: Ending) -> bool {
 }
 
 fn line(record: &Record) -> Vec<u8> {
-    let arrived = record.arrived.and_then(|it| it.duration_since(SystemTime::UNIX_EPOCH).ok());
+    let arrived = record.arrived_at.and_then(|it| it.duration_since(SystemTime::UNIX_EPOCH).ok());
     let line = Line {
         checkpoint: record.cursor().to_string(),
-        sequence_number: record.sequence.to_string(),
-        subsequence_number: record.subsequence,
+        sequence_number: record.sequence_number.to_string(),
+        subsequence_number: record.subsequence_number,
         partition_key: &record.partition_key,
         explicit_hash_key: record.explicit_hash_key.as_deref(),
         // The SDK reads the time as a float, which can fall just short of the millisecond.

@@ -10,10 +10,10 @@ use futures_util::future::BoxFuture;
 
 use self::feed::Feed;
 use super::options::duration;
-use crate::kcl::{self, Leader, LeaseTable, Timers};
+use crate::kcl::{self, LeaderBuilder};
 use crate::kinesis::{Reader, Start, Streams};
 use crate::supervisor::{Job, Schedule, Supervisor};
-use crate::{Builder, Error, HandlerResult, Lease, Result, Store};
+use crate::{Builder, Error, HandlerResult, Lease, Result};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -42,9 +42,9 @@ impl StreamOptions {
         let streams = match (self.streams.first(), self.kinesis_start) {
             (None, None) => None,
             (None, Some(_)) => return Err(needs_a_stream("--kinesis-start")),
-            (Some(_), start) => {
-                Some(Streams::named(self.names()).start(start.unwrap_or_default()).connect().await?)
-            }
+            (Some(_), start) => Some(
+                Streams::named(self.names()).start_at(start.unwrap_or_default()).connect().await?,
+            ),
         };
         Ok(Supply { streams, reader: None })
     }
@@ -114,16 +114,8 @@ impl Supply {
         self.streams.iter().fold(builder, kcl::Builder::streams)
     }
 
-    pub async fn lead(
-        &self,
-        table: LeaseTable,
-        store: Option<Store>,
-        timers: Timers,
-    ) -> Result<Leader> {
-        match &self.streams {
-            Some(streams) => Leader::start_auditing(table, store, timers, streams).await,
-            None => Leader::start(table, store, timers).await,
-        }
+    pub fn for_leader(&self, builder: LeaderBuilder) -> LeaderBuilder {
+        self.streams.iter().fold(builder, LeaderBuilder::streams)
     }
 
     pub fn handler(

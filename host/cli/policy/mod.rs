@@ -38,12 +38,17 @@ enum Command {
 #[derive(clap::Subcommand)]
 enum OnFleet {
     /// Check a component and store it, without activating it
-    Upload { name: String, file: PathBuf },
+    Upload {
+        /// What to call it: letters, digits, '-', '_' and '.'
+        name: String,
+        /// The component
+        file: PathBuf,
+    },
     /// List every version of every policy
     List,
     /// Show one policy with its default settings
-    #[command(alias = "show")]
-    Inspect(Named),
+    #[command(alias = "inspect")]
+    Show(Named),
     /// Save a policy's component to a file
     Download {
         #[command(flatten)]
@@ -133,7 +138,7 @@ async fn on_fleet(command: OnFleet, admin: &Admin, format: Format) -> Result<()>
             let status = admin.status().await?.policy;
             format.print(&admin.policies().await?, |policies| show::list(policies, &status));
         }
-        OnFleet::Inspect(named) => format.print(&admin.policy(&named.policy).await?, show::one),
+        OnFleet::Show(named) => format.print(&admin.policy(&named.policy).await?, show::one),
         OnFleet::Download { named, file } => {
             files::write(&file, &admin.download_policy(&named.policy).await?)?
         }
@@ -147,7 +152,10 @@ async fn on_fleet(command: OnFleet, admin: &Admin, format: Format) -> Result<()>
                 show::preview,
             );
         }
-        OnFleet::Shadow { stop: true, .. } => admin.stop_shadowing().await?,
+        OnFleet::Shadow { stop: true, .. } => {
+            admin.stop_shadowing().await?;
+            format.print(&Value::Null, |_| show::shadow(None));
+        }
         OnFleet::Shadow { policy: Some(policy), settings, .. } => {
             let shadow = admin.shadow_policy(&policy, settings.settings).await?;
             format.print(&shadow, |it| {

@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::job::check_command;
+use super::worker::HolderOptions;
 use crate::cli::options::{FleetOptions, IfMissing, duration};
-use crate::coordinator::DEFAULT_HANDOFF_TIMEOUT;
 use crate::permit::{Builder, Permit, Pool};
 use crate::supervisor::{Children, Launch, Signals, exit_code, exit_code_for};
 use crate::{Error, LossReason, Result, Store};
@@ -27,17 +27,8 @@ pub(in crate::cli) struct Options {
     #[arg(long, env = "LEASEHOLD_TIMEOUT", value_name = "TIME", value_parser = duration)]
     timeout: Option<Duration>,
 
-    /// What to list it as among holders and waiters [default: the host's name and the process id]
-    #[arg(long, env = "LEASEHOLD_NAME")]
-    name: Option<String>,
-
-    /// How long the command has between SIGTERM and SIGKILL when this is signalled [default: 20s]
-    #[arg(long, env = "LEASEHOLD_HANDOFF_TIMEOUT", value_name = "TIME", value_parser = duration)]
-    handoff_timeout: Option<Duration>,
-
-    /// How long before its id can move the command is stopped, if beats fail [default: a tenth of the lease duration]
-    #[arg(long, env = "LEASEHOLD_STOP_MARGIN", value_name = "TIME", value_parser = duration)]
-    stop_margin: Option<Duration>,
+    #[command(flatten)]
+    holder: HolderOptions,
 
     /// The program and its arguments, after `--`. It gets LEASEHOLD_PERMIT_ID, LEASEHOLD_PERMIT_SIZE
     /// and LEASEHOLD_TOKEN, and its exit status is passed on
@@ -84,10 +75,10 @@ async fn acquire(pool: &Pool, timeout: Option<Duration>) -> Result<Permit> {
 
 impl Options {
     fn builder(&self, store: Store, fleet: &FleetOptions) -> Result<Builder> {
-        let timing = fleet.timing(self.stop_margin)?;
+        let timing = self.holder.timing(fleet)?;
         let builder = Pool::builder(store, &self.pool, self.size);
         let builder = builder.lease_duration(timing.lease).stop_margin(timing.stop_margin);
-        Ok(self.name.iter().fold(builder, Builder::name))
+        Ok(self.holder.name.iter().fold(builder, Builder::name))
     }
 
     async fn supervise(
@@ -108,7 +99,7 @@ impl Options {
         let out_of_time = async {
             signals.next().await;
             asked.cancel();
-            let timeout = self.handoff_timeout.unwrap_or(DEFAULT_HANDOFF_TIMEOUT);
+            let timeout = self.holder.handoff_timeout();
             let _ = tokio::time::timeout(timeout, signals.again()).await;
             LossReason::HandoffTimedOut
         };

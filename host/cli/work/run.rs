@@ -44,37 +44,28 @@ pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
 
     let builder =
         supply.for_fleet(options.worker.builder(fleet.open(IfMissing::Create).await?, fleet)?);
-    let supervisor = Supervisor::start(job, options.worker.timing(fleet)?.stop_margin).await?;
+    let supervisor =
+        Supervisor::start(job, options.worker.holder.timing(fleet)?.stop_margin).await?;
     let signals = Signals::to_stop()?;
     let worker =
-        builder.start(supply.handler(&supervisor, options.worker.handoff_timeout())).await?;
+        builder.start(supply.handler(&supervisor, options.worker.holder.handoff_timeout())).await?;
     show(server, worker.admin());
     work(supervisor, signals, options.shards.add(worker.admin()), worker.shutdown()).await
 }
 
 #[cfg(feature = "kcl")]
 async fn run_on_kcl(options: Options, fleet: &FleetOptions) -> Result<()> {
-    let Options { shards, job, server, kinesis, worker, kcl } = options;
-    let foreign = [
-        ("--shards", shards.shards.is_some()),
-        ("--label", !worker.labels.is_empty()),
-        ("--capacity", worker.capacity != 1.0),
-        ("--restart-grace", !worker.restart_grace.is_zero()),
-    ];
-    if let Some((flag, _)) = foreign.into_iter().find(|&(_, given)| given) {
-        return Err(crate::Error::Invalid(format!(
-            "{flag} does not apply to a KCL table; leave it out"
-        )));
-    }
+    let Options { job, server, kinesis, worker, kcl, .. } = options;
     worker.builder(Store::memory(), fleet)?.check()?;
     let (job, server) = (job.check()?, listen(&server).await?);
     let supply = kinesis.connect(&job).await?;
 
-    let stop_margin = worker.timing(fleet)?.stop_margin;
-    let builder = supply.for_kcl(kcl.builder(fleet, stop_margin, worker.handoff_timeout).await?);
-    let handoff_timeout = worker.handoff_timeout.unwrap_or(fleet.kcl_timers()?.handoff_timeout);
-    let builder = worker.name.iter().fold(builder, crate::kcl::Builder::name);
-    let builder = worker.max_leases.into_iter().fold(builder, crate::kcl::Builder::max_leases);
+    let (holder, cap) = (worker.holder, worker.max_leases);
+    let stop_margin = holder.timing(fleet)?.stop_margin;
+    let builder = supply.for_kcl(kcl.builder(fleet, stop_margin, holder.handoff_timeout).await?);
+    let handoff_timeout = holder.handoff_timeout.unwrap_or(fleet.kcl_timers()?.handoff_timeout);
+    let builder = holder.name.iter().fold(builder, crate::kcl::Builder::name);
+    let builder = cap.into_iter().fold(builder, crate::kcl::Builder::max_leases);
     let supervisor = Supervisor::start(job, stop_margin).await?;
     let signals = Signals::to_stop()?;
     let worker = builder.start(supply.handler(&supervisor, handoff_timeout)).await?;
@@ -91,7 +82,7 @@ async fn listen(options: &serve::Options) -> Result<Option<serve::Server>> {
 
 fn show(server: Option<serve::Server>, admin: &Admin) {
     if let Some(server) = server {
-        tracing::info!("the dashboard is at {}", server.url);
+        tracing::info!("the dashboard is at {}", server.url());
         server.start(admin.clone());
     }
 }

@@ -1,12 +1,16 @@
 //! `leasehold sidecar`: a local HTTP API whose clients are workers.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::worker::{Shards, WorkerOptions, hand_over};
-use crate::cli::options::{FleetOptions, IfMissing};
+use crate::cli::input::token;
+use crate::cli::options::{FleetOptions, IfMissing, address};
 use crate::cli::output::say;
-use crate::sidecar::{LocalServer, Sidecar, Terms};
+use crate::http::Pass;
+use crate::loopback::LocalServer;
+use crate::sidecar::{Sidecar, Terms};
 use crate::supervisor::Signals;
 use crate::{Admin, Error, Result, Store};
 
@@ -19,9 +23,10 @@ pub(in crate::cli) struct Options {
     #[arg(long, env = "LEASEHOLD_SIDECAR_LISTEN", value_name = "ADDR", value_parser = address, default_value = DEFAULT_ADDRESS)]
     listen: SocketAddr,
 
-    /// What a client must show to attach; without one, any program on this machine can
-    #[arg(long, env = "LEASEHOLD_SIDECAR_KEY", value_name = "KEY", hide_env_values = true, value_parser = api_key)]
-    api_key: Option<String>,
+    /// A file with the token that a client must show to attach; or set LEASEHOLD_SIDECAR_TOKEN.
+    /// Without one, any program on this machine can
+    #[arg(long, env = "LEASEHOLD_SIDECAR_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
 
     #[command(flatten)]
     shards: Shards,
@@ -33,35 +38,29 @@ pub(in crate::cli) struct Options {
     worker: WorkerOptions,
 }
 
-fn address(text: &str) -> Result<SocketAddr, String> {
-    let chosen = text.trim().to_socket_addrs().ok().and_then(Iterator::min);
-    chosen.ok_or_else(|| format!("write a host and a port, such as {DEFAULT_ADDRESS}"))
-}
-
-fn api_key(text: &str) -> Result<String, &'static str> {
-    let key = text.trim();
-    let fits_a_header = !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_graphic());
-    fits_a_header.then(|| key.to_owned()).ok_or("use ASCII letters, digits and punctuation")
-}
-
 pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
-    let Options { listen, api_key, shards, streams, worker } = options;
+    let Options { listen, token_file, shards, streams, worker } = options;
     fleet.location()?;
     worker.builder(Store::memory(), fleet)?.check()?;
-    let terms = Terms { timing: worker.timing(fleet)?, handoff_timeout: worker.handoff_timeout() };
+    let terms = Terms {
+        timing: worker.holder.timing(fleet)?,
+        handoff_timeout: worker.holder.handoff_timeout(),
+    };
     if terms.handoff_timeout < SHORTEST_HANDOFF {
         let fault = "no grant outlasts the handoff timeout, so a client could not keep one; give \
                      at least 200ms";
         return Err(Error::Invalid(fault.into()));
     }
+    let token = token("LEASEHOLD_SIDECAR_TOKEN", token_file.as_deref())?;
+    let pass = token.map(|token| Pass::new("sidecar", &token)).transpose()?;
     let (server, supply) = (LocalServer::bind(listen).await?, streams.connect().await?);
 
     let store = fleet.open(IfMissing::Create).await?;
     let admin = Admin::open_with(store.clone(), terms.timing).await?;
     let mut signals = Signals::to_stop()?;
-    say(format!("Sidecar: {}", server.url));
+    say(format!("Sidecar: {}", server.url()));
     let sidecar =
-        Sidecar::start(server, supply.for_fleet(worker.builder(store, fleet)?), terms, api_key);
+        Sidecar::start(server, supply.for_fleet(worker.builder(store, fleet)?), terms, pass);
 
     let outcome = tokio::select! {
         _ = signals.next() => Ok(()),

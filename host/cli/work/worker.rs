@@ -1,4 +1,4 @@
-//! What `run` and `sidecar` share: a worker's flags, and its leaving.
+//! What `run`, `sidecar` and `permit` share: a holder's flags, and a worker's leaving.
 
 use std::time::Duration;
 
@@ -9,38 +9,23 @@ use crate::member::Timing;
 use crate::supervisor::Signals;
 use crate::{Admin, Builder, Coordinator, Error, Result, Store};
 
+/// For whatever holds something: a lease, or a permit.
 #[derive(clap::Args)]
-pub(in crate::cli) struct WorkerOptions {
-    /// What people, pins and drains call it [default: the host's name and the process id]
+pub(super) struct HolderOptions {
+    /// What it is called in lists, pins and drains [default: the host's name and the process id]
     #[arg(long, env = "LEASEHOLD_NAME")]
     pub name: Option<String>,
 
-    /// A fact about it for policies, such as zone=a; repeat it, or separate several with commas
-    #[arg(long = "label", env = "LEASEHOLD_LABEL", value_name = "NAME=VALUE", value_delimiter = ',', value_parser = label)]
-    pub labels: Vec<(String, String)>,
-
-    /// Its size relative to the other workers
-    #[arg(long, env = "LEASEHOLD_CAPACITY", default_value_t = 1.0)]
-    pub capacity: f64,
-
-    /// The most leases that it will hold
-    #[arg(long, env = "LEASEHOLD_MAX_LEASES", value_name = "N")]
-    pub max_leases: Option<u32>,
-
-    /// How long the work on a lease may take to finish in a handoff, from SIGTERM to SIGKILL [default: 20s]
+    /// How long the work may take to stop when it is asked to: for a command, from SIGTERM to SIGKILL [default: 20s; on a KCL table, 30s]
     #[arg(long, env = "LEASEHOLD_HANDOFF_TIMEOUT", value_name = "TIME", value_parser = duration)]
     pub handoff_timeout: Option<Duration>,
 
-    /// How long before a lease can move the work on it is stopped, if beats fail [default: a tenth of the lease duration]
+    /// If beats fail, how long before another process may start the work is stopped [default: a tenth of the lease duration]
     #[arg(long, env = "LEASEHOLD_STOP_MARGIN", value_name = "TIME", value_parser = duration)]
     stop_margin: Option<Duration>,
-
-    /// While it leads, how long it keeps a departed worker's leases for one of the same name
-    #[arg(long, env = "LEASEHOLD_RESTART_GRACE", value_name = "TIME", value_parser = duration, default_value = "0s")]
-    pub restart_grace: Duration,
 }
 
-impl WorkerOptions {
+impl HolderOptions {
     pub fn timing(&self, fleet: &FleetOptions) -> Result<Timing> {
         fleet.timing(self.stop_margin)
     }
@@ -48,16 +33,40 @@ impl WorkerOptions {
     pub fn handoff_timeout(&self) -> Duration {
         self.handoff_timeout.unwrap_or(DEFAULT_HANDOFF_TIMEOUT)
     }
+}
 
+#[derive(clap::Args)]
+pub(super) struct WorkerOptions {
+    #[command(flatten)]
+    pub holder: HolderOptions,
+
+    /// A fact about it for policies, such as zone=a; repeat it, or separate several with commas
+    #[arg(long = "label", env = "LEASEHOLD_LABEL", value_name = "NAME=VALUE", value_delimiter = ',', value_parser = label)]
+    labels: Vec<(String, String)>,
+
+    /// Its size relative to the other workers
+    #[arg(long, env = "LEASEHOLD_CAPACITY", default_value_t = 1.0)]
+    capacity: f64,
+
+    /// The most leases that it will hold
+    #[arg(long, env = "LEASEHOLD_MAX_LEASES", value_name = "N")]
+    pub max_leases: Option<u32>,
+
+    /// While it leads, how long it keeps a departed worker's leases for one of the same name
+    #[arg(long, env = "LEASEHOLD_RESTART_GRACE", value_name = "TIME", value_parser = duration, default_value = "0s")]
+    restart_grace: Duration,
+}
+
+impl WorkerOptions {
     pub fn builder(&self, store: Store, fleet: &FleetOptions) -> Result<Builder> {
-        let timing = self.timing(fleet)?;
+        let timing = self.holder.timing(fleet)?;
         let mut builder = Coordinator::builder(store)
             .capacity(self.capacity)
             .lease_duration(timing.lease)
             .stop_margin(timing.stop_margin)
-            .handoff_timeout(self.handoff_timeout())
+            .handoff_timeout(self.holder.handoff_timeout())
             .restart_grace(self.restart_grace);
-        builder = self.name.iter().fold(builder, Builder::name);
+        builder = self.holder.name.iter().fold(builder, Builder::name);
         builder = self.max_leases.into_iter().fold(builder, Builder::max_leases);
         Ok(self.labels.iter().fold(builder, |builder, (name, value)| builder.label(name, value)))
     }

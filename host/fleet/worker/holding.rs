@@ -6,8 +6,9 @@ use std::time::Duration;
 use tokio::sync::{mpsc, watch};
 
 use super::{Life, Worker};
+use crate::LossReason;
 use crate::fleet::rows::note_changes;
-use crate::handle::{Grant, Lease, LoadMeter, LossReason, Request, Runner, Terms, Update};
+use crate::handle::{Grant, Lease, LoadMeter, Request, Runner, Terms, Update};
 use crate::metrics::{self, Outcome};
 use crate::names::Key;
 use crate::runtime::{Env, Instant};

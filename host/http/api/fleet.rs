@@ -24,6 +24,7 @@ pub(super) fn routes() -> OpenApiRouter {
         .routes(routes!(thaw))
         .routes(routes!(history))
         .routes(routes!(workers))
+        .routes(routes!(worker))
         .routes(routes!(drain))
         .routes(routes!(undrain))
         .routes(routes!(pools))
@@ -85,6 +86,15 @@ struct OfWorker {
     /// The worker's name
     #[param(min_length = 1, max_length = 128)]
     name: String,
+}
+
+/// The workers of one name: as a rule, one
+#[utoipa::path(get, path = "/worker", params(OfWorker), responses((status = OK, body = Listing<WorkerInfo>)))]
+async fn worker(
+    Extension(admin): Caller,
+    Params(OfWorker { name }): Params<OfWorker>,
+) -> Reply<Listing<WorkerInfo>> {
+    Ok(whole(admin.workers_named(&name).await?))
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -43,17 +43,14 @@ impl Candidate {
         name: &str,
         manner: Manner,
         cap: u32,
+        keeper: Option<Arc<dyn Keeper>>,
     ) -> Result<Self> {
         let (env, intervals) = (books.client.env.clone(), books.intervals);
         let holder =
             if manner == Manner::Insistent { format!("{INSISTENT}{name}") } else { name.into() };
         let (table, books) =
             (table.reconnect(intervals.timing.call_timeout()), books.reconnect().await?);
-        Ok(Self { table, books, env, intervals, holder, manner, cap, keeper: None })
-    }
-
-    pub(in crate::kcl) fn auditing(self, keeper: Option<Arc<dyn Keeper>>) -> Self {
-        Self { keeper, ..self }
+        Ok(Self { table, books, env, intervals, holder, manner, cap, keeper })
     }
 
     /// Returns once it is told to stop, and has resigned.

@@ -29,7 +29,8 @@ const STREAM: &str = "streamName";
 const SHARD_ID: &str = "shardId";
 
 /// A shard, as its lease describes it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Shard {
     /// Such as `shardId-000000000007`.
     pub id: String,
@@ -43,6 +44,7 @@ pub struct Shard {
 
 /// A checkpoint that was prepared, and is not yet committed.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Pending {
     /// Where it would be.
     pub position: Position,
@@ -76,7 +78,43 @@ pub struct LeaseRecord {
     pub throughput: Option<f64>,
 }
 
+impl Pending {
+    /// One at this position, with up to 32 KiB of state.
+    pub fn new(position: Position, state: Option<Vec<u8>>) -> Self {
+        Self { position, state }
+    }
+}
+
 impl Shard {
+    /// A shard of a single-stream table, with no parents.
+    pub fn new(id: impl Into<String>) -> Self {
+        Self { id: id.into(), stream: None, parents: Vec::new(), hash_range: None }
+    }
+
+    /// Its stream in a multi-stream table, as `ACCOUNT:STREAM:CREATION_EPOCH`.
+    #[must_use]
+    pub fn stream(self, stream: impl Into<String>) -> Self {
+        Self { stream: Some(stream.into()), ..self }
+    }
+
+    /// A shard that it was split or merged from.
+    #[must_use]
+    pub fn parent(mut self, id: impl Into<String>) -> Self {
+        self.parents.push(id.into());
+        self
+    }
+
+    /// The hash keys that it covers.
+    #[must_use]
+    pub fn hash_range(self, range: RangeInclusive<u128>) -> Self {
+        Self { hash_range: Some(range), ..self }
+    }
+
+    /// Java cannot read a range of one hash key, and can do without.
+    pub(crate) fn legible_to_java(self) -> Self {
+        Self { hash_range: self.hash_range.filter(|it| it.start() < it.end()), ..self }
+    }
+
     /// The key of this shard's lease.
     pub fn key(&self) -> Result<Key> {
         self.key_of(&self.id)

@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use super::item::from_text;
 use super::{Item, Malformed, Write, text};
-use crate::runtime::millis;
+use crate::runtime::{drift, millis};
 
 const HOLDER: &str = "ownerName";
 const DURATION: &str = "leaseDuration";
@@ -30,7 +30,7 @@ impl Lock {
 
     /// By another's clock, allowing for drift.
     pub fn trusted_for(&self) -> Duration {
-        self.duration + self.duration / 40
+        self.duration + drift(self.duration)
     }
 
     pub fn read(item: &Item) -> Result<Self, Malformed> {

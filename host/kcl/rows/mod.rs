@@ -6,7 +6,7 @@ mod lock;
 mod regime;
 mod worker;
 
-pub(super) use self::item::{Item, Malformed, Write, text};
+pub(crate) use self::item::{Item, Malformed, Write, text};
 pub(super) use self::lease::{LEASE_KEY, OWNER};
 pub use self::lease::{LeaseRecord, Pending, Shard};
 pub(super) use self::lock::{Claim, Lock};

@@ -7,6 +7,7 @@ use super::{Item, Malformed, Write, text};
 
 /// Who decides which worker has a lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Mode {
     /// Each worker takes leases for itself, by count, as in KCL 2.
     Taker,

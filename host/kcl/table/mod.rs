@@ -11,7 +11,7 @@ use std::time::Duration;
 
 pub use self::client::Written;
 use self::client::{Client, Place};
-pub(super) use self::survey::Survey;
+pub(crate) use self::survey::Survey;
 use super::rows::{ENTITY_TYPE, Item, LEASE_KEY, Malformed, Write};
 use super::{LeaseRecord, Mode, Position, Shard};
 use crate::names::{Key, WorkerName};
@@ -151,7 +151,7 @@ impl LeaseTable {
         self.write(&seen.key, seen.release()).await
     }
 
-    pub(super) async fn write(&self, key: &Key, write: Write) -> Result<Written<LeaseRecord>> {
+    pub(crate) async fn write(&self, key: &Key, write: Write) -> Result<Written<LeaseRecord>> {
         let read = |item| self.read(&self.leases, &item, LeaseRecord::read).ok();
         Ok(match self.client.write(&self.leases, key, write).await? {
             Written::Applied(item) => read(item).map_or(Written::Refused(None), Written::Applied),

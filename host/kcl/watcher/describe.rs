@@ -24,7 +24,9 @@ impl Known {
         if let Some(fault) = outlook.survey.malformed_leases.get(key.as_str()) {
             return Some(LeaseInfo {
                 why: Some(format!("its row is malformed: {fault}")),
-                remedy: Some("Mend or delete the row. Before KCL 3.5, it fails Java's scans too."),
+                remedy: Some(
+                    "Mend or delete the row. Before KCL 3.5, it fails Java's scans too.".into(),
+                ),
                 ..LeaseInfo::new(key.clone(), LeaseState::Unreadable)
             });
         }
@@ -38,7 +40,7 @@ impl Known {
             owner,
             destination: lease.successor.clone(),
             why,
-            remedy: remedy.flatten(),
+            remedy: remedy.flatten().map(str::to_owned),
             checkpoint: Checkpoint::new(lease.checkpoint.to_string()).ok(),
             load: lease.bytes_a_second(),
             pin: outlook.pin(key),

@@ -11,6 +11,7 @@ use crate::{Lease, Result};
 
 /// A change that only the holder of a lease may make.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Update {
     /// Stores how far the work has come, and clears a pending checkpoint. It cannot go backwards.
     Checkpoint(Position),

@@ -35,7 +35,7 @@ pub struct Builder {
     may_lead: bool,
     store: Option<Store>,
     gauge: Option<Gauge>,
-    pub(in crate::kcl) keeper: Option<Arc<dyn Keeper>>,
+    pub(crate) keeper: Option<Arc<dyn Keeper>>,
 }
 
 impl Builder {
@@ -79,9 +79,9 @@ impl Builder {
     }
 
     /// Whether it goes beyond its share for leases that are new, or have stood still for three
-    /// lease durations. It does by default, as KCL does.
-    pub fn prefer_very_old(mut self, prefer: bool) -> Self {
-        self.rules.prefer_very_old = prefer;
+    /// lease durations. This is KCL's `enablePriorityLeaseAssignment`, and is on by default.
+    pub fn priority(mut self, priority: bool) -> Self {
+        self.rules.prefer_very_old = priority;
         self
     }
 
@@ -108,7 +108,7 @@ impl Builder {
 
     /// What it reports to a leader as its CPU percentage. A gauge that always gives `None` leaves
     /// the leader to judge by throughput, as it does for Java workers outside EC2, ECS and EKS.
-    pub fn utilization(self, gauge: impl Fn() -> Option<f64> + Send + Sync + 'static) -> Self {
+    pub fn cpu_gauge(self, gauge: impl Fn() -> Option<f64> + Send + Sync + 'static) -> Self {
         Self { gauge: Some(Box::new(gauge)), ..self }
     }
 
@@ -139,10 +139,11 @@ impl Builder {
         let cap = u32::try_from(rules.cap).unwrap_or(u32::MAX);
         let books = Books::open(store, &env, intervals).await?;
         let candidate = match self.may_lead {
-            true => Some(Candidate::new(&table, &books, &name, Manner::Patient, cap).await?),
+            true => Some(
+                Candidate::new(&table, &books, &name, Manner::Patient, cap, keeper.clone()).await?,
+            ),
             false => None,
         };
-        let candidate = candidate.map(|it| it.auditing(keeper.clone()));
         let worker = Arc::new(Worker {
             keeper,
             name,

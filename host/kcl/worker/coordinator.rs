@@ -89,9 +89,9 @@ impl Coordinator {
         }
     }
 
-    /// Asks the lease's handler to finish, frees the row, and leaves it to the others for one
-    /// taker's interval. Says whether this worker had it.
-    pub fn drop_lease(&self, key: &str) -> bool {
+    /// As [`Lease::give_back`], also for a lease that waits or is finished. It is left to the
+    /// others for one taker's interval. Says whether this worker had it.
+    pub fn give_back(&self, key: &str) -> bool {
         self.worker.tenure(key).inspect(|tenure| self.worker.give_up(tenure)).is_some()
     }
 
@@ -132,7 +132,7 @@ impl Coordinator {
     ) -> Result<T> {
         let (reply, outcome) = tokio::sync::oneshot::channel();
         self.worker.env.spawn_detached(lane, async { drop(reply.send(pass.await)) });
-        outcome.await.map_err(|_| Error::System("the protocol's thread has stopped".into()))?
+        outcome.await.map_err(|_| Error::protocol_stopped())?
     }
 }
 

@@ -70,11 +70,11 @@ async fn the_time_to_finish_counts_from_the_last_answer_before_the_request() {
     scene.grant.request_stop();
     assert_eq!(
         scene.events(1, 10),
-        [Event::Finish { holding: scene.id.clone(), within_ms: 11_700 }]
+        [Event::StopRequested { holding: scene.id.clone(), within_ms: 11_700 }]
     );
     assert_eq!(
         scene.events(1, 18),
-        [Event::Finish { holding: scene.id.clone(), within_ms: 3_900 }]
+        [Event::StopRequested { holding: scene.id.clone(), within_ms: 3_900 }]
     );
 }
 

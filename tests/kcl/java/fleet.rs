@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use leasehold::kcl::{Coordinator, LeaseTable, Position, Timers};
+use leasehold::kcl::{Coordinator, LeaseTable, Position};
 use leasehold::{HandlerResult, Lease};
 use rustix::process::Signal;
 use tokio::sync::MutexGuard;
@@ -66,8 +66,8 @@ impl Fleet {
             let held = running(&gauged.lock().unwrap()).iter().filter(|it| it.0 == name).count();
             Some(1.0 + (held * held) as f64)
         };
-        let builder = Coordinator::builder(table).name(name).may_lead(false).utilization(cpu);
-        let builder = builder.timers(Timers { report_interval: REPORT, ..timers(FAILOVER) });
+        let builder = Coordinator::builder(table).name(name).may_lead(false).cpu_gauge(cpu);
+        let builder = builder.timers(timers(FAILOVER).report_interval(REPORT));
         let worker = builder.start(move |lease| consume(name, lease, Arc::clone(&journal)));
         self.ours.insert(name, (worker.await.unwrap(), proxy));
     }

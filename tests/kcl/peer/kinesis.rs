@@ -17,11 +17,7 @@ pub fn shards(count: usize) -> Vec<Shard> {
     let shard = |index: usize| {
         let start = width * index as u128;
         let end = if index + 1 == count { u128::MAX } else { start + width - 1 };
-        Shard {
-            id: format!("shardId-{index:012}"),
-            hash_range: Some(start..=end),
-            ..Shard::default()
-        }
+        Shard::new(format!("shardId-{index:012}")).hash_range(start..=end)
     };
     (0..count).map(shard).collect()
 }

@@ -58,10 +58,10 @@ async fn every_kind_of_position_goes_over_and_comes_back_and_the_source_is_only_
 
     let again: Value =
         serde_json::from_str(&scene.expect(&format!("{export} --json"), 0, &[])).unwrap();
-    assert_eq!(again["initial_positions"][0]["epoch_ms"], 1_769_850_000_000_u64);
+    assert_eq!(again["initial_positions"][0]["at_ms"], 1_769_850_000_000_u64);
     assert_eq!(
         again["leases"][0],
-        json!({ "key": shard_id(0), "action": "same", "was": null, "now": null })
+        json!({ "key": shard_id(0), "action": "same", "old": null, "new": null })
     );
     assert_eq!((scene.writes_to(TABLE), scene.writes_to(STORE)), (0, writes));
     assert_eq!(scene.writes_to("back"), 1 + 5);

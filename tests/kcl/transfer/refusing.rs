@@ -3,13 +3,15 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
+use leasehold::kcl::{Timers, watch};
+use leasehold::{DynamoDbTable, Store};
 use rustix::process::Signal;
 use serde_json::json;
 
 use super::{EXPORT, IMPORT, STORE, STREAM, Scene};
 use crate::kcl::rig::until;
 use crate::kinesis::standin::shard_id;
-use crate::support::emulator::TABLE;
+use crate::support::emulator::{TABLE, sdk_config};
 use crate::support::process::Process;
 use crate::support::proxy::Request;
 
@@ -136,4 +138,16 @@ async fn mistakes_are_named_and_change_nothing() {
     scene.expect("kcl export", 2, &["name it with one --kinesis-stream"]);
     scene.expect(&format!("{EXPORT} --app defualt"), 3, &["check --app"]);
     assert_eq!(scene.writes_to(TABLE), 0);
+}
+
+#[tokio::test]
+async fn an_application_that_steers_a_kcl_fleet_takes_no_import() {
+    let scene = Scene::new().await;
+    scene.put(0, "7", &[]).await;
+    let store =
+        Store::dynamodb(DynamoDbTable::new(STORE).sdk_config(sdk_config(&scene.rig.emulator.url)));
+    let console = watch(scene.rig.table.clone(), Some(store.await.unwrap()), Timers::default());
+    console.await.unwrap().pin(&shard_id(0), "java").await.unwrap();
+    scene.expect(IMPORT, 2, &["choose another --app"]);
+    scene.expect(&format!("{IMPORT} --app moved"), 0, &["Created 1"]);
 }

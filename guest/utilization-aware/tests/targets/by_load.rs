@@ -126,8 +126,8 @@ fn leases_rest_after_a_move_unless_a_worker_joins() {
 fn the_load_setting_ignores_worker_metrics() {
     let settings = Settings { metric: "load".into(), ..Settings::default() };
     let mut fleet = holding(&[&[3.0; 10], &[1.0; 12]]);
-    fleet.workers[0].report("cpu", 10.0).report("load", 10.0);
-    fleet.workers[1].report("cpu", 90.0).report("load", 90.0);
+    fleet.workers[0].set_metric("cpu", 10.0).set_metric("load", 10.0);
+    fleet.workers[1].set_metric("cpu", 90.0).set_metric("load", 90.0);
     for _ in 0..10 {
         fleet.step(plan, &settings);
         assert_eq!(fleet.loads(), [21.0, 21.0]);

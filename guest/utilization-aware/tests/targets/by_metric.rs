@@ -87,7 +87,7 @@ impl Machines {
                 last.age_ms >= LAG_TICKS as u64 * TICK_MS && (last.value - cpu).abs() > 2.0
             });
             if due {
-                worker.report("cpu", cpu);
+                worker.set_metric("cpu", cpu);
                 reported = true;
             }
         }
@@ -112,7 +112,7 @@ fn unequal_workers_with_lagging_metrics_even_out_in_five_minutes() {
 fn a_new_leader_leaves_even_cpu_alone_though_loads_differ() {
     let mut fleet = holding(&[&[1.0; 20], &[1.0; 40], &[1.0; 60]]);
     for (worker, cpu) in fleet.workers.iter_mut().zip([49.0, 50.0, 51.0]) {
-        worker.report("cpu", cpu).age_ms = 0;
+        worker.set_metric("cpu", cpu).age_ms = 0;
     }
     assert_eq!(run(&mut fleet, 20), 0);
 }
@@ -137,7 +137,7 @@ fn idle_cpu_moves_nothing_even_when_loads_differ() {
     let mut fleet = holding(&[&[1.0; 20], &[2.0; 20], &[3.0; 20]]);
     for _ in 0..500 {
         for worker in &mut fleet.workers {
-            worker.report("cpu", 2.0 + 2.0 * rng.f64());
+            worker.set_metric("cpu", 2.0 + 2.0 * rng.f64());
         }
         assert_eq!(run(&mut fleet, 1), 0);
     }
@@ -148,14 +148,14 @@ fn missing_stale_and_nan_readings_move_nothing() {
     let mut rng = Rng::with_seed(1);
     let mut fleet = holding(&[&[1.0; 20][..]; 6]);
     // These two stopped reporting before they got any of their leases.
-    fleet.workers[0].report("cpu", 95.0).metrics[0].age_ms = 7_200_000;
-    fleet.workers[1].report("cpu", 30.0).metrics[0].age_ms = 7_200_000;
+    fleet.workers[0].set_metric("cpu", 95.0).metrics[0].age_ms = 7_200_000;
+    fleet.workers[1].set_metric("cpu", 30.0).metrics[0].age_ms = 7_200_000;
     for _ in 0..500 {
         for worker in &mut fleet.workers[2..] {
             match rng.u8(..4) {
                 0 => worker.metrics.clear(),
-                1 => _ = worker.report("cpu", f64::NAN),
-                _ => _ = worker.report("cpu", 2.0 + 2.0 * rng.f64()),
+                1 => _ = worker.set_metric("cpu", f64::NAN),
+                _ => _ = worker.set_metric("cpu", 2.0 + 2.0 * rng.f64()),
             }
         }
         assert_eq!(run(&mut fleet, 1), 0);
@@ -165,9 +165,9 @@ fn missing_stale_and_nan_readings_move_nothing() {
 #[test]
 fn a_brief_spike_moves_nothing() {
     let mut fleet = holding(&[&[1.0; 20][..]; 2]);
-    fleet.workers[1].report("cpu", 50.0);
+    fleet.workers[1].set_metric("cpu", 50.0);
     for cpu in [50.0, 95.0, 95.0, 50.0, 50.0] {
-        fleet.workers[0].report("cpu", cpu);
+        fleet.workers[0].set_metric("cpu", cpu);
         assert_eq!(run(&mut fleet, 1), 0);
     }
 }
@@ -175,8 +175,8 @@ fn a_brief_spike_moves_nothing() {
 #[test]
 fn a_reading_that_sticks_is_acted_on_once() {
     let mut fleet = holding(&[&[1.0; 50][..]; 2]);
-    fleet.workers[0].report("cpu", 75.0);
-    fleet.workers[1].report("cpu", 25.0);
+    fleet.workers[0].set_metric("cpu", 75.0);
+    fleet.workers[1].set_metric("cpu", 25.0);
     assert!(run(&mut fleet, 5) > 0);
     assert_eq!(run(&mut fleet, 500), 0);
 }
@@ -187,8 +187,8 @@ fn dampening_scales_the_correction_of_any_named_metric() {
         let settings =
             Settings { metric: "queue".into(), dampening, settle_ms: 0, ..Settings::default() };
         let mut fleet = holding(&[&[1.0; 100][..]; 2]);
-        fleet.workers[0].report("queue", 600.0);
-        fleet.workers[1].report("queue", 400.0);
+        fleet.workers[0].set_metric("queue", 600.0);
+        fleet.workers[1].set_metric("queue", 400.0);
         fleet.step(plan, &settings).moves.len()
     };
     assert!((18..=20).contains(&moves(1.0)), "{}", moves(1.0));
@@ -201,9 +201,9 @@ fn a_joiner_gets_its_share_whatever_it_reports() {
     for (others, joiner) in [(60.0, f64::NAN), (60.0, 1.0), (60.0, 60.0), (3.0, 3.0)] {
         let mut fleet = holding(&[&[1.0; 40][..]; 3]);
         for worker in &mut fleet.workers {
-            worker.report("cpu", others);
+            worker.set_metric("cpu", others);
         }
-        fleet.add_worker().report("cpu", joiner);
+        fleet.add_worker().set_metric("cpu", joiner);
         assert_eq!(run(&mut fleet, 1), 30);
         assert_eq!(fleet.counts(), [30; 4]);
     }
@@ -216,7 +216,7 @@ fn workers_on_one_machine_keep_their_leases_as_its_cpu_swings() {
     for _ in 0..500 {
         let machine = 10.0 + 80.0 * rng.f64();
         for worker in &mut fleet.workers {
-            worker.report("cpu", machine * jitter(&mut rng, 0.02));
+            worker.set_metric("cpu", machine * jitter(&mut rng, 0.02));
         }
         assert_eq!(run(&mut fleet, 1), 0);
     }
@@ -225,8 +225,8 @@ fn workers_on_one_machine_keep_their_leases_as_its_cpu_swings() {
 #[test]
 fn a_worker_with_no_reading_is_balanced_by_load() {
     let mut fleet = holding(&[&[1.0; 25], &[1.0; 25], &[1.0; 10]]);
-    fleet.workers[0].report("cpu", 50.0);
-    fleet.workers[1].report("cpu", 50.0);
+    fleet.workers[0].set_metric("cpu", 50.0);
+    fleet.workers[1].set_metric("cpu", 50.0);
     assert_eq!(run(&mut fleet, 20), 10);
     assert_eq!(fleet.counts(), [20; 3]);
 }

@@ -29,7 +29,7 @@ fn every_plan_is_legal_and_places_all_that_fits() {
             for worker in &mut fleet.workers {
                 worker.capacity = rng.choice([5e-324, 0.5, 1.0, 1.0, 1.0, 1.0, f64::MAX]).unwrap();
                 worker.max_leases = rng.choice([0, 3, 8, u32::MAX, u32::MAX]).unwrap();
-                worker.report("cpu", *rng.choice(numbers).unwrap());
+                worker.set_metric("cpu", *rng.choice(numbers).unwrap());
             }
             if let Some(byte) = rng.choice(&mut fleet.state) {
                 *byte = rng.u8(..);

@@ -24,8 +24,8 @@ const PATH: &str = "/v1/holdings";
 pub(crate) struct Holdings(Arc<Mutex<HashMap<Secret, Arc<Holding>>>>);
 
 pub(crate) struct Holding {
-    pub(super) id: Secret,
-    pub(super) lease: Lease,
+    pub id: Secret,
+    lease: Lease,
     /// Of the last checkpoint that was passed on to the store.
     latest: tokio::sync::Mutex<Arrival>,
     resigned: AtomicBool,

@@ -1,9 +1,6 @@
 //! Keeping a table's leases in step with their streams: the first sync, the duties at a shard's
 //! end, the clean-up and the leader's audit.
 
-#[cfg(feature = "kinesis")]
-mod streams;
-
 use std::convert::Infallible;
 use std::sync::Arc;
 
@@ -12,10 +9,10 @@ use async_trait::async_trait;
 use super::pass::Passes;
 use super::timers::Intervals;
 use super::{LeaseTable, Position, Shard};
-use crate::Result;
 use crate::handle::backoff;
 use crate::names::WorkerName;
 use crate::runtime::Env;
+use crate::{Error, Result};
 
 /// Lease durations between passes. With KCL's defaults that is a minute, as for its clean-up.
 const INTERVAL: u32 = 6;
@@ -25,6 +22,9 @@ const NO_AUDIT: &str = "This leader was given no stream, so no one audits the sh
 /// What knows the streams. A build without the `kinesis` feature has none.
 #[async_trait]
 pub(crate) trait Keeper: Send + Sync {
+    /// Refuses a table that cannot hold these streams.
+    async fn check(&self, table: &LeaseTable) -> Result<()>;
+
     /// Makes the leases that are missing, and says whether all is well. As in KCL, a lease is
     /// deleted only by its holder, so only those of `holder` are.
     async fn sync(&self, table: &LeaseTable, holder: Option<&WorkerName>) -> Result<bool>;
@@ -78,28 +78,44 @@ pub(super) fn warnings(keeper: Option<&Arc<dyn Keeper>>) -> Vec<String> {
 
 /// Gives a shard's children their leases, and returns them all. If none are `known`, Kinesis is asked.
 ///
-/// Java waits here until the other parent of a merge has a lease. This leaves such a child to
-/// whoever ends that parent: the present lease is not deleted before the child has begun.
+/// The child of a merge gets none until its other parent has one, or it would not wait for that
+/// parent. A keeper leaves such a child to whoever ends that parent, since it does not delete the
+/// present lease before the child has begun. Without one, the caller must wait, as Java does.
 pub(super) async fn provide_children(
-    keeper: &dyn Keeper,
+    keeper: Option<&dyn Keeper>,
     table: &LeaseTable,
     parent: &Shard,
     known: &[Shard],
 ) -> Result<Vec<Shard>> {
-    let mut children = match known {
-        [] => keeper.children_of(parent).await?,
-        known => known.to_vec(),
+    let mut children = match (keeper, known) {
+        (Some(keeper), []) => keeper.children_of(parent).await?,
+        _ => known.to_vec(),
     };
-    'children: for child in &mut children {
+    for child in &mut children {
         child.stream.clone_from(&parent.stream);
         child.parents.retain(|id| *id != parent.id);
-        for other in &child.parents {
-            if table.lease(&child.key_of(other)?).await?.is_none() {
-                continue 'children;
+        match parent_without_a_lease(table, child).await? {
+            None => {
+                child.parents.push(parent.id.clone());
+                table.create(child, &Position::TrimHorizon).await?;
             }
+            Some(other) if keeper.is_none() && table.lease(&child.key()?).await?.is_none() => {
+                return Err(Error::Conflict(format!(
+                    "{:?} is merged from {other:?} too, which has no lease yet; try again later",
+                    child.id
+                )));
+            }
+            Some(_) => {}
         }
-        child.parents.push(parent.id.clone());
-        table.create(child, &Position::TrimHorizon).await?;
     }
     Ok(children)
+}
+
+async fn parent_without_a_lease(table: &LeaseTable, shard: &Shard) -> Result<Option<String>> {
+    for id in &shard.parents {
+        if table.lease(&shard.key_of(id)?).await?.is_none() {
+            return Ok(Some(id.clone()));
+        }
+    }
+    Ok(None)
 }

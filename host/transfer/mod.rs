@@ -53,13 +53,19 @@ impl Transfer {
     pub async fn new(direction: Direction, streams: &[String], start: Start) -> Result<Self> {
         let named = match streams {
             [] => None,
-            _ => Some(Streams::named(streams).start(start).connect().await?),
+            _ => Some(Streams::named(streams).start_at(start).connect().await?),
         };
         Ok(Self { direction, named, start })
     }
 
     /// Refuses what no watch could mend.
     pub fn check(&self, look: &Look) -> Result<()> {
+        // One would pass for a lease that is not yet read, and whose ancestors are done with.
+        if look.has_stand_ins() {
+            let fault = "this application holds the pins and moves of a fleet on a KCL table, and \
+                         cannot hold leases too; choose another --app";
+            return Err(Error::Invalid(fault.into()));
+        }
         let Sides { source, .. } = self.sides(look)?;
         let fault = match self.direction {
             _ if !source.streams.is_empty() || !source.strays.is_empty() => return Ok(()),
@@ -94,14 +100,10 @@ impl Transfer {
         }
     }
 
-    fn time(&self) -> Option<SystemTime> {
-        if let Start::At(time) = self.start { Some(time) } else { None }
-    }
-
     fn sides(&self, look: &Look) -> Result<Sides> {
         let named = Vec::from_iter(self.named.iter().flat_map(Streams::ids).cloned());
         let (table, store) =
-            (Rows::of_table(&look.table, self.time()), Rows::of_store(&look.leases));
+            (Rows::of_table(&look.table, self.start.time()), Rows::of_store(&look.leases));
         match self.direction {
             Direction::Import => Sides::for_import(table, store, &named),
             Direction::Export => Sides::for_export(store, table, &named),
@@ -119,7 +121,7 @@ impl Transfer {
         {
             return Ok(Some(found));
         }
-        let by_name = Streams::named([&stream.name]).start(self.start).connect();
+        let by_name = Streams::named([&stream.name]).start_at(self.start).connect();
         let cause = match async { list(&by_name.await?, stream).await }.await {
             Ok(Some(found)) => return Ok(Some(found)),
             Ok(None) => "it is in another account; give its ARN as --kinesis-stream".to_owned(),
@@ -137,7 +139,7 @@ impl Transfer {
         let is_export = self.direction == Direction::Export;
         let times = if is_export { take_times(&mut pair.source) } else { BTreeMap::new() };
         let Pair { source, target, from, to } = &pair;
-        let needs_a_time = !is_export && self.time().is_none();
+        let needs_a_time = !is_export && self.start.time().is_none();
         let steps = match plan::plan(&Question { source, target, listing, needs_a_time }) {
             Ok(steps) => steps,
             Err(fault) => {
@@ -158,7 +160,7 @@ impl Transfer {
             InitialPosition {
                 stream: to.stream.name.clone(),
                 time: humantime::format_rfc3339_millis(time).to_string(),
-                epoch_ms: millis(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()),
+                at_ms: millis(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()),
             }
         }));
     }

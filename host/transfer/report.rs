@@ -22,9 +22,9 @@ pub(crate) struct Outcome {
     pub key: String,
     pub action: Action,
     /// Where the target stood.
-    pub was: Option<String>,
+    pub old: Option<String>,
     /// Where it is put, unless it is left as it was.
-    pub now: Option<String>,
+    pub new: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -47,7 +47,7 @@ pub(crate) struct Refusal {
 pub(crate) struct InitialPosition {
     pub stream: String,
     pub time: String,
-    pub epoch_ms: u64,
+    pub at_ms: u64,
 }
 
 impl Report {
@@ -56,15 +56,15 @@ impl Report {
     }
 
     pub(super) fn add(&mut self, [source_key, key]: [String; 2], verdict: &Verdict) {
-        let (action, was) = match verdict {
+        let (action, old) = match verdict {
             Verdict::Create(_) => (Action::Create, None),
             Verdict::Advance { from, .. } => (Action::Advance, Some(from)),
             Verdict::Same => (Action::Same, None),
             Verdict::Ahead(at) => (Action::Ahead, Some(at)),
             Verdict::Refuse(reason) => return self.refused.push(Refusal::new(source_key, reason)),
         };
-        let [was, now] = [was, verdict.written()].map(|cursor| cursor.map(in_words));
-        self.leases.push(Outcome { key, action, was, now });
+        let [old, new] = [old, verdict.written()].map(|cursor| cursor.map(in_words));
+        self.leases.push(Outcome { key, action, old, new });
     }
 }
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use crate::kcl::table::Survey;
-use crate::kcl::{LeaseRecord, LeaseTable};
+use crate::kcl::{LeaseRecord, LeaseTable, STAND_IN, Survey};
 use crate::member::{MemberRow, Role};
 use crate::names::Key;
+use crate::runtime::drift;
 use crate::store::{Kind, Unreadable};
 use crate::tenancy::LeaseRow;
 use crate::{Admin, Result};
@@ -55,8 +55,7 @@ impl Ends<'_> {
         let (started, mut looks) = (Instant::now(), 0);
         loop {
             looks += 1;
-            // The fortieth is for the drift between clocks.
-            sleep_until(started + (span + span / 40) * looks / LOOKS).await;
+            sleep_until(started + (span + drift(span)) * looks / LOOKS).await;
             let look = self.look().await?;
             let sign = look.life_in_table_since(first).or_else(|| look.life_in_store_since(first));
             if sign.is_some() || looks == LOOKS {
@@ -95,6 +94,10 @@ impl Look {
             None => format!("the lease {:?} has changed", lease?),
         };
         Some(format!("the Leasehold fleet is running: {sign}"))
+    }
+
+    pub(super) fn has_stand_ins(&self) -> bool {
+        self.leases.values().flatten().any(|row| !row.deleted && row.labels.contains_key(STAND_IN))
     }
 
     pub(super) fn row(&self, key: &str) -> Option<&LeaseRow> {

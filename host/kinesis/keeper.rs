@@ -1,4 +1,4 @@
-//! The sync of [`crate::kinesis`], on a KCL table and in its format.
+//! Streams as the keeper of a KCL table's leases: the same sync, in KCL's format.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,13 +6,15 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::Keeper;
+use super::listing::Listed;
+use super::plan::Birth;
+use super::sync::Shelf;
+use super::{StreamId, Streams, split_key};
 use crate::fleet::source::{KeySource, Stage};
-use crate::kcl::{Builder, Leader, LeaseRecord, LeaseTable, Position, Shard, Timers};
-use crate::kinesis::{Birth, Listed, Shelf, StreamId, Streams, split_key};
+use crate::kcl::{Builder, Keeper, LeaderBuilder, LeaseRecord, LeaseTable, Position, Shard};
 use crate::names::{Key, WorkerName};
 use crate::store::FAN_OUT;
-use crate::{Error, Result, Store};
+use crate::{Error, Result};
 
 impl Builder {
     /// Makes this worker do for these streams what a Java worker does: the first shard sync, the
@@ -23,22 +25,20 @@ impl Builder {
     }
 }
 
-impl Leader {
-    /// As [`start`](Self::start), for a leader that also audits the shards of these streams, as
-    /// the Java leader that it displaces did.
-    pub async fn start_auditing(
-        table: LeaseTable,
-        store: Option<Store>,
-        timers: Timers,
-        streams: &Streams,
-    ) -> Result<Self> {
-        Rows::read(&table, None, streams).await?;
-        Self::start_with(table, store, timers, Some(Arc::new(streams.clone()))).await
+impl LeaderBuilder {
+    /// Makes this leader audit the shards of these streams, as the Java leader that it displaces did.
+    pub fn streams(mut self, streams: &Streams) -> Self {
+        self.keeper = Some(Arc::new(streams.clone()));
+        self
     }
 }
 
 #[async_trait]
 impl Keeper for Streams {
+    async fn check(&self, table: &LeaseTable) -> Result<()> {
+        Rows::read(table, None, self).await.map(drop)
+    }
+
     async fn sync(&self, table: &LeaseTable, holder: Option<&WorkerName>) -> Result<bool> {
         Ok(Streams::sync(self, &mut Rows::read(table, holder, self).await?).await)
     }
@@ -150,7 +150,7 @@ fn shard(listed: &Listed, stream: Option<&StreamId>) -> Shard {
         id: listed.id.clone(),
         stream: stream.map(StreamId::to_string),
         parents: listed.parents.clone(),
-        // Java cannot read a range of one key, and can do without.
-        hash_range: Some(listed.hash_range.clone()).filter(|it| it.start() < it.end()),
+        hash_range: Some(listed.hash_range.clone()),
     }
+    .legible_to_java()
 }

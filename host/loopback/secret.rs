@@ -2,7 +2,7 @@ use serde::{Deserialize, Serialize};
 
 /// The id of a holding or a client. It cannot be guessed, so to know it is to have the right to use it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(super) struct Secret(String);
+pub(crate) struct Secret(String);
 
 impl Secret {
     pub fn new() -> Self {

@@ -5,8 +5,7 @@ use std::time::SystemTime;
 
 use super::report::Refusal;
 use super::side::{Entry, SOME_TIME, Side};
-use crate::kcl::LeaseRecord;
-use crate::kcl::table::Survey;
+use crate::kcl::{LeaseRecord, Survey};
 use crate::kinesis::{Cursor, StreamId, hash_range_in, split_key};
 use crate::store::Unreadable;
 use crate::tenancy::LeaseRow;

@@ -59,11 +59,7 @@ impl Item {
         let (key, position) = (self.shard.key()?, self.cursor.to_kcl());
         let write = match look.record(&key) {
             Some(seen) => seen.advancing(&position),
-            None => {
-                // Java cannot read a range of one key, and can do without.
-                let hash_range = self.shard.hash_range.clone().filter(|it| it.start() < it.end());
-                Shard { hash_range, ..self.shard.clone() }.creation(&position)?
-            }
+            None => self.shard.clone().legible_to_java().creation(&position)?,
         };
         let write = LeaseRecord::with_children(write, &self.children);
         let mut attempt = 1;

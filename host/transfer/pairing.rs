@@ -90,7 +90,9 @@ impl Sides {
             stream,
         };
         let in_use = |rows: &Rows| match present {
-            Some(present) => present.in_use_among(rows.streams.keys().cloned()),
+            Some(present) => present.in_use_among(
+                rows.streams.keys().filter(|it| !it.was_replaced_by(present)).cloned(),
+            ),
             None => rows.streams.keys().rfind(|it| it.is_namesake_of(stream)).cloned(),
         };
         let (from, to) = (in_use(&self.source), in_use(&self.target));

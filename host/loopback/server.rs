@@ -1,32 +1,25 @@
 //! An HTTP server for the programs on this machine, and for no browser.
 
-use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{DefaultBodyLimit, Request};
-use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::{Next, from_fn, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Router};
-use hyper::server::conn::http1;
-use hyper::service::{Service, service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
-use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tower_http::timeout::RequestBodyTimeoutLayer;
 
-use crate::http::Problem;
+use crate::http::extract::host_name;
+use crate::http::{Listener, Problem};
 use crate::{Error, Result};
 
 const MAX_BODY_BYTES: usize = 64 * 1024;
 /// Further ones wait their turn.
 const MAX_CONNECTIONS: usize = 512;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
-const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
 /// A request's place in line. Each connection carries one request, and they are accepted in order,
 /// so one that was sent after another has the higher number, whichever is read first.
@@ -35,10 +28,7 @@ pub(super) struct Arrival(u64);
 
 pub(super) type Arrived = Extension<Arrival>;
 
-pub(crate) struct LocalServer {
-    listener: TcpListener,
-    pub url: String,
-}
+pub(crate) struct LocalServer(Listener);
 
 impl LocalServer {
     pub async fn bind(address: SocketAddr) -> Result<Self> {
@@ -48,16 +38,11 @@ impl LocalServer {
                  client on the same machine or in the same pod"
             )));
         }
-        let refused = |error: std::io::Error| {
-            let cause = match error.kind() {
-                ErrorKind::AddrInUse => "the port is in use; choose another with --listen".into(),
-                _ => error.to_string(),
-            };
-            Error::System(format!("cannot listen on {address}: {cause}"))
-        };
-        let listener = TcpListener::bind(address).await.map_err(refused)?;
-        let url = format!("http://{}", listener.local_addr().map_err(refused)?);
-        Ok(Self { listener, url })
+        Listener::bind(address).await.map(Self)
+    }
+
+    pub fn url(&self) -> &str {
+        &self.0.url
     }
 
     /// Serves in the background until the process exits.
@@ -71,27 +56,11 @@ impl LocalServer {
         tokio::spawn(self.serve(router));
     }
 
-    async fn serve(self, router: Router) {
-        let mut http = http1::Builder::new();
-        http.keep_alive(false).timer(TokioTimer::new()).header_read_timeout(READ_TIMEOUT);
+    async fn serve(mut self, router: Router) {
         let (room, mut last) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), Arrival(0));
         while let Ok(place) = Arc::clone(&room).acquire_owned().await {
-            let Ok((socket, _)) = self.listener.accept().await else {
-                // Most likely the process is out of files, until a connection closes.
-                tokio::time::sleep(ACCEPT_RETRY).await;
-                continue;
-            };
             last.0 += 1;
-            let service = TowerToHyperService::new(router.clone());
-            let stamped = service_fn(move |mut request: Request<_>| {
-                request.extensions_mut().insert(last);
-                service.call(request)
-            });
-            let connection = http.serve_connection(TokioIo::new(socket), stamped);
-            tokio::spawn(async move {
-                let _place = place;
-                connection.await
-            });
+            self.0.accept().await.for_one_request().serve(router.clone(), last, place);
         }
     }
 }
@@ -106,11 +75,9 @@ async fn refuse_browsers(request: Request, next: Next) -> Response {
 /// A browser names the origin of every request that can change anything. A page that has made its
 /// own name resolve to this machine also shows in the host.
 fn objection(headers: &HeaderMap) -> Option<&'static str> {
-    let host = headers.get(header::HOST).and_then(|it| Authority::try_from(it.as_bytes()).ok());
-    let is_local = host.is_some_and(|authority| {
-        let host = authority.host().trim_matches(['[', ']']);
-        host.eq_ignore_ascii_case("localhost")
-            || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    let host = headers.get(header::HOST).and_then(|it| host_name(it.to_str().ok()?));
+    let is_local = host.is_some_and(|host| {
+        host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
     });
     if headers.contains_key(header::ORIGIN) || headers.contains_key("sec-fetch-site") {
         Some("this API is for programs on this machine, and takes no request from a web page")
