@@ -4,6 +4,7 @@ mod kcl;
 mod kinesis;
 mod permits;
 mod policies;
+mod project;
 mod scenarios;
 mod simulation;
 mod store;
