@@ -20,7 +20,7 @@ const VIEWS: [(&str, &str); 7] = [
     ("status", "policy name digest frozen drains worker"),
     ("lease list", "key token checkpoint checkpoint_at_ms taken_at_ms pin parents labels zone"),
     ("worker list", "name id capacity max_leases labels zone"),
-    ("pool list", "name size holders id token waiters since_ms unreadable"),
+    ("pool list", "name size holders id token waiters taken_at_ms joined_at_ms unreadable"),
     ("policy show zones", "name digest revision bytes uploaded_at_ms version summary"),
     ("policy history", "name digest settings metric at_ms rollback"),
     ("history --limit 1000", "at_ms kind by reason worker_id count items subject old new"),
