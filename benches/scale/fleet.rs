@@ -26,10 +26,11 @@ pub struct Fleet {
 
 impl Fleet {
     /// It has its keys, and no worker yet.
-    pub fn new(model: Model, leases: usize) -> Self {
+    pub fn new(model: Model, leases: usize, key_bytes: usize) -> Self {
         let (table, register) = (Table::new(model), Arc::new(Register::new(leases).into()));
         let fleet = Self { table, machines: Vec::new(), register, load_shifts: Arc::default() };
-        let keys = (0..leases).map(|number| format!("{KEY_PREFIX}{number:07}"));
+        let digits = key_bytes.saturating_sub(KEY_PREFIX.len());
+        let keys = (0..leases).map(move |number| format!("{KEY_PREFIX}{number:0digits$}"));
         fleet.operate(async move |admin| admin.add_keys(keys).await.map(drop));
         fleet
     }

@@ -1,6 +1,6 @@
 //! Many machines on one thread, in virtual time.
 //!
-//! Each lane of each machine has a core of its own. The time that a task really takes is charged to
+//! Each lane of each machine has a core of its own. The CPU time that a task really takes is charged to
 //! its core, so a slow round delays a failover here as it would anywhere.
 
 use std::cell::{Cell, RefCell};
@@ -10,10 +10,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
-use std::time::{self, Duration, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
 use leasehold::unstable::{Instant, Lane, Runtime};
+
+use crate::stopwatch::cpu_time;
 
 /// A moment, and a number that keeps the order among equals.
 type Place = (Duration, u64);
@@ -27,8 +29,8 @@ thread_local! {
     static AGENDA: RefCell<BTreeMap<Place, Due>> = RefCell::default();
     static LAST_NUMBER: Cell<u64> = Cell::default();
     static TRUE_TIME: Cell<Duration> = Cell::default();
-    /// When the running task began, in virtual and in real time.
-    static RUNNING: Cell<Option<(Duration, time::Instant)>> = Cell::default();
+    /// When the running task began, in virtual time and by [`cpu_time`].
+    static RUNNING: Cell<Option<(Duration, Duration)>> = Cell::default();
 }
 
 /// Nothing is due before this. A busy core may be ahead of it.
@@ -37,7 +39,7 @@ pub fn true_time() -> Duration {
 }
 
 pub fn now() -> Duration {
-    RUNNING.get().map_or_else(true_time, |(began, really)| began + really.elapsed())
+    RUNNING.get().map_or_else(true_time, |(began, really)| began + (cpu_time() - really))
 }
 
 pub fn sleep(span: Duration) -> Sleep {
@@ -99,7 +101,7 @@ impl Task {
         }
         self.is_due.store(false, Relaxed);
         let began = true_time().max(Duration::from_nanos(self.core.free_at.load(Relaxed)));
-        RUNNING.set(Some((began, time::Instant::now())));
+        RUNNING.set(Some((began, cpu_time())));
         let waker = Waker::from(Arc::clone(&self));
         let mut context = Context::from_waker(&waker);
         self.future.lock().unwrap().take_if(|it| it.as_mut().poll(&mut context).is_ready());

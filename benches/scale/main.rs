@@ -6,6 +6,7 @@ mod machines;
 mod register;
 mod report;
 mod rounds;
+mod stopwatch;
 mod table;
 mod trial;
 
@@ -30,6 +31,10 @@ struct Options {
     /// How many workers to kill, and then how many leaders
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     kills: u8,
+
+    /// The length of each key
+    #[arg(long, default_value_t = 20)]
+    key_bytes: usize,
 
     /// Be the leader whose memory is measured.
     #[arg(long, hide = true)]
@@ -63,7 +68,7 @@ fn main() -> ExitCode {
     let measure = |size: Size| {
         let on_dynamodb = size.workers <= MOST_WORKERS_ON_DYNAMODB;
         let model = if on_dynamodb { Model::DynamoDb } else { Model::Memory };
-        (size, trial::run(size, model, options.kills.into()))
+        (size, trial::run(size, model, &options))
     };
     let results: Vec<_> = options.sizes.iter().copied().map(measure).collect();
     report::print(&results);

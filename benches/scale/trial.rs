@@ -6,7 +6,7 @@ use crate::fleet::{D, Fleet};
 use crate::machines::{run_for, true_time};
 use crate::register::Register;
 use crate::table::{Model, Traffic};
-use crate::{Size, footprint, rounds};
+use crate::{Options, Size, footprint, rounds};
 
 pub const REST: Duration = Duration::from_secs(30);
 
@@ -29,10 +29,10 @@ pub struct Figures {
 
 pub const POLICIES: [&str; 2] = ["count-based", "utilization-aware"];
 
-pub fn run(Size { leases, workers }: Size, model: Model, kills: usize) -> Figures {
+pub fn run(Size { leases, workers }: Size, model: Model, options: &Options) -> Figures {
     let began = std::time::Instant::now();
     let say = |step| eprintln!("{leases} on {workers}, at {:.0?}: {step}", began.elapsed());
-    let mut fleet = Fleet::new(model, leases);
+    let mut fleet = Fleet::new(model, leases, options.key_bytes);
     fleet.table.take_traffic();
 
     say("cold start");
@@ -55,7 +55,7 @@ pub fn run(Size { leases, workers }: Size, model: Model, kills: usize) -> Figure
             run_for(D / 2);
             idle
         };
-        sorted((0..kills).map(fail_over).collect())
+        sorted((0..options.kills).map(fail_over).collect())
     });
     let failing_over = fleet.table.take_traffic();
 

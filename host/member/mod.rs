@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use tokio::sync::{Notify, Semaphore, watch};
 
-pub(crate) use self::roster::Roster;
+pub(crate) use self::roster::{Roster, Sighting};
 pub(crate) use self::row::{MemberRow, Role, stated_duration};
 pub(crate) use self::timing::{DEFAULT_LEASE_DURATION, Timing};
 pub(crate) use self::validity::Validity;

@@ -55,6 +55,11 @@ impl Sighting {
         self.confirmed.since(self.still_since)
     }
 
+    /// How long ago the latest read was sent.
+    pub fn age(&self, now: Instant) -> Duration {
+        now.since(self.confirmed)
+    }
+
     pub fn was_seen_beating(&self) -> bool {
         self.still_since > self.first_seen
     }

@@ -1,6 +1,7 @@
 //! The leader's timers: how long each lease has been where it is, or has failed to get there.
 
 use std::borrow::Borrow;
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::iter::Peekable;
 use std::time::Duration;
@@ -184,8 +185,13 @@ impl Memory {
 }
 
 fn skip_to<S: Borrow<Stay>>(stays: &mut Peekable<impl Iterator<Item = S>>, key: &Key) -> Option<S> {
-    while stays.next_if(|stay| stay.borrow().key < *key).is_some() {}
-    stays.next_if(|stay| stay.borrow().key == *key)
+    loop {
+        match stays.peek()?.borrow().key.cmp(key) {
+            Ordering::Less => stays.next(),
+            Ordering::Equal => return stays.next(),
+            Ordering::Greater => return None,
+        };
+    }
 }
 
 fn snag_of(view: &View, lease: Whereabouts) -> Option<Snag> {

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use super::Life;
 use super::holding::hold;
 use crate::fleet::rows::{Assignment, read_floor};
-use crate::member::{Roster, Timing};
+use crate::member::{Roster, Sighting, Timing};
 use crate::names::{Key, MemberId};
 use crate::runtime::{Instant, Lane};
 use crate::store::{Client, Kind, StoreResult};
@@ -187,7 +187,13 @@ impl Taker<'_> {
         }
         let awaited: BTreeSet<_> = self.waiting.values().filter_map(|wait| wait.holder).collect();
         self.holders.retain(|id| awaited.contains(&id));
-        let holders = open.values().filter_map(|row| row.holder).filter(|&id| id != me);
+        // Members lie under few partition keys, so one is read only as often as it beats. But this
+        // process is about to end its own last life.
+        let predecessor = self.life.member.own_row().borrow().row.predecessor;
+        let is_fresh = |it: &Sighting| it.age(client.env.now()) < self.life.member.timing.beat();
+        let holders = open.values().filter_map(|row| row.holder).filter(|&id| {
+            id != me && (Some(id) == predecessor || !self.holders.get(id).is_some_and(is_fresh))
+        });
         self.holders.probe(client, holders.collect()).await?;
         self.holders.end_silent(client, self.life.member.timing.retry()).await;
         Ok(())
