@@ -13,6 +13,8 @@ use crate::table::{Model, Table};
 
 /// The default lease duration.
 pub const D: Duration = Duration::from_secs(10);
+/// A worker reports its loads at most this often.
+const REPORT_INTERVAL: Duration = Duration::from_secs(30);
 const STEP: Duration = Duration::from_millis(10);
 const PATIENCE: Duration = Duration::from_secs(1_800);
 const KEY_PREFIX: &str = "tenant-";
@@ -72,12 +74,12 @@ impl Fleet {
                 sleep(Duration::from_secs(1).mul_f64(fastrand::f64())).await;
                 let handler = move |lease| handle(lease, number, Arc::clone(&register));
                 let worker = builder.start(handler).await.unwrap();
-                sleep(D.mul_f64(fastrand::f64())).await;
+                sleep(REPORT_INTERVAL.mul_f64(fastrand::f64())).await;
                 loop {
                     if load_shifts.load(Ordering::Relaxed) {
                         report_some_load(&worker);
                     }
-                    sleep(D / 2).await;
+                    sleep(REPORT_INTERVAL).await;
                 }
             };
             machine.spawn(Lane::User, Box::pin(life));
@@ -144,5 +146,5 @@ async fn handle(
 
 /// Enough to make each report due as soon as it may be written.
 fn report_some_load(worker: &Coordinator) {
-    worker.held().iter().for_each(|lease| lease.record_load(100.0 * fastrand::f64()));
+    worker.held().iter().for_each(|lease| lease.record_load(100.0 + 100.0 * fastrand::f64()));
 }

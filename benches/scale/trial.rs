@@ -39,7 +39,7 @@ pub fn run(Size { leases, workers }: Size, model: Model, options: &Options) -> F
     let cold_start = grow(&mut fleet, workers, Register::all_run);
     let starting = fleet.table.take_traffic();
     fleet.run_until("the fleet is even", Register::is_even);
-    run_for(2 * D);
+    run_for(D);
 
     say("rest");
     fleet.table.take_traffic();
@@ -70,7 +70,7 @@ pub fn run(Size { leases, workers }: Size, model: Model, options: &Options) -> F
     run_for(D);
     let rounds_with_a_call = POLICIES.map(|policy| {
         fleet.operate(async move |admin| admin.activate_policy(policy, None).await.map(drop));
-        sorted(rounds::watch(3 * D).with_a_call)
+        sorted(rounds::watch(2 * D).with_a_call)
     });
     let shifting = fleet.table.take_traffic();
 

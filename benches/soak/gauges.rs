@@ -24,11 +24,10 @@ impl Gauges {
             self.note(format!("The {name}'s file descriptors"), descriptors.count() as f64);
         }
         let database = rusqlite::Connection::open(fleet.site.path(SQLITE_FILE)).unwrap();
-        let count = "SELECT count(*) FROM leasehold_rows WHERE (collection LIKE '%#history') = ?";
-        for (name, is_history) in [("history", true), ("other", false)] {
-            let rows = database.query_row(count, [is_history], |row| row.get(0)).unwrap();
-            self.note(format!("The store's {name} rows"), rows);
-        }
+        // The history's three rings take long to fill. They count towards the size of the files.
+        let count = "SELECT count(*) FROM leasehold_rows WHERE collection NOT LIKE '%#history'";
+        let rows = database.query_row(count, [], |row| row.get(0)).unwrap();
+        self.note("The store's rows, but for history".into(), rows);
         let files = ["", "-wal"].map(|suffix| fleet.site.path(&format!("{SQLITE_FILE}{suffix}")));
         let bytes: u64 = files.iter().map(|file| file.metadata().unwrap().len()).sum();
         self.note("The store's files, MiB".into(), bytes as f64 / 1024.0 / 1024.0);

@@ -116,7 +116,7 @@ impl<'a> Describer<'a> {
     pub fn lease(
         &self,
         key: &Key,
-        row: &Result<LeaseRow, Unreadable>,
+        row: Result<&LeaseRow, &Unreadable>,
         mentions: Mentions,
     ) -> LeaseInfo {
         let row = match row {

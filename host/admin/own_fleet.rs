@@ -72,7 +72,7 @@ impl Source for OwnFleet {
         let describer = Describer::new(&known.mirror.view, self.client.env.wall_ms());
         let listed = rows.filter(|(_, row)| !row.as_ref().is_ok_and(|row: &LeaseRow| row.deleted));
         let mentions = |key| known.mirror.view.leases.mentions(key);
-        Ok(listed.map(|(key, row)| describer.lease(key, &row, mentions(key))).collect())
+        Ok(listed.map(|(key, row)| describer.lease(key, row.as_ref(), mentions(key))).collect())
     }
 
     async fn board(&self) -> Result<Board> {

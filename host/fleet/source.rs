@@ -91,10 +91,8 @@ impl Tending {
                 (None, now + backoff.unwrap_or(self.timing.lease * INTERVAL));
         }
         if self.one_has_finished(view) || now >= self.next_pass {
-            let known = view
-                .leases
-                .listed()
-                .map(|(key, row, _)| (key.clone(), Stage::of(row.as_ref().ok())));
+            let known =
+                view.leases.listed().map(|(key, row, _)| (key.clone(), Stage::of(row.ok())));
             let leases = Leases {
                 known: known.collect(),
                 rows: BTreeMap::new(),

@@ -194,8 +194,7 @@ impl Outlook {
             };
             (slot, lease.stream_label())
         });
-        let slots: Vec<_> = slots.collect();
-        board.filled(slots)
+        board.clone().filled(slots)
     }
 
     fn seat(&self, name: &WorkerName, worker: &Acquaintance, cap: u32) -> Seat {

@@ -1,7 +1,7 @@
 //! Workers and runnable leases, laid out for one round.
 
 use std::borrow::Borrow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +17,8 @@ const MAX_BUDGET: usize = 2_000;
 /// For how many lease durations the policy leaves a lease where an operator has moved it.
 const OPERATORS_WORD: u32 = 6;
 
+static NO_LABELS: Labels = Labels::new();
+
 /// How many leases may be on the move at once.
 pub(super) fn full_budget(leases: usize) -> usize {
     (leases / 10).clamp(MIN_BUDGET, MAX_BUDGET)
@@ -25,6 +27,7 @@ pub(super) fn full_budget(leases: usize) -> usize {
 #[derive(Clone)]
 pub(crate) struct Board {
     pub(super) seats: Vec<Seat>,
+    seat_numbers: HashMap<MemberId, usize>,
     /// In the order of their keys.
     pub(super) slots: Vec<Slot>,
     /// Each distinct set of lease labels. The first is empty.
@@ -136,8 +139,8 @@ impl Seat {
                 .unwrap_or(1.0),
             cap: worker.row.max_leases.unwrap_or(u32::MAX),
             count: 0,
-            age_ms: ages.pick(now.since(first_seen), Some(worker.row.joined_at_ms)),
-            report_age_ms: ages.pick(now.since(worker.report_seen), Some(report.at_ms)),
+            age_ms: ages.pick(now.since(first_seen), || Some(worker.row.joined_at_ms)),
+            report_age_ms: ages.pick(now.since(worker.report_seen), || Some(report.at_ms)),
             report,
         }
     }
@@ -175,10 +178,10 @@ impl Slot {
 }
 
 impl Ages {
-    fn pick(self, observed: Duration, stamp_ms: Option<u64>) -> u64 {
+    fn pick(self, observed: Duration, stamp_ms: impl Fn() -> Option<u64>) -> u64 {
         match self {
             Self::Observed => millis(observed),
-            Self::Stamped { now_ms } => now_ms.saturating_sub(stamp_ms.unwrap_or(now_ms)),
+            Self::Stamped { now_ms } => now_ms.saturating_sub(stamp_ms().unwrap_or(now_ms)),
         }
     }
 }
@@ -190,22 +193,27 @@ impl Board {
         let board = Self::with_seats(seats.collect(), view.settings.frozen);
         let mut stay_of = memory.stays();
         let slots = view.placeable().map(|lease| {
-            (board.slot(lease, memory, stay_of(lease.key), now, ages), &lease.row.labels)
+            let labels = if lease.gist.is_plain { &NO_LABELS } else { &lease.row.labels };
+            (board.slot(lease, memory, stay_of(lease.key), now, ages), labels)
         });
-        let slots = slots.collect();
-        board.filled(slots)
+        board.clone().filled(slots)
     }
 
     pub fn with_seats(mut seats: Vec<Seat>, frozen: bool) -> Self {
         seats.sort_by_key(|seat| seat.id);
         let (slots, label_sets) = (Vec::new(), vec![Labels::new()]);
-        Self { seats, slots, label_sets, budget: 0, frozen, dropped: BTreeMap::new() }
+        let seat_numbers = seats.iter().map(|seat| seat.id).zip(0..).collect();
+        Self { seats, seat_numbers, slots, label_sets, budget: 0, frozen, dropped: BTreeMap::new() }
     }
 
     /// Adds the leases, which must be in the order of their keys, and applies the host's rules.
-    pub fn filled(mut self, slots: Vec<(Slot, impl Borrow<Labels> + Ord)>) -> Self {
-        let mut known_labels = BTreeMap::new();
-        let slots = slots.into_iter().map(|(mut slot, labels)| {
+    pub fn filled(
+        mut self,
+        slots: impl Iterator<Item = (Slot, impl Borrow<Labels> + Ord)>,
+    ) -> Self {
+        let (mut known_labels, mut in_flight) = (BTreeMap::new(), 0);
+        self.slots.reserve(slots.size_hint().1.unwrap_or_default());
+        for (mut slot, labels) in slots {
             if !labels.borrow().is_empty() {
                 slot.label_set = *known_labels.entry(labels).or_insert_with_key(|labels| {
                     self.label_sets.push(labels.borrow().clone());
@@ -213,10 +221,9 @@ impl Board {
                 });
             }
             slot.seat.into_iter().for_each(|seat| self.seats[seat].count += 1);
-            slot
-        });
-        self.slots = slots.collect();
-        let in_flight = self.slots.iter().filter(|slot| slot.fixed && !slot.settled).count();
+            in_flight += usize::from(slot.fixed && !slot.settled);
+            self.slots.push(slot);
+        }
         self.budget = full_budget(self.slots.len()).saturating_sub(in_flight);
         self.enforce_rules();
         self
@@ -230,22 +237,27 @@ impl Board {
         now: Instant,
         ages: Ages,
     ) -> Slot {
-        let Whereabouts { key, row, mentions, .. } = lease;
+        let Whereabouts { key, row, gist, mentions, .. } = lease;
+        let unusual = (!gist.is_plain).then_some(row);
         let in_place = stay.map(|stay| stay.length(now)).unwrap_or_default();
         let fixed_to = stay.and_then(Stay::fixed_to).filter(|&id| self.seat_of(id).is_some());
         let destination = fixed_to.or_else(|| lease.destination());
         let origin = destination.and_then(|id| self.seat_of(id));
-        let held = destination.is_some() && row.holder == destination;
+        let held = destination.is_some() && gist.holder == destination;
         let listed = destination.is_some_and(|id| mentions.assignees.contains(&id));
         let awaited = |seat: usize| !held && !self.seats[seat].report.failing.contains_key(key);
-        let moved_here = row.move_request.is_some_and(|request| Some(request.to) == row.holder)
-            && in_place < memory.lease_duration * OPERATORS_WORD;
+        let moved_here =
+            unusual.and_then(|row| row.move_request).is_some_and(|it| Some(it.to) == gist.holder)
+                && in_place < memory.lease_duration * OPERATORS_WORD;
         Slot {
             load: mentions.load,
-            held_ms: ages.pick(in_place, row.taken_at_ms),
-            displaced: row.holder.filter(|_| origin.is_none()).map(|_| "its worker is gone"),
-            pin: row.pin.as_ref().or_else(|| memory.kept_for(stay?, now)).cloned(),
-            requested: row.requested_destination().and_then(|id| self.seat_of(id)),
+            held_ms: ages.pick(in_place, || row.taken_at_ms),
+            displaced: gist.holder.filter(|_| origin.is_none()).map(|_| "its worker is gone"),
+            pin: unusual
+                .and_then(|row| row.pin.as_ref())
+                .or_else(|| memory.kept_for(stay?, now))
+                .cloned(),
+            requested: unusual.and_then(|row| self.seat_of(row.requested_destination()?)),
             listed,
             settled: held && listed,
             fixed: fixed_to.is_some() || moved_here || origin.is_some_and(awaited),
@@ -260,8 +272,12 @@ impl Board {
         if self.frozen { 0 } else { self.budget }
     }
 
+    pub(super) fn all_have_a_place(&self) -> bool {
+        self.seats.iter().map(|seat| seat.count as usize).sum::<usize>() == self.slots.len()
+    }
+
     pub fn seat_of(&self, id: MemberId) -> Option<usize> {
-        self.seats.binary_search_by_key(&id, |seat| seat.id).ok()
+        self.seat_numbers.get(&id).copied()
     }
 
     pub(super) fn put(&mut self, slot: usize, seat: usize, reason: impl Into<Arc<str>>) {

@@ -196,8 +196,11 @@ fn skip_to<S: Borrow<Stay>>(stays: &mut Peekable<impl Iterator<Item = S>>, key: 
 
 fn snag_of(view: &View, lease: Whereabouts) -> Option<Snag> {
     let (Whereabouts { key, row, .. }, destination) = (lease, lease.destination());
-    let worker = destination.and_then(|id| view.workers().get(&id)).filter(|it| !it.row.leaving);
-    let Some(worker) = worker else { return Some(Snag::Orphaned) };
+    let worker = match lease.holder {
+        Some((id, holder)) if Some(id) == destination => Some(holder),
+        _ => destination.and_then(|id| view.workers().get(&id)),
+    };
+    let Some(worker) = worker.filter(|it| !it.row.leaving) else { return Some(Snag::Orphaned) };
     let excuses = |report: &Report| {
         let taken_since = report.held.get(key).is_some_and(|holding| Some(holding.0) > row.token);
         taken_since

@@ -1,7 +1,7 @@
 //! Translation between a board and the policy contract.
 
 use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use super::board::{Board, Seat, Standing};
@@ -46,9 +46,11 @@ impl Board {
             |seat: &Seat| !matches!(seat.standing, Standing::Leaving | Standing::Draining);
         let seats: Vec<_> = self.seats.iter().filter(|seat| in_service(seat)).collect();
         let workers: Vec<_> = seats.iter().map(|seat| seat.id).collect();
+        let number_of = |seat: &Seat| workers.binary_search(&seat.id).ok().map(|it| it as u32);
+        let numbers: Vec<_> = self.seats.iter().map(number_of).collect();
         let listed = self.slots.iter().filter_map(|slot| {
             let holder = match slot.seat {
-                Some(seat) => Some(workers.binary_search(&self.seats[seat].id).ok()? as u32),
+                Some(seat) => Some(numbers[seat]?),
                 None if slot.pin.is_some() => return None,
                 None => None,
             };
@@ -62,7 +64,10 @@ impl Board {
             };
             Some((slot.key.clone(), lease))
         });
-        let (keys, leases) = listed.unzip();
+        let mut lists =
+            (Vec::with_capacity(self.slots.len()), Vec::with_capacity(self.slots.len()));
+        lists.extend(listed);
+        let (keys, leases) = lists;
         let snapshot = Snapshot {
             workers: seats.into_iter().map(describe).collect(),
             leases,
@@ -87,7 +92,7 @@ impl Board {
 
     /// Changes when anything that a policy sees does, apart from the time.
     pub fn fingerprint(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
+        let mut hasher = foldhash::quality::FixedState::default().build_hasher();
         for seat in &self.seats {
             (seat.id, seat.standing as u8).hash(&mut hasher);
             seat.report.metrics.values().for_each(|value| value.to_bits().hash(&mut hasher));

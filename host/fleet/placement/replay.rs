@@ -48,7 +48,7 @@ impl Board {
                 Labels::new(),
             )
         });
-        Self::with_seats(seats.collect(), false).filled(slots.collect())
+        Self::with_seats(seats.collect(), false).filled(slots)
     }
 
     fn write_places_to(&self, fleet: &mut Snapshot) {

@@ -9,19 +9,23 @@ use crate::names::WorkerName;
 impl Board {
     /// Takes leases from where they may not stay, and places those that are pinned.
     pub(super) fn enforce_rules(&mut self) {
+        let mut steered = Vec::new();
         for index in 0..self.slots.len() {
             let slot = &self.slots[index];
+            steered.extend((slot.pin.is_some() || slot.requested.is_some()).then_some(index));
             if let Some(reason) = slot.seat.and_then(|seat| eviction(slot, &self.seats[seat])) {
                 self.displace(index, reason);
             }
         }
-        self.place_pinned();
-        self.grant_requests();
-        self.enforce_caps();
+        self.place_pinned(&steered);
+        self.grant_requests(&steered);
+        if self.seats.iter().any(|seat| seat.count > seat.cap) {
+            self.enforce_caps();
+        }
     }
 
-    fn grant_requests(&mut self) {
-        for index in 0..self.slots.len() {
+    fn grant_requests(&mut self, steered: &[usize]) {
+        for &index in steered {
             let slot = &self.slots[index];
             let Slot { requested: Some(to), pin: None, told: false, .. } = *slot else { continue };
             let seat = &self.seats[to];
@@ -34,10 +38,10 @@ impl Board {
     }
 
     /// A pinned lease may overfill its worker, because `enforce_caps` then sheds an unpinned one.
-    fn place_pinned(&mut self) {
+    fn place_pinned(&mut self, steered: &[usize]) {
         let mut pinned = vec![0; self.seats.len()];
-        let places =
-            self.slots.iter().filter(|slot| slot.pin.is_some()).filter_map(|slot| slot.seat);
+        let slots = steered.iter().map(|&index| &self.slots[index]);
+        let places = slots.filter(|slot| slot.pin.is_some()).filter_map(|slot| slot.seat);
         places.for_each(|seat| pinned[seat] += 1);
         let mut by_name = BTreeMap::<WorkerName, Vec<usize>>::new();
         for (index, seat) in self.seats.iter().enumerate() {
@@ -45,7 +49,7 @@ impl Board {
                 by_name.entry(seat.name.clone()).or_default().push(index);
             }
         }
-        for index in 0..self.slots.len() {
+        for &index in steered {
             let Slot { seat: None, pin: Some(pin), .. } = &self.slots[index] else { continue };
             let named = by_name.get(pin).into_iter().flatten().copied();
             let with_room = named.filter(|&seat| pinned[seat] < self.seats[seat].cap);
@@ -118,12 +122,16 @@ impl Board {
     }
 
     pub fn has_leases_to_place(&self) -> bool {
-        self.seats.iter().any(|seat| seat.standing == Standing::Open && seat.has_room())
+        !self.all_have_a_place()
+            && self.seats.iter().any(|seat| seat.standing == Standing::Open && seat.has_room())
             && self.slots.iter().any(|slot| slot.seat.is_none() && slot.pin.is_none())
     }
 
     /// Places what even the fallback could not, so that no lease depends on any component.
     pub fn place_the_rest(&mut self) {
+        if self.all_have_a_place() {
+            return;
+        }
         // Those with room, emptiest first.
         let [mut open, mut suspects] = [Standing::Open, Standing::Suspect].map(|standing| {
             let seats = self.seats.iter().enumerate();

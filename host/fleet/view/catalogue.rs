@@ -18,10 +18,34 @@ pub(crate) struct Catalogue {
 #[derive(Default)]
 struct Entry {
     /// Without its checkpoint. `None` while only an assignment or a report names the key.
-    row: Option<Result<LeaseRow, Unreadable>>,
+    row: Option<Result<Box<LeaseRow>, Box<Unreadable>>>,
+    gist: Gist,
     last_sweep: u64,
     assignees: SmallVec<[MemberId; 1]>,
     load: Option<f64>,
+}
+
+/// As much of a row as a round needs of most. Rows are large, and reading each would double its cost.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Gist {
+    pub holder: Option<MemberId>,
+    pub is_open: bool,
+    /// Its latest take was in this incarnation.
+    pub was_taken: bool,
+    /// It has no parents, labels, pin or request to move.
+    pub is_plain: bool,
+}
+
+impl Gist {
+    pub fn of(row: &LeaseRow) -> Self {
+        let is_steered = row.pin.is_some() || row.move_request.is_some();
+        Self {
+            holder: row.holder,
+            is_open: row.is_open(),
+            was_taken: row.taken_in == Some(row.incarnation),
+            is_plain: row.parents.is_empty() && row.labels.is_empty() && !is_steered,
+        }
+    }
 }
 
 /// What assignments and reports say of one key.
@@ -34,8 +58,12 @@ pub(crate) struct Mentions<'a> {
 }
 
 impl Entry {
+    fn read(&self) -> Option<Result<&LeaseRow, &Unreadable>> {
+        Some(self.row.as_ref()?.as_deref().map_err(Box::as_ref))
+    }
+
     fn readable(&self) -> Option<&LeaseRow> {
-        self.row.as_ref()?.as_ref().ok()
+        self.read()?.ok()
     }
 
     fn mentions(&self) -> Mentions<'_> {
@@ -65,10 +93,10 @@ impl Catalogue {
     /// In the order of their keys, with the unreadable and without tombstones.
     pub fn listed(
         &self,
-    ) -> impl Iterator<Item = (&Key, &Result<LeaseRow, Unreadable>, Mentions<'_>)> {
+    ) -> impl Iterator<Item = (&Key, Result<&LeaseRow, &Unreadable>, Mentions<'_>)> {
         (self.entries.iter())
             .filter(|(_, entry)| !entry.readable().is_some_and(|row| row.deleted))
-            .filter_map(|(key, entry)| Some((key, entry.row.as_ref()?, entry.mentions())))
+            .filter_map(|(key, entry)| Some((key, entry.read()?, entry.mentions())))
     }
 
     pub fn strays(&self) -> usize {
@@ -79,17 +107,19 @@ impl Catalogue {
         self.entries.len()
     }
 
-    pub(super) fn runnable(&self) -> impl Iterator<Item = (&Key, &LeaseRow, Mentions<'_>)> {
+    pub(super) fn runnable(&self) -> impl Iterator<Item = (&Key, &LeaseRow, Gist, Mentions<'_>)> {
         (self.entries.iter())
-            .filter_map(|(key, entry)| Some((key, entry.readable()?, entry.mentions())))
-            .filter(|(_, row, _)| row.is_open() && self.awaited_parent(row).is_none())
+            .filter_map(|(key, entry)| Some((key, entry.readable()?, entry.gist, entry.mentions())))
+            .filter(|(_, row, gist, _)| {
+                gist.is_open && (gist.is_plain || self.awaited_parent(row).is_none())
+            })
     }
 
     /// A parent that is gone holds up nothing. One that is unreadable may be unfinished, so it does.
     pub fn awaited_parent<'a>(&self, row: &'a LeaseRow) -> Option<&'a Key> {
         row.parents.iter().find(|&parent| {
-            let row = self.entries.get(parent).and_then(|entry| entry.row.as_ref());
-            row.is_some_and(|row| row.as_ref().map_or(true, LeaseRow::blocks_children))
+            let row = self.entries.get(parent).and_then(Entry::read);
+            row.is_some_and(|row| row.map_or(true, LeaseRow::blocks_children))
         })
     }
 
@@ -97,11 +127,15 @@ impl Catalogue {
     pub(super) fn store(&mut self, key: &Key, row: Option<&Row>) -> bool {
         let row = row.map(|row| row.decode().map(LeaseRow::without_progress));
         let entry = self.entries.entry(key.clone()).or_default();
-        let changed = entry.row != row;
+        let changed = entry.read() != row.as_ref().map(Result::as_ref);
         if let (true, Some(Err(fault))) = (changed, &row) {
             tracing::warn!(?key, %fault, "a lease's row is unreadable, and is left alone");
         }
-        (entry.row, entry.last_sweep) = (row, self.sweeps);
+        if changed {
+            entry.row = row.map(|row| row.map(Box::new).map_err(Box::new));
+            entry.gist = entry.readable().map(Gist::of).unwrap_or_default();
+        }
+        entry.last_sweep = self.sweeps;
         if entry.readable().is_none_or(|row| row.deleted) {
             entry.load = None;
         }

@@ -3,10 +3,10 @@
 mod catalogue;
 mod mirror;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-pub(crate) use self::catalogue::{Catalogue, Mentions};
+pub(crate) use self::catalogue::{Catalogue, Gist, Mentions};
 pub(crate) use self::mirror::Mirror;
 use super::rows::{Assignment, Holding, Report, Settings};
 use crate::member::{MemberRow, Roster};
@@ -63,6 +63,7 @@ impl Worker {
 pub(crate) struct Whereabouts<'a> {
     pub key: &'a Key,
     pub row: &'a LeaseRow,
+    pub gist: Gist,
     pub mentions: Mentions<'a>,
     /// Only one that lives.
     pub holder: Option<(MemberId, &'a Worker)>,
@@ -122,15 +123,18 @@ impl View {
         mentions: Mentions<'a>,
     ) -> Whereabouts<'a> {
         let holder = row.holder.and_then(|id| Some((id, self.workers.get(&id)?)));
-        Whereabouts { key, row, mentions, holder }
+        Whereabouts { key, row, gist: Gist::of(row), mentions, holder }
     }
 
     /// The runnable leases in the order of their keys, less those that a handler of the key's last
     /// incarnation still has. Leaving such a key unassigned makes that handler finish.
     pub fn placeable(&self) -> impl Iterator<Item = Whereabouts<'_>> {
-        (self.leases.runnable())
-            .map(|(key, row, mentions)| self.whereabouts(key, row, mentions))
-            .filter(|it| it.row.taken_in == Some(it.row.incarnation) || !it.is_claimed())
+        let workers: HashMap<_, _> = self.workers.iter().map(|(&id, it)| (id, it)).collect();
+        let leases = self.leases.runnable().map(move |(key, row, gist, mentions)| {
+            let holder = gist.holder.and_then(|id| Some((id, *workers.get(&id)?)));
+            Whereabouts { key, row, gist, mentions, holder }
+        });
+        leases.filter(|lease| lease.gist.was_taken || !lease.is_claimed())
     }
 
     /// Takes in a lease row that was just read.

@@ -23,7 +23,8 @@ pub(super) async fn hold(life: Arc<Life>, key: Key, row: LeaseRow, floor: u64, h
     let (started, idle_since_ms) = (env.now(), row.handed_over_at_ms);
     let (member, client) = (Arc::clone(&life.member), life.client.clone());
     let take = Site { member, client, kind: Kind::Leases, key: key.to_string() }.take(row, floor);
-    let taken = validity.guard(take).await.ok_or("lapsed");
+    // Writes are boxed, so that a holding at rest keeps no room for them.
+    let taken = validity.guard(Box::pin(take)).await.ok_or("lapsed");
     metrics::operation(
         "take",
         Outcome::of_write(&taken, Option::is_some),
@@ -40,12 +41,12 @@ pub(super) async fn hold(life: Arc<Life>, key: Key, row: LeaseRow, floor: u64, h
     }
     let wanted_elsewhere = handover.borrow().is_some();
     match wanted_elsewhere {
-        true => validity.guard(tenancy.hand_over()).await,
-        false => validity.guard(tenancy.release()).await,
+        true => validity.guard(Box::pin(tenancy.hand_over())).await,
+        false => validity.guard(Box::pin(tenancy.release())).await,
     };
     life.ledger().released(&key);
     if tenancy.row().finished {
-        validity.guard(note_changes(&life.client, &[key])).await;
+        validity.guard(Box::pin(note_changes(&life.client, &[key]))).await;
     }
 }
 
@@ -120,7 +121,7 @@ async fn serve(
                 Update::Finish => Change::default().set("finished", true),
             };
             let started = env.now();
-            let written = tenancy.update(&change).await;
+            let written = Box::pin(tenancy.update(&change)).await;
             let verdict = match written {
                 Err(Rebuff::Superseded) => Outcome::Refused,
                 _ => Outcome::of(&written),

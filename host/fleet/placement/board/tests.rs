@@ -18,7 +18,7 @@ fn board(workers: u64, cap: u32, leases: impl IntoIterator<Item = Option<usize>>
     let slots = leases.into_iter().enumerate().map(|(number, origin)| {
         (Slot::at(Key::new(format!("{number:06}")).unwrap(), origin), Labels::new())
     });
-    Board::with_seats(seats.collect(), false).filled(slots.collect())
+    Board::with_seats(seats.collect(), false).filled(slots)
 }
 
 #[test]
