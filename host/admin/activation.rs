@@ -83,7 +83,7 @@ impl Admin {
 
     /// The fleet as a policy would see it now, to simulate policies on.
     pub async fn snapshot(&self) -> Result<Snapshot> {
-        Ok(Snapshot::of(self.board().await?.question(Briefing::default()).snapshot))
+        Ok(Snapshot::of(self.board().await?.question(Briefing::default()).into_snapshot()))
     }
 
     async fn board(&self) -> Result<Board> {

@@ -9,6 +9,7 @@ use wasmtime::{Engine, ResourceLimiter, Store, Trap, UpdateDeadline};
 
 use super::bindings::{self, PolicyPre};
 use super::contract::{self, Decision, Description, Snapshot};
+use super::lent::{LentSnapshot, Listed};
 use crate::store::Digest;
 
 const MIB: usize = 1024 * 1024;
@@ -108,8 +109,20 @@ impl Policy {
     }
 
     pub fn plan(&self, fleet: &Snapshot) -> Result<Outcome<Decision>, PolicyFailure> {
-        self.call(fleet.leases.len(), |planner, store| {
-            Ok(planner.call_plan(store, fleet)?.and_then(|mut decision| {
+        self.plan_for(fleet, &Vec::from_iter(fleet.leases.iter().map(Listed::from)))
+    }
+
+    /// With these leases in place of the snapshot's own.
+    pub fn plan_for(
+        &self,
+        fleet: &Snapshot,
+        leases: &[Listed<&str>],
+    ) -> Result<Outcome<Decision>, PolicyFailure> {
+        self.call(leases.len(), |planner, store| {
+            let plan = planner.func_plan().func().typed(&*store)?;
+            let (answer,): (Result<Decision, String>,) =
+                plan.call(store, (LentSnapshot::new(fleet, leases),))?;
+            Ok(answer.and_then(|mut decision| {
                 if decision.state.len() > MAX_STATE_BYTES {
                     return Err("it returned more than 1 MiB of state".into());
                 }

@@ -1,6 +1,7 @@
 //! Running WebAssembly policies, and keeping them in the store.
 
 mod call;
+mod lent;
 pub(crate) mod samples;
 mod sandbox;
 mod saved;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::call::{Policy, PolicyFailure};
+pub(crate) use self::lent::Listed;
 pub use self::sandbox::Sandbox;
 pub use self::saved::{SavedLease, SavedWorker, Snapshot};
 pub(crate) use self::stock::{STOCK, fallback};

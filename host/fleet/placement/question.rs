@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::board::{Board, Seat, Standing};
 use crate::names::{Key, Labels, MemberId};
 use crate::policy::contract::{self, Decision, Snapshot};
-use crate::policy::{Policy, PolicyFailure};
+use crate::policy::{Listed, Policy, PolicyFailure};
 
 /// What a policy is told besides the fleet.
 #[derive(Default)]
@@ -20,9 +20,10 @@ pub(crate) struct Briefing {
 
 /// A snapshot, and what its indices stand for.
 pub(crate) struct Question {
-    pub snapshot: Snapshot,
+    /// Without its leases.
+    fleet: Snapshot,
+    leases: Vec<Listed<Key>>,
     workers: Vec<MemberId>,
-    keys: Vec<Key>,
 }
 
 /// A policy's answer. It names keys and members, so it can be applied to a later board.
@@ -54,23 +55,20 @@ impl Board {
                 None if slot.pin.is_some() => return None,
                 None => None,
             };
-            let lease = contract::Lease {
-                key: slot.key.as_str().into(),
+            Some(Listed {
+                key: slot.key.clone(),
                 label_set: slot.label_set,
                 load: slot.load,
                 holder,
                 held_ms: if slot.seat == slot.origin { slot.held_ms } else { 0 },
                 movable: self.is_movable(slot),
-            };
-            Some((slot.key.clone(), lease))
+            })
         });
-        let mut lists =
-            (Vec::with_capacity(self.slots.len()), Vec::with_capacity(self.slots.len()));
-        lists.extend(listed);
-        let (keys, leases) = lists;
-        let snapshot = Snapshot {
+        let mut leases = Vec::with_capacity(self.slots.len());
+        leases.extend(listed);
+        let fleet = Snapshot {
             workers: seats.into_iter().map(describe).collect(),
-            leases,
+            leases: Vec::new(),
             label_sets: self.label_sets.iter().map(labels).collect(),
             lease_metrics: Vec::new(),
             labels: Vec::new(),
@@ -80,13 +78,13 @@ impl Board {
             budget: self.allowance().try_into().unwrap_or(u32::MAX),
             state: briefing.state,
         };
-        Question { snapshot, workers, keys }
+        Question { fleet, leases, workers }
     }
 
     /// For the fallback: it asks where to put the leases that have no place, and moves no other.
     pub fn question_of_placing(&self) -> Question {
         let mut question = self.question(Briefing { settings: "{}".into(), ..Briefing::default() });
-        question.snapshot.budget = 0;
+        question.fleet.budget = 0;
         question
     }
 
@@ -128,23 +126,28 @@ fn labels(labels: &Labels) -> Vec<contract::Label> {
 }
 
 impl Question {
+    pub fn into_snapshot(self) -> Snapshot {
+        Snapshot { leases: self.leases.iter().map(Listed::owned).collect(), ..self.fleet }
+    }
+
     /// This blocks while the policy runs.
     pub fn put_to(&self, policy: &Policy) -> Result<Proposal, PolicyFailure> {
         if self.workers.is_empty() {
-            let (moves, reasons, state) = (Vec::new(), Vec::new(), self.snapshot.state.clone());
+            let (moves, reasons, state) = (Vec::new(), Vec::new(), self.fleet.state.clone());
             return Ok(self.interpret(Decision { moves, reasons, state }, Vec::new()));
         }
-        let outcome = policy.plan(&self.snapshot)?;
+        let leases: Vec<_> = self.leases.iter().map(Listed::lent).collect();
+        let outcome = policy.plan_for(&self.fleet, &leases)?;
         Ok(self.interpret(outcome.value, outcome.log))
     }
 
     pub(super) fn interpret(&self, decision: Decision, log: Vec<String>) -> Proposal {
         let reasons: Vec<Arc<str>> = decision.reasons.into_iter().map(Arc::from).collect();
         let (mut moves, mut malformed) = (Vec::new(), BTreeMap::new());
-        let mut named = vec![false; self.keys.len()];
+        let mut named = vec![false; self.leases.len()];
         for step in decision.moves {
             let (lease, to) = (step.lease as usize, self.workers.get(step.to as usize).copied());
-            let fault = match (self.snapshot.leases.get(lease), to) {
+            let fault = match (self.leases.get(lease), to) {
                 (None, _) => "there is no such lease",
                 (_, None) => "there is no such worker",
                 _ if std::mem::replace(&mut named[lease], true) => "the plan moves the lease twice",
@@ -152,7 +155,7 @@ impl Question {
                 (Some(listed), Some(to)) => {
                     let reason = reasons.get(step.reason as usize).cloned();
                     moves.push(ProposedMove {
-                        key: self.keys[lease].clone(),
+                        key: listed.key.clone(),
                         from: listed.holder.map(|holder| self.workers[holder as usize]),
                         to,
                         reason: reason.unwrap_or_else(|| "the policy gave no reason".into()),

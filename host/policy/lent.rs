@@ -1,0 +1,78 @@
+//! The contract's snapshot, with its keys borrowed. The generated type owns a string for each lease,
+//! and making and freeing those took a third of a large round.
+//!
+//! Wasmtime checks these records against the component's at each call.
+
+use wasmtime::component::{ComponentType, Lower};
+
+use super::contract::{self, Label, LeaseMetric, Snapshot, Worker};
+
+/// The contract's `lease`, with any kind of key.
+#[derive(ComponentType, Lower)]
+#[component(record)]
+pub(crate) struct Listed<K> {
+    pub key: K,
+    #[component(name = "label-set")]
+    pub label_set: u32,
+    pub load: Option<f64>,
+    pub holder: Option<u32>,
+    #[component(name = "held-ms")]
+    pub held_ms: u64,
+    pub movable: bool,
+}
+
+impl<K: AsRef<str>> Listed<K> {
+    pub fn lent(&self) -> Listed<&str> {
+        let Self { ref key, label_set, load, holder, held_ms, movable } = *self;
+        Listed { key: key.as_ref(), label_set, load, holder, held_ms, movable }
+    }
+
+    pub fn owned(&self) -> contract::Lease {
+        let Listed { key, label_set, load, holder, held_ms, movable } = self.lent();
+        contract::Lease { key: key.into(), label_set, load, holder, held_ms, movable }
+    }
+}
+
+impl<'a> From<&'a contract::Lease> for Listed<&'a str> {
+    fn from(lease: &'a contract::Lease) -> Self {
+        let contract::Lease { ref key, label_set, load, holder, held_ms, movable } = *lease;
+        Self { key, label_set, load, holder, held_ms, movable }
+    }
+}
+
+#[derive(ComponentType, Lower)]
+#[component(record)]
+pub(super) struct LentSnapshot<'a> {
+    workers: &'a [Worker],
+    leases: &'a [Listed<&'a str>],
+    #[component(name = "label-sets")]
+    label_sets: &'a [Vec<Label>],
+    #[component(name = "lease-metrics")]
+    lease_metrics: &'a [LeaseMetric],
+    labels: &'a [Label],
+    settings: &'a str,
+    seed: u64,
+    #[component(name = "now-ms")]
+    now_ms: u64,
+    budget: u32,
+    state: &'a [u8],
+}
+
+impl<'a> LentSnapshot<'a> {
+    pub fn new(fleet: &'a Snapshot, leases: &'a [Listed<&'a str>]) -> Self {
+        let Snapshot { workers, label_sets, lease_metrics, labels, settings, state, .. } = fleet;
+        let Snapshot { seed, now_ms, budget, .. } = *fleet;
+        Self {
+            workers,
+            leases,
+            label_sets,
+            lease_metrics,
+            labels,
+            settings,
+            seed,
+            now_ms,
+            budget,
+            state,
+        }
+    }
+}
