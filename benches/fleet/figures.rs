@@ -1,98 +1,128 @@
-//! What is measured, its targets, and the table.
+//! What is measured, and the readings.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-#[derive(Clone, Copy, PartialEq)]
-pub struct Measure {
-    event: &'static str,
-    /// In seconds. A measure without one counts what must never happen.
-    limit: Option<f64>,
+use serde::{Deserialize, Serialize};
+
+use crate::contender::Contender;
+use crate::support::proxy::Units;
+
+/// A newcomer that is still short of leases by then is given this as its time.
+pub const JOIN_LIMIT: Duration = Duration::from_secs(150);
+
+/// Times are in seconds, reads and writes in units a second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Measure {
+    ColdStart,
+    WorkerKilled,
+    LeaderKilled,
+    Join,
+    JoinInFull,
+    /// One reading for each lease that moved, which is negative if it ran twice at once.
+    MoveGap,
+    RestartGap,
+    Exit,
+    Overlaps,
+    MovesAtRest,
+    /// In MiB.
+    Memory,
+    /// In percent of a core.
+    Cpu,
+    WritesAtRest,
+    ReadsAtRest,
+    WritesWith100,
+    ReadsWith100,
+    WritesWith1000,
+    ReadsWith1000,
+    WritesShifting,
+    ReadsShifting,
+    /// A minute.
+    MovesShifting,
+    Imbalance,
 }
 
-const fn within(seconds: f64, event: &'static str) -> Measure {
-    Measure { event, limit: Some(seconds) }
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Readings(BTreeMap<Measure, Vec<f64>>);
+
+impl Readings {
+    pub fn add(&mut self, measure: Measure, values: impl IntoIterator<Item = f64>) {
+        self.0.entry(measure).or_default().extend(values);
+    }
 }
 
-const fn never(event: &'static str) -> Measure {
-    Measure { event, limit: None }
+/// One run of one trial, as it is saved.
+#[derive(Serialize, Deserialize)]
+pub struct Outcome {
+    pub contender: Contender,
+    pub release_build: bool,
+    /// The machine's, over the trial's last minute.
+    pub load_average: f64,
+    pub readings: Readings,
 }
 
-pub const COLD_START: Measure = within(3.0, "Cold start, until every lease runs");
-pub const WORKER_KILLED: Measure = within(12.5, "A worker is killed, until its leases run again");
-pub const LEADER_KILLED: Measure = within(12.5, "The leader is killed, until its leases run again");
-pub const WORKER_GAP: Measure = within(0.5, "SIGTERM to a worker: the longest gap of a lease");
-pub const WORKER_EXIT: Measure = within(5.0, "SIGTERM to a worker: the exit");
-pub const LEADER_GAP: Measure = within(0.5, "SIGTERM to the leader: the longest gap of a lease");
-pub const LEADER_EXIT: Measure = within(5.0, "SIGTERM to the leader: the exit");
-pub const JOIN: Measure = within(8.0, "A fourth worker joins, until counts differ by at most 1");
-pub const OVERLAPS: Measure = never("Leases that run twice at once");
-pub const STALE_TOKENS: Measure = never("Tokens that fail to rise");
-pub const MOVES_AT_REST: Measure = never("Moves at rest");
-
-const ROWS: [Measure; 11] = [
-    COLD_START,
-    WORKER_KILLED,
-    LEADER_KILLED,
-    WORKER_GAP,
-    WORKER_EXIT,
-    LEADER_GAP,
-    LEADER_EXIT,
-    JOIN,
-    OVERLAPS,
-    STALE_TOKENS,
-    MOVES_AT_REST,
-];
-
-/// The readings of every run on one store.
-#[derive(Default)]
-pub struct Figures(Vec<(Measure, f64)>);
+pub struct Figures(pub Vec<Outcome>);
 
 impl Figures {
-    pub fn time(&mut self, measure: Measure, time: Duration) {
-        eprintln!("  {}: {time:.2?}", measure.event);
-        self.0.push((measure, time.as_secs_f64()));
+    /// Over all runs. `None` if there is no reading.
+    pub fn of(&self, contender: Contender, measure: Measure) -> Option<Sample> {
+        let outcomes = self.0.iter().filter(|it| it.contender == contender);
+        Sample::new(outcomes.filter_map(|it| it.readings.0.get(&measure)).flatten().copied())
     }
 
-    pub fn count(&mut self, measure: Measure, count: usize) {
-        eprintln!("  {}: {count}", measure.event);
-        self.0.push((measure, count as f64));
+    pub fn dollars_a_month(
+        &self,
+        contender: Contender,
+        writes: Measure,
+        reads: Measure,
+    ) -> Option<f64> {
+        let (write, read) = (self.of(contender, writes)?.mean(), self.of(contender, reads)?.mean());
+        Some(Units { read, write }.dollars_a_month())
     }
 
-    pub fn miss_a_target(&self) -> bool {
-        ROWS.into_iter().any(|measure| self.miss(measure))
-    }
-
-    fn readings(&self, measure: Measure) -> impl Iterator<Item = f64> {
-        self.0.iter().filter(move |(of, _)| *of == measure).map(|&(_, reading)| reading)
-    }
-
-    fn miss(&self, measure: Measure) -> bool {
-        self.readings(measure).any(|reading| reading > measure.limit.unwrap_or(0.0))
-    }
-
-    fn cell(&self, measure: Measure) -> String {
-        let [least, most] = [f64::min, f64::max]
-            .map(|pick| self.readings(measure).reduce(pick).expect("each run takes every measure"));
-        let text = match measure.limit {
-            None => self.readings(measure).sum::<f64>().to_string(),
-            Some(_) if least == most => format!("{most:.2} s"),
-            Some(_) => format!("{least:.2}-{most:.2} s"),
-        };
-        if self.miss(measure) { format!("**{text}, missed**") } else { text }
+    pub fn conditions(&self) -> String {
+        let debug = self.0.iter().filter(|it| !it.release_build).count();
+        let loads = Sample::new(self.0.iter().map(|it| it.load_average));
+        let [median, most] =
+            [50, 100].map(|rank| loads.as_ref().map_or(0.0, |it| it.percentile(rank)));
+        format!(
+            "{} runs, {debug} of them in a debug build. Load average: {median:.1} at the median, {most:.1} at most.",
+            self.0.len()
+        )
     }
 }
 
-/// Markdown. Times are the range over the runs, and counts their sum.
-pub fn table(columns: &[(&str, Figures)]) -> String {
-    let titles: Vec<_> = columns.iter().map(|&(title, _)| title).collect();
-    let mut lines = vec![
-        format!("| Event | Target | {} |", titles.join(" | ")),
-        "|---".repeat(2 + columns.len()) + "|",
-    ];
-    lines.extend(ROWS.map(|measure| {
-        let target = measure.limit.map_or("none".into(), |seconds| format!("{seconds} s"));
-        let cells: Vec<_> = columns.iter().map(|(_, figures)| figures.cell(measure)).collect();
-        format!("| {} | {target} | {} |", measure.event, cells.join(" | "))
-    }));
-    lines.join("\n")
+/// Sorted, and never empty.
+pub struct Sample(Vec<f64>);
+
+impl Sample {
+    pub fn new(values: impl IntoIterator<Item = f64>) -> Option<Self> {
+        let mut values = Vec::from_iter(values);
+        values.sort_by(f64::total_cmp);
+        (!values.is_empty()).then_some(Self(values))
+    }
+
+    pub fn least(&self) -> f64 {
+        self.0[0]
+    }
+
+    pub fn most(&self) -> f64 {
+        self.percentile(100)
+    }
+
+    pub fn percentile(&self, rank: usize) -> f64 {
+        self.0[(self.0.len() * rank).div_ceil(100) - 1]
+    }
+
+    pub fn sum(&self) -> f64 {
+        self.0.iter().sum()
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn mean(&self) -> f64 {
+        self.sum() / self.count() as f64
+    }
 }

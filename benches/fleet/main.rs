@@ -1,69 +1,168 @@
-//! How quickly a fleet of real processes settles: `cargo bench --bench fleet`. Linux only.
+//! Leasehold and the Kinesis Client Library, side by side: `cargo bench --bench fleet`. Linux only.
 //!
-//! Every time but that of an exit is taken from what the children record, to a hundredth of a second.
+//! Both run as real processes, on the same emulator and counting proxy, through the same trials.
 
+mod chart;
+mod contender;
 mod figures;
-mod trial;
+mod fleet;
+mod table;
+mod targets;
+mod timeline;
+mod trials;
+mod worker;
+mod workload;
 
 #[path = "../../tests/support"]
 #[allow(dead_code, reason = "the tests use the rest")]
 mod support {
     pub mod emulator;
-    pub mod http;
-    pub mod journal;
     pub mod process;
-    pub mod site;
+    pub mod proxy;
     pub mod wait;
 }
 
-use std::process::ExitCode;
+#[path = "../../tests/kcl"]
+#[allow(dead_code, reason = "the tests use the rest")]
+mod kcl {
+    pub mod peer;
+    pub mod rig;
+}
+
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+use std::sync::Mutex;
+use std::{fs, thread};
 
 use clap::{Parser, ValueEnum};
 
-use self::figures::Figures;
-use self::support::site::Site;
+use self::contender::Contender;
+use self::figures::{Figures, Outcome};
+use self::targets::Verdict;
+use self::trials::Trial;
 
 #[derive(Parser)]
 struct Options {
-    /// How many times to run on each store. The first run kills just after a beat, which is the
-    /// worst moment, and the others are spread evenly over the beat
+    /// How many times to run each trial
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
 
-    /// The stores to run on
-    #[arg(long = "store", value_delimiter = ',', default_value = "sqlite,dynamodb")]
-    stores: Vec<StoreKind>,
+    /// Measure only these [default: all]
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Contender>,
+
+    /// Run only these [default: all]
+    #[arg(long, value_delimiter = ',')]
+    trials: Vec<Trial>,
+
+    /// How many fleets run at once. Give each a core
+    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..))]
+    jobs: u32,
+
+    /// Where each run's readings and log go, and the table and the chart
+    #[arg(long, default_value = concat!(env!("CARGO_TARGET_TMPDIR"), "/fleet"))]
+    out: PathBuf,
+
+    /// Keep the runs that are saved there, and make only those that are missing
+    #[arg(long)]
+    resume: bool,
+
+    /// This process is one of Leasehold's workers, with these orders.
+    #[arg(long, hide = true)]
+    worker: Option<String>,
 
     /// Cargo passes this to every benchmark.
     #[arg(long, hide = true)]
     bench: bool,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum StoreKind {
-    Sqlite,
-    Dynamodb,
+struct Job {
+    contender: Contender,
+    trial: Trial,
+    phase: f64,
+    file: PathBuf,
+}
+
+impl Options {
+    /// Every contender has its first run before any has a second.
+    fn all_jobs(&self) -> Vec<Job> {
+        let mut jobs = Vec::new();
+        for run in 0..self.runs {
+            for &trial in Trial::value_variants() {
+                for &contender in Contender::value_variants() {
+                    let file = self.out.join(format!("{contender:?}-{trial:?}-{}.json", run + 1));
+                    let phase = f64::from(run) / f64::from(self.runs);
+                    jobs.push(Job { contender, trial, phase, file });
+                }
+            }
+        }
+        jobs.retain(|job| job.trial.applies_to(job.contender));
+        jobs
+    }
+
+    fn selects(&self, job: &Job) -> bool {
+        (self.only.is_empty() || self.only.contains(&job.contender))
+            && (self.trials.is_empty() || self.trials.contains(&job.trial))
+            && !(self.resume && job.file.exists())
+    }
+}
+
+impl Job {
+    /// A trial that fails leaves no readings, and the others go on.
+    fn run(&self) {
+        eprintln!("Measuring {}", self.file.display());
+        let _ = fs::remove_file(&self.file);
+        let trial = || self.trial.run(self.contender, self.phase);
+        let Ok((readings, log)) = std::panic::catch_unwind(trial) else { return };
+        let outcome = Outcome {
+            contender: self.contender,
+            release_build: !cfg!(debug_assertions),
+            load_average: sysinfo::System::load_average().one,
+            readings,
+        };
+        fs::write(self.file.with_extension("log"), log).unwrap();
+        fs::write(&self.file, serde_json::to_vec(&outcome).unwrap()).unwrap();
+    }
+
+    fn saved(&self) -> Option<Outcome> {
+        serde_json::from_slice(&fs::read(&self.file).ok()?).ok()
+    }
 }
 
 fn main() -> ExitCode {
-    let Options { runs, stores, .. } = Options::parse();
-    let mut columns = Vec::new();
-    for store in stores {
-        let (title, new_site): (_, fn() -> Site) = match store {
-            StoreKind::Sqlite => ("SQLite", Site::sqlite),
-            StoreKind::Dynamodb => ("DynamoDB emulator", Site::dynamodb),
-        };
-        let mut figures = Figures::default();
-        for run in 0..runs {
-            eprintln!("{title}, run {} of {runs}", run + 1);
-            let phase = f64::from(run) / f64::from(runs);
-            trial::run(&new_site().with_default_timing(), phase, &mut figures);
-        }
-        columns.push((title, figures));
+    let options = Options::parse();
+    if let Some(orders) = &options.worker {
+        worker::run(serde_json::from_str(orders).unwrap());
+        return ExitCode::SUCCESS;
     }
 
-    let build = if cfg!(debug_assertions) { "debug" } else { "release" };
-    println!("\n{}; {build} build; runs on each store: {runs}.\n", trial::conditions());
-    println!("{}", figures::table(&columns));
-    ExitCode::from(u8::from(columns.iter().any(|(_, figures)| figures.miss_a_target())))
+    let jobs = options.all_jobs();
+    let selected = Vec::from_iter(jobs.iter().filter(|job| options.selects(job)));
+    if selected.iter().any(|job| !job.contender.is_leasehold()) {
+        let setup = Command::new("tests/kcl/peer/setup.sh").status();
+        assert!(setup.expect("run this in the checkout").success(), "KCL could not be installed");
+    }
+    fs::create_dir_all(&options.out).unwrap();
+    let queue = Mutex::new(selected.iter());
+    let next = || queue.lock().unwrap().next();
+    thread::scope(|scope| {
+        for _ in 0..options.jobs {
+            scope.spawn(|| std::iter::from_fn(next).for_each(|job| job.run()));
+        }
+    });
+
+    let figures = Figures(jobs.iter().filter_map(Job::saved).collect());
+    let verdicts = targets::judge(&figures);
+    let report =
+        [targets::table(&verdicts), table::tables(&figures), figures.conditions()].join("\n");
+    println!("\n{report}");
+    fs::write(options.out.join("side-by-side.md"), report).unwrap();
+    fs::write(options.out.join("side-by-side.svg"), chart::chart(&figures)).unwrap();
+    eprintln!("The tables and the chart are in {}", options.out.display());
+
+    let missing = jobs.len() - figures.0.len();
+    if missing > 0 {
+        eprintln!("{missing} of {} runs are missing; --resume makes them", jobs.len());
+    }
+    ExitCode::from(u8::from(missing > 0 || !verdicts.iter().all(Verdict::is_met)))
 }

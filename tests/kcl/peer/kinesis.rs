@@ -34,9 +34,17 @@ pub fn next_sequence(position: &str) -> String {
 }
 
 pub fn kinesis(shard_count: usize) -> Endpoint {
+    kinesis_with(shard_count, |_| 1024)
+}
+
+/// `record_size` says how many bytes a shard's next record has.
+pub fn kinesis_with(
+    shard_count: usize,
+    record_size: impl Fn(&str) -> usize + Clone + Send + Sync + 'static,
+) -> Endpoint {
     let answer = move |headers: HeaderMap, body: String| async move {
         let (_, action) = headers["x-amz-target"].to_str().unwrap().split_once('.').unwrap();
-        match reply(action, &serde_json::from_str(&body).unwrap(), shard_count) {
+        match reply(action, &serde_json::from_str(&body).unwrap(), shard_count, record_size) {
             Some(reply) => (StatusCode::OK, reply.to_string()),
             None => (
                 StatusCode::BAD_REQUEST,
@@ -49,20 +57,27 @@ pub fn kinesis(shard_count: usize) -> Endpoint {
     })
 }
 
-fn reply(action: &str, request: &Value, shard_count: usize) -> Option<Value> {
+fn reply(
+    action: &str,
+    request: &Value,
+    shard_count: usize,
+    record_size: impl Fn(&str) -> usize,
+) -> Option<Value> {
     Some(match action {
         "ListShards" => {
             json!({ "Shards": Vec::from_iter(shards(shard_count).iter().map(describe)) })
         }
         "GetShardIterator" => {
             let start = request["StartingSequenceNumber"].as_str().unwrap_or(FIRST_SEQUENCE);
-            json!({ "ShardIterator": start })
+            json!({ "ShardIterator": format!("{}/{start}", request["ShardId"].as_str()?) })
         }
         "GetRecords" => {
-            let sequence = next_sequence(request["ShardIterator"].as_str()?);
-            let data = BASE64_STANDARD.encode([0; 1024]);
+            let (shard, position) = request["ShardIterator"].as_str()?.split_once('/')?;
+            let sequence = next_sequence(position);
+            let data = BASE64_STANDARD.encode(vec![0; record_size(shard)]);
             let record = json!({ "SequenceNumber": sequence, "PartitionKey": "k", "Data": data });
-            json!({ "Records": [record], "MillisBehindLatest": 0, "NextShardIterator": sequence })
+            let next = format!("{shard}/{sequence}");
+            json!({ "Records": [record], "MillisBehindLatest": 0, "NextShardIterator": next })
         }
         _ => return None,
     })

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::support::emulator::TABLE;
 use crate::support::process::Process;
@@ -15,7 +15,7 @@ const SMALL_JVM: [&str; 4] =
     ["-Xmx192m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"];
 
 /// One line of a Java worker's output. Our test handlers record the same.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Event {
     pub ms: u64,
     pub worker: String,
@@ -24,7 +24,7 @@ pub struct Event {
     pub checkpoint: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
     Began,
@@ -53,8 +53,12 @@ pub struct Java {
 }
 
 impl Launch {
-    /// It inherits only `PATH`, so that it can find no real account.
     pub fn start(&self, name: &str) -> Java {
+        Java { process: Process::start(&mut self.command(name)) }
+    }
+
+    /// It inherits only `PATH`, so that it can find no real account.
+    pub fn command(&self, name: &str) -> Command {
         let peer = installed_peer();
         let classes = format!("{0}/classes:{0}/jars/*", peer.display());
         let mut command = Command::new("java");
@@ -70,16 +74,20 @@ impl Launch {
         ]);
         command.args([TABLE, "stream", name, &self.dynamodb, &self.kinesis, self.version]);
         command.args(self.failover.map(|it| it.as_millis().to_string()));
-        Java { process: Process::start(&mut command) }
+        command
     }
 }
 
 impl Java {
     pub fn events(&self) -> Vec<Event> {
-        let output = self.process.stdout();
-        let whole_lines = output.split_inclusive('\n').filter(|line| line.ends_with('\n'));
-        whole_lines.map(|line| serde_json::from_str(line).unwrap()).collect()
+        events_of(&self.process)
     }
+}
+
+pub fn events_of(process: &Process) -> Vec<Event> {
+    let output = process.stdout();
+    let whole_lines = output.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+    whole_lines.map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
 fn installed_peer() -> PathBuf {
