@@ -89,8 +89,8 @@ impl Metered {
         Self { fleet, workers, proxy, _emulator }
     }
 
-    /// Counts over one period of the slowest loop after another. The first show the fleet's start,
-    /// and a busy machine can spoil any, but a wrong formula fits none.
+    /// Counts over one period of the slowest loop after another, because the first shows the fleet's
+    /// start, and a busy machine can spoil any.
     async fn assert_billed_by_the_formula(&self) {
         let (wanted, give_up) = (self.fleet.units_a_second(), Instant::now() + PATIENCE);
         let period = Duration::from_secs_f64(3.0 * self.fleet.lease_seconds);
@@ -157,7 +157,10 @@ async fn shifting_loads_are_billed_by_the_formula() {
     let small = Fleet::at_rest(1.0, 14.0, 1.0);
     let (row_bytes, report_bytes) = (small.row_bytes + 200.0, small.report_bytes + 200.0 * 14.0);
     let fleet = Fleet { loads_shift: true, row_bytes, report_bytes, ..small };
-    Metered::start(fleet, long_key, ever_busier).await.assert_billed_by_the_formula().await;
+    let metered = Metered::start(fleet, long_key, ever_busier).await;
+    // Until old reports are deleted as fast as new ones are written, the bill is still rising.
+    sleep(Duration::from_secs(15)).await;
+    metered.assert_billed_by_the_formula().await;
 }
 
 #[test]

@@ -41,7 +41,7 @@ pub struct Orders {
 pub async fn run(Orders { name, store, lease_duration, workload }: Orders) {
     let mut terminate = signal(SignalKind::terminate()).unwrap();
     let (hot, interval) = (watch::Sender::new(workload.hot()), workload.interval());
-    // Load is smoothed over the lease duration, so a short one needs the same work in smaller steps.
+    // Load is smoothed over the lease duration, so with a short one it is recorded more often.
     let interval = interval.mul_f64(lease_duration.as_secs_f64() / 10.0);
     let builder = Coordinator::builder(store.open().await).name(&name);
     let handlers_hot = hot.subscribe();
