@@ -5,6 +5,7 @@ mod kcl;
 mod kinesis;
 mod permits;
 mod policies;
+mod project;
 mod scenarios;
 mod simulation;
 mod store;
@@ -14,6 +15,10 @@ mod support;
 #[cfg(target_os = "linux")]
 mod console;
 #[cfg(target_os = "linux")]
+mod deploy;
+#[cfg(target_os = "linux")]
 mod processes;
+#[cfg(target_os = "linux")]
+mod release;
 #[cfg(target_os = "linux")]
 mod workers;
