@@ -55,7 +55,7 @@ struct Options {
     #[arg(long, value_delimiter = ',')]
     trials: Vec<Trial>,
 
-    /// How many fleets run at once. Give each a core
+    /// How many fleets run at once. One of KCL needs most of a core
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..))]
     jobs: u32,
 
@@ -103,7 +103,7 @@ impl Options {
     fn selects(&self, job: &Job) -> bool {
         (self.only.is_empty() || self.only.contains(&job.contender))
             && (self.trials.is_empty() || self.trials.contains(&job.trial))
-            && !(self.resume && job.file.exists())
+            && !(self.resume && job.saved().is_some())
     }
 }
 

@@ -12,7 +12,7 @@ enum Cell {
     Dollars(Measure, Measure),
 }
 
-const ROWS: [(&str, Cell); 18] = {
+const ROWS: [(&str, Cell); 19] = {
     use Cell::{Dollars, Gaps, Range, Sum};
     use Measure::*;
     [
@@ -26,6 +26,7 @@ const ROWS: [(&str, Cell); 18] = {
         ("A newcomer has 30 of its 40 leases", Range(Join, " s")),
         ("Peak memory of a worker", Range(Memory, " MiB")),
         ("At rest: CPU of the busiest worker", Range(Cpu, "%")),
+        ("At rest: moves, in all runs", Sum(MovesAtRest)),
         ("At rest: write units a second", Range(WritesAtRest, "")),
         ("At rest: read units a second", Range(ReadsAtRest, "")),
         ("At rest: dollars a month", Dollars(WritesAtRest, ReadsAtRest)),
@@ -36,6 +37,9 @@ const ROWS: [(&str, Cell); 18] = {
         ("Shifting load: busiest worker over the mean", Range(Imbalance, "")),
     ]
 };
+
+/// This many at the top of [`ROWS`] need no proxy.
+const ROWS_WITHOUT_UNITS: usize = 11;
 
 const LARGER_ROWS: [(&str, Cell); 6] = {
     use Cell::{Dollars, Range};
@@ -63,7 +67,7 @@ pub fn tables(figures: &Figures) -> String {
         section("At their defaults", &Contender::AT_DEFAULTS, &ROWS),
         section("At equal write cost", &Contender::AT_EQUAL_WRITES, &ROWS),
         section("More leases, at rest", &Contender::AT_DEFAULTS, &LARGER_ROWS),
-        section("On SQLite", &[Contender::LeaseholdSqlite], &ROWS[..10]),
+        section("On SQLite", &[Contender::LeaseholdSqlite], &ROWS[..ROWS_WITHOUT_UNITS]),
     ]
     .join("\n")
 }

@@ -43,7 +43,7 @@ pub fn judge(figures: &Figures) -> Vec<Verdict> {
             worst(&at_defaults, &failovers),
         ),
         (
-            "The leader's failover, against KCL's",
+            "Failover of the leader: KCL's over Leasehold's, at their defaults",
             TimesBetter(10.0),
             ratio(Leasehold, &[KclLeader], LeaderKilled),
         ),
@@ -53,7 +53,7 @@ pub fn judge(figures: &Figures) -> Vec<Verdict> {
             worst(&[LeaseholdTuned], &failovers),
         ),
         (
-            "Write units at 1 s, against KCL's at its defaults",
+            "Write units: KCL's at its defaults over Leasehold's at 1 s",
             TimesBetter(1.0),
             fewer_writes(LeaseholdTuned, WritesAtRest),
         ),
@@ -64,12 +64,12 @@ pub fn judge(figures: &Figures) -> Vec<Verdict> {
         ),
         ("Leases that run twice at once", AtMost(0.0, ""), worst(&OURS, &[Overlaps])),
         (
-            "Write units with 100 leases a worker, against KCL's",
+            "Write units with 100 leases a worker: KCL's over Leasehold's",
             TimesBetter(20.0),
             fewer_writes(Leasehold, WritesWith100),
         ),
         (
-            "Write units with 1,000 leases a worker, against KCL's",
+            "Write units with 1,000 leases a worker: KCL's over Leasehold's",
             TimesBetter(100.0),
             fewer_writes(Leasehold, WritesWith1000),
         ),
@@ -94,8 +94,8 @@ impl Verdict {
 
     fn cells(&self) -> Vec<String> {
         let (target, unit) = match self.bound {
-            Bound::AtMost(limit, unit) => (limit, unit),
-            Bound::TimesBetter(factor) => (factor, " times better"),
+            Bound::AtMost(limit, unit) => (format!("at most {limit}"), unit),
+            Bound::TimesBetter(factor) => (format!("at least {factor}"), "×"),
         };
         let result = match self.result.map(number) {
             Some(result) if self.is_met() => format!("{result}{unit}"),
