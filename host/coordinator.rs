@@ -114,7 +114,7 @@ impl fmt::Debug for Coordinator {
 #[must_use]
 pub struct Builder {
     store: Store,
-    name: Option<String>,
+    pub(crate) name: Option<String>,
     labels: Labels,
     capacity: f64,
     max_leases: Option<u32>,

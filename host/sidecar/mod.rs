@@ -5,6 +5,7 @@ mod book;
 mod client;
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use axum::http::StatusCode;
@@ -16,6 +17,7 @@ pub(crate) use self::book::Terms;
 use self::client::{Client, Releases};
 use crate::http::{Pass, Problem};
 use crate::loopback::{Holdings, LocalServer, Secret};
+use crate::member::default_name;
 use crate::runtime::lock;
 use crate::{Builder, Labels, Result, WorkerName};
 
@@ -29,6 +31,7 @@ pub(crate) struct Sidecar {
     /// What a client must show to attach.
     pass: Option<Pass>,
     clients: Mutex<HashMap<Secret, Arc<Client>>>,
+    attachments: AtomicU64,
     room: Arc<Semaphore>,
     holdings: Holdings,
     releases: Arc<Releases>,
@@ -67,6 +70,7 @@ impl Sidecar {
             terms,
             pass,
             clients: Mutex::default(),
+            attachments: AtomicU64::new(0),
             room: Arc::new(Semaphore::new(MAX_CLIENTS as usize)),
             holdings: Holdings::default(),
             releases: Arc::default(),
@@ -99,7 +103,10 @@ impl Sidecar {
         let client =
             Arc::new(Client::new(self.terms, holdings, releases, self.leaving.child_token()));
         let holder = Arc::clone(&client);
-        let builder = applicant.amend(self.defaults.clone());
+        let mut builder = applicant.amend(self.defaults.clone());
+        // They share this process's id, and a drain of one must not be a drain of all.
+        let number = self.attachments.fetch_add(1, Ordering::Relaxed) + 1;
+        builder.name.get_or_insert_with(|| format!("{}-{number}", default_name()));
         let worker = builder.start(move |lease| Arc::clone(&holder).hold(lease)).await?;
 
         let (sidecar, id, name) = (Arc::clone(self), Secret::new(), worker.name().clone());

@@ -206,6 +206,14 @@ fn bad_requests_are_refused_with_their_cause() {
 }
 
 #[test]
+fn clients_that_are_given_no_name_do_not_share_one() {
+    let site = Site::sqlite();
+    let (_sidecar, http) = start_sidecar(&site, PATIENT);
+    let attach = || serde_json::from_str::<Value>(&http.post("/v1/clients", &json!({})).text);
+    assert_ne!(attach().unwrap()["name"], attach().unwrap()["name"]);
+}
+
+#[test]
 fn the_thirty_third_client_is_refused() {
     let site = Site::sqlite();
     let (_sidecar, http) =
