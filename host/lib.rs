@@ -26,7 +26,8 @@
 
 #![warn(missing_docs)]
 #![deny(unsafe_code)]
-// The layers below the optional parts have items that only those parts use.
+// The lower layers have some hundred items that only optional parts use, and a `cfg` on each would
+// tie it to its callers. The default build has every part, so it still finds what nothing uses.
 #![cfg_attr(
     not(all(feature = "cli", feature = "kcl", feature = "kinesis")),
     allow(dead_code, unused_imports)

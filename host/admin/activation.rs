@@ -9,7 +9,7 @@ use super::Admin;
 use crate::fleet::placement::{Board, Briefing, Preview, rehearse};
 use crate::fleet::rows::Settings;
 use crate::history::{EventItem, EventKind};
-use crate::policy::{Activation, Policy, Snapshot, fallback};
+use crate::policy::{Activation, Policy, Snapshot, fallback, reference};
 use crate::{Error, Result};
 
 const KEPT_ACTIVATIONS: usize = 100;
@@ -148,6 +148,6 @@ impl Admin {
 }
 
 fn swap(role: &str, from: Option<&Activation>, to: Option<&Activation>) -> EventItem {
-    let in_words = |it: &Activation| format!("{}@{} {}", it.name, it.digest.short(), it.settings);
+    let in_words = |it: &Activation| format!("{} {}", reference(&it.name, it.digest), it.settings);
     EventItem::of(role).was(from.map(in_words)).now(to.map(in_words))
 }

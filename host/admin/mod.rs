@@ -2,6 +2,7 @@
 
 mod activation;
 mod describe;
+mod drains;
 mod editing;
 mod history;
 mod importing;

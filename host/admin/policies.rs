@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Admin;
 use crate::history::{EventItem, EventKind};
 use crate::names::PolicyName;
-use crate::policy::{Policy, PolicyFailure, STOCK, Vetted};
+use crate::policy::{Policy, PolicyFailure, STOCK, Vetted, reference};
 use crate::store::{Change, Condition, Digest, Kind};
 use crate::{Error, Result};
 
@@ -54,7 +54,7 @@ impl PolicyInfo {
     }
 
     fn as_item(&self) -> EventItem {
-        EventItem::of(format_args!("{}@{}", self.name, self.digest.short()))
+        EventItem::of(reference(&self.name, self.digest))
     }
 
     /// The collector reads the digest from this.
@@ -136,9 +136,8 @@ impl Admin {
                 in_use.map(|(_, role)| *role).or(info.stock.then_some("is built in"))
             {
                 return Err(Error::Conflict(format!(
-                    "{}@{} {role}",
-                    info.name,
-                    info.digest.short()
+                    "{} {role}",
+                    reference(&info.name, info.digest)
                 )));
             }
         }

@@ -16,8 +16,6 @@ mod policy;
 mod pool;
 mod serve;
 mod status;
-#[cfg(feature = "kinesis")]
-mod transfer;
 mod work;
 mod worker;
 
@@ -65,7 +63,7 @@ enum Command {
         options: serve::Options,
         #[cfg(feature = "kcl")]
         #[command(flatten, next_help_heading = "With --kcl-table")]
-        lead: kcl::LeadOptions,
+        lead: kcl::lead::Options,
     },
     /// Say whether the fleet is well, and what needs attention
     Status(status::Options),
@@ -85,7 +83,7 @@ enum Command {
     History(history::Options),
     /// Copy checkpoints from or to a lease table of the Kinesis Client Library
     #[cfg(feature = "kinesis")]
-    Kcl(transfer::Options),
+    Kcl(kcl::transfer::Options),
     /// Print a script that teaches a shell to complete these commands
     Completions { shell: clap_complete::Shell },
 }
@@ -134,7 +132,7 @@ fn execute(command: Command, fleet: &FleetOptions) -> Result<ExitCode> {
             Command::Demo(options) => demo::run(options, fleet).await?,
             #[cfg(feature = "kcl")]
             Command::Serve { options, lead } if lead.lead => {
-                kcl::lead(options, &lead, fleet).await?
+                kcl::lead::run(options, &lead, fleet).await?
             }
             Command::Serve { options, .. } => serve::run(options, fleet).await?,
             Command::Status(options) => return status::run(options, fleet).await,
@@ -145,7 +143,7 @@ fn execute(command: Command, fleet: &FleetOptions) -> Result<ExitCode> {
             Command::Thaw(format) => set_frozen(false, fleet, format).await?,
             Command::History(options) => history::run(options, fleet).await?,
             #[cfg(feature = "kinesis")]
-            Command::Kcl(options) => return transfer::run(options, fleet).await,
+            Command::Kcl(options) => return kcl::transfer::run(options, fleet).await,
             Command::Completions { shell } => print_completions(shell),
             Command::Policy(options) => policy::run(options, fleet).await?,
         }

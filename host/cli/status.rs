@@ -7,6 +7,7 @@ use super::output::{Format, ago, fields};
 use super::worker;
 use crate::Result;
 use crate::info::{Concern, Drain, Health, Status};
+use crate::policy::reference;
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -60,18 +61,15 @@ fn summary(status: &Status) -> String {
         (
             "Policy",
             format!(
-                "{}@{} {}, {}",
-                active.name,
-                active.digest.short(),
+                "{} {}, {}",
+                reference(&active.name, active.digest),
                 active.settings,
                 policy.state
             ),
         ),
     ];
     rows.extend(policy.log.iter().map(|line| ("", format!("it logged: {line}"))));
-    rows.extend(
-        policy.shadow.iter().map(|it| ("Shadow", format!("{}@{}", it.name, it.digest.short()))),
-    );
+    rows.extend(policy.shadow.iter().map(|it| ("Shadow", reference(&it.name, it.digest))));
     rows.push(("Leases", format!("{} in all{counts}", leases.total)));
     rows.extend(status.busiest.iter().map(|it| {
         let measure = if it.by_load { "load" } else { "number of leases" };

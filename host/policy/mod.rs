@@ -52,6 +52,11 @@ impl Activation {
     }
 }
 
+/// How people name one version of a policy.
+pub(crate) fn reference(name: &PolicyName, digest: Digest) -> String {
+    format!("{name}@{}", digest.short())
+}
+
 /// A component's bytes, from this binary or else from the store.
 pub(crate) async fn fetch(client: &Client, digest: Digest) -> Result<Vec<u8>> {
     if let Some(stock) = STOCK.iter().find(|stock| stock.digest == digest) {

@@ -56,5 +56,6 @@ pub(super) fn explanation(
     let rows = rows.into_iter().filter_map(|(name, value)| Some((name, value?)));
     let details = lease.details.iter().map(|(name, value)| (name.as_str(), value.clone()));
     let (summary, remedy) = (one_line(summary), lease.remedy.as_deref().unwrap_or_default());
-    format!("{summary} {remedy}\n\n{}\n{}", fields(rows.chain(details)), history::list(events))
+    let verdict = format!("{summary} {remedy}");
+    format!("{}\n\n{}\n{}", verdict.trim_end(), fields(rows.chain(details)), history::list(events))
 }

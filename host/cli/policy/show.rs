@@ -2,13 +2,9 @@
 
 use crate::cli::output::{fields, or_dash, table, time};
 use crate::info::{Activation, ActivationRecord, PolicyInfo, PolicyStatus, Preview, Shadowing};
-use crate::{Digest, PolicyName};
+use crate::policy::reference;
 
 const MOVES_SHOWN: usize = 50;
-
-fn reference(name: &PolicyName, digest: Digest) -> String {
-    format!("{name}@{}", digest.short())
-}
 
 pub(super) fn uploaded(policy: &PolicyInfo) -> String {
     let (reference, name) = (reference(&policy.name, policy.digest), &policy.name);

@@ -45,7 +45,7 @@ pub(super) struct WorkerOptions {
     labels: Vec<(String, String)>,
 
     /// Its size relative to the other workers
-    #[arg(long, env = "LEASEHOLD_CAPACITY", default_value_t = 1.0)]
+    #[arg(long, env = "LEASEHOLD_CAPACITY", value_name = "SIZE", default_value_t = 1.0)]
     capacity: f64,
 
     /// The most leases that it will hold

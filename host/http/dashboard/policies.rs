@@ -64,7 +64,7 @@ impl<'a> Version<'a> {
         );
         Self {
             info,
-            reference: format!("{}@{}", info.name, info.digest.short()),
+            reference: crate::policy::reference(&info.name, info.digest),
             roles: ran.iter().map(|(role, _)| *role).chain(shadow).collect(),
             settings: format!("{:#}", Value::Object(settings)),
         }

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use clap::Subcommand;
 use humantime::format_duration;
 
-use super::options::{FleetOptions, IfMissing};
-use super::output::{Format, note, one_line, or_dash, progress_bar, table};
+use crate::cli::options::{FleetOptions, IfMissing};
+use crate::cli::output::{Format, note, one_line, or_dash, progress_bar, table};
 use crate::kcl::LeaseTable;
 use crate::kinesis::Start;
 use crate::transfer::{Action, Direction, Ends, Look, Plan, Report, Transfer};
@@ -14,7 +14,7 @@ use crate::{Admin, Error, Result};
 
 #[derive(clap::Args)]
 #[group(skip)]
-pub(super) struct Options {
+pub(in crate::cli) struct Options {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
@@ -59,7 +59,7 @@ struct Places {
     fleet: FleetOptions,
 }
 
-pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<ExitCode> {
+pub(in crate::cli) async fn run(options: Options, fleet: &FleetOptions) -> Result<ExitCode> {
     let (direction, Common { mut kinesis_stream, dry_run }, start) = match options.command {
         Command::Import { common, kinesis_start } => (Direction::Import, common, kinesis_start),
         Command::Export(common) => (Direction::Export, common, None),

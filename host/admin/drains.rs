@@ -1,0 +1,103 @@
+//! Draining a worker, and waiting until it is empty.
+
+use std::future::ready;
+use std::time::Duration;
+
+use super::{Admin, Drain, LeaseInfo, Picture};
+use crate::fleet::rows::Settings;
+use crate::history::{EventItem, EventKind};
+use crate::names::WorkerName;
+use crate::{Error, Result};
+
+const MAX_DRAINS: usize = 1_000;
+
+impl Admin {
+    /// Moves every lease off the workers of this name, now and after they restart. A lease stays
+    /// if it is pinned there, or if no other worker has room.
+    pub async fn drain(&self, worker: &str) -> Result<()> {
+        let worker = WorkerName::new(worker)?;
+        let held = self.picture().await?.workers_named(&worker).map(|it| it.leases).sum();
+        let drain = |mut settings: Settings| {
+            settings.drains.entry(worker.clone()).or_insert(held);
+            let full = format!("{MAX_DRAINS} names are drained; undrain some first");
+            ready(
+                Some(settings)
+                    .filter(|it| it.drains.len() <= MAX_DRAINS)
+                    .ok_or(Error::Conflict(full)),
+            )
+        };
+        self.edit_settings(EventKind::Drained, |_| EventItem::of(&worker), drain).await
+    }
+
+    /// Waits until the workers of this name hold nothing. If they still do at the timeout, the
+    /// error says why. A name that no worker has is refused, so that a slip cannot pass for success.
+    pub async fn await_drained(&self, worker: &str, timeout: Duration) -> Result<()> {
+        self.workers_named(worker).await?;
+        self.await_empty(worker, timeout).await
+    }
+
+    async fn await_empty(&self, worker: &str, timeout: Duration) -> Result<()> {
+        let env = &self.client().env;
+        let (give_up, mut most) = (env.now() + timeout, None);
+        loop {
+            let picture = self.picture().await?;
+            let left: Vec<_> = picture.leases.iter().filter(|it| is_with(it, worker)).collect();
+            let gone =
+                most.replace(left.len()).map_or(0, |most: usize| most.saturating_sub(left.len()));
+            self.progress.iter().for_each(|progress| progress(gone));
+            if left.is_empty() {
+                return Ok(());
+            } else if env.now() >= give_up {
+                return Err(not_drained(&picture, worker, &left));
+            }
+            env.sleep_until(give_up.min(env.now() + self.refresh_interval())).await;
+        }
+    }
+
+    /// Returns how far the drain has come.
+    pub(crate) async fn drain_and_wait(
+        &self,
+        worker: &str,
+        wait: Option<Duration>,
+    ) -> Result<Drain> {
+        if wait.is_some() {
+            self.workers_named(worker).await?;
+        }
+        self.drain(worker).await?;
+        if let Some(timeout) = wait {
+            self.await_empty(worker, timeout).await?;
+        }
+        let drain = self.picture().await?.drain_of(worker).cloned();
+        drain.ok_or_else(|| Error::Conflict(format!("someone has undrained {worker} meanwhile")))
+    }
+
+    /// Lets the workers of this name have leases again.
+    pub async fn undrain(&self, worker: &str) -> Result<()> {
+        let worker = &WorkerName::new(worker)?;
+        let undrain = |mut settings: Settings| {
+            settings.drains.remove(worker);
+            ready(Ok(settings))
+        };
+        self.edit_settings(EventKind::Undrained, |_| EventItem::of(worker), undrain).await
+    }
+}
+
+fn is_with(lease: &LeaseInfo, worker: &str) -> bool {
+    [&lease.owner, &lease.destination].iter().any(|name| name.as_deref() == Some(worker))
+}
+
+fn not_drained(picture: &Picture, worker: &str, left: &[&LeaseInfo]) -> Error {
+    let pinned = left.iter().find(|lease| lease.pin.as_deref() == Some(worker));
+    let why = if picture.drain_of(worker).is_none() {
+        "it is not being drained".into()
+    } else if let Some(lease) = pinned {
+        format!("{:?} is pinned there", lease.key)
+    } else if left.iter().any(|lease| lease.destination.is_some()) {
+        "its handlers are still finishing".into()
+    } else if picture.status.leader.is_none() {
+        "there is no leader".into()
+    } else {
+        "no other worker has been found for them".to_owned()
+    };
+    Error::Conflict(format!("{worker} still has {} of its leases: {why}", left.len()))
+}
