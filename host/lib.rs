@@ -17,10 +17,17 @@
 //! | `kinesis` | keys from a Kinesis stream, and a reader for its shards | yes |
 //! | `http` | the dashboard and the REST API, as an axum router | yes |
 //! | `cli` | the `leasehold` binary | yes |
+//!
+//! # Stability
+//!
+//! Semantic versioning covers what these pages show, but for the wording of messages and the
+//! `utoipa` schemas. Three other crates' types are part of the API: `axum::Router`,
+//! `aws_config::SdkConfig` and `serde_json::Value`.
 
 #![warn(missing_docs)]
 #![deny(unsafe_code)]
-// The layers below the optional parts have items that only those parts use.
+// The lower layers have some hundred items that only optional parts use, and a `cfg` on each would
+// tie it to its callers. The default build has every part, so it still finds what nothing uses.
 #![cfg_attr(
     not(all(feature = "cli", feature = "kcl", feature = "kinesis")),
     allow(dead_code, unused_imports)
@@ -36,6 +43,7 @@ mod coordinator;
 mod error;
 #[cfg(feature = "fleet")]
 mod fleet;
+#[cfg(feature = "fleet")]
 mod handle;
 #[cfg(feature = "fleet")]
 mod history;
@@ -45,6 +53,8 @@ mod http;
 pub mod kcl;
 #[cfg(feature = "kinesis")]
 pub mod kinesis;
+#[cfg(feature = "cli")]
+mod loopback;
 mod member;
 mod metrics;
 mod names;
@@ -58,6 +68,8 @@ mod store;
 #[cfg(feature = "cli")]
 mod supervisor;
 mod tenancy;
+#[cfg(all(feature = "cli", feature = "kinesis"))]
+mod transfer;
 #[cfg(feature = "cli")]
 mod trial;
 #[cfg(feature = "fleet")]
@@ -67,9 +79,10 @@ pub mod unstable;
 #[cfg(feature = "fleet")]
 pub use self::admin::{Admin, LeaseFilter, NewLease, Topic};
 #[cfg(feature = "fleet")]
-pub use self::coordinator::{Builder, Coordinator, HandlerResult};
-pub use self::error::{Error, Result};
-pub use self::handle::{Lease, LossReason};
+pub use self::coordinator::{Builder, Coordinator};
+pub use self::error::{Error, LossReason, Result};
+#[cfg(feature = "fleet")]
+pub use self::handle::{HandlerResult, Lease};
 #[cfg(feature = "http")]
 pub use self::http::{Access, router};
 pub use self::metrics::metrics;

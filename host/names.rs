@@ -5,19 +5,20 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Deref;
 use std::str::FromStr;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 use crate::{Error, Result};
 
+// Up to 23 bytes lie inline, so a round over many leases seldom leaves the processor's cache.
 macro_rules! text_type {
     ($(#[$doc:meta])* $name:ident, $noun:literal, $max_bytes:expr, $alphabet:expr) => {
         $(#[$doc])*
         #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(try_from = "String")]
         #[cfg_attr(feature = "http", derive(utoipa::ToSchema), schema(value_type = String))]
-        pub struct $name(Arc<str>);
+        pub struct $name(SmolStr);
 
         impl $name {
             /// The longest one, in bytes of UTF-8.

@@ -7,12 +7,14 @@ use crate::member::Timing;
 pub use crate::policy::{Sandbox, contract};
 use crate::runtime::Env;
 pub use crate::runtime::{Instant, Lane, Runtime};
+#[cfg(feature = "dynamodb")]
+pub use crate::store::dynamodb::{part_of, partitions};
 pub use crate::store::{
     Backend, Change, Collection, Condition, Kind, Page, Row, StoreError, StoreResult, Written,
 };
 #[cfg(feature = "cli")]
 pub use crate::trial::{Score, Workload, simulate};
-use crate::{Admin, Builder, Result, Store};
+use crate::{Admin, Builder, Result, Store, permit};
 
 pub fn backend_of(store: &Store) -> Arc<dyn Backend> {
     Arc::clone(&store.backend)
@@ -29,6 +31,11 @@ pub fn builder_on(
     sandbox: Arc<Sandbox>,
 ) -> Builder {
     builder.surroundings = Some((Env::new(runtime), sandbox));
+    builder
+}
+
+pub fn pool_on(mut builder: permit::Builder, runtime: Arc<dyn Runtime>) -> permit::Builder {
+    builder.env = Some(Env::new(runtime));
     builder
 }
 
@@ -50,7 +57,6 @@ pub fn planner(
 }
 
 impl Change {
-    #[doc(hidden)]
     pub fn touches(&self, attribute: &str) -> bool {
         self.0.contains_key(attribute)
     }

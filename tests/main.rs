@@ -1,9 +1,11 @@
 //! Every integration test, in one binary, because linking is slow.
 
+mod cost;
 mod kcl;
 mod kinesis;
 mod permits;
 mod policies;
+mod project;
 mod scenarios;
 mod simulation;
 mod store;

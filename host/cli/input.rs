@@ -1,14 +1,15 @@
-//! What operators hand in: files, lists of keys, and their consent.
+//! What operators hand in: files, lists of keys, tokens, and their consent.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, IsTerminal, Read};
 use std::path::Path;
 
 use super::output::note;
+use crate::admin::MAX_LEASES;
 use crate::{Error, Key, Result};
 
 const MAX_LIST_BYTES: usize = 128 << 20;
-const MAX_LISTED_KEYS: usize = 1_000_000;
+const MAX_TOKEN_FILE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, clap::Args)]
 pub(super) struct Consent {
@@ -65,6 +66,16 @@ pub(super) fn read_text(file: &Path, limit: usize) -> Result<String> {
     .map_err(|fault| refusal(file, &fault))
 }
 
+/// There is no flag for a token itself, because every account can read a command line.
+/// An empty variable counts as a token, so that a secret that failed to load opens nothing.
+pub(super) fn token(variable: &str, file: Option<&Path>) -> Result<Option<String>> {
+    match (std::env::var_os(variable), file) {
+        (Some(_), Some(_)) => Err(Error::Invalid(format!("give {variable} or its file, not both"))),
+        (None, Some(file)) => read_text(file, MAX_TOKEN_FILE_BYTES).map(Some),
+        (token, None) => Ok(token.map(|token| token.to_string_lossy().into_owned())),
+    }
+}
+
 fn refusal(file: &Path, fault: &str) -> Error {
     let name = if file == "-" { Path::new("standard input") } else { file };
     Error::Invalid(format!("{}: {fault}", name.display()))
@@ -83,10 +94,10 @@ fn parse_keys(text: &str) -> Result<Vec<Key>, String> {
     let keys = (1_u64..).zip(lines).filter(|(_, line)| !line.is_empty());
     let keys =
         keys.map(|(number, line)| Key::new(line).map_err(|it| format!("line {number}: {it}")));
-    let keys: Vec<_> = keys.take(MAX_LISTED_KEYS + 1).collect::<Result<_, _>>()?;
+    let keys: Vec<_> = keys.take(MAX_LEASES + 1).collect::<Result<_, _>>()?;
     match keys.len() {
-        ..=MAX_LISTED_KEYS => Ok(keys),
-        _ => Err(format!("it has more than the limit of {MAX_LISTED_KEYS} keys")),
+        ..=MAX_LEASES => Ok(keys),
+        _ => Err(format!("it has more than the limit of {MAX_LEASES} keys")),
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod demo;
 mod history;
+mod idle;
 mod input;
 #[cfg(feature = "kcl")]
 mod kcl;
@@ -15,15 +16,13 @@ mod policy;
 mod pool;
 mod serve;
 mod status;
-#[cfg(feature = "kinesis")]
-mod transfer;
 mod work;
 mod worker;
 
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::runtime::Builder;
 
 use self::logging::LogFormat;
@@ -62,13 +61,9 @@ enum Command {
     Serve {
         #[command(flatten)]
         options: serve::Options,
-        /// With --kcl-table: take the leader's lock, and place the fleet's leases by the policy
         #[cfg(feature = "kcl")]
-        #[arg(long, env = "LEASEHOLD_LEAD", value_parser = clap::builder::BoolishValueParser::new())]
-        lead: bool,
-        #[cfg(feature = "kcl")]
-        #[command(flatten, next_help_heading = "With --lead")]
-        streams: kinesis::StreamOptions,
+        #[command(flatten, next_help_heading = "With --kcl-table")]
+        lead: kcl::lead::Options,
     },
     /// Say whether the fleet is well, and what needs attention
     Status(status::Options),
@@ -88,20 +83,23 @@ enum Command {
     History(history::Options),
     /// Copy checkpoints from or to a lease table of the Kinesis Client Library
     #[cfg(feature = "kinesis")]
-    Kcl(transfer::Options),
+    Kcl(kcl::transfer::Options),
     /// Print a script that teaches a shell to complete these commands
     Completions { shell: clap_complete::Shell },
 }
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
-    let Arguments { command, fleet, log_format } = Arguments::parse();
+    let mut grammar = Arguments::command();
+    let matches = grammar.get_matches_mut();
+    let Arguments { command, fleet, log_format } =
+        Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let is_a_service = match &command {
         Command::Work(work) => work.is_a_service(),
         other => matches!(other, Command::Serve { .. }),
     };
     logging::start(log_format, is_a_service);
-    match execute(command, &fleet) {
+    match idle::check(&grammar, &matches, is_a_service).and_then(|()| execute(command, &fleet)) {
         Ok(code) => code,
         Err(error) => {
             output::note(format!("error: {error}"));
@@ -133,8 +131,8 @@ fn execute(command: Command, fleet: &FleetOptions) -> Result<ExitCode> {
             Command::Work(work) => return work.run(fleet).await,
             Command::Demo(options) => demo::run(options, fleet).await?,
             #[cfg(feature = "kcl")]
-            Command::Serve { options, lead: true, streams } => {
-                kcl::lead(options, &streams, fleet).await?
+            Command::Serve { options, lead } if lead.lead => {
+                kcl::lead::run(options, &lead, fleet).await?
             }
             Command::Serve { options, .. } => serve::run(options, fleet).await?,
             Command::Status(options) => return status::run(options, fleet).await,
@@ -145,7 +143,7 @@ fn execute(command: Command, fleet: &FleetOptions) -> Result<ExitCode> {
             Command::Thaw(format) => set_frozen(false, fleet, format).await?,
             Command::History(options) => history::run(options, fleet).await?,
             #[cfg(feature = "kinesis")]
-            Command::Kcl(options) => return transfer::run(options, fleet).await,
+            Command::Kcl(options) => return kcl::transfer::run(options, fleet).await,
             Command::Completions { shell } => print_completions(shell),
             Command::Policy(options) => policy::run(options, fleet).await?,
         }

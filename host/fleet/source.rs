@@ -92,7 +92,7 @@ impl Tending {
         }
         if self.one_has_finished(view) || now >= self.next_pass {
             let known =
-                view.leases.listed().map(|(key, row)| (key.clone(), Stage::of(row.as_ref().ok())));
+                view.leases.listed().map(|(key, row, _)| (key.clone(), Stage::of(row.ok())));
             let leases = Leases {
                 known: known.collect(),
                 rows: BTreeMap::new(),

@@ -1,6 +1,7 @@
 //! Running WebAssembly policies, and keeping them in the store.
 
 mod call;
+mod lent;
 pub(crate) mod samples;
 mod sandbox;
 mod saved;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::call::{Policy, PolicyFailure};
+pub(crate) use self::lent::Listed;
 pub use self::sandbox::Sandbox;
 pub use self::saved::{SavedLease, SavedWorker, Snapshot};
 pub(crate) use self::stock::{STOCK, fallback};
@@ -50,6 +52,11 @@ impl Activation {
         let stock = fallback();
         Self { name: stock.name.clone(), digest: stock.digest, settings: serde_json::json!({}) }
     }
+}
+
+/// How people name one version of a policy.
+pub(crate) fn reference(name: &PolicyName, digest: Digest) -> String {
+    format!("{name}@{}", digest.short())
 }
 
 /// A component's bytes, from this binary or else from the store.

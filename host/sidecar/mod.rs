@@ -3,11 +3,9 @@
 mod api;
 mod book;
 mod client;
-mod holdings;
-mod secret;
-mod server;
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use axum::http::StatusCode;
@@ -17,10 +15,9 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::book::Terms;
 use self::client::{Client, Releases};
-pub(crate) use self::holdings::Holdings;
-use self::secret::Secret;
-pub(crate) use self::server::LocalServer;
-use crate::http::Problem;
+use crate::http::{Pass, Problem};
+use crate::loopback::{Holdings, LocalServer, Secret};
+use crate::member::default_name;
 use crate::runtime::lock;
 use crate::{Builder, Labels, Result, WorkerName};
 
@@ -31,8 +28,10 @@ pub(crate) struct Sidecar {
     /// The worker that a client is, unless it asks otherwise.
     defaults: Builder,
     terms: Terms,
-    api_key: Option<String>,
+    /// What a client must show to attach.
+    pass: Option<Pass>,
     clients: Mutex<HashMap<Secret, Arc<Client>>>,
+    attachments: AtomicU64,
     room: Arc<Semaphore>,
     holdings: Holdings,
     releases: Arc<Releases>,
@@ -64,13 +63,14 @@ impl Sidecar {
         server: LocalServer,
         defaults: Builder,
         terms: Terms,
-        api_key: Option<String>,
+        pass: Option<Pass>,
     ) -> Arc<Self> {
         let sidecar = Arc::new(Self {
             defaults,
             terms,
-            api_key,
+            pass,
             clients: Mutex::default(),
+            attachments: AtomicU64::new(0),
             room: Arc::new(Semaphore::new(MAX_CLIENTS as usize)),
             holdings: Holdings::default(),
             releases: Arc::default(),
@@ -103,7 +103,10 @@ impl Sidecar {
         let client =
             Arc::new(Client::new(self.terms, holdings, releases, self.leaving.child_token()));
         let holder = Arc::clone(&client);
-        let builder = applicant.amend(self.defaults.clone());
+        let mut builder = applicant.amend(self.defaults.clone());
+        // They share this process's id, and a drain of one must not be a drain of all.
+        let number = self.attachments.fetch_add(1, Ordering::Relaxed) + 1;
+        builder.name.get_or_insert_with(|| format!("{}-{number}", default_name()));
         let worker = builder.start(move |lease| Arc::clone(&holder).hold(lease)).await?;
 
         let (sidecar, id, name) = (Arc::clone(self), Secret::new(), worker.name().clone());

@@ -1,13 +1,13 @@
 //! Translation between a board and the policy contract.
 
 use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use super::board::{Board, Seat, Standing};
 use crate::names::{Key, Labels, MemberId};
 use crate::policy::contract::{self, Decision, Snapshot};
-use crate::policy::{Policy, PolicyFailure};
+use crate::policy::{Listed, Policy, PolicyFailure};
 
 /// What a policy is told besides the fleet.
 #[derive(Default)]
@@ -20,9 +20,10 @@ pub(crate) struct Briefing {
 
 /// A snapshot, and what its indices stand for.
 pub(crate) struct Question {
-    pub snapshot: Snapshot,
+    /// Without its leases.
+    fleet: Snapshot,
+    leases: Vec<Listed<Key>>,
     workers: Vec<MemberId>,
-    keys: Vec<Key>,
 }
 
 /// A policy's answer. It names keys and members, so it can be applied to a later board.
@@ -46,26 +47,28 @@ impl Board {
             |seat: &Seat| !matches!(seat.standing, Standing::Leaving | Standing::Draining);
         let seats: Vec<_> = self.seats.iter().filter(|seat| in_service(seat)).collect();
         let workers: Vec<_> = seats.iter().map(|seat| seat.id).collect();
+        let number_of = |seat: &Seat| workers.binary_search(&seat.id).ok().map(|it| it as u32);
+        let numbers: Vec<_> = self.seats.iter().map(number_of).collect();
         let listed = self.slots.iter().filter_map(|slot| {
             let holder = match slot.seat {
-                Some(seat) => Some(workers.binary_search(&self.seats[seat].id).ok()? as u32),
+                Some(seat) => Some(numbers[seat]?),
                 None if slot.pin.is_some() => return None,
                 None => None,
             };
-            let lease = contract::Lease {
-                key: slot.key.to_string(),
+            Some(Listed {
+                key: slot.key.clone(),
                 label_set: slot.label_set,
                 load: slot.load,
                 holder,
                 held_ms: if slot.seat == slot.origin { slot.held_ms } else { 0 },
                 movable: self.is_movable(slot),
-            };
-            Some((slot.key.clone(), lease))
+            })
         });
-        let (keys, leases) = listed.unzip();
-        let snapshot = Snapshot {
+        let mut leases = Vec::with_capacity(self.slots.len());
+        leases.extend(listed);
+        let fleet = Snapshot {
             workers: seats.into_iter().map(describe).collect(),
-            leases,
+            leases: Vec::new(),
             label_sets: self.label_sets.iter().map(labels).collect(),
             lease_metrics: Vec::new(),
             labels: Vec::new(),
@@ -75,19 +78,19 @@ impl Board {
             budget: self.allowance().try_into().unwrap_or(u32::MAX),
             state: briefing.state,
         };
-        Question { snapshot, workers, keys }
+        Question { fleet, leases, workers }
     }
 
     /// For the fallback: it asks where to put the leases that have no place, and moves no other.
     pub fn question_of_placing(&self) -> Question {
         let mut question = self.question(Briefing { settings: "{}".into(), ..Briefing::default() });
-        question.snapshot.budget = 0;
+        question.fleet.budget = 0;
         question
     }
 
     /// Changes when anything that a policy sees does, apart from the time.
     pub fn fingerprint(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
+        let mut hasher = foldhash::quality::FixedState::default().build_hasher();
         for seat in &self.seats {
             (seat.id, seat.standing as u8).hash(&mut hasher);
             seat.report.metrics.values().for_each(|value| value.to_bits().hash(&mut hasher));
@@ -123,23 +126,28 @@ fn labels(labels: &Labels) -> Vec<contract::Label> {
 }
 
 impl Question {
+    pub fn into_snapshot(self) -> Snapshot {
+        Snapshot { leases: self.leases.iter().map(Listed::owned).collect(), ..self.fleet }
+    }
+
     /// This blocks while the policy runs.
     pub fn put_to(&self, policy: &Policy) -> Result<Proposal, PolicyFailure> {
         if self.workers.is_empty() {
-            let (moves, reasons, state) = (Vec::new(), Vec::new(), self.snapshot.state.clone());
+            let (moves, reasons, state) = (Vec::new(), Vec::new(), self.fleet.state.clone());
             return Ok(self.interpret(Decision { moves, reasons, state }, Vec::new()));
         }
-        let outcome = policy.plan(&self.snapshot)?;
+        let leases: Vec<_> = self.leases.iter().map(Listed::lent).collect();
+        let outcome = policy.plan_for(&self.fleet, &leases)?;
         Ok(self.interpret(outcome.value, outcome.log))
     }
 
     pub(super) fn interpret(&self, decision: Decision, log: Vec<String>) -> Proposal {
         let reasons: Vec<Arc<str>> = decision.reasons.into_iter().map(Arc::from).collect();
         let (mut moves, mut malformed) = (Vec::new(), BTreeMap::new());
-        let mut named = vec![false; self.keys.len()];
+        let mut named = vec![false; self.leases.len()];
         for step in decision.moves {
             let (lease, to) = (step.lease as usize, self.workers.get(step.to as usize).copied());
-            let fault = match (self.snapshot.leases.get(lease), to) {
+            let fault = match (self.leases.get(lease), to) {
                 (None, _) => "there is no such lease",
                 (_, None) => "there is no such worker",
                 _ if std::mem::replace(&mut named[lease], true) => "the plan moves the lease twice",
@@ -147,7 +155,7 @@ impl Question {
                 (Some(listed), Some(to)) => {
                     let reason = reasons.get(step.reason as usize).cloned();
                     moves.push(ProposedMove {
-                        key: self.keys[lease].clone(),
+                        key: listed.key.clone(),
                         from: listed.holder.map(|holder| self.workers[holder as usize]),
                         to,
                         reason: reason.unwrap_or_else(|| "the policy gave no reason".into()),

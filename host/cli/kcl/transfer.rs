@@ -5,16 +5,16 @@ use std::process::ExitCode;
 use clap::Subcommand;
 use humantime::format_duration;
 
-use super::options::{FleetOptions, IfMissing};
-use super::output::{Format, note, one_line, or_dash, progress_bar, table};
+use crate::cli::options::{FleetOptions, IfMissing};
+use crate::cli::output::{Format, note, one_line, or_dash, progress_bar, table};
 use crate::kcl::LeaseTable;
-use crate::kcl::transfer::{Action, Direction, Ends, Look, Plan, Report, Transfer};
 use crate::kinesis::Start;
-use crate::{Admin, Error, Result, Store};
+use crate::transfer::{Action, Direction, Ends, Look, Plan, Report, Transfer};
+use crate::{Admin, Error, Result};
 
 #[derive(clap::Args)]
 #[group(skip)]
-pub(super) struct Options {
+pub(in crate::cli) struct Options {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
@@ -59,7 +59,7 @@ struct Places {
     fleet: FleetOptions,
 }
 
-pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<ExitCode> {
+pub(in crate::cli) async fn run(options: Options, fleet: &FleetOptions) -> Result<ExitCode> {
     let (direction, Common { mut kinesis_stream, dry_run }, start) = match options.command {
         Command::Import { common, kinesis_start } => (Direction::Import, common, kinesis_start),
         Command::Export(common) => (Direction::Export, common, None),
@@ -116,10 +116,7 @@ impl Places {
             false => None,
         };
         let admin = match self.direction == Direction::Export || location.exists().await? {
-            true => {
-                let store = Store::open_location(location, false).await?.app(&self.fleet.app)?;
-                Some(Admin::open(store).await?)
-            }
+            true => Some(Admin::open(self.fleet.open_at(location, false).await?).await?),
             false => None,
         };
         for (is_missing, name) in
@@ -163,8 +160,8 @@ fn describe(report: &Report, dry_run: bool) -> String {
             Action::Ahead => "is ahead",
             _ => return None,
         };
-        let now = lease.now.as_ref().or(lease.was.as_ref());
-        Some([lease.key.clone(), word.to_owned(), or_dash(lease.was.as_ref()), or_dash(now)])
+        let now = lease.new.as_ref().or(lease.old.as_ref());
+        Some([lease.key.clone(), word.to_owned(), or_dash(lease.old.as_ref()), or_dash(now)])
     });
     let rows = Vec::from_iter(rows);
     let listed = (!rows.is_empty()).then(|| table(&["LEASE", "", "BEFORE", "AFTER"], rows));
@@ -181,7 +178,7 @@ fn describe(report: &Report, dry_run: bool) -> String {
     let positions = report.initial_positions.iter().map(|it| {
         format!(
             "Set KCL's initial position for the stream {} to AT_TIMESTAMP {} ({} ms).",
-            it.stream, it.time, it.epoch_ms
+            it.stream, it.time, it.at_ms
         )
     });
     let lines = listed.into_iter().chain([summary]).chain(report.notes.clone()).chain(positions);

@@ -1,12 +1,15 @@
 //! The flags that point a command at a KCL lease table.
 
+pub(super) mod lead;
+#[cfg(feature = "kinesis")]
+pub(super) mod transfer;
+mod worker;
+
 use std::time::Duration;
 
-use super::kinesis::StreamOptions;
+pub(super) use self::worker::WorkerOptions;
 use super::options::{FleetOptions, IfMissing, duration};
-use super::output::say;
-use crate::kcl::{self, Builder, Coordinator, Leader, LeaseTable, Mode, Timers};
-use crate::supervisor::Signals;
+use crate::kcl::{self, LeaseTable, Timers};
 use crate::{Admin, Error, Result, Store};
 
 #[derive(Clone, clap::Args)]
@@ -35,38 +38,6 @@ pub(super) struct TableOptions {
     /// How long KCL's workers have to finish in a handoff [default: 30s]
     #[arg(long, env = "LEASEHOLD_KCL_HANDOFF_TIMEOUT", global = true, value_name = "TIME", value_parser = duration, hide_short_help = true)]
     kcl_handoff_timeout: Option<Duration>,
-}
-
-#[derive(clap::Args)]
-#[group(skip)]
-pub(super) struct WorkerOptions {
-    /// The most leases that it takes from a live worker in one pass
-    #[arg(long, env = "LEASEHOLD_KCL_MAX_STEALS", value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
-    kcl_max_steals: u32,
-
-    /// How many renewals it has in flight at once
-    #[arg(long, env = "LEASEHOLD_KCL_PARALLEL_RENEWALS", value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
-    kcl_parallel_renewals: u32,
-
-    /// The slack in KCL's intervals [default: 25ms]
-    #[arg(long, env = "LEASEHOLD_KCL_EPSILON", value_name = "TIME", value_parser = duration)]
-    kcl_epsilon: Option<Duration>,
-
-    /// Put a table that has no migration row into leader mode; never for a KCL 2 fleet
-    #[arg(long, env = "LEASEHOLD_KCL_LEADER_MODE", value_parser = clap::builder::BoolishValueParser::new())]
-    kcl_leader_mode: bool,
-
-    /// Never take the leader's lock, so that a Java worker goes on leading
-    #[arg(long, env = "LEASEHOLD_KCL_NEVER_LEAD", value_parser = clap::builder::BoolishValueParser::new())]
-    kcl_never_lead: bool,
-
-    /// Keep to an even share, also for leases that are new or long expired
-    #[arg(long, env = "LEASEHOLD_KCL_NO_PRIORITY", value_parser = clap::builder::BoolishValueParser::new())]
-    kcl_no_priority: bool,
-
-    /// Report no CPU, like Java workers outside EC2, ECS and EKS
-    #[arg(long, env = "LEASEHOLD_KCL_NO_CPU", value_parser = clap::builder::BoolishValueParser::new())]
-    kcl_no_cpu: bool,
 }
 
 fn trimmed(text: &str) -> Result<String, std::convert::Infallible> {
@@ -99,10 +70,7 @@ impl FleetOptions {
 
     async fn kcl_store(&self, if_missing: IfMissing) -> Result<Option<Store>> {
         let Some(location) = &self.store else { return Ok(None) };
-        Store::open_location(location, if_missing == IfMissing::Create)
-            .await?
-            .app(&self.app)
-            .map(Some)
+        self.open_at(location, if_missing == IfMissing::Create).await.map(Some)
     }
 
     /// A command that may create a store is one that stays, and can tell a stopped counter later.
@@ -114,52 +82,4 @@ impl FleetOptions {
             IfMissing::Refuse => kcl::inspect(table, store, timers).await,
         }
     }
-
-    async fn kcl_leader(&self, streams: &StreamOptions) -> Result<Leader> {
-        let (timers, table) = (self.kcl_timers()?, self.kcl_table(IfMissing::Refuse).await?);
-        streams.connect().await?.lead(table, self.kcl_store(IfMissing::Create).await?, timers).await
-    }
-}
-
-impl WorkerOptions {
-    pub async fn builder(
-        &self,
-        fleet: &FleetOptions,
-        stop_margin: Duration,
-        handoff_timeout: Option<Duration>,
-    ) -> Result<Builder> {
-        let common = fleet.kcl_timers()?;
-        let timers = Timers {
-            epsilon: self.kcl_epsilon.unwrap_or(common.epsilon),
-            handoff_timeout: handoff_timeout.unwrap_or(common.handoff_timeout),
-            stop_margin: Some(stop_margin),
-            ..common
-        };
-        timers.check()?;
-        let builder = Coordinator::builder(fleet.kcl_table(IfMissing::Create).await?)
-            .timers(timers)
-            .max_steals(self.kcl_max_steals)
-            .parallel_renewals(self.kcl_parallel_renewals)
-            .initial_mode(if self.kcl_leader_mode { Mode::Leader } else { Mode::Taker })
-            .may_lead(!self.kcl_never_lead)
-            .prefer_very_old(!self.kcl_no_priority);
-        let builder = if self.kcl_no_cpu { builder.utilization(|| None) } else { builder };
-        Ok(fleet.kcl_store(IfMissing::Create).await?.into_iter().fold(builder, Builder::store))
-    }
-}
-
-/// `leasehold serve --lead`.
-pub(super) async fn lead(
-    options: super::serve::Options,
-    streams: &StreamOptions,
-    fleet: &FleetOptions,
-) -> Result<()> {
-    let server = options.bind().await?;
-    let mut signals = Signals::to_stop()?;
-    let leader = fleet.kcl_leader(streams).await?;
-    say(format!("Dashboard: {}", server.url));
-    server.start(leader.admin().clone());
-    signals.next().await;
-    leader.shutdown().await;
-    Ok(())
 }
