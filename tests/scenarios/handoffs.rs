@@ -191,3 +191,19 @@ fn checkpoints_that_queue_for_long_on_a_healthy_store_all_succeed() {
     assert_eq!(outcomes.iter().filter(|(stored, _)| *stored).count(), 500);
     assert!(outcomes.iter().any(|(_, took)| *took > D / 2), "none had to queue for long");
 }
+
+#[test]
+fn a_receiver_that_is_kept_waiting_reads_its_givers_row_once_a_beat() {
+    let mut world = world_with(2);
+    let giver = world.start_with("giver", |it| it, Work::hang);
+    world.settle(2);
+    let receiver = world.start("receiver");
+    world.run_for(BEAT * 5);
+
+    let before = world.member_probes(receiver);
+    world.run_for(D);
+
+    assert_eq!(world.keys_of(giver).len(), 2);
+    let probes = world.member_probes(receiver) - before;
+    assert!((5..=10).contains(&probes), "{probes}");
+}

@@ -57,6 +57,27 @@ fn the_leader_and_its_standbys_die_together() {
 }
 
 #[test]
+fn a_standby_succeeds_the_leader_although_others_see_the_vacancy_first() {
+    let mut world = world_with(3);
+    // So that one of them looks at leadership in every half of a beat.
+    for number in 0..20 {
+        world.start(&format!("worker-{number}"));
+        world.run_for(BEAT / 2);
+    }
+    for _ in 0..3 {
+        world.run_for(D * 2 + BEAT / 3);
+        let workers = world.operate(async |admin| admin.workers().await).unwrap();
+        let dead = world.leader().unwrap();
+
+        world.crash(dead);
+        world.run_until("another leads", D * 2, |it| it.leader().is_some_and(|new| new != dead));
+
+        let successor = &world.workers[&world.leader().unwrap()].name;
+        assert!(workers.iter().any(|it| it.standby && *it.name == **successor), "{successor}");
+    }
+}
+
+#[test]
 fn a_worker_that_restarts_within_the_grace_gets_its_own_leases_back() {
     const NAMES: [&str; 3] = ["a", "b", "c"];
     // One of the three is the leader.

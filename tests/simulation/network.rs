@@ -102,6 +102,8 @@ pub struct Network {
     pub hook: Arc<Mutex<Option<Hook>>>,
     /// How often each process has asked for a list of the members.
     pub member_listings: Arc<Mutex<BTreeMap<ProcessId, u64>>>,
+    /// How often each has asked for some members by their ids.
+    pub member_probes: Arc<Mutex<BTreeMap<ProcessId, u64>>>,
 }
 
 /// One process's way to the store.
@@ -211,6 +213,8 @@ impl Backend for Wire {
         from: &Collection,
         keys: &[String],
     ) -> StoreResult<BTreeMap<String, Row>> {
+        *self.0.member_probes.lock().unwrap().entry(self.1).or_default() +=
+            u64::from(from.kind == Kind::Members);
         let (from, keys) = (from.clone(), keys.to_vec());
         let serve =
             move |wire: &Self| (at_once(wire.0.rows.get_many(&from, &keys)), Reply::Deliver);

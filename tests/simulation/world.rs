@@ -67,6 +67,7 @@ impl World {
             weather: Arc::default(),
             hook: Arc::default(),
             member_listings: Arc::default(),
+            member_probes: Arc::default(),
         };
         let operator = ProcessId(1);
         checker.facts().names =
@@ -307,6 +308,10 @@ impl World {
 
     pub fn member_listings(&self, by: ProcessId) -> u64 {
         self.network.member_listings.lock().unwrap().get(&by).copied().unwrap_or_default()
+    }
+
+    pub fn member_probes(&self, by: ProcessId) -> u64 {
+        self.network.member_probes.lock().unwrap().get(&by).copied().unwrap_or_default()
     }
 
     pub fn leader(&self) -> Option<ProcessId> {

@@ -12,6 +12,7 @@ use super::loader::Policies;
 use crate::fleet::rows::LEADER;
 use crate::fleet::view::{Leadership, Mirror, View};
 use crate::fleet::worker::Life;
+use crate::member::Sighting;
 use crate::names::{Incarnation, Labels, MemberId};
 use crate::runtime::Lane;
 use crate::store::{Condition, Kind, StoreResult, Unreadable, Written};
@@ -19,6 +20,9 @@ use crate::tenancy::{LeaseRow, Site, Tenancy};
 
 /// A leader that completes no round for this many lease durations gives way.
 const STALL_LIMIT: u32 = 3;
+/// In beats. In a large fleet some other worker would see a vacancy first, and would then have to
+/// read every lease before it could lead.
+const STANDBYS_HEAD_START: u32 = 2;
 
 /// Runs for as long as the member lives.
 pub(in crate::fleet) async fn contend(life: &Life) {
@@ -26,6 +30,8 @@ pub(in crate::fleet) async fn contend(life: &Life) {
     let mut own_row = life.member.own_row();
     let mut mirror = Mirror::new(life.client.clone(), timing);
     let mut policies = Policies::new(life.client.clone(), Arc::clone(&life.config.sandbox), timing);
+    // A leader that was seen at work has appointed standbys.
+    let mut expects_standbys = false;
     loop {
         let (standby, started) = (own_row.borrow().row.standby, env.now());
         if !standby && mirror.view.leases.is_loaded() {
@@ -35,6 +41,14 @@ pub(in crate::fleet) async fn contend(life: &Life) {
             true => watch_fleet(life, &mut mirror, &mut policies).await,
             false => watch_leader(life, &mut mirror).await,
         };
+        let view = &mirror.view;
+        let vacant = matches!(&view.leadership, Leadership::Row(row) if is_vacant(view, row, life.member.id));
+        if vacant && std::mem::take(&mut expects_standbys) && !standby {
+            env.sleep(timing.beat() * STANDBYS_HEAD_START).await;
+            continue;
+        }
+        let leader = view.leadership.holder().and_then(|id| view.roster.get(id));
+        expects_standbys |= !vacant && leader.is_some_and(Sighting::was_seen_beating);
         let claimed = match looked {
             Ok(()) => claim(life, &mirror.view).await,
             Err(error) => Err(error),
