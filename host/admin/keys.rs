@@ -13,7 +13,7 @@ use crate::tenancy::LeaseRow;
 use crate::{Error, Result};
 
 const MAX_PARENTS: usize = 16;
-/// The largest fleet that has been measured.
+/// The largest fleet that has been run.
 pub(crate) const MAX_LEASES: usize = 1_000_000;
 
 /// A lease with parents or labels.
