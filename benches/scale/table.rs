@@ -199,6 +199,10 @@ impl Backend for Table {
         self.serve((kind, Unit::Read), [part], call).await
     }
 
+    fn waypoints(&self, kind: Kind) -> Vec<String> {
+        (1..partitions(kind)).map(|part| format!("{part}:")).collect()
+    }
+
     async fn write(
         &self,
         to: &Collection,

@@ -125,6 +125,11 @@ pub trait Backend: Send + Sync + 'static {
         limit: usize,
     ) -> StoreResult<Page>;
 
+    /// Cursors that every listing passes, in order. The stretches between them can be read at once.
+    fn waypoints(&self, _kind: Kind) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Changes or creates a row, if the condition holds.
     async fn write(
         &self,

@@ -59,12 +59,26 @@ impl Client {
     }
 
     pub async fn list_all(&self, kind: Kind) -> StoreResult<BTreeMap<String, Row>> {
-        let (mut rows, mut cursor) = (BTreeMap::new(), None);
+        let waypoints = self.backend.waypoints(kind).into_iter().map(Some);
+        let bounds: Vec<_> = [None].into_iter().chain(waypoints).chain([None]).collect();
+        let stretches: Vec<_> =
+            bounds.array_windows().map(|[from, to]| self.list_stretch(kind, from, to)).collect();
+        let rows = stream::iter(stretches).buffered(FAN_OUT).try_concat().await?;
+        Ok(BTreeMap::from_iter(rows))
+    }
+
+    async fn list_stretch(
+        &self,
+        kind: Kind,
+        from: &Option<String>,
+        to: &Option<String>,
+    ) -> StoreResult<Vec<(String, Row)>> {
+        let (mut rows, mut cursor) = (Vec::new(), from.clone());
         loop {
             let page = self.list(kind, cursor.as_deref(), FULL_PAGE).await?;
             rows.extend(page.rows);
             cursor = page.next;
-            if cursor.is_none() {
+            if cursor.is_none() || cursor == *to {
                 return Ok(rows);
             }
         }

@@ -50,6 +50,7 @@ on_every_store! {
     a_change_that_only_removes_still_creates_the_row,
     counting_on_text_fails_and_changes_nothing,
     a_listing_shows_each_row_once_whatever_the_page_size,
+    a_listing_passes_each_waypoint_in_order,
     a_listing_goes_on_after_the_row_at_its_cursor_is_deleted,
     large_rows_are_all_listed_and_all_fetched,
     a_batch_returns_exactly_the_rows_that_exist,
@@ -184,6 +185,17 @@ async fn a_listing_shows_each_row_once_whatever_the_page_size(rows: Rows) {
     for limit in [1, 3, 40, 1_000] {
         assert_eq!(rows.keys(limit).await, keys, "in pages of {limit}");
     }
+}
+
+async fn a_listing_passes_each_waypoint_in_order(rows: Rows) {
+    put_numbered(&rows, 40).await;
+    let (waypoints, mut passed) = (rows.backend.waypoints(rows.collection.kind), Vec::new());
+    let list = async |cursor: Option<&str>| rows.backend.list(&rows.collection, cursor, 2).await;
+    while let Some(next) = list(passed.last().map(String::as_str)).await.unwrap().next {
+        passed.push(next);
+    }
+    passed.retain(|cursor| waypoints.contains(cursor));
+    assert_eq!(passed, waypoints);
 }
 
 async fn a_listing_goes_on_after_the_row_at_its_cursor_is_deleted(rows: Rows) {

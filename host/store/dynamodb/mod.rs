@@ -26,7 +26,9 @@ pub use self::item::{part_of, partitions};
 pub(crate) use self::replicas::refuse_eventual_replicas;
 pub use self::table::DynamoDbTable;
 pub(crate) use self::table::{COMPLETE, new_http_client, reconnect, string_keys};
-use super::{Backend, Change, Collection, Condition, Page, Row, StoreError, StoreResult, Written};
+use super::{
+    Backend, Change, Collection, Condition, Kind, Page, Row, StoreError, StoreResult, Written,
+};
 
 const BATCH_ATTEMPTS: u32 = 6;
 const TOTAL: ReturnConsumedCapacity = ReturnConsumedCapacity::Total;
@@ -105,6 +107,10 @@ impl Backend for DynamoDb {
             None => (part + 1 < partitions(from.kind)).then(|| format!("{}:", part + 1)),
         };
         Ok(Page { rows: reply.items.into_iter().flatten().map(split).collect(), next })
+    }
+
+    fn waypoints(&self, kind: Kind) -> Vec<String> {
+        (1..partitions(kind)).map(|part| format!("{part}:")).collect()
     }
 
     async fn write(
