@@ -14,6 +14,9 @@ use crate::tenancy::LeaseRow;
 /// Why a lease does not run, and what an operator can do about it.
 type Why = (String, Option<&'static str>);
 
+/// From here on, a round that rewrites every assignment would use up the members' partition keys.
+const MANY_BEATS_A_SECOND: f64 = 2_000.0;
+
 const MORE_ROOM: Option<&str> = Some("Start another worker, or make room on one.");
 
 pub(super) struct Describer<'a> {
@@ -85,6 +88,7 @@ impl<'a> Describer<'a> {
             (unreadable > 0).then(|| format!("Rows that cannot be read: {unreadable}")),
             (view.settings_fault.as_ref())
                 .map(|fault| format!("The fleet's settings cannot be read: {fault}")),
+            too_many_beats(self.living_workers().map(|worker| worker.row.duration())),
         ];
         let reports = view.workers().values().filter_map(|worker| worker.report.as_ref());
         let reported = BTreeSet::from_iter(reports.flat_map(|it| &it.warnings));
@@ -260,6 +264,16 @@ fn obstacle(view: &View, key: &Key, row: &LeaseRow, worker: &Worker) -> Option<W
     })
 }
 
+fn too_many_beats(lease_durations: impl Iterator<Item = Duration>) -> Option<String> {
+    let beats: f64 = lease_durations.map(|lease| 10.0 / lease.as_secs_f64()).sum();
+    (beats > MANY_BEATS_A_SECOND).then(|| {
+        format!(
+            "The workers beat {beats:.0} times a second, and leases on DynamoDB lapse past about \
+             3000; raise the lease duration"
+        )
+    })
+}
+
 fn worker_state(view: &View, id: MemberId, worker: &Worker, now_ms: u64) -> WorkerState {
     // One look at a counter cannot tell whether it moves, so until then the beat's time is used.
     let stamped = Duration::from_millis(now_ms.saturating_sub(worker.row.beat_at_ms));
@@ -275,5 +289,21 @@ fn worker_state(view: &View, id: MemberId, worker: &Worker, now_ms: u64) -> Work
         Standing::Draining => WorkerState::Draining,
         Standing::Closed => WorkerState::Closed,
         Standing::Open | Standing::Suspect => WorkerState::Live,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::iter::repeat_n;
+
+    use super::*;
+
+    #[test]
+    fn a_fleet_is_warned_before_its_beats_are_throttled() {
+        let fleet = |workers, seconds| repeat_n(Duration::from_secs(seconds), workers);
+        assert_eq!(too_many_beats(fleet(2_000, 10)), None);
+        assert_eq!(too_many_beats(fleet(5_000, 30)), None);
+        let warning = too_many_beats(fleet(2_000, 10).chain(fleet(10, 1))).unwrap();
+        assert!(warning.starts_with("The workers beat 2100 times a second"), "{warning}");
     }
 }
