@@ -42,7 +42,7 @@ pub(in crate::fleet) async fn contend(life: &Life) {
             false => watch_leader(life, &mut mirror).await,
         };
         let view = &mirror.view;
-        let vacant = matches!(&view.leadership, Leadership::Row(row) if is_vacant(view, row, life.member.id));
+        let vacant = vacancy(view, life.member.id).is_some();
         if vacant && std::mem::take(&mut expects_standbys) && !standby {
             env.sleep(timing.beat() * STANDBYS_HEAD_START).await;
             continue;
@@ -101,7 +101,7 @@ async fn watch_leader(life: &Life, mirror: &mut Mirror) -> StoreResult<()> {
 async fn claim(life: &Life, view: &View) -> StoreResult<Option<Tenancy>> {
     let row = match &view.leadership {
         _ if life.leaving.is_cancelled() => None,
-        Leadership::Row(row) => is_vacant(view, row, life.member.id).then(|| row.clone()),
+        Leadership::Row(_) => vacancy(view, life.member.id).cloned(),
         Leadership::Absent => create(life, Condition::absent()).await?,
         // No promise rests on there being one leader, so a damaged row can simply be replaced.
         Leadership::Unreadable(Unreadable::Malformed(_)) => {
@@ -114,8 +114,11 @@ async fn claim(life: &Life, view: &View) -> StoreResult<Option<Tenancy>> {
     Ok(Site { member, client, kind: Kind::Control, key: LEADER.to_owned() }.take(row, 0).await)
 }
 
-fn is_vacant(view: &View, row: &LeaseRow, me: MemberId) -> bool {
-    row.holder.is_none_or(|id| id == me || view.roster.has_ended(id, row.holder_duration()))
+/// The row of leadership, if this member may take it.
+fn vacancy(view: &View, me: MemberId) -> Option<&LeaseRow> {
+    let Leadership::Row(row) = &view.leadership else { return None };
+    let has_ended = |id| view.roster.has_ended(id, row.holder_duration());
+    row.holder.is_none_or(|id| id == me || has_ended(id)).then_some(row)
 }
 
 async fn create(life: &Life, condition: Condition) -> StoreResult<Option<LeaseRow>> {
