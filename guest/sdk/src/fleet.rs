@@ -82,7 +82,7 @@ impl Fleet {
             held_ms: 0,
             movable: true,
         }));
-        self.budget = (self.leases.len() as u32 / 10).max(32);
+        self.budget = (self.leases.len() as u32 / 10).clamp(32, 2_000);
         &mut self.leases[first..]
     }
 
