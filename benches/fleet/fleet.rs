@@ -100,7 +100,8 @@ impl Fleet {
     /// Each living worker's time on a CPU so far, over all its threads.
     pub fn cpu_times(&self) -> Vec<Duration> {
         let time = |life: &Life| {
-            let stat = life.proc_file("stat");
+            let stat =
+                std::fs::read_to_string(format!("/proc/{}/stat", life.process.pid())).unwrap();
             // User and system time are the 12th and 13th fields after the command's name.
             let fields = stat.rsplit_once(')').unwrap().1.split_whitespace().skip(11).take(2);
             let ticks: u64 = fields.map(|ticks| ticks.parse::<u64>().unwrap()).sum();
@@ -111,11 +112,7 @@ impl Fleet {
 
     /// The most resident memory that any living worker has ever had, in MiB.
     pub fn peak_memory(&self) -> f64 {
-        let peak = |life: &Life| {
-            let status = life.proc_file("status");
-            let kib = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
-            kib.parse::<f64>().unwrap() / 1024.0
-        };
+        let peak = |life: &Life| crate::memory::mib(life.process.pid(), "VmHWM");
         self.living().map(peak).fold(0.0, f64::max)
     }
 
@@ -125,12 +122,5 @@ impl Fleet {
             format!("--- {name}, death at {death:?} ---\n{}{}", process.stdout(), process.stderr())
         };
         self.lives.iter().map(log).collect()
-    }
-}
-
-impl Life {
-    fn proc_file(&self, name: &str) -> String {
-        std::fs::read_to_string(format!("/proc/{}/{name}", self.process.pid().as_raw_nonzero()))
-            .unwrap()
     }
 }

@@ -6,6 +6,8 @@ mod chart;
 mod contender;
 mod figures;
 mod fleet;
+#[path = "../support/memory.rs"]
+mod memory;
 mod table;
 mod targets;
 mod timeline;

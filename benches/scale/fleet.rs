@@ -1,6 +1,5 @@
 //! Real workers on made-up machines, and what can befall them.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -14,23 +13,34 @@ use crate::table::{Model, Table};
 /// The default lease duration.
 pub const D: Duration = Duration::from_secs(10);
 /// A worker reports its loads at most this often.
-const REPORT_INTERVAL: Duration = Duration::from_secs(30);
+pub const REPORT_INTERVAL: Duration = Duration::from_secs(30);
 const STEP: Duration = Duration::from_millis(10);
 const PATIENCE: Duration = Duration::from_secs(1_800);
 const KEY_PREFIX: &str = "tenant-";
+
+/// What the handlers record. Each lease's load is drawn anew as often as it may be reported.
+#[derive(Clone, Copy)]
+pub enum Load {
+    None,
+    /// Anywhere between 100 and 200.
+    Shifting,
+    /// As much, and three times that on every other worker, so no number of moves is enough.
+    Lopsided,
+}
 
 pub struct Fleet {
     pub table: Table,
     machines: Vec<Arc<Machine>>,
     register: Arc<Mutex<Register>>,
-    load_shifts: Arc<AtomicBool>,
+    load: Arc<Mutex<Load>>,
 }
 
 impl Fleet {
     /// It has its keys, and no worker yet.
     pub fn new(model: Model, leases: usize, key_bytes: usize) -> Self {
         let (table, register) = (Table::new(model), Arc::new(Register::new(leases).into()));
-        let fleet = Self { table, machines: Vec::new(), register, load_shifts: Arc::default() };
+        let fleet =
+            Self { table, machines: Vec::new(), register, load: Arc::new(Load::None.into()) };
         let digits = key_bytes.saturating_sub(KEY_PREFIX.len());
         let keys = (0..leases).map(move |number| format!("{KEY_PREFIX}{number:0digits$}"));
         fleet.operate(async move |admin| admin.add_keys(keys).await.map(drop));
@@ -69,26 +79,21 @@ impl Fleet {
             let store = unstable::store_over(self.table.clone());
             let builder = Coordinator::builder(store).name(number.to_string());
             let builder = unstable::builder_on(builder, machine.clone(), Sandbox::shared());
-            let (register, load_shifts) = (self.register.clone(), self.load_shifts.clone());
+            let (register, load) = (self.register.clone(), self.load.clone());
             let life = async move {
                 sleep(Duration::from_secs(1).mul_f64(fastrand::f64())).await;
                 let handler = move |lease| handle(lease, number, Arc::clone(&register));
                 let worker = builder.start(handler).await.unwrap();
                 sleep(REPORT_INTERVAL.mul_f64(fastrand::f64())).await;
-                loop {
-                    if load_shifts.load(Ordering::Relaxed) {
-                        report_some_load(&worker);
-                    }
-                    sleep(REPORT_INTERVAL).await;
-                }
+                record_loads(&worker, number, &load).await;
             };
             machine.spawn(Lane::User, Box::pin(life));
             self.machines.push(machine);
         }
     }
 
-    pub fn let_load_shift(&self) {
-        self.load_shifts.store(true, Ordering::Relaxed);
+    pub fn set_load(&self, load: Load) {
+        *self.load.lock().unwrap() = load;
     }
 
     pub fn leader(&self) -> String {
@@ -144,7 +149,22 @@ async fn handle(
     Ok(())
 }
 
-/// Enough to make each report due as soon as it may be written.
-fn report_some_load(worker: &Coordinator) {
-    worker.held().iter().for_each(|lease| lease.record_load(100.0 + 100.0 * fastrand::f64()));
+async fn record_loads(worker: &Coordinator, number: usize, load: &Mutex<Load>) {
+    loop {
+        let least = match *load.lock().unwrap() {
+            Load::None => None,
+            Load::Lopsided if number % 2 == 1 => Some(300.0),
+            Load::Shifting | Load::Lopsided => Some(100.0),
+        };
+        let Some(least) = least else {
+            sleep(REPORT_INTERVAL).await;
+            continue;
+        };
+        let draws = fastrand::Rng::new();
+        for _ in 0..REPORT_INTERVAL.as_secs() {
+            let mut draws = draws.clone();
+            worker.held().iter().for_each(|lease| lease.record_load(least * (1.0 + draws.f64())));
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
 }

@@ -27,7 +27,7 @@ pub fn of_a_leader_over(table: &Table) -> f64 {
     let mut leader = Command::new(std::env::current_exe().unwrap());
     let said = leader.arg("--lead").arg(&file).output().unwrap();
     assert!(said.status.success(), "{}", String::from_utf8_lossy(&said.stderr));
-    String::from_utf8(said.stdout).unwrap().trim().parse::<f64>().unwrap() / 1024.0
+    String::from_utf8(said.stdout).unwrap().trim().parse().unwrap()
 }
 
 fn copy(table: &Table, file: &Path) {
@@ -45,7 +45,7 @@ fn copy(table: &Table, file: &Path) {
     all.commit().unwrap();
 }
 
-/// Leads the copy through some failovers, and prints its peak in KiB.
+/// Leads the copy through some failovers, and prints its peak in MiB.
 pub async fn lead(file: &Path) {
     let store = Store::sqlite(file).await.unwrap();
     let (rows, members) = (backend_of(&store), collection(Kind::Members));
@@ -62,9 +62,7 @@ pub async fn lead(file: &Path) {
         rows.write(&members, id, &Condition::present(), &ending).await.unwrap();
         await_a_call_and_a_round().await;
     }
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-    println!("{}", peak.unwrap());
+    println!("{}", crate::memory::mib("self", "VmHWM"));
 }
 
 async fn await_a_call_and_a_round() {

@@ -3,6 +3,8 @@
 mod fleet;
 mod footprint;
 mod machines;
+#[path = "../support/memory.rs"]
+mod memory;
 mod register;
 mod report;
 mod rounds;

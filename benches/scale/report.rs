@@ -53,6 +53,8 @@ fn column(it: &Figures) -> Vec<(String, String)> {
     let calls = POLICIES.iter().zip(&it.rounds_with_a_call);
     let calls =
         calls.map(|(name, it)| (format!("A round that calls `{name}`"), median_and_longest(it)));
+    let moving = median_and_longest(&it.rounds_with_many_moves);
+    let calls = calls.chain([("The same under lopsided load, with its moves".into(), moving)]);
     let phases = it.traffic.iter().map(|(name, traffic)| (*name, traffic));
     let phases = [("rest", &it.at_rest)].into_iter().chain(phases);
     let phases = phases.map(|(name, it)| (format!("Busiest partition key in {name}"), peaks(it)));
@@ -77,6 +79,7 @@ pub fn misses(size: Size, it: &Figures) -> impl Iterator<Item = &'static str> {
     let checks = [
         ("no lease runs twice at once", it.overlaps > 0),
         ("a round with a call in 250 ms", has_targets && it.rounds_with_a_call.iter().any(is_slow)),
+        ("a round with many moves in 250 ms", has_targets && is_slow(&it.rounds_with_many_moves)),
         ("a leader in 250 MiB", has_targets && it.leaders_mib > 250.0),
         ("failover in 15 s", has_targets && failovers.max() > Some(&Duration::from_secs(15))),
     ];

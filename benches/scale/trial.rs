@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::fleet::{D, Fleet};
+use crate::fleet::{D, Fleet, Load, REPORT_INTERVAL};
 use crate::machines::{run_for, true_time};
 use crate::register::Register;
 use crate::table::{Model, Traffic};
@@ -21,10 +21,12 @@ pub struct Figures {
     pub gaps: Vec<Duration>,
     /// For each of [`POLICIES`].
     pub rounds_with_a_call: [Vec<Duration>; 2],
+    /// With a call of the last of them, under lopsided load.
+    pub rounds_with_many_moves: Vec<Duration>,
     pub leaders_mib: f64,
     pub overlaps: usize,
     pub at_rest: Traffic,
-    pub traffic: [(&'static str, Traffic); 4],
+    pub traffic: [(&'static str, Traffic); 5],
 }
 
 pub const POLICIES: [&str; 2] = ["count-based", "utilization-aware"];
@@ -66,13 +68,20 @@ pub fn run(Size { leases, workers }: Size, model: Model, options: &Options) -> F
     let scaling_out = fleet.table.take_traffic();
 
     say("shifting load");
-    fleet.let_load_shift();
-    run_for(D);
+    fleet.set_load(Load::Shifting);
+    // Until its second report, a worker seems all but idle.
+    run_for(2 * REPORT_INTERVAL);
     let rounds_with_a_call = POLICIES.map(|policy| {
         fleet.operate(async move |admin| admin.activate_policy(policy, None).await.map(drop));
         sorted(rounds::watch(2 * D).with_a_call)
     });
     let shifting = fleet.table.take_traffic();
+
+    say("lopsided load");
+    fleet.set_load(Load::Lopsided);
+    run_for(D);
+    let rounds_with_many_moves = sorted(rounds::watch(2 * D).with_a_call);
+    let lopsided = fleet.table.take_traffic();
 
     say("the leader's memory");
     let overlaps = fleet.register().overlaps;
@@ -85,6 +94,7 @@ pub fn run(Size { leases, workers }: Size, model: Model, options: &Options) -> F
         scale_out,
         gaps,
         rounds_with_a_call,
+        rounds_with_many_moves,
         leaders_mib: footprint::of_a_leader_over(&fleet.table),
         overlaps,
         at_rest,
@@ -93,6 +103,7 @@ pub fn run(Size { leases, workers }: Size, model: Model, options: &Options) -> F
             ("failovers", failing_over),
             ("growth", scaling_out),
             ("shifting load", shifting),
+            ("lopsided load", lopsided),
         ],
     }
 }

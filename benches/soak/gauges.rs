@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::support::process::Process;
+use crate::memory;
 use crate::support::site::SQLITE_FILE;
 use crate::torment::Fleet;
 
@@ -19,7 +19,7 @@ impl Gauges {
         for (name, process) in
             [("leader", leader), ("worker", follower), ("console", &fleet.console)]
         {
-            self.note(format!("The {name}'s memory, MiB"), resident_kib(process) / 1024.0);
+            self.note(format!("The {name}'s memory, MiB"), memory::mib(process.pid(), "VmRSS"));
             let descriptors = std::fs::read_dir(format!("/proc/{}/fd", process.pid())).unwrap();
             self.note(format!("The {name}'s file descriptors"), descriptors.count() as f64);
         }
@@ -52,10 +52,4 @@ impl Gauges {
         });
         flat.count() == self.0.len()
     }
-}
-
-fn resident_kib(process: &Process) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", process.pid())).unwrap();
-    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
-    resident.expect("the process has died").trim().parse().unwrap()
 }

@@ -3,6 +3,8 @@
 //! The lease duration is a tenth of the default, so the protocol ages by five hours.
 
 mod gauges;
+#[path = "../support/memory.rs"]
+mod memory;
 #[path = "../../tests/console/stream.rs"]
 mod stream;
 mod torment;
