@@ -69,8 +69,8 @@ pub fn run(Size { leases, workers }: Size, model: Model, options: &Options) -> F
 
     say("shifting load");
     fleet.set_load(Load::Shifting);
-    // Until its second report, a worker seems all but idle.
-    run_for(2 * REPORT_INTERVAL);
+    // Loads are smoothed, so a worker's first two reports understate them.
+    run_for(3 * REPORT_INTERVAL);
     let rounds_with_a_call = POLICIES.map(|policy| {
         fleet.operate(async move |admin| admin.activate_policy(policy, None).await.map(drop));
         sorted(rounds::watch(2 * D).with_a_call)

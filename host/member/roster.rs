@@ -108,12 +108,12 @@ impl Roster {
     }
 
     fn observe(&mut self, id: MemberId, row: Option<Row>, sent: Instant, received: Instant) {
-        let known = self.0.remove(&id);
+        let known = self.0.get(&id);
         let seen = match row.map(|row| (row.decode(), row)) {
             None => Seen::Missing,
             Some((Ok(row), _)) => Seen::Readable(row),
             Some((Err(fault), row)) => {
-                if !known.as_ref().is_some_and(|known| matches!(known.seen, Seen::Unreadable(_))) {
+                if !known.is_some_and(|known| matches!(known.seen, Seen::Unreadable(_))) {
                     tracing::warn!(member = %id, %fault, "a member's row is unreadable");
                 }
                 Seen::Unreadable(row)
@@ -121,7 +121,7 @@ impl Roster {
         };
         let sighting = match known {
             Some(known) if known.seen.has_same_pulse(&seen) => {
-                Sighting { seen, confirmed: sent, ..known }
+                Sighting { seen, confirmed: sent, ..*known }
             }
             _ => Sighting {
                 seen,

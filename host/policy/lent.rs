@@ -1,5 +1,5 @@
 //! The contract's snapshot, with its keys borrowed. The generated type owns a string for each lease,
-//! and making and freeing those took a third of a large round.
+//! which every round would have to make and free.
 //!
 //! Wasmtime checks these records against the component's at each call.
 

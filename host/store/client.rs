@@ -16,7 +16,7 @@ use crate::runtime::Env;
 
 /// How many calls one task has in flight when it has many to make.
 pub(crate) const FAN_OUT: usize = 8;
-/// For a call about each worker. At 5 ms a call, more would pass a partition's limit on writes.
+/// For a call about each worker. Quicker writes to members' rows would crowd out their beats.
 pub(crate) const WIDE_FAN_OUT: usize = 24;
 pub(crate) const FULL_PAGE: usize = 1_000;
 const ATTEMPTS: u32 = 6;

@@ -1,13 +1,13 @@
 //! Workers and runnable leases, laid out for one round.
 
 use std::borrow::Borrow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::memory::{Memory, Stay};
 use crate::fleet::rows::{Assignment, Report};
-use crate::fleet::view::{View, Whereabouts, Worker};
+use crate::fleet::view::{ByMember, View, Whereabouts, Worker};
 use crate::names::{Key, Labels, MemberId, WorkerName};
 use crate::runtime::{Instant, millis};
 
@@ -27,7 +27,7 @@ pub(super) fn full_budget(leases: usize) -> usize {
 #[derive(Clone)]
 pub(crate) struct Board {
     pub(super) seats: Vec<Seat>,
-    seat_numbers: HashMap<MemberId, usize>,
+    seat_numbers: ByMember<usize>,
     /// In the order of their keys.
     pub(super) slots: Vec<Slot>,
     /// Each distinct set of lease labels. The first is empty.

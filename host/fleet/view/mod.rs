@@ -15,6 +15,9 @@ use crate::runtime::Instant;
 use crate::store::{Digest, Row, Unreadable};
 use crate::tenancy::LeaseRow;
 
+/// For a lookup with each lease. Ids are random, so the quickest hash will do.
+pub(crate) type ByMember<T> = HashMap<MemberId, T, foldhash::fast::FixedState>;
+
 #[derive(Default)]
 pub(crate) struct View {
     pub roster: Roster,
@@ -129,7 +132,7 @@ impl View {
     /// The runnable leases in the order of their keys, less those that a handler of the key's last
     /// incarnation still has. Leaving such a key unassigned makes that handler finish.
     pub fn placeable(&self) -> impl Iterator<Item = Whereabouts<'_>> {
-        let workers: HashMap<_, _> = self.workers.iter().map(|(&id, it)| (id, it)).collect();
+        let workers: ByMember<_> = self.workers.iter().map(|(&id, it)| (id, it)).collect();
         let leases = self.leases.runnable().map(move |(key, row, gist, mentions)| {
             let holder = gist.holder.and_then(|id| Some((id, *workers.get(&id)?)));
             Whereabouts { key, row, gist, mentions, holder }
