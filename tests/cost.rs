@@ -45,7 +45,7 @@ impl Fleet {
         let round = 4.0 * query(350.0 * workers / 4.0)
             + 1.0
             + query(row_bytes * (leases / 16.0).min(100.0));
-        let collection = 1.0 + 4.0 * query((2.0 + 3.0 * shifting) * workers * report_bytes / 4.0);
+        let collection = 1.0 + 16.0 * query((2.0 + 3.0 * shifting) * workers * report_bytes / 16.0);
         Units {
             write: 10.0 * workers / lease_seconds
                 + self.checkpoints_a_second * (row_bytes / 1024.0).ceil()

@@ -19,8 +19,8 @@ type Item = HashMap<String, AttributeValue>;
 pub fn partitions(kind: Kind) -> u32 {
     match kind {
         Kind::Control | Kind::Policies | Kind::History => 1,
-        Kind::Members | Kind::Blobs | Kind::Pools | Kind::Permits => 4,
-        Kind::Leases | Kind::Chunks => 16,
+        Kind::Members | Kind::Pools | Kind::Permits => 4,
+        Kind::Leases | Kind::Blobs | Kind::Chunks => 16,
     }
 }
 
