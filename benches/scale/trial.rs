@@ -41,7 +41,7 @@ pub fn run(Size { leases, workers }: Size, model: Model, options: &Options) -> F
     let cold_start = grow(&mut fleet, workers, Register::all_run);
     let starting = fleet.table.take_traffic();
     fleet.run_until("the fleet is even", Register::is_even);
-    run_for(D);
+    await_short_rounds();
 
     say("rest");
     fleet.table.take_traffic();
@@ -106,6 +106,13 @@ pub fn run(Size { leases, workers }: Size, model: Model, options: &Options) -> F
             ("lopsided load", lopsided),
         ],
     }
+}
+
+/// After a cold start the leader must read every lease again, which takes a large fleet some time.
+fn await_short_rounds() {
+    let are_short = |_| rounds::watch(D).quiet.iter().max().is_some_and(|&it| it < D / 10);
+    let spans = (0..60).position(are_short).expect("the leader comes to rest") as u32;
+    eprintln!("The leader took {:?} more to catch up", D * spans);
 }
 
 /// From the start of the first new worker until the last start of a handler.
