@@ -11,6 +11,7 @@ use futures_util::TryStreamExt;
 use serde::de::DeserializeOwned;
 
 use super::Problem;
+use super::unread::discard;
 use crate::Error;
 
 pub(super) const MIB: usize = 1 << 20;
@@ -84,9 +85,8 @@ pub(super) async fn read_body(
             }
         }
     }
-    // Most clients read no reply until they have sent everything, and would see only a broken pipe.
-    let discard = chunks.try_for_each(|_| std::future::ready(Ok(())));
-    tokio::spawn(tokio::time::timeout_at(give_up, discard));
+    // An upload that is too large has as long to arrive as one that fits.
+    discard(chunks, give_up);
     let detail = format!("{noun} is larger than the limit of {} MiB", limit / MIB);
     Err(Problem(StatusCode::PAYLOAD_TOO_LARGE, detail))
 }

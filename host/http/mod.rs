@@ -11,13 +11,14 @@ mod listener;
 mod problem;
 #[cfg(feature = "cli")]
 pub(crate) mod server;
+mod unread;
 
 use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::State;
 use axum::http::{HeaderValue, StatusCode, header};
-use axum::middleware::{from_fn, from_fn_with_state, map_response};
+use axum::middleware::{from_fn, from_fn_with_state, map_request, map_response};
 use axum::routing::get;
 use tower_http::set_header::SetResponseHeaderLayer;
 use tower_http::trace::TraceLayer;
@@ -29,6 +30,7 @@ pub(crate) use self::extract::{JsonBody, Params};
 #[cfg(feature = "cli")]
 pub(crate) use self::listener::Listener;
 pub(crate) use self::problem::Problem;
+pub(crate) use self::unread::discard_unread_body;
 use crate::Admin;
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
@@ -70,6 +72,7 @@ where
         .route_layer(from_fn(guard::require_same_origin))
         .route_layer(from_fn_with_state(gate, guard::require_known_host))
         .merge(health)
+        .layer(map_request(discard_unread_body))
         .layer(map_response(Problem::from_plain_error))
         .layer(always(header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY))
         .layer(always(header::X_CONTENT_TYPE_OPTIONS, "nosniff"))

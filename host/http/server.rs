@@ -5,9 +5,10 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::ConnectInfo;
 use axum::http::StatusCode;
+use axum::middleware::map_request;
 use tokio::sync::Semaphore;
 
-use super::{Listener, Problem};
+use super::{Listener, Problem, discard_unread_body};
 
 const MAX_CONNECTIONS: usize = 512;
 /// How many more are told so at a time. The rest are closed unanswered.
@@ -19,6 +20,7 @@ pub(crate) fn accept(mut listener: Listener, router: Router) {
         let detail = format!("this server has its limit of {MAX_CONNECTIONS} connections open");
         ([("connection", "close")], Problem(StatusCode::SERVICE_UNAVAILABLE, detail))
     });
+    let full = full.layer(map_request(discard_unread_body));
     let tiers = [(MAX_CONNECTIONS, router), (MAX_REFUSALS, full)]
         .map(|(places, router)| (Arc::new(Semaphore::new(places)), router));
     tokio::spawn(async move {

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use axum::extract::{DefaultBodyLimit, Request};
 use axum::http::{HeaderMap, StatusCode, header};
-use axum::middleware::{Next, from_fn, map_response};
+use axum::middleware::{Next, from_fn, map_request, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Router};
 use tokio::sync::Semaphore;
 use tower_http::timeout::RequestBodyTimeoutLayer;
 
 use crate::http::extract::host_name;
-use crate::http::{Listener, Problem};
+use crate::http::{Listener, Problem, discard_unread_body};
 use crate::{Error, Result};
 
 const MAX_BODY_BYTES: usize = 64 * 1024;
@@ -52,6 +52,7 @@ impl LocalServer {
             .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
             .layer(RequestBodyTimeoutLayer::new(READ_TIMEOUT))
             .layer(from_fn(refuse_browsers))
+            .layer(map_request(discard_unread_body))
             .layer(map_response(Problem::from_plain_error));
         tokio::spawn(self.serve(router));
     }

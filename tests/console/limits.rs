@@ -7,7 +7,8 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::stream::Stream;
-use crate::support::http::Http;
+use super::{ADMIN_TOKEN, VIEWER_TOKEN, serve_with_tokens};
+use crate::support::http::{Http, more_than_sockets_buffer};
 use crate::support::site::Site;
 use crate::support::wait::wait_until;
 
@@ -39,14 +40,45 @@ fn a_body_past_the_limit_is_refused_before_it_is_sent() {
 }
 
 #[test]
+fn an_answer_that_needs_no_body_reaches_a_client_that_is_still_sending_one() {
+    let site = Site::sqlite();
+    let (_server, api) = serve_with_tokens(&site);
+    for (token, method, route, status) in [
+        ("a guess", "PUT", "/api/v1/policies/mine", 401),
+        (VIEWER_TOKEN, "PUT", "/api/v1/policies/mine", 403),
+        (ADMIN_TOKEN, "PUT", "/api/v1/no-such-route", 404),
+        (ADMIN_TOKEN, "PUT", "/api/v1/status", 405),
+        (ADMIN_TOKEN, "POST", "/api/v1/freeze", 204),
+    ] {
+        let bearer = [("authorization", &*format!("Bearer {token}"))];
+        assert_eq!(api.send(method, route, &bearer, &more_than_sockets_buffer()).status, status);
+    }
+}
+
+#[test]
+fn a_connection_outlives_a_refusal_that_came_before_the_body() {
+    let site = Site::sqlite();
+    let (_server, api) = serve_with_tokens(&site);
+    let mut socket = begin(&api, "POST /api/v1/freeze HTTP/1.1\r\ncontent-length: 2\r\n\r\n");
+    assert_eq!(status_of(socket.try_clone().unwrap()), 401);
+
+    socket.write_all(b"{}GET /healthz HTTP/1.1\r\nconnection: close\r\n\r\n").unwrap();
+    let rest = std::io::read_to_string(socket).unwrap();
+    assert!(rest.contains("HTTP/1.1 200 OK"), "{rest}");
+}
+
+#[test]
 fn a_request_that_trickles_is_cut_off_and_holds_up_no_other() {
     let site = Site::sqlite();
     let (_server, api) = site.serve();
     let slow_head = begin(&api, "GET /api/v1/status HTTP/1.1\r\n");
     let slow_body = begin(&api, "POST /api/v1/leases HTTP/1.1\r\ncontent-length: 9\r\n\r\n{");
+    let slow_and_refused = begin(&api, "POST /nowhere HTTP/1.1\r\ncontent-length: 9\r\n\r\n{");
 
     api.get("/api/v1/status").json();
     assert_eq!([slow_head, slow_body].map(status_of), [0, 408]);
+    let until_closed = std::io::read_to_string(slow_and_refused).unwrap();
+    assert!(until_closed.starts_with("HTTP/1.1 404"), "{until_closed}");
 }
 
 #[test]

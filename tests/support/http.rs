@@ -1,5 +1,7 @@
 //! A blocking client for one server on loopback.
 
+use std::time::Duration;
+
 use serde_json::Value;
 use ureq::Agent;
 use ureq::http::{HeaderMap, Request};
@@ -16,11 +18,18 @@ pub struct Reply {
     pub text: String,
 }
 
+/// A body that cannot be sent whole unless the server reads it.
+pub fn more_than_sockets_buffer() -> String {
+    " ".repeat(16 << 20)
+}
+
 impl Http {
     pub fn new(url: String) -> Self {
         let config =
             Agent::config_builder().http_status_as_error(false).proxy(None).max_redirects(0);
-        let config = config.timeout_global(Some(std::time::Duration::from_secs(120)));
+        let config = config.timeout_global(Some(Duration::from_secs(120)));
+        // The server closes a connection that has been idle for 10 s, perhaps just as it is reused.
+        let config = config.max_idle_age(Duration::from_secs(5));
         Self { url, agent: config.build().into() }
     }
 

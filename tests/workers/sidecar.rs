@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::assert_exits;
-use crate::support::http::{Http, Reply};
+use crate::support::http::{Http, Reply, more_than_sockets_buffer};
 use crate::support::process::Process;
 use crate::support::site::Site;
 use crate::support::wait::{wait_for, wait_until};
@@ -197,6 +197,8 @@ fn bad_requests_are_refused_with_their_cause() {
     send("/v1/clients", r#"{"nmae": "a"}"#).assert_problem(400, "unknown field `nmae`");
     send("/v1/clients", r#"{"max_leases": 0}"#).assert_problem(400, "a cap of 0");
     send("/v1/clients", &" ".repeat(65 * 1024)).assert_problem(413, "limit");
+    send("/v1/clients", &more_than_sockets_buffer()).assert_problem(413, "limit");
+    send("/v1/nothing", &more_than_sockets_buffer()).assert_problem(404, "no such route");
     send("/v1/nothing", "").assert_problem(404, "no such route");
     send("/v1/clients/nobody/poll", r#"{"cursor": 0}"#).assert_problem(409, "attach again");
     let poll = format!("{}/poll", Client::attach(&http, json!({})).path);
