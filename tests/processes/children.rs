@@ -57,7 +57,7 @@ fn the_children_of_a_killed_supervisor_are_gone_before_their_successors_start() 
 fn the_children_of_a_frozen_supervisor_are_gone_in_time_and_it_rejoins_when_it_wakes() {
     for work in [STUBBORN, CARELESS] {
         let pair = Pair::start(work, "20s");
-        pair.first.signal(Signal::STOP);
+        pair.site.freeze_between_writes(&pair.first);
         pair.assert_the_group_is_gone_before_its_successor_starts();
         pair.first.signal(Signal::CONT);
         pair.site.journal().await_even(2, &["first", "second"]);

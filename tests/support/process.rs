@@ -2,7 +2,7 @@
 
 use std::process::{Child, Command, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::NamedTempFile;
 
 use super::wait::wait_for;
@@ -29,6 +29,13 @@ impl Process {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(self.pid(), signal).unwrap();
+    }
+
+    /// Returns once every thread has stopped.
+    pub fn freeze(&self) {
+        self.signal(Signal::STOP);
+        let stopped = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG;
+        wait_for("the process stops", || waitid(WaitId::Pid(self.pid()), stopped).unwrap());
     }
 
     /// Waits for the exit. `None` if a signal caused it.

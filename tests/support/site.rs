@@ -11,6 +11,7 @@ use super::emulator::{DUMMY_KEY, Endpoint, REGION, TABLE, emulator, table_at};
 use super::http::Http;
 use super::journal::{Journal, RECORDER};
 use super::process::Process;
+use super::wait::wait_until;
 
 pub const LEASEHOLD: &str = env!("CARGO_BIN_EXE_leasehold");
 pub const SQLITE_FILE: &str = "fleet.db";
@@ -99,6 +100,16 @@ impl Site {
         let server = Process::start(&mut self.leasehold("serve --listen 127.0.0.1:0"));
         let http = Http::new(server.printed_after("Dashboard:"));
         (server, http)
+    }
+
+    /// A process that is frozen in the middle of a write to SQLite would hold up all the others.
+    pub fn freeze_between_writes(&self, process: &Process) {
+        let _write_lock = self.emulator.is_none().then(|| {
+            let database = rusqlite::Connection::open(self.path(SQLITE_FILE)).unwrap();
+            wait_until("the lock is taken", || database.execute_batch("BEGIN IMMEDIATE").is_ok());
+            database
+        });
+        process.freeze();
     }
 
     /// What a command that must succeed prints.

@@ -122,7 +122,7 @@ fn a_wrapper_that_is_killed_leaves_no_one(wrapper: Wrapper) {
 
 fn a_wrapper_that_is_frozen_leaves_no_one(wrapper: Wrapper) {
     let mut it = Succession::start(wrapper, &EVERY_KIND);
-    it.holder.signal(Signal::STOP);
+    it.site.freeze_between_writes(&it.holder);
     it.assert_all_are_gone_when_the_successor_starts();
     if wrapper == Wrapper::Permit {
         it.holder.signal(Signal::CONT);
@@ -133,7 +133,7 @@ fn a_wrapper_that_is_frozen_leaves_no_one(wrapper: Wrapper) {
 
 fn a_wrapper_that_is_frozen_with_its_watchdog_leaves_no_one(wrapper: Wrapper) {
     let it = Succession::start(wrapper, &EVERY_KIND);
-    it.holder.signal(Signal::STOP);
+    it.site.freeze_between_writes(&it.holder);
     kill_process(it.watchdog, Signal::STOP).unwrap();
     it.assert_all_are_gone_when_the_successor_starts();
 }
@@ -141,7 +141,7 @@ fn a_wrapper_that_is_frozen_with_its_watchdog_leaves_no_one(wrapper: Wrapper) {
 fn a_wrapper_that_is_killed_with_its_watchdog_leaves_no_one_in_the_group(wrapper: Wrapper) {
     let it = Succession::start(wrapper, &[GRANDCHILD]);
     // Frozen first, so that neither can clear up after the other.
-    it.holder.signal(Signal::STOP);
+    it.site.freeze_between_writes(&it.holder);
     kill_process(it.watchdog, Signal::KILL).unwrap();
     it.holder.signal(Signal::KILL);
     it.assert_all_are_gone_when_the_successor_starts();

@@ -117,7 +117,7 @@ fn python_stops_by_its_own_clock_when_its_sidecar_is_frozen_and_comes_back_with_
     let python = python(&site, &http, "tests/counter.py");
     await_turn(&site, "shard-0", "python");
 
-    sidecar.signal(Signal::STOP);
+    site.freeze_between_writes(&sidecar);
     let mut shell = Process::start(&mut site.script("run", SHELL_COUNTER));
     let by_shell = || steps(&site, "shard-0").iter().filter(|it| it.language == "shell").count();
     wait_until("the shell is well under way", || by_shell() >= 5);

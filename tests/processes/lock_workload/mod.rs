@@ -55,7 +55,7 @@ fn losses(site: &Site, tokens: Tokens) -> Vec<(Blow, usize)> {
         let victim = workers.iter_mut().find(|worker| worker.name == holder).unwrap();
         match &blow {
             Blow::Kill => victim.process.signal(Signal::KILL),
-            Blow::Freeze => victim.process.signal(Signal::STOP),
+            Blow::Freeze => site.freeze_between_writes(&victim.process),
             Blow::Cut(fault) => victim.meet_everywhere(fault.clone()),
         }
         resource.await_its_arrival();
