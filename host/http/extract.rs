@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use axum::body::HttpBody;
+use axum::body::{BodyDataStream, HttpBody};
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use futures_util::TryStreamExt;
 use serde::de::DeserializeOwned;
+use tokio::runtime::Handle;
+use tokio::time::{Instant, timeout_at};
 
 use super::Problem;
-use super::unread::discard;
 use crate::Error;
 
 pub(super) const MIB: usize = 1 << 20;
@@ -71,11 +72,11 @@ pub(super) async fn read_body(
     limit: usize,
     patience: Duration,
 ) -> Result<Vec<u8>, Problem> {
-    let give_up = tokio::time::Instant::now() + patience;
+    let give_up = Instant::now() + patience;
     let announced = request.body().size_hint().lower();
     let (mut chunks, mut body) = (request.into_body().into_data_stream(), Vec::new());
     while announced.max(body.len() as u64) <= limit as u64 {
-        match tokio::time::timeout_at(give_up, chunks.try_next()).await {
+        match timeout_at(give_up, chunks.try_next()).await {
             Ok(Ok(Some(chunk))) => body.extend_from_slice(&chunk),
             Ok(Ok(None)) => return Ok(body),
             Ok(Err(error)) => return Err(Problem(StatusCode::BAD_REQUEST, error.to_string())),
@@ -89,4 +90,12 @@ pub(super) async fn read_body(
     discard(chunks, give_up);
     let detail = format!("{noun} is larger than the limit of {} MiB", limit / MIB);
     Err(Problem(StatusCode::PAYLOAD_TOO_LARGE, detail))
+}
+
+/// Reads in the background and keeps nothing.
+pub(super) fn discard(chunks: BodyDataStream, give_up: Instant) {
+    if let Ok(runtime) = Handle::try_current() {
+        let read_to_end = chunks.try_for_each(|_| std::future::ready(Ok(())));
+        runtime.spawn(timeout_at(give_up, read_to_end));
+    }
 }

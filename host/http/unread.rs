@@ -7,27 +7,17 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use axum::body::{Body, BodyDataStream, Bytes, HttpBody};
+use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::Request;
-use futures_util::TryStreamExt;
 use http_body::{Frame, SizeHint};
-use tokio::runtime::Handle;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
-use super::extract::BODY_TIME;
+use super::extract::{BODY_TIME, discard};
 
 /// Middleware. It waits no longer for an unwanted body than for a wanted one.
 pub(crate) async fn discard_unread_body(request: Request) -> Request {
     let give_up = Instant::now() + BODY_TIME;
     request.map(|rest| Body::new(DiscardOnDrop { rest, give_up }))
-}
-
-/// Reads in the background and keeps nothing.
-pub(super) fn discard(chunks: BodyDataStream, give_up: Instant) {
-    if let Ok(runtime) = Handle::try_current() {
-        let read_to_end = chunks.try_for_each(|_| std::future::ready(Ok(())));
-        runtime.spawn(timeout_at(give_up, read_to_end));
-    }
 }
 
 struct DiscardOnDrop {
