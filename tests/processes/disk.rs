@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::support::http::Http;
 use crate::support::journal::OBEDIENT;
 use crate::support::process::Process;
-use crate::support::site::{LEASEHOLD, SQLITE_FILE, Site};
+use crate::support::site::{LEASEHOLD, Site};
 use crate::support::wait::wait_until;
 
 /// A limit on file size stands in for a full disk, once the signal that comes with it is ignored.
@@ -83,8 +83,7 @@ fn children_stop_while_the_file_is_locked_and_run_again_once_it_is_not() {
     let _workers = names.map(|name| Process::start(&mut site.worker(name, 4, OBEDIENT)));
     journal.await_even(4, &names);
 
-    let stranger = rusqlite::Connection::open(site.path(SQLITE_FILE)).unwrap();
-    wait_until("the lock is taken", || stranger.execute_batch("BEGIN IMMEDIATE").is_ok());
+    let stranger = site.lock_sqlite();
     wait_until("every child has stopped", || journal.running().is_empty());
     drop(stranger);
     journal.await_even(4, &names);

@@ -102,13 +102,16 @@ impl Site {
         (server, http)
     }
 
+    /// No one else can write until the connection is dropped.
+    pub fn lock_sqlite(&self) -> rusqlite::Connection {
+        let database = rusqlite::Connection::open(self.path(SQLITE_FILE)).unwrap();
+        wait_until("the lock is taken", || database.execute_batch("BEGIN IMMEDIATE").is_ok());
+        database
+    }
+
     /// A process that is frozen in the middle of a write to SQLite would hold up all the others.
     pub fn freeze_between_writes(&self, process: &Process) {
-        let _write_lock = self.emulator.is_none().then(|| {
-            let database = rusqlite::Connection::open(self.path(SQLITE_FILE)).unwrap();
-            wait_until("the lock is taken", || database.execute_batch("BEGIN IMMEDIATE").is_ok());
-            database
-        });
+        let _write_lock = self.emulator.is_none().then(|| self.lock_sqlite());
         process.freeze();
     }
 
