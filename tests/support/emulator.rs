@@ -1,4 +1,9 @@
-//! DynamoDB's wire protocol, served on loopback from inside this process.
+//! DynamoDB's wire protocol, served on loopback.
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_dynamodb::config::{Credentials, SharedCredentialsProvider};
@@ -11,10 +16,11 @@ pub const REGION: &str = "us-east-1";
 /// Serves as both the key's id and its secret.
 pub const DUMMY_KEY: &str = "dummy";
 
-/// A server on a thread of its own, so that no test can starve it. It stops when dropped.
+/// A server on a thread or in a process of its own, so that no test can starve it. It stops when
+/// dropped.
 pub struct Endpoint {
     pub url: String,
-    _alive: oneshot::Sender<()>,
+    _alive: Box<dyn Send + Sync>,
 }
 
 impl Endpoint {
@@ -22,7 +28,7 @@ impl Endpoint {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let (alive, dropped) = oneshot::channel();
+        let (alive, dropped) = oneshot::channel::<()>();
         std::thread::spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
             runtime.unwrap().block_on(async {
@@ -32,14 +38,42 @@ impl Endpoint {
                 }
             });
         });
-        Self { url, _alive: alive }
+        Self { url, _alive: Box::new(alive) }
     }
 }
 
 /// A DynamoDB with no tables.
 pub fn emulator() -> Endpoint {
-    let database = dynoxide::Database::memory().unwrap();
-    Endpoint::serve(|listener| dynoxide::server::serve_on(listener, database))
+    static PROGRAM: LazyLock<PathBuf> = LazyLock::new(build_emulator);
+    let child = Command::new(&*PROGRAM).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+    let mut process = Emulator(child.unwrap());
+    let mut lines = BufReader::new(process.0.stdout.take().unwrap()).lines();
+    let url = lines.next().expect("the emulator exited at its start").unwrap();
+    Endpoint { url, _alive: Box::new(process) }
+}
+
+struct Emulator(Child);
+
+impl Drop for Emulator {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// Builds `tests/emulator`, with optimisation for a benchmark.
+fn build_emulator() -> PathBuf {
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("emulator");
+    let (profile, folder) =
+        if cfg!(debug_assertions) { ("dev", "debug") } else { ("release", "release") };
+    let build = (Command::new(env!("CARGO")).args(["build", "--locked", "--profile", profile]))
+        .arg("--target-dir")
+        .arg(&target)
+        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/emulator"))
+        .output()
+        .unwrap();
+    assert!(build.status.success(), "{}", String::from_utf8_lossy(&build.stderr));
+    target.join(folder).join("dynamodb-emulator")
 }
 
 /// The address of the moto server that ignored tests are given.
