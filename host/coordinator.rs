@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::fleet::rows::check_format;
 use crate::fleet::source::KeySource;
-use crate::fleet::worker::{Config, Ledger, Worker};
+use crate::fleet::worker::{Config, Ledger, Worker, WorkerHealth};
 use crate::handle::{Handler, boxed};
 use crate::member::{DEFAULT_LEASE_DURATION, Timing, default_name};
 use crate::names::{Labels, WorkerName, check_attribute_name, check_labels};
@@ -67,6 +67,23 @@ impl Coordinator {
     /// The lease for this key, if this worker holds it now.
     pub fn lease(&self, key: &str) -> Option<Lease> {
         self.worker.ledger().lease(key).cloned()
+    }
+
+    /// How this worker fares now. It makes no call to the store, so it suits a liveness probe.
+    pub fn health(&self) -> WorkerHealth {
+        self.worker.health()
+    }
+
+    /// Waits until [`health`](Self::health) differs from `known`, and returns it. A state that
+    /// lasts less than a quarter of a beat may be missed.
+    pub async fn health_changed(&self, known: &WorkerHealth) -> WorkerHealth {
+        // It polls, because a protocol thread that is stuck can send no notice.
+        loop {
+            match self.health() {
+                health if health != *known => return health,
+                _ => self.worker.client.env.sleep(self.worker.config.timing.retry()).await,
+            }
+        }
     }
 
     /// Reports a measurement of this worker to policies. One named `cpu` replaces the built-in one.

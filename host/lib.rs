@@ -82,6 +82,8 @@ pub use self::admin::{Admin, LeaseFilter, NewLease, Topic};
 pub use self::coordinator::{Builder, Coordinator};
 pub use self::error::{Error, LossReason, Result};
 #[cfg(feature = "fleet")]
+pub use self::fleet::worker::WorkerHealth;
+#[cfg(feature = "fleet")]
 pub use self::handle::{HandlerResult, Lease};
 #[cfg(feature = "http")]
 pub use self::http::{Access, router};

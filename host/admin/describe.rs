@@ -75,6 +75,7 @@ impl<'a> Describer<'a> {
             workers: self.view.workers().iter().map(|(&id, it)| self.worker(id, it)).collect(),
             leases,
             warnings: self.warnings(),
+            write_blocker: None,
             details: BTreeMap::new(),
         }
     }
@@ -151,7 +152,6 @@ impl<'a> Describer<'a> {
             destination: next.map(|worker| worker.row.name.clone()),
             remedy: why.as_ref().and_then(|(_, remedy)| remedy.map(str::to_owned)),
             why: why.map(|(why, _)| why),
-            error: owner.or(next).and_then(|worker| worker.failure(key)).map(str::to_owned),
             token: row.token,
             taken_at_ms: row.taken_at_ms,
             checkpoint: row.checkpoint.clone(),
@@ -162,6 +162,7 @@ impl<'a> Describer<'a> {
             labels: row.labels.clone(),
             ..LeaseInfo::new(key.clone(), state)
         }
+        .with_failure(row.failure.as_deref())
     }
 
     fn state(
@@ -180,6 +181,7 @@ impl<'a> Describer<'a> {
             _ if row.finished => LeaseState::Finished,
             _ if row.paused => LeaseState::Paused,
             _ if self.view.leases.awaited_parent(row).is_some() => LeaseState::Waiting,
+            _ if row.failure.is_some() && owner.or(next).is_some() => LeaseState::Failing,
             None if next.is_some_and(awaited) => LeaseState::Moving,
             None => LeaseState::Unheld,
             Some(_) if lease.destination() != row.holder => LeaseState::Moving,
@@ -233,7 +235,7 @@ impl<'a> Describer<'a> {
             ("there is no leader to place it yet", Some("If this lasts, read the workers' logs."))
         } else if open.is_empty() {
             let remedy = Some("Start another worker, or undrain one.");
-            ("every worker is draining, leaving, silent or closed to new leases", remedy)
+            ("every worker is draining, leaving, silent, set aside or closed to new leases", remedy)
         } else if open.iter().all(is_full) {
             ("every worker that takes leases is at its cap", MORE_ROOM)
         } else {
@@ -249,10 +251,7 @@ fn declines(worker: &Worker, key: &Key) -> bool {
 /// What keeps a worker from taking a lease that is meant for it.
 fn obstacle(view: &View, key: &Key, row: &LeaseRow, worker: &Worker) -> Option<Why> {
     let name = &worker.row.name;
-    Some(if let Some(error) = worker.failure(key) {
-        let remedy = "It is tried again by itself. If one record is to blame, rewind past it.";
-        (format!("its handler fails on {name}: {error}"), Some(remedy))
-    } else if declines(worker, key) {
+    Some(if declines(worker, key) {
         let why = "gave it back or has a stuck handler for it, and no other worker can take it";
         (format!("{name} {why}"), MORE_ROOM)
     } else if worker.report.as_ref().is_some_and(|report| report.closed) {
@@ -288,6 +287,7 @@ fn worker_state(view: &View, id: MemberId, worker: &Worker, now_ms: u64) -> Work
         Standing::Silent => WorkerState::Silent,
         Standing::Draining => WorkerState::Draining,
         Standing::Closed => WorkerState::Closed,
+        Standing::SetAside => WorkerState::SetAside,
         Standing::Open | Standing::Suspect => WorkerState::Live,
     }
 }

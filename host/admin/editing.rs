@@ -101,8 +101,8 @@ impl Admin {
     /// After a refusal it decides afresh, which also recognises a write that had landed.
     async fn edit(&self, key: &Key, mut edit: Edit, decide: &impl Decide) -> Result<EventItem> {
         for _ in 0..MAX_RACES {
-            let (Write { condition, change }, item) = edit;
-            let sent = self.client().write_repeatably(Kind::Leases, key, &condition, &change);
+            let (write, item) = edit;
+            let sent = write.send_edit(self.client(), key);
             let Written::Refused(present) = sent.await? else { return Ok(item) };
             let Some(next) = decide(key, decode(key, present.as_ref())?.as_ref())? else {
                 return Ok(item);

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::names::{Checkpoint, Key, Labels, Token, WorkerName};
+use crate::tenancy::Failure;
 
 /// One lease. Times are in milliseconds since the Unix epoch, by the clock of whoever wrote them.
 #[derive(Clone, Debug, Serialize)]
@@ -21,12 +22,16 @@ pub struct LeaseInfo {
     pub owner_id: Option<String>,
     /// The worker that is about to hold it.
     pub destination: Option<WorkerName>,
-    /// Why it has no holder, or is stalled.
+    /// Why it has no holder, or is stalled or failing.
     pub why: Option<String>,
     /// What an operator can do about that.
     pub remedy: Option<String>,
-    /// Its handler's latest error, until the handler has run for a lease duration again.
+    /// Its handler's latest error, until it has made progress again.
     pub error: Option<String>,
+    /// How often its handler has failed since it last made progress.
+    pub failures: u32,
+    /// The workers on which it has, the latest last.
+    pub failed_on: Vec<WorkerName>,
     /// The token of its latest holding.
     pub token: Option<Token>,
     /// When that holding began.
@@ -58,6 +63,8 @@ impl LeaseInfo {
             why: None,
             remedy: None,
             error: None,
+            failures: 0,
+            failed_on: Vec::new(),
             token: None,
             taken_at_ms: None,
             checkpoint: None,
@@ -67,6 +74,21 @@ impl LeaseInfo {
             parents: Vec::new(),
             labels: Labels::new(),
             details: BTreeMap::new(),
+        }
+    }
+
+    pub(crate) fn with_failure(self, failure: Option<&Failure>) -> Self {
+        let Some(Failure { error, count, workers, .. }) = failure.cloned() else { return self };
+        let failing = self.state == LeaseState::Failing;
+        let worker = workers.last().map_or("a worker", |name| name.as_str());
+        let remedy = "It is tried again by itself. If one record is to blame, rewind past it.";
+        Self {
+            why: failing.then(|| format!("its handler fails on {worker}: {error}")).or(self.why),
+            remedy: failing.then(|| remedy.to_owned()).or(self.remedy),
+            error: Some(error),
+            failures: count,
+            failed_on: workers,
+            ..self
         }
     }
 
@@ -211,6 +233,8 @@ states! {
         Moving = "moving",
         /// Its holder says that work is waiting, and makes no progress.
         Stalled = "stalled",
+        /// Its handler has failed, and has made no progress since. It is being tried again.
+        Failing = "failing",
         /// It could run, but has no holder.
         Unheld = "unheld",
         /// An operator has paused it.
@@ -231,6 +255,8 @@ states! {
         Live = "live",
         /// It keeps what it has, and has stopped taking more.
         Closed = "closed",
+        /// It has failed leases that others could run, and gets no more until it passes a probe.
+        SetAside = "set-aside",
         /// An operator is moving its leases away.
         Draining = "draining",
         /// It is shutting down.

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use tokio::sync::Mutex;
 
 use super::describe::{Basis, Describer};
-use super::{Findings, LeaseInfo, Source};
+use super::{Findings, LeaseInfo, Source, WorkerInfo, WorkerState};
 use crate::Result;
 use crate::fleet::placement::{Ages, Board, Memory};
 use crate::fleet::view::Mirror;
@@ -62,7 +62,13 @@ impl Source for OwnFleet {
         let basis = describer.basis();
         described.take_if(|(known, _)| *known != basis);
         let (_, leases) = described.get_or_insert_with(|| (basis, describer.leases()));
-        Ok(describer.findings(Arc::clone(leases)))
+        let mut found = describer.findings(Arc::clone(leases));
+        // A worker that beats shows that writes succeed.
+        let is_away = |it: &WorkerInfo| matches!(it.state, WorkerState::Silent | WorkerState::Dead);
+        if found.workers.iter().all(is_away) {
+            found.write_blocker = self.client.write_blocker().await;
+        }
+        Ok(found)
     }
 
     async fn read_leases(&self, keys: &[Key]) -> Result<Vec<LeaseInfo>> {

@@ -52,6 +52,8 @@ pub(crate) struct Findings {
     pub leases: Arc<[LeaseInfo]>,
     /// Trouble that the leases and workers do not show, each as a sentence without its full stop.
     pub warnings: Vec<String>,
+    /// What keeps everyone from writing to the store.
+    pub write_blocker: Option<String>,
     pub details: BTreeMap<String, String>,
 }
 

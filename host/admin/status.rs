@@ -161,6 +161,7 @@ pub struct LeaseCounts {
     pub held: usize,
     pub moving: usize,
     pub stalled: usize,
+    pub failing: usize,
     pub unheld: usize,
     pub paused: usize,
     pub waiting: usize,
@@ -180,6 +181,7 @@ impl LeaseCounts {
             LeaseState::Held => &mut self.held,
             LeaseState::Moving => &mut self.moving,
             LeaseState::Stalled => &mut self.stalled,
+            LeaseState::Failing => &mut self.failing,
             LeaseState::Unheld => &mut self.unheld,
             LeaseState::Paused => &mut self.paused,
             LeaseState::Waiting => &mut self.waiting,
@@ -206,9 +208,9 @@ states! {
     Health {
         /// It does not.
         Good = "good",
-        /// The work runs, but something deserves a look.
+        /// Most of the work runs, but something deserves a look.
         Warning = "warning",
-        /// Some work that should run does not.
+        /// Some work has no holder, or most of it is failing.
         Bad = "bad",
     }
 }

@@ -106,7 +106,7 @@ impl Admin {
 
 /// The emptiest of some workers of one name. `None` if the lease is there already.
 fn choose_receiver(lease: &LeaseInfo, named: &[WorkerInfo]) -> Result<Option<MemberId>> {
-    use LeaseState::{Held, Moving, Stalled, Unheld};
+    use LeaseState::{Failing, Held, Moving, Stalled, Unheld};
     let live = || named.iter().filter(|worker| worker.state == WorkerState::Live);
     let has_room = |it: &&WorkerInfo| it.max_leases.is_none_or(|cap| it.leases < cap as usize);
     let obstacle = if named.iter().any(|worker| Some(&worker.id) == lease.owner_id.as_ref()) {
@@ -116,7 +116,7 @@ fn choose_receiver(lease: &LeaseInfo, named: &[WorkerInfo]) -> Result<Option<Mem
         }
     } else if let Some(pin) = &lease.pin {
         format!("it is pinned to {pin}; unpin it, or pin it to the other worker")
-    } else if !matches!(lease.state, Held | Moving | Stalled | Unheld) {
+    } else if !matches!(lease.state, Held | Moving | Stalled | Failing | Unheld) {
         format!("it is {}", lease.state)
     } else if let Some(worker) = live().filter(has_room).min_by_key(|worker| worker.leases) {
         match MemberId::try_from(worker.id.clone()) {

@@ -15,7 +15,11 @@ const LATE_ROUND: u64 = 2;
 
 /// The gravest first.
 pub(super) fn concerns(found: &Findings) -> Vec<Concern> {
-    let mut concerns = Vec::from_iter(of_leadership(found));
+    let mut concerns = Vec::from_iter(found.write_blocker.clone().map(|cause| Concern {
+        cause: Some(cause),
+        ..Concern::new(Health::Bad, "The store is locked".into())
+    }));
+    concerns.extend(of_leadership(found));
     concerns.extend(of_leases(&found.leases));
     concerns.extend(of_workers(&found.workers));
     concerns.extend(found.policy.error.iter().map(|error| {
@@ -33,6 +37,9 @@ pub(super) fn verdict(concerns: &[Concern], leases: LeaseCounts) -> (Health, Str
         // The concerns split these by cause.
         Some(first) if first.state == Some(LeaseState::Unheld) => {
             (first.health, without_a_holder(leases.unheld))
+        }
+        Some(first) if first.state == Some(LeaseState::Failing) => {
+            (first.health, failing(leases.failing))
         }
         Some(first) => (first.health, first.summary.clone()),
         None if leases.total == 0 => (Health::Good, "There are no leases yet".into()),
@@ -67,7 +74,7 @@ fn of_leases(leases: &[LeaseInfo]) -> Vec<Concern> {
             LeaseState::Unheld | LeaseState::Stalled | LeaseState::Unreadable => {
                 (lease.state, lease.why.as_deref())
             }
-            LeaseState::Held if lease.error.is_some() => (lease.state, lease.error.as_deref()),
+            LeaseState::Failing => (lease.state, lease.error.as_deref()),
             _ => continue,
         };
         groups.entry(trouble).or_default().push(lease);
@@ -82,6 +89,12 @@ fn of_leases(leases: &[LeaseInfo]) -> Vec<Concern> {
         let rest: Vec<_> = rest.iter().flat_map(|(_, leases)| leases).copied().collect();
         concerns.extend((!rest.is_empty()).then(|| of_group(&rest, Some("other reasons"))));
     }
+    // A few failing leases are a warning, so that an outage still stands out beside them.
+    let counts = LeaseCounts::from_iter(leases);
+    if counts.failing > counts.held + counts.moving + counts.stalled {
+        let failing = concerns.iter_mut().filter(|it| it.state == Some(LeaseState::Failing));
+        failing.for_each(|concern| concern.health = Health::Bad);
+    }
     concerns
 }
 
@@ -92,14 +105,12 @@ fn of_group(leases: &[&LeaseInfo], cause: Option<&str>) -> Concern {
         LeaseState::Stalled => {
             (Health::Warning, counted(count, "lease is", "leases are") + " stalled")
         }
-        LeaseState::Held => {
-            (Health::Warning, counted(count, "handler has", "handlers have") + " failed lately")
-        }
+        LeaseState::Failing => (Health::Warning, failing(count)),
         _ => (Health::Bad, counted(count, "lease", "leases") + " cannot be read"),
     };
     Concern {
         cause: cause.map(str::to_owned),
-        state: Some(state).filter(|&state| state != LeaseState::Held),
+        state: Some(state),
         keys: leases.iter().take(EXAMPLES).map(|lease| lease.key.clone()).collect(),
         ..Concern::new(health, summary)
     }
@@ -127,7 +138,16 @@ fn of_workers(workers: &[WorkerInfo]) -> impl Iterator<Item = Concern> {
         |count| format!("{count} live workers share a name"),
         "pins and drains cannot tell them apart",
     );
-    silent.into_iter().chain(namesakes)
+    let set_aside = concern(
+        |worker| worker.state == WorkerState::SetAside,
+        |count| counted(count, "worker is", "workers are") + " set aside",
+        "it fails leases that others can run, and gets no more until it passes a probe",
+    );
+    silent.into_iter().chain(set_aside).chain(namesakes)
+}
+
+fn failing(count: usize) -> String {
+    counted(count, "lease is", "leases are") + " failing"
 }
 
 fn without_a_holder(count: usize) -> String {

@@ -209,8 +209,7 @@ impl Leases {
         write: Write,
         item: EventItem,
     ) -> Result<Option<EventItem>> {
-        let Write { condition, change } = write;
-        match self.client.write_repeatably(Kind::Leases, &key, &condition, &change).await? {
+        match write.send_edit(&self.client, &key).await? {
             Written::Applied(_) => Ok(Some(item)),
             Written::Refused(row) => {
                 let exists =

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Lease, LoadMeter, Shared};
 use crate::member::Validity;
 use crate::names::{Checkpoint, Key, Labels, Token};
-use crate::runtime::lock;
+use crate::runtime::{Env, Instant, lock};
 use crate::{LossReason, Result, metrics};
 
 /// What is fixed about a holding.
@@ -47,6 +47,7 @@ impl Grant {
             load: Mutex::new(load),
             progress: Mutex::default(),
             requests,
+            succeeded: CancellationToken::new(),
             given_back: CancellationToken::new(),
             stop: CancellationToken::new(),
             revoked: CancellationToken::new(),
@@ -74,11 +75,24 @@ impl Grant {
             Update::Checkpoint(checkpoint) => {
                 let earlier = lock(&self.0.0.checkpoint).replace(checkpoint.clone());
                 if earlier != Some(checkpoint) {
-                    self.0.advance();
+                    self.0.record_success();
                 }
             }
-            Update::Finish => self.request_stop(),
+            Update::Finish => {
+                self.0.record_success();
+                self.request_stop();
+            }
         }
+    }
+
+    /// When the holder last stored a new checkpoint, finished, or completed a scheduled run.
+    pub fn last_success(&self) -> Option<Instant> {
+        lock(&self.0.0.progress).last_success
+    }
+
+    /// Completes at the first such success, or at `probation_end`.
+    pub async fn recovered(&self, env: &Env, probation_end: Instant) {
+        env.before(probation_end, self.0.0.succeeded.cancelled()).await;
     }
 
     pub fn request_stop(&self) {

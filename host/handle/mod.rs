@@ -51,6 +51,7 @@ struct Shared {
     load: Mutex<LoadMeter>,
     progress: Mutex<Progress>,
     requests: mpsc::Sender<Request>,
+    succeeded: CancellationToken,
     given_back: CancellationToken,
     stop: CancellationToken,
     revoked: CancellationToken,
@@ -152,6 +153,16 @@ impl Lease {
 
     pub(crate) fn is_stalled(&self, now: Instant, patience: Duration) -> bool {
         lock(&self.0.progress).is_stalled(now, patience)
+    }
+
+    /// Some work is done for good, so the lease is no longer failing.
+    pub(crate) fn record_success(&self) {
+        if let Ok(now) = self.validity().check() {
+            let mut progress = lock(&self.0.progress);
+            progress.advance(now);
+            progress.last_success = Some(now);
+            self.0.succeeded.cancel();
+        }
     }
 
     fn advance(&self) {

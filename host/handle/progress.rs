@@ -8,6 +8,9 @@ pub(crate) struct Progress {
     backlog: u64,
     /// Since when work has waited and none has been done.
     waiting_since: Option<Instant>,
+    /// When some work was last done that will not be repeated. Load and a smaller backlog do not
+    /// count, since a handler that always fails at one record shows those in every run.
+    pub last_success: Option<Instant>,
 }
 
 impl Progress {

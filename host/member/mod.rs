@@ -1,22 +1,27 @@
 //! One life of a process: a row whose counter it raises each beat, which renews all its leases.
 
+mod lost_writes;
 mod renewer;
 mod roster;
 mod row;
 mod timing;
 mod validity;
 
+use std::sync::{Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use tokio::sync::{Notify, Semaphore, watch};
 
+pub(crate) use self::lost_writes::Take;
 pub(crate) use self::roster::{Roster, Sighting};
-pub(crate) use self::row::{MemberRow, Role, stated_duration};
+pub(crate) use self::row::{MemberRow, Role, SetAside, stated_duration};
 pub(crate) use self::timing::{DEFAULT_LEASE_DURATION, Timing};
 pub(crate) use self::validity::Validity;
 use crate::names::MemberId;
-use crate::runtime::{Env, Instant};
-use crate::store::{Change, Client, Condition, Digest, Kind, Row, StoreResult, Written};
+use crate::runtime::{Env, Instant, ProtocolMonitor};
+use crate::store::{
+    Change, Client, Condition, Digest, Kind, Row, StoreError, StoreResult, Written,
+};
 
 /// How many lease writes one member has in flight at most.
 const WRITE_SLOTS: usize = 16;
@@ -28,8 +33,13 @@ pub(crate) struct Member {
     own_row: watch::Sender<OwnRow>,
     news: watch::Sender<News>,
     beat_now: Notify,
-    last_beat_applied: watch::Sender<bool>,
+    /// Why the latest beat failed.
+    beat_error: watch::Sender<Option<StoreError>>,
     write_slots: Semaphore,
+    /// A member that could not release or checkpoint must not keep its leases.
+    pub protocol: ProtocolMonitor,
+    unconfirmed: Mutex<Vec<Weak<Take>>>,
+    writes_lost_at: OnceLock<Instant>,
 }
 
 /// The member's own row, as last read.
@@ -79,8 +89,11 @@ impl Applicant {
                 round_at_ms: None,
             }),
             beat_now: Notify::new(),
-            last_beat_applied: watch::Sender::new(true),
+            beat_error: watch::Sender::new(None),
             write_slots: Semaphore::new(WRITE_SLOTS),
+            protocol: ProtocolMonitor::new(&client.env, self.timing.lease),
+            unconfirmed: Mutex::default(),
+            writes_lost_at: OnceLock::new(),
         })
     }
 }
@@ -135,14 +148,18 @@ impl Member {
     /// beats are failing.
     pub async fn paced<F: Future>(&self, write: F) -> F::Output {
         let _slot = self.write_slots.acquire().await;
-        let _ = self.last_beat_applied.subscribe().wait_for(|&applied| applied).await.is_ok();
+        let _ = self.beat_error.subscribe().wait_for(Option::is_none).await.is_ok();
         write.await
     }
 
+    pub fn beat_error(&self) -> Option<StoreError> {
+        self.beat_error.borrow().clone()
+    }
+
     pub async fn beats_fail_for(&self, env: &Env, span: Duration) {
-        let mut applied = self.last_beat_applied.subscribe();
-        while applied.wait_for(|&applied| !applied).await.is_ok()
-            && env.within(span, applied.wait_for(|&applied| applied)).await.is_some()
+        let mut error = self.beat_error.subscribe();
+        while error.wait_for(Option::is_some).await.is_ok()
+            && env.within(span, error.wait_for(Option::is_none)).await.is_some()
         {}
     }
 }

@@ -31,10 +31,22 @@ pub(crate) struct MemberRow {
     pub assignment: Option<Digest>,
     pub assignment_version: u64,
     pub standby: bool,
+    pub set_aside: Option<SetAside>,
 
     /// Final. Once this is set, the member's leases may be taken.
     pub ended: bool,
     pub successor: Option<MemberId>,
+}
+
+/// A worker has failed a lease that another could run. It is given no leases but for a probe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SetAside {
+    /// By the worker's own clock. Only a lease that it took later can show that it has recovered.
+    pub since_ms: u64,
+    /// How long such a lease must run.
+    pub probation_ms: u64,
+    /// How often it has been probed.
+    pub probes: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,6 +83,7 @@ impl MemberRow {
             assignment: None,
             assignment_version: 0,
             standby: false,
+            set_aside: None,
             ended: false,
             successor: None,
         }

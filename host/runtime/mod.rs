@@ -2,6 +2,7 @@
 //! run it unchanged.
 
 mod cpu;
+mod monitor;
 mod system;
 
 use std::fmt;
@@ -16,6 +17,7 @@ use futures_util::future::{AbortHandle, BoxFuture, abortable};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
+pub(crate) use self::monitor::ProtocolMonitor;
 #[cfg(feature = "cli")]
 pub(crate) use system::machine_now;
 
@@ -52,7 +54,7 @@ pub enum Lane {
 pub trait Runtime: Send + Sync + 'static {
     /// The monotonic clock.
     fn now(&self) -> Instant;
-    /// The time of day. It is for display, and decides nothing.
+    /// The time of day. It is for display, and a floor under tokens. No deadline depends on it.
     fn wall_time(&self) -> SystemTime;
     /// Completes once [`Runtime::now`] has reached `deadline`.
     fn sleep_until(&self, deadline: Instant) -> BoxFuture<'static, ()>;
@@ -138,6 +140,11 @@ impl Env {
 
     pub fn spawn_detached(&self, lane: Lane, work: impl Future<Output = ()> + Send + 'static) {
         self.0.spawn(lane, work.boxed());
+    }
+
+    /// For the renewer's lane, which must not wait for a subscriber that blocks.
+    pub fn log(&self, write: impl FnOnce() + Send + 'static) {
+        self.0.spawn_blocking(Box::new(write));
     }
 
     /// `None` if the job panicked.

@@ -146,6 +146,11 @@ pub trait Backend: Send + Sync + 'static {
         key: &str,
         condition: &Condition,
     ) -> StoreResult<bool>;
+
+    /// What keeps everyone from writing although reads succeed, if the store can tell.
+    async fn write_blocker(&self) -> Option<String> {
+        None
+    }
 }
 
 impl From<StoreError> for crate::Error {

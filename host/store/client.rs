@@ -133,6 +133,10 @@ impl Client {
         errors.find(|error| matches!(error, StoreError::Unusable(_))).map_or(Ok(()), Err)
     }
 
+    pub async fn write_blocker(&self) -> Option<String> {
+        self.env.within(self.timeout, self.backend.write_blocker()).await.flatten()
+    }
+
     fn collection(&self, kind: Kind) -> Collection {
         Collection { app: Arc::clone(&self.app), kind }
     }
@@ -148,7 +152,7 @@ impl Client {
     }
 
     /// Tries again after quick failures, such as throttling, until one timeout has passed.
-    async fn repeat<T, F>(&self, call: impl Fn() -> F) -> StoreResult<T>
+    pub async fn repeat<T, F>(&self, call: impl Fn() -> F) -> StoreResult<T>
     where
         F: Future<Output = StoreResult<T>>,
     {

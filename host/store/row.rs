@@ -51,19 +51,21 @@ impl Binary {
 }
 
 /// One requirement of a write.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Test {
     Absent,
     Present,
     Equals(&'static str, Value),
     /// Also passes if the row or the attribute is missing.
     Differs(&'static str, Value),
+    /// Passes only if the attribute is a number, and at least this.
+    AtLeast(&'static str, u64),
     /// Fails only if the attribute is a number, and at least this.
     NotAtLeast(&'static str, u64),
 }
 
 /// What must be true of a row for a write to apply. The default always holds.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Condition(pub(crate) Vec<Test>);
 
 impl Condition {
@@ -87,6 +89,11 @@ impl Condition {
         self.and(Test::Differs(name, attribute(value)))
     }
 
+    /// And the attribute is a number of at least `bound`.
+    pub fn at_least(self, name: &'static str, bound: u64) -> Self {
+        self.and(Test::AtLeast(name, bound))
+    }
+
     /// And the attribute is anything but a number of at least `bound`.
     pub fn not_at_least(self, name: &'static str, bound: u64) -> Self {
         self.and(Test::NotAtLeast(name, bound))
@@ -104,9 +111,8 @@ impl Condition {
             Test::Present => row.is_some(),
             Test::Equals(name, value) => value_of(name) == Some(value),
             Test::Differs(name, value) => value_of(name) != Some(value),
-            Test::NotAtLeast(name, bound) => {
-                value_of(name).and_then(Value::as_u64).is_none_or(|number| number < *bound)
-            }
+            Test::AtLeast(name, bound) => value_of(name).and_then(Value::as_u64) >= Some(*bound),
+            Test::NotAtLeast(name, bound) => value_of(name).and_then(Value::as_u64) < Some(*bound),
         })
     }
 }

@@ -3,14 +3,17 @@
 //! Each is conditional on the version last seen, so of all the writes that were sent under one
 //! version at most one applies, however late the others land.
 
+mod edit;
+mod failure;
 mod row;
 
 use std::sync::Arc;
 
+pub(crate) use self::failure::{FailedRun, Failure};
 pub(crate) use self::row::{LeaseRow, MoveRequest, Write};
-use crate::member::Member;
+use crate::member::{Member, Take};
 use crate::names::{ClaimId, Incarnation, Token};
-use crate::store::{Change, Client, Kind, StoreError, StoreResult, Written};
+use crate::store::{Change, Client, Condition, Kind, StoreError, StoreResult, Written};
 
 /// A lease row, and the member that writes to it.
 #[derive(Clone)]
@@ -26,6 +29,7 @@ pub(crate) struct Tenancy {
     row: LeaseRow,
     token: Token,
     incarnation: Incarnation,
+    watched: Option<Arc<Take>>,
 }
 
 /// Why a holder's write did not apply.
@@ -69,7 +73,8 @@ impl Site {
             match self.send(&Write { condition, change: change.set("claim", claim) }).await {
                 Ok(Answer::Applied(row)) => {
                     let (token, incarnation) = (row.token?, row.incarnation);
-                    return Some(Tenancy { site: self, row, token, incarnation });
+                    let watched = self.watch(token);
+                    return Some(Tenancy { site: self, row, token, incarnation, watched });
                 }
                 Ok(Answer::Refused(Some(present)))
                     if (present.holder, present.claim) == (Some(me.id), claim) =>
@@ -84,6 +89,13 @@ impl Site {
                 Err(error) => self.pause_after(&error).await,
             }
         }
+    }
+
+    /// No promise rests on there being one leader, so that take needs no second look.
+    fn watch(&self, token: Token) -> Option<Arc<Take>> {
+        let (client, kind, key) = (self.client.clone(), self.kind, self.key.clone());
+        let shown = Condition::present().equals("holder", self.member.id).equals("token", token);
+        (kind != Kind::Control).then(|| self.member.watch_take(Take { client, kind, key, shown }))
     }
 
     async fn send(&self, write: &Write) -> StoreResult<Answer> {
@@ -115,11 +127,6 @@ impl Tenancy {
 
     pub fn token(&self) -> Token {
         self.token
-    }
-
-    /// For a tenancy that moves to another lane.
-    pub fn use_client(&mut self, client: Client) {
-        self.site.client = client;
     }
 
     /// Applies an idempotent change. It gives up when the store has been failing for half a lease
@@ -154,18 +161,26 @@ impl Tenancy {
 
     /// Frees the row, also in a later incarnation, and returns only when the store has answered.
     pub async fn release(&mut self) {
-        self.release_with(Change::default()).await;
+        self.release_after(None).await;
     }
 
     /// A release from which the next holder can tell how long the lease lay idle.
-    pub async fn hand_over(&mut self) {
+    pub async fn hand_over(&mut self, failure: Option<&Failure>) {
         let now_ms = self.site.client.env.wall_ms();
-        self.release_with(Change::default().set("handed_over_at_ms", now_ms)).await;
+        self.release_with(Change::default().set("handed_over_at_ms", now_ms), failure).await;
     }
 
-    async fn release_with(&mut self, change: Change) {
-        let change = change.remove("holder");
+    /// A release that leaves `failure` as the row's record.
+    pub async fn release_after(&mut self, failure: Option<&Failure>) {
+        self.release_with(Change::default(), failure).await;
+    }
+
+    async fn release_with(&mut self, change: Change, failure: Option<&Failure>) {
+        self.watched = None;
         while self.is_ours() {
+            // A key that was added again starts with no record.
+            let failure = failure.filter(|_| self.row.incarnation == self.incarnation);
+            let change = change.clone().remove("holder").set("failure", failure);
             if let Err(error) = self.attempt(&change).await {
                 self.site.pause_after(&error).await;
             }

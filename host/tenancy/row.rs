@@ -2,10 +2,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Failure;
 use crate::member::stated_duration;
 use crate::names::{Checkpoint, ClaimId, Incarnation, Key, Labels, MemberId, Token, WorkerName};
 use crate::runtime::millis;
 use crate::store::{Change, Condition};
+
+/// A clock past this is wrong, and must not push tokens beyond what JSON numbers hold exactly.
+const LATEST_CLOCK_MS: u64 = 1 << 52;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct LeaseRow {
@@ -19,7 +23,7 @@ pub(crate) struct LeaseRow {
     pub holder: Option<MemberId>,
     #[serde(default)]
     pub holder_duration_ms: u64,
-    /// The version at the latest take.
+    /// That of the latest take. It is never above the version.
     pub token: Option<Token>,
     /// For a permit, which of its member's calls made that take.
     pub claim: Option<ClaimId>,
@@ -32,6 +36,7 @@ pub(crate) struct LeaseRow {
     pub handed_over_at_ms: Option<u64>,
     pub checkpoint: Option<Checkpoint>,
     pub checkpoint_at_ms: Option<u64>,
+    pub failure: Option<Box<Failure>>,
 
     #[serde(default)]
     pub parents: Vec<Key>,
@@ -77,6 +82,7 @@ impl LeaseRow {
             handed_over_at_ms: None,
             checkpoint: None,
             checkpoint_at_ms: None,
+            failure: None,
             parents,
             labels,
             pin: None,
@@ -122,10 +128,13 @@ impl LeaseRow {
         Write { condition: Condition::absent(), change: Change::to(self) }
     }
 
-    /// `floor` must have been read after this row, if the row has never been taken.
+    /// `floor` must have been read after this row, if the row has never been taken. The time of day
+    /// is a second floor, which keeps tokens rising when the store has lost the earlier ones.
     pub fn take(&self, taker: MemberId, duration: Duration, floor: u64, now_ms: u64) -> Write {
-        let version = self.version.max(floor).saturating_add(1);
-        let change = (Change::default().set("version", version).set("token", version))
+        let last = self.token.map_or(floor, Token::get);
+        let token = last.saturating_add(1).max(now_ms.min(LATEST_CLOCK_MS));
+        let version = self.version.saturating_add(1).max(token);
+        let change = (Change::default().set("version", version).set("token", token))
             .set("holder", taker)
             .set("taken_by", taker)
             .set("taken_in", self.incarnation)
@@ -150,7 +159,7 @@ impl LeaseRow {
             .set("parents", &fresh.parents)
             .set("labels", &fresh.labels);
         let past = ["checkpoint", "checkpoint_at_ms", "pin", "paused", "finished", "deleted"];
-        let past = past.into_iter().chain(["move_request", "handed_over_at_ms"]);
+        let past = past.into_iter().chain(["move_request", "handed_over_at_ms", "failure"]);
         self.operator_write(past.fold(change, Change::remove))
     }
 

@@ -80,11 +80,15 @@ fn a_worker_on_a_full_disk_gives_up_its_leases_and_takes_them_again_once_there_i
 fn children_stop_while_the_file_is_locked_and_run_again_once_it_is_not() {
     let site = Site::sqlite();
     let (journal, names) = (site.journal(), ["a", "b"]);
-    let _workers = names.map(|name| Process::start(&mut site.worker(name, 4, OBEDIENT)));
+    let workers = names.map(|name| Process::start(&mut site.worker(name, 4, OBEDIENT)));
     journal.await_even(4, &names);
 
     let stranger = site.lock_sqlite();
     wait_until("every child has stopped", || journal.running().is_empty());
+    let holder = format!("process {} holds its write lock", std::process::id());
+    assert!(workers[0].printed_after("the store is locked:").contains(&holder));
+    wait_until("the status says why", || site.status()["verdict"] == "The store is locked");
+    assert!(site.output("status").contains(&holder));
     drop(stranger);
     journal.await_even(4, &names);
     journal.assert_one_holder_and_rising_tokens();

@@ -4,6 +4,7 @@ mod bad_input;
 mod children;
 mod disk;
 mod lock_workload;
+mod lost_store;
 mod sharing;
 
 /// Makes a test for each store out of a function that takes a site.

@@ -14,12 +14,6 @@ impl World {
         at_once(self.store().write(&collection(kind), key, &Condition::default(), &change))
             .unwrap();
     }
-
-    fn erase(&self, kind: Kind) {
-        for key in self.rows(kind).keys() {
-            at_once(self.store().delete(&collection(kind), key, &Condition::default())).unwrap();
-        }
-    }
 }
 
 #[test]

@@ -178,7 +178,7 @@ fn an_empty_or_oversized_checkpoint_is_refused_and_costs_neither_the_lease_nor_t
 
     assert!(matches!(outcomes.all()[..], [Err(Error::Invalid(_)), Err(Error::Invalid(_))]));
     let lease = world.operate(async |admin| admin.lease("key-0").await).unwrap();
-    assert_eq!(lease.checkpoint.as_deref(), Some("2:1"));
+    assert_eq!(lease.checkpoint.as_deref(), Some(&*format!("{}:1", lease.token.unwrap())));
 }
 
 #[test]

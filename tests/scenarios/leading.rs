@@ -1,5 +1,6 @@
 //! Leaders that die, stall or are deposed.
 
+use leasehold::WorkerHealth;
 use leasehold::unstable::Lane;
 
 use super::{fleet, world_with};
@@ -32,15 +33,36 @@ fn a_leader_that_beats_but_whose_rounds_fail_gives_way() {
 }
 
 #[test]
-fn a_leader_whose_protocol_thread_is_stuck_gives_way_and_is_given_nothing_more() {
-    let (world, [_, _, _]) = fleet(3);
-    let stuck = world.leader().unwrap();
+fn a_worker_whose_protocol_thread_is_stuck_loses_its_leases_and_its_leadership() {
+    for victim in 0..3 {
+        let (world, workers @ [_, _, _]) = fleet(120);
+        let (stuck, coordinator) = (workers[victim], world.coordinator(workers[victim]));
 
-    world.stall(stuck, &[Lane::Protocol]);
-    world.operate(async |admin| admin.add_keys(["x", "y", "z"]).await).unwrap();
+        world.stall(stuck, &[Lane::Protocol]);
+        world.run_for(D * 2 + BEAT * 4);
 
-    world.run_until("all run", D * 6, |world| world.placement().len() == 6);
-    assert_eq!(world.keys_of(stuck).len(), 1);
+        assert_eq!((world.placement().len(), world.keys_of(stuck).len()), (120, 0));
+        assert_ne!(world.leader(), Some(stuck));
+        assert!(world.checker.facts().running.values().flatten().all(|it| it.process != stuck));
+        assert_eq!(coordinator.health(), WorkerHealth::Stuck);
+
+        world.thaw(stuck);
+        world.settle(120);
+        assert_eq!((world.keys_of(stuck).len(), coordinator.health()), (40, WorkerHealth::Good));
+    }
+}
+
+#[test]
+fn a_protocol_thread_that_is_held_up_for_a_while_costs_no_lease() {
+    let (world, [worker, _]) = fleet(4);
+    let holdings = ["key-0", "key-1", "key-2", "key-3"].map(|key| world.holder(key));
+
+    world.stall(worker, &[Lane::Protocol]);
+    world.run_for(D * 14 / 10);
+    world.thaw(worker);
+    world.run_for(D * 2);
+
+    assert_eq!(["key-0", "key-1", "key-2", "key-3"].map(|key| world.holder(key)), holdings);
 }
 
 #[test]

@@ -5,18 +5,24 @@
 
 mod console;
 mod damage;
+mod failures;
 mod handlers;
 mod handoffs;
 mod leading;
+mod lost_writes;
 mod operating;
 mod pauses;
 mod replies;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use leasehold::info::LeaseInfo;
 
 use crate::simulation::D;
 use crate::simulation::executor::ProcessId;
+use crate::simulation::network::Reply;
 use crate::simulation::world::World;
 
 /// A fleet with no worker yet, and the keys `key-0` and so on.
@@ -67,8 +73,24 @@ impl World {
         });
     }
 
-    fn why(&self, key: &'static str) -> String {
-        self.operate(async |admin| admin.lease(key).await).unwrap().why.unwrap_or_default()
+    fn lease(&self, key: &str) -> LeaseInfo {
+        let key = key.to_owned();
+        self.operate(async move |admin| admin.lease(&key).await).unwrap()
+    }
+
+    fn why(&self, key: &str) -> String {
+        self.lease(key).why.unwrap_or_default()
+    }
+
+    /// Each take from now on: when, of which key, and by whom. It replaces any other hook.
+    fn note_takes(&self) -> Notes<(Duration, String, ProcessId)> {
+        let (takes, executor) = (Notes::new(), self.executor.clone());
+        let notes = takes.clone();
+        self.on_write(move |write| {
+            write.is_take().then(|| notes.add((executor.now(), write.key.clone(), write.by)));
+            Reply::Deliver
+        });
+        takes
     }
 }
 

@@ -8,6 +8,8 @@ use leasehold::unstable::{Instant, Lane, Runtime};
 use super::executor::{Executor, ProcessId};
 
 const MILLION: u128 = 1_000_000;
+/// The true date at which a run begins, since the Unix epoch.
+pub const START_DATE: Duration = Duration::from_secs(1_800_000_000);
 
 pub struct Machine {
     executor: Executor,
@@ -19,17 +21,17 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// With `skewed`, its clock is often as fast or as slow as is allowed, and its date is wrong.
-    pub fn new(executor: &Executor, process: ProcessId, skewed: bool) -> Self {
+    /// With `skewed`, its clock is often as fast or as slow as is allowed.
+    pub fn new(executor: &Executor, process: ProcessId, skewed: bool, wrong_date: bool) -> Self {
         let mut rng = executor.rng();
         let rates = [990_000, 1_010_000, rng.u128(990_000..=1_010_000)];
-        let wrong_by = Duration::from_secs(if skewed { rng.u64(..1_000_000) } else { 0 });
+        let wrong_by = Duration::from_secs(if wrong_date { rng.u64(..1_000_000) } else { 0 });
         Self {
             executor: executor.clone(),
             process,
             rate: if skewed { rates[rng.usize(..3)] } else { MILLION },
             boot: Duration::from_millis(rng.u64(..1_000_000_000)),
-            wall: SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000) + wrong_by,
+            wall: SystemTime::UNIX_EPOCH + START_DATE + wrong_by,
         }
     }
 }

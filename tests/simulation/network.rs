@@ -15,7 +15,7 @@ use super::D;
 use super::checker::Checker;
 use super::executor::{Executor, NETWORK, ProcessId};
 
-/// No write lands later than this after it was sent.
+/// No write lands later than this after it was sent, unless [`Outage::Delay`] holds it back.
 pub const LATEST_LANDING: Duration = Duration::from_millis(D.as_millis() as u64 * 17 / 4);
 
 /// How one process's calls fare. Each number is a probability.
@@ -40,6 +40,8 @@ pub enum Outage {
     Silence,
     /// Only the listing of members fails, so beats go on and rounds do not.
     Rounds,
+    /// Each write fails at once, and lands after this long.
+    Delay(Duration),
 }
 
 /// A write that the store applied.
@@ -134,6 +136,7 @@ impl Wire {
         let (lands_after, answered_after, reset) = match weather.outage {
             Some(Outage::Errors) => (None, None, true),
             Some(Outage::Rounds) if lists_members => (None, None, true),
+            Some(Outage::Delay(delay)) if is_write => (Some(delay), None, true),
             Some(Outage::Silence) => (None, None, false),
             _ if rng.f64() < weather.throttle => (None, None, true),
             _ if rng.f64() < weather.lose_request => (None, None, false),

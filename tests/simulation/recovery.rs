@@ -122,7 +122,7 @@ fn misplaced(world: &World) -> Option<Violation> {
 }
 
 /// By the store's rows: those that are open, whose parents are done, and whose pin can be honoured.
-fn must_run(world: &World) -> BTreeSet<String> {
+pub fn must_run(world: &World) -> BTreeSet<String> {
     let rows = world.rows(Kind::Leases);
     let is_done = |parent: &Value| {
         rows.get(parent.as_str().unwrap())
@@ -154,6 +154,6 @@ fn is_open(row: &Row) -> bool {
     !["paused", "finished", "deleted"].iter().any(|flag| is_set(row, flag))
 }
 
-fn pin(row: &Row) -> Option<&str> {
+pub fn pin(row: &Row) -> Option<&str> {
     row.0.get("pin")?.as_str()
 }

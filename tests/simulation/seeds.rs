@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use super::journal::Counts;
 use super::storm::Storm;
 use super::world::World;
-use super::{permit_recovery, recovery};
+use super::{lasting_recovery, permit_recovery, recovery};
 
 /// What the seeds are run on.
 struct Subject {
@@ -32,6 +32,35 @@ const LEASES: Subject = Subject {
     usual_seeds: 0..300,
     rare_paths: LEASE_PATHS,
 };
+
+const LASTING: Subject = Subject {
+    test: "lasting_faults",
+    storm: Storm::with_lasting_faults,
+    recover: lasting_recovery::recover,
+    usual_seeds: 0..100,
+    rare_paths: LASTING_PATHS,
+};
+
+const LARGE: Subject = Subject {
+    test: "large_fleets",
+    storm: Storm::on_a_large_fleet,
+    recover: lasting_recovery::recover,
+    usual_seeds: 0..4,
+    rare_paths: &["a failing lease is tried on another worker", SET_ASIDE],
+};
+
+const SET_ASIDE: &str = "a worker fails what others can run, and is set aside";
+
+const LASTING_PATHS: &[&str] = &[
+    "a failing lease is tried on another worker",
+    "a failing lease has recovered",
+    SET_ASIDE,
+    "a worker that is set aside is probed",
+    "a worker that was set aside has recovered",
+    "health was checked on a lease in trouble",
+    "the store went back in time",
+    "a take was lost by the store",
+];
 
 const PERMITS: Subject = Subject {
     test: "permits_hold",
@@ -173,6 +202,16 @@ fn the_promises_hold_under_every_seed() {
 }
 
 #[test]
+fn lasting_faults_leave_no_dead_end_and_are_shown_under_every_seed() {
+    try_seeds(&LASTING);
+}
+
+#[test]
+fn large_fleets_keep_the_promises_under_every_seed() {
+    try_seeds(&LARGE);
+}
+
+#[test]
 fn permits_hold_under_every_seed() {
     try_seeds(&PERMITS);
 }
@@ -201,16 +240,16 @@ fn try_seeds(subject: &Subject) {
 fn seeds_that_once_failed_now_pass() {
     let seeds = include_str!("failed-seeds.txt").lines().filter_map(|line| line.split('#').next());
     for seed in seeds.map(str::trim).filter(|seed| !seed.is_empty()) {
-        match seed.strip_prefix("permits ") {
-            Some(seed) => run_or_explain(&PERMITS, seed.parse().unwrap()),
-            None => run_or_explain(&LEASES, seed.parse().unwrap()),
-        };
+        let (test, seed) = seed.split_once(' ').unwrap();
+        let subject = [LEASES, LASTING, LARGE, PERMITS].into_iter().find(|it| it.test == test);
+        run_or_explain(&subject.unwrap(), seed.parse().unwrap());
     }
 }
 
 #[test]
 fn the_same_seed_gives_the_same_trace() {
-    for (subject, seed) in (0..4).map(|seed| (&LEASES, seed)).chain([(&PERMITS, 0), (&PERMITS, 1)])
+    for (subject, seed) in
+        (0..4).map(|seed| (&LEASES, seed)).chain([(&LASTING, 0), (&PERMITS, 0), (&PERMITS, 1)])
     {
         let run = move |seed, detailed| run(subject, seed, detailed);
         let elsewhere = std::thread::spawn(move || run(seed, true)).join().unwrap();

@@ -1,15 +1,17 @@
 //! One seed's mix of faults and changes, played on a fleet.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use fastrand::Rng;
-use leasehold::unstable::Lane;
+use leasehold::unstable::{Kind, Lane};
 use tokio_util::sync::CancellationToken;
 
 use super::executor::{LANES, ProcessId};
 use super::network::{Outage, Weather};
 use super::operator::{self, Command, KEYS, NAMES};
+use super::snapshot::Snapshot;
 use super::work::{Mischief, Work};
 use super::world::World;
 use super::{BEAT, D, claimants};
@@ -32,7 +34,31 @@ enum Event {
     StaleSighting,
     Operator(Command),
     Resize,
+    /// These last beyond the storm.
+    BreakWorker,
+    PoisonKey,
+    StickProtocol,
+    /// The store is put back to how it was a while ago.
+    Restore,
+    EmptyStore,
+    LoseMemberRow,
 }
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fleet {
+    /// Up to 11 leases, on workers whose durations are alike.
+    Small,
+    /// The same, with lease durations from a fifth of D to [`LONGEST_DURATION`].
+    Mixed,
+    /// Hundreds of leases, on dozens of such workers.
+    Large,
+    Claimants,
+}
+
+pub const LONGEST_DURATION: Duration = D.saturating_mul(3);
+
+static MANY_NAMES: LazyLock<Vec<String>> =
+    LazyLock::new(|| (0..40).map(|number| format!("worker-{number}")).collect());
 
 #[derive(Clone, Copy)]
 enum Sequel {
@@ -44,8 +70,8 @@ enum Sequel {
 
 pub struct Storm {
     rng: Rng,
-    /// Whether its processes want permits, and not leases.
-    among_claimants: bool,
+    fleet: Fleet,
+    snapshot: Snapshot,
     /// Each seed leaves some kinds of fault out, so that the others come thick enough to meet.
     events: Vec<Event>,
     mischief: Vec<Mischief>,
@@ -65,6 +91,7 @@ impl Storm {
     pub fn new(world: &mut World) -> Self {
         let mut rng = world.executor.rng();
         world.skewed_clocks = rng.u8(..4) > 0;
+        world.wrong_dates = world.skewed_clocks;
         let faults = [
             Event::Leave,
             Event::Crash,
@@ -98,7 +125,8 @@ impl Storm {
         let mischief = some_of(&mut rng, Mischief::ALL);
         let storm = Self {
             rng,
-            among_claimants: false,
+            fleet: Fleet::Small,
+            snapshot: Snapshot::default(),
             events,
             mischief,
             weather,
@@ -115,7 +143,7 @@ impl Storm {
 
     /// The same faults, for processes that use permits.
     pub fn among_claimants(world: &mut World) -> Self {
-        let mut storm = Self { among_claimants: true, length: D * 6, ..Self::new(world) };
+        let mut storm = Self { fleet: Fleet::Claimants, length: D * 6, ..Self::new(world) };
         storm.events.retain(|event| !matches!(event, Event::Operator(_)));
         storm.events.extend(storm.rng.bool().then_some(Event::Resize));
         // A fleet's leader ends and collects the claimants of its application too.
@@ -125,11 +153,45 @@ impl Storm {
         storm
     }
 
+    /// Also faults that last, and stores that lose writes.
+    pub fn with_lasting_faults(world: &mut World) -> Self {
+        let mut storm = Self { fleet: Fleet::Mixed, length: D * 8, ..Self::new(world) };
+        let lasting = [
+            Event::BreakWorker,
+            Event::PoisonKey,
+            Event::StickProtocol,
+            Event::LoseMemberRow,
+            Event::Outage(Outage::Delay(D * 14)),
+        ];
+        storm.events.extend(some_of(&mut storm.rng, [lasting, lasting].concat()));
+        if storm.rng.bool() {
+            // Tokens outlast such a loss only if dates are about right.
+            world.wrong_dates = false;
+            storm.events.extend([Event::Restore, Event::Restore, Event::EmptyStore]);
+        }
+        storm
+    }
+
+    pub fn on_a_large_fleet(world: &mut World) -> Self {
+        let mut storm =
+            Self { fleet: Fleet::Large, gap: BEAT * 2, ..Self::with_lasting_faults(world) };
+        storm.length = D * 5;
+        storm.events.extend([Event::BreakWorker, Event::PoisonKey, Event::StickProtocol]);
+        storm
+    }
+
     pub fn rage(mut self, world: &mut World) {
         let keys = &KEYS[..self.rng.usize(1..=KEYS.len())];
         world.operate(async move |admin| admin.add_keys(keys).await).unwrap();
         for name in &NAMES[..self.rng.usize(1..=4)] {
             self.start(world, name);
+        }
+        if self.fleet == Fleet::Large {
+            let keys = (KEYS.len()..self.rng.usize(200..500)).map(|number| format!("key-{number}"));
+            world.operate(async move |admin| admin.add_keys(keys).await).unwrap();
+            for name in &MANY_NAMES[..self.rng.usize(24..=MANY_NAMES.len())] {
+                self.start(world, name);
+            }
         }
         world.set_all_weather(self.weather);
         let end = world.now() + self.length;
@@ -147,16 +209,22 @@ impl Storm {
         self.calm.cancel();
         world.set_all_weather(Weather::default());
         world.workers.keys().for_each(|&process| world.thaw(process));
+        let stuck = world.checker.facts().stuck.clone();
+        stuck.into_iter().for_each(|process| world.stall(process, &[Lane::Protocol]));
     }
 
     fn start(&mut self, world: &mut World, name: &'static str) {
-        if self.among_claimants {
+        if self.fleet == Fleet::Claimants {
             let process = claimants::start(world, name, self.rng.fork(), self.calm.clone());
             return world.set_weather(process, self.weather);
         }
         let rng = &mut self.rng;
         let cap = (rng.u8(..5) == 0).then(|| rng.u32(1..4));
-        let duration = [D, D, D, D / 2][rng.usize(..4)];
+        let durations = match self.fleet {
+            Fleet::Small => [D, D, D, D / 2],
+            _ => [D, D, D / 5, LONGEST_DURATION],
+        };
+        let duration = durations[rng.usize(..4)];
         let margin = duration / [10, 10, 100, 3][rng.usize(..4)];
         let handoff = [BEAT, D / 2, D * 2][rng.usize(..3)];
         let grace = if rng.u8(..5) == 0 { D / 2 } else { Duration::ZERO };
@@ -203,7 +271,9 @@ impl Storm {
         let usual = self.weather;
         let recovery = |process| Sequel::Weather(process, usual);
         match event {
-            Event::Join if staying.len() < NAMES.len() => self.start(world, name),
+            Event::Join if staying.len() < NAMES.len() || self.fleet == Fleet::Large => {
+                self.start(world, name)
+            }
             Event::Join => {}
             Event::Leave => world.leave(victim),
             Event::Crash | Event::CrashAndRestart => {
@@ -257,10 +327,55 @@ impl Storm {
                 world.set_weather(victim, usual);
                 self.later(world, D, Sequel::Thaw(leader));
             }
+            Event::BreakWorker => {
+                world.say(victim, "BREAKS");
+                world.checker.facts().faults.broken_workers.insert(victim, self.time_to_fail());
+            }
+            Event::PoisonKey => {
+                let key = KEYS[self.rng.usize(..KEYS.len())];
+                world.journal.write("storm", Some(key), || "is POISONED".into());
+                world.checker.facts().faults.poisoned_keys.insert(key.into(), self.time_to_fail());
+            }
+            Event::StickProtocol => {
+                self.reach_some_await(world, victim);
+                world.stall(victim, &[Lane::Protocol]);
+                world.checker.facts().stuck.insert(victim);
+            }
+            Event::Restore => {
+                if self.rng.bool() {
+                    self.snapshot = world.snapshot();
+                    world.run_for(D.mul_f64(self.rng.f64().powi(4)));
+                }
+                self.lose_writes(world);
+            }
+            Event::EmptyStore => {
+                self.snapshot = Snapshot::default();
+                self.lose_writes(world);
+            }
+            Event::LoseMemberRow => {
+                let rows = world.rows(Kind::Members);
+                if let Some(key) = self.rng.choice(Vec::from_iter(rows.keys())) {
+                    world.say(victim, &format!("sees the row of {key} go MISSING"));
+                    world.erase_row(Kind::Members, key);
+                }
+            }
             Event::Resize => claimants::resize(world, self.rng.fork(), self.calm.clone()),
             Event::Operator(command) => {
                 operator::issue(world, command, self.rng.fork(), self.calm.clone())
             }
+        }
+    }
+
+    fn time_to_fail(&mut self) -> Duration {
+        [Duration::ZERO, Duration::ZERO, BEAT, D * 2][self.rng.usize(..4)]
+    }
+
+    /// A holder notices within its duration, or within two if its protocol thread is stuck.
+    fn lose_writes(&mut self, world: &World) {
+        world.restore(&self.snapshot, LONGEST_DURATION * 2);
+        let admin = world.admin.clone();
+        if world.rows(Kind::Leases).is_empty() {
+            world.call(world.operator, async move { admin.add_keys(KEYS).await });
         }
     }
 

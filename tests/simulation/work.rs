@@ -1,5 +1,6 @@
 //! Handlers for simulated workers. Whatever they see goes to the checker.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use leasehold::{HandlerResult, Lease};
@@ -7,6 +8,15 @@ use leasehold::{HandlerResult, Lease};
 use super::BEAT;
 use super::checker::{Checker, Progress};
 use super::executor::{Executor, ProcessId, Sleep};
+
+/// Lasting reasons for handlers to fail, each with how long a run takes to do so.
+#[derive(Default)]
+pub struct Faults {
+    pub broken_workers: BTreeMap<ProcessId, Duration>,
+    pub poisoned_keys: BTreeMap<String, Duration>,
+    /// How often each key has failed for one of these since its last checkpoint.
+    pub failures: BTreeMap<String, u32>,
+}
 
 /// One run of a handler, which counts through numbered items.
 pub struct Work {
@@ -54,10 +64,30 @@ impl Work {
 
     /// Checkpoints every few beats, whatever the errors, and once more when it is asked to stop.
     pub async fn steadily(mut self) -> HandlerResult {
-        while self.goes_on_for(BEAT * 7).await {
-            self.advance().await.ok();
+        let mut goes_on = self.fault().is_none();
+        while goes_on {
+            goes_on = self.goes_on_for(BEAT * 7).await && self.fault().is_none();
+            if goes_on {
+                self.advance().await.ok();
+            }
         }
-        Ok(self.advance().await?)
+        let Some(delay) = self.fault() else { return Ok(self.advance().await?) };
+        if self.goes_on_for(delay).await {
+            *self
+                .checker
+                .facts()
+                .faults
+                .failures
+                .entry(self.lease.key().to_string())
+                .or_default() += 1;
+        }
+        Err("it cannot work".into())
+    }
+
+    pub fn fault(&self) -> Option<Duration> {
+        let faults = &self.checker.facts().faults;
+        let poison = faults.poisoned_keys.get(self.lease.key().as_str());
+        poison.or(faults.broken_workers.get(&self.process)).copied()
     }
 
     /// It never returns, and heeds no signal.
@@ -105,7 +135,7 @@ impl Mischief {
         delay: Duration,
         is_calm: impl Fn() -> bool,
     ) -> HandlerResult {
-        if work.goes_on_for(delay).await && !is_calm() {
+        if work.fault().is_none() && work.goes_on_for(delay).await && !is_calm() {
             match self {
                 Self::Hang => return work.hang().await,
                 Self::Fail => return Err("it failed on purpose".into()),

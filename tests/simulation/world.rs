@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
+use leasehold::info::Status;
 use leasehold::unstable::{self, Backend, Collection, Kind, Lane, Row, Sandbox};
 use leasehold::{Admin, Builder, Coordinator, HandlerResult, Store};
 use tokio_util::sync::CancellationToken;
@@ -27,6 +28,7 @@ pub struct World {
     pub journal: Journal,
     pub checker: Checker,
     pub skewed_clocks: bool,
+    pub wrong_dates: bool,
     pub workers: BTreeMap<ProcessId, Worker>,
     pub operator: ProcessId,
     pub admin: Admin,
@@ -74,10 +76,20 @@ impl World {
             [(ProcessId(0), "store".into()), (operator, "operator".into())].into();
         checker.facts().operators.insert(operator);
         let store = unstable::store_over(Wire(network.clone(), operator));
-        let machine = Arc::new(Machine::new(&executor, operator, false));
+        let machine = Arc::new(Machine::new(&executor, operator, false, false));
         let admin = unstable::admin_on(store, D, machine, Arc::clone(&SANDBOX)).unwrap();
         let workers = BTreeMap::new();
-        Self { executor, journal, checker, skewed_clocks: false, workers, operator, admin, network }
+        Self {
+            executor,
+            journal,
+            checker,
+            skewed_clocks: false,
+            wrong_dates: false,
+            workers,
+            operator,
+            admin,
+            network,
+        }
     }
 
     pub fn now(&self) -> Duration {
@@ -133,7 +145,7 @@ impl World {
     }
 
     pub fn surroundings(&self, process: ProcessId) -> (Store, Arc<Machine>) {
-        let machine = Machine::new(&self.executor, process, self.skewed_clocks);
+        let machine = Machine::new(&self.executor, process, self.skewed_clocks, self.wrong_dates);
         (unstable::store_over(Wire(self.network.clone(), process)), Arc::new(machine))
     }
 
@@ -195,7 +207,7 @@ impl World {
         *self.network.hook.lock().unwrap() = Some(Box::new(hook));
     }
 
-    fn say(&self, process: ProcessId, text: &str) {
+    pub fn say(&self, process: ProcessId, text: &str) {
         self.journal.write(&self.checker.facts().names[&process], None, || text.into());
     }
 
@@ -312,6 +324,14 @@ impl World {
 
     pub fn member_probes(&self, by: ProcessId) -> u64 {
         self.network.member_probes.lock().unwrap().get(&by).copied().unwrap_or_default()
+    }
+
+    pub fn coordinator(&self, process: ProcessId) -> Arc<Coordinator> {
+        self.workers[&process].coordinator.lock().unwrap().clone().expect("it has joined")
+    }
+
+    pub fn status(&self) -> Status {
+        self.operate(async |admin| admin.status().await).unwrap()
     }
 
     pub fn leader(&self) -> Option<ProcessId> {

@@ -48,7 +48,7 @@ struct Search {
     /// Only those with this text in the key or in a label
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
-    /// Only those that are held, moving, stalled, unheld, paused, waiting, finished or unreadable
+    /// Only those that are held, moving, stalled, failing, unheld, paused, waiting, finished or unreadable
     #[arg(long)]
     state: Option<LeaseState>,
     /// Only those that this worker holds

@@ -47,6 +47,11 @@ pub(super) fn explanation(
             lease.checkpoint.as_ref().map(|it| format!("{it}{}", since(lease.checkpoint_at_ms))),
         ),
         ("Load", lease.load.map(|load| format!("{load:.1}"))),
+        (
+            "Failures",
+            (lease.failures > 0)
+                .then(|| format!("{}, on {}", lease.failures, lease.failed_on.join(", "))),
+        ),
         ("Last error", lease.error.clone()),
         ("Pinned to", lease.pin.as_ref().map(ToString::to_string)),
         ("Labels", in_words(&lease.labels)),

@@ -80,18 +80,10 @@ pub(super) struct Shards {
 }
 
 impl Shards {
-    /// A store that is only slow is no reason for a worker to give up.
+    /// Returns only with an error.
     pub async fn add(&self, admin: &Admin) -> Result<()> {
         let keys = (0..self.shards.unwrap_or_default()).map(|shard| format!("shard-{shard}"));
-        loop {
-            match admin.add_keys(keys.clone()).await {
-                Err(error @ Error::StoreUnavailable(_)) => {
-                    tracing::warn!(%error, "could not add the shards yet")
-                }
-                outcome => return outcome.map(drop),
-            }
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
+        admin.keep_keys(&keys.collect::<Vec<_>>()).await.map(drop)
     }
 }
 

@@ -14,7 +14,6 @@ use crate::fleet::view::{Leadership, Mirror, View};
 use crate::fleet::worker::Life;
 use crate::member::Sighting;
 use crate::names::{Incarnation, Labels, MemberId};
-use crate::runtime::Lane;
 use crate::store::{Condition, Kind, StoreResult, Unreadable, Written};
 use crate::tenancy::{LeaseRow, Site, Tenancy};
 
@@ -130,32 +129,24 @@ async fn create(life: &Life, condition: Condition) -> StoreResult<Option<LeaseRo
 
 async fn lead(life: &Life, mut tenancy: Tenancy, mirror: &mut Mirror, policies: &mut Policies) {
     tracing::info!("this worker is now the leader");
-    let (env, timing) = (life.client.env.clone(), life.member.timing);
+    let (env, timing) = (&life.client.env, life.member.timing);
     let (rounds, mut progress) = watch::channel(());
-    tenancy.use_client(life.renewer_client.clone());
-    // On the renewer's lane, so that it acts even if this one is stuck.
-    let mut guard = life.client.env.spawn(Lane::Renewer, async move {
-        loop {
-            match env.within(timing.lease * STALL_LIMIT, progress.changed()).await {
-                Some(Ok(())) => {}
-                Some(Err(_)) => break,
-                None => break tracing::warn!("the leader's rounds have stalled, so it gives way"),
-            }
-        }
-        tenancy.release().await;
-    });
     let leading = async {
         if !mirror.view.leases.is_loaded() {
             // Workers that start together should all be there for the first placement.
             policies.warm_fallback();
-            life.client.env.sleep(timing.beat() / 2).await;
+            env.sleep(timing.beat() / 2).await;
         }
         Leader::new(life, mirror, policies).run(rounds).await;
     };
+    let stalled = async {
+        while let Some(Ok(())) = env.within(timing.lease * STALL_LIMIT, progress.changed()).await {}
+    };
     tokio::select! {
         biased;
-        _ = &mut guard => {}
-        () = leading => drop(guard.await),
+        () = leading => {}
+        () = stalled => tracing::warn!("the leader's rounds have stalled, so it gives way"),
     }
     life.ledger().policy = Default::default();
+    tenancy.release().await;
 }

@@ -96,6 +96,7 @@ impl<'a> Leader<'a> {
         }
         if self.mirror.view.leases.is_loaded() {
             self.place().await?;
+            self.record_set_aside().await;
             self.collector.tick(&self.mirror.view);
             self.tending.iter_mut().for_each(|it| it.tick(&self.mirror.view));
             self.chronicler.end_round(&self.mirror.view);
@@ -115,6 +116,7 @@ impl<'a> Leader<'a> {
 
         self.memory.advance(view, now);
         let mut board = Board::new(view, &self.memory, now, Ages::Observed);
+        self.memory.failures.reassign(&mut board, now);
         self.advisor.advise(&mut board, self.policies).await;
         let health = self.advisor.health();
         self.chronicler.note_plan(&board, &health);
@@ -155,6 +157,23 @@ impl<'a> Leader<'a> {
         outcome
     }
 
+    /// For consoles, for the workers themselves, and for the next leader.
+    async fn record_set_aside(&self) {
+        for (id, set_aside) in self.memory.failures.set_aside() {
+            if self.mirror.view.workers().get(&id).is_some_and(|it| it.row.set_aside != set_aside) {
+                self.mark(id, Change::default().set("set_aside", set_aside)).await;
+            }
+        }
+    }
+
+    /// The next round finds out if this failed.
+    async fn mark(&self, id: MemberId, change: Change) {
+        let (key, live) = (id.to_string(), MemberRow::is_live());
+        if let Err(error) = self.life.client.write(Kind::Members, &key, &live, &change).await {
+            tracing::debug!(%error, "could not change a worker's row");
+        }
+    }
+
     /// One that was replaced while it was silent may return, so there can be too many as well.
     async fn appoint_standbys(&self) {
         let view = &self.mirror.view;
@@ -165,11 +184,7 @@ impl<'a> Leader<'a> {
         let (standbys, candidates): (Vec<_>, Vec<_>) = others.partition(|(_, it)| it.row.standby);
         let appointed = candidates.iter().take(STANDBYS.saturating_sub(standbys.len()));
         for (id, worker) in appointed.chain(standbys.iter().skip(STANDBYS)) {
-            let change = Change::default().set("standby", !worker.row.standby);
-            let (key, live) = (id.to_string(), MemberRow::is_live());
-            if let Err(error) = self.life.client.write(Kind::Members, &key, &live, &change).await {
-                tracing::debug!(%error, "could not appoint or dismiss a standby");
-            }
+            self.mark(**id, Change::default().set("standby", !worker.row.standby)).await;
         }
     }
 }

@@ -59,6 +59,8 @@ pub(crate) enum Standing {
     Open,
     /// It has failed to take some. It gets more only if no one else can.
     Suspect,
+    /// It fails what others can run. It keeps what runs, and gets more only if no one else can.
+    SetAside,
     /// It has stopped taking leases.
     Closed,
     Draining,
@@ -89,6 +91,8 @@ pub(crate) struct Slot {
     pub settled: bool,
     /// It is on its way, or must stay for now.
     pub fixed: bool,
+    /// Only the host moves it, so that it does not wander.
+    pub failing: bool,
     /// It is assigned only so that the holder that its row names learns of it.
     pub told: bool,
     /// It has been meant for its origin for less than a lease duration.
@@ -116,6 +120,8 @@ impl Standing {
             Self::Draining
         } else if worker.report.as_ref().is_some_and(|report| report.closed) {
             Self::Closed
+        } else if worker.row.set_aside.is_some() {
+            Self::SetAside
         } else {
             Self::Open
         }
@@ -131,7 +137,8 @@ impl Seat {
             id,
             name: worker.row.name.clone(),
             standing: match Standing::of(view, id, worker) {
-                Standing::Open if memory.is_suspect(id) => Standing::Suspect,
+                Standing::Open | Standing::SetAside if memory.is_suspect(id) => Standing::Suspect,
+                Standing::Open if memory.failures.bars(id) => Standing::SetAside,
                 standing => standing,
             },
             capacity: Some(worker.row.capacity)
@@ -171,6 +178,7 @@ impl Slot {
             listed: origin.is_some(),
             settled: origin.is_some(),
             fixed: false,
+            failing: false,
             told: false,
             newly_placed: false,
         }
@@ -261,6 +269,7 @@ impl Board {
             listed,
             settled: held && listed,
             fixed: fixed_to.is_some() || moved_here || origin.is_some_and(awaited),
+            failing: unusual.is_some_and(|row| row.failure.is_some()),
             told: fixed_to.is_some(),
             newly_placed: in_place < memory.lease_duration,
             ..Slot::at(key.clone(), origin)
@@ -278,6 +287,10 @@ impl Board {
 
     pub fn seat_of(&self, id: MemberId) -> Option<usize> {
         self.seat_numbers.get(&id).copied()
+    }
+
+    pub(super) fn slot_of(&self, key: &Key) -> Option<usize> {
+        self.slots.binary_search_by(|slot| slot.key.cmp(key)).ok()
     }
 
     pub(super) fn put(&mut self, slot: usize, seat: usize, reason: impl Into<Arc<str>>) {

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::iter::Peekable;
 use std::time::Duration;
 
+use super::failures::Failures;
 use crate::fleet::rows::Report;
 use crate::fleet::view::{View, Whereabouts};
 use crate::names::{Key, MemberId, WorkerName};
@@ -21,6 +22,7 @@ pub(crate) struct Memory {
     stays: Vec<Stay>,
     backlogs: BTreeMap<MemberId, Backlog>,
     suspects: BTreeMap<MemberId, Instant>,
+    pub failures: Failures,
     ticking: bool,
 }
 
@@ -65,7 +67,8 @@ struct Backlog {
 impl Memory {
     pub fn new(lease_duration: Duration, restart_grace: Duration) -> Self {
         let (stays, backlogs, suspects) = Default::default();
-        Self { lease_duration, restart_grace, stays, backlogs, suspects, ticking: false }
+        let failures = Failures::new(lease_duration);
+        Self { lease_duration, restart_grace, stays, backlogs, suspects, failures, ticking: false }
     }
 
     /// Whether the passing of time alone may change what should be done.
@@ -99,7 +102,9 @@ impl Memory {
         self.count_backlogs(now);
         self.suspects.retain(|_, until| now < *until);
         self.suspect_the_overdue(view, now);
+        self.failures.advance(view, now);
         self.ticking = !self.suspects.is_empty()
+            || self.failures.is_ticking()
             || self.stays.iter().any(|stay| match stay.snag {
                 Some((Snag::Orphaned, since)) => now < since + self.restart_grace,
                 snag => snag.is_some() || stay.fixed_until.is_some(),

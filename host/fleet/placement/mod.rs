@@ -5,6 +5,7 @@
 //! is still without a place is given one.
 
 mod board;
+mod failures;
 mod memory;
 mod preview;
 mod question;

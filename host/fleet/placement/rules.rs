@@ -29,7 +29,8 @@ impl Board {
             let slot = &self.slots[index];
             let Slot { requested: Some(to), pin: None, told: false, .. } = *slot else { continue };
             let seat = &self.seats[to];
-            let willing = seat.standing == Standing::Open && !seat.declines(&slot.key);
+            let willing = matches!(seat.standing, Standing::Open | Standing::SetAside)
+                && !seat.declines(&slot.key);
             if willing && seat.has_room() && slot.seat != Some(to) {
                 self.put(index, to, "an operator moved it");
                 self.slots[index].fixed = true;
@@ -96,8 +97,8 @@ impl Board {
 
     fn check(&self, proposed: &ProposedMove) -> Result<(usize, usize), &'static str> {
         const OUTDATED: &str = "the fleet changed while the policy ran";
-        let index = self.slots.binary_search_by(|slot| slot.key.cmp(&proposed.key));
-        let (index, to) = index.ok().zip(self.seat_of(proposed.to)).ok_or(OUTDATED)?;
+        let (index, to) =
+            self.slot_of(&proposed.key).zip(self.seat_of(proposed.to)).ok_or(OUTDATED)?;
         let (slot, seat) = (&self.slots[index], &self.seats[to]);
         if slot.seat.map(|from| self.seats[from].id) != proposed.from {
             Err(OUTDATED)
@@ -117,7 +118,10 @@ impl Board {
     }
 
     pub(super) fn is_movable(&self, slot: &Slot) -> bool {
-        let stuck = |seat: usize| slot.fixed || self.seats[seat].standing == Standing::Silent;
+        let stuck = |seat: usize| {
+            let standing = self.seats[seat].standing;
+            slot.fixed || slot.failing || matches!(standing, Standing::Silent | Standing::SetAside)
+        };
         slot.pin.is_none() && !slot.seat.is_some_and(stuck)
     }
 
@@ -133,11 +137,13 @@ impl Board {
             return;
         }
         // Those with room, emptiest first.
-        let [mut open, mut suspects] = [Standing::Open, Standing::Suspect].map(|standing| {
-            let seats = self.seats.iter().enumerate();
-            let with_room = seats.filter(|(_, seat)| seat.standing == standing && seat.has_room());
-            BTreeSet::from_iter(with_room.map(|(index, seat)| (seat.count, index)))
-        });
+        let [mut open, mut suspects] =
+            [&[Standing::Open][..], &[Standing::Suspect, Standing::SetAside]].map(|standings| {
+                let seats = self.seats.iter().enumerate();
+                let with_room =
+                    seats.filter(|(_, seat)| standings.contains(&seat.standing) && seat.has_room());
+                BTreeSet::from_iter(with_room.map(|(index, seat)| (seat.count, index)))
+            });
         for index in 0..self.slots.len() {
             let slot = &self.slots[index];
             if slot.seat.is_some() || slot.pin.is_some() {

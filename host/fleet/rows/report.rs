@@ -19,7 +19,7 @@ pub(crate) struct Report {
     pub labels: Labels,
     pub metrics: BTreeMap<String, f64>,
     pub held: BTreeMap<Key, Holding>,
-    /// The latest error of each handler that is being retried.
+    /// The latest error of each lease here that is failing.
     pub failing: BTreeMap<Key, String>,
     pub declined: BTreeSet<Key>,
     /// Work waits there, and none is being done.
@@ -51,7 +51,13 @@ pub(crate) struct PolicyHealth {
 }
 
 impl Report {
-    pub fn tokens(&self) -> impl Iterator<Item = (&Key, Token)> {
+    /// What it says of lease rows: each key that is held, with its token, and each that is failing.
+    pub fn claims(&self) -> impl Iterator<Item = (&Key, Option<Token>)> {
+        let held = self.tokens().map(|(key, token)| (key, Some(token)));
+        held.chain(self.failing.keys().map(|key| (key, None)))
+    }
+
+    fn tokens(&self) -> impl Iterator<Item = (&Key, Token)> {
         self.held.iter().map(|(key, holding)| (key, holding.0))
     }
 

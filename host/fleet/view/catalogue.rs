@@ -32,7 +32,7 @@ pub(crate) struct Gist {
     pub is_open: bool,
     /// Its latest take was in this incarnation.
     pub was_taken: bool,
-    /// It has no parents, labels, pin or request to move.
+    /// It has no parents, labels, pin, request to move or record of failures.
     pub is_plain: bool,
 }
 
@@ -43,7 +43,10 @@ impl Gist {
             holder: row.holder,
             is_open: row.is_open(),
             was_taken: row.taken_in == Some(row.incarnation),
-            is_plain: row.parents.is_empty() && row.labels.is_empty() && !is_steered,
+            is_plain: row.parents.is_empty()
+                && row.labels.is_empty()
+                && !is_steered
+                && row.failure.is_none(),
         }
     }
 }

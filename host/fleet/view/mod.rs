@@ -55,10 +55,6 @@ impl Worker {
             |report: &Arc<Report>| report.held.get(key).is_some_and(|it| Some(it.0) == row.token);
         self.report.as_ref().is_none_or(lists)
     }
-
-    pub fn failure(&self, key: &Key) -> Option<&str> {
-        self.report.as_ref()?.failing.get(key).map(String::as_str)
-    }
 }
 
 /// A lease, with where it is and where it is meant to be.
@@ -189,7 +185,7 @@ impl View {
             load.into_iter().for_each(|load| self.leases.note_load(key, load));
         }
         let [old, new] = [old, new]
-            .map(|report| BTreeSet::from_iter(report.into_iter().flat_map(Report::tokens)));
+            .map(|report| BTreeSet::from_iter(report.into_iter().flat_map(Report::claims)));
         self.unsettled.extend(old.symmetric_difference(&new).map(|&(key, _)| key.clone()));
         self.revision += 1;
     }

@@ -13,7 +13,7 @@ use crate::metrics::{self, Outcome};
 use crate::names::Key;
 use crate::runtime::{Env, Instant};
 use crate::store::{Change, Kind};
-use crate::tenancy::{LeaseRow, Rebuff, Site, Tenancy};
+use crate::tenancy::{FailedRun, Failure, LeaseRow, Rebuff, Site, Tenancy};
 
 /// When to ask the handler to finish. It is `None` while the lease is to be kept.
 type Handover = watch::Receiver<Option<Instant>>;
@@ -36,13 +36,14 @@ pub(super) async fn hold(life: Arc<Life>, key: Key, row: LeaseRow, floor: u64, h
     }
 
     let wanted = handover.borrow().is_none() && tenancy.row().is_open();
-    if wanted && validity.is_valid() {
-        work(&life, &key, &mut tenancy, handover.clone()).await;
-    }
+    let failure = match wanted && validity.is_valid() {
+        true => work(&life, &key, &mut tenancy, handover.clone()).await,
+        false => tenancy.row().failure.clone(),
+    };
     let wanted_elsewhere = handover.borrow().is_some();
     match wanted_elsewhere {
-        true => validity.guard(Box::pin(tenancy.hand_over())).await,
-        false => validity.guard(Box::pin(tenancy.release())).await,
+        true => validity.guard(Box::pin(tenancy.hand_over(failure.as_deref()))).await,
+        false => validity.guard(Box::pin(tenancy.release_after(failure.as_deref()))).await,
     };
     life.ledger().released(&key);
     if tenancy.row().finished {
@@ -50,8 +51,14 @@ pub(super) async fn hold(life: Arc<Life>, key: Key, row: LeaseRow, floor: u64, h
     }
 }
 
-/// Returns once the handler has ended, or has had its stopping margin.
-async fn work(life: &Life, key: &Key, tenancy: &mut Tenancy, handover: Handover) {
+/// Returns once the handler has ended, or has had its stopping margin, with the record of failures
+/// that the row should then have.
+async fn work(
+    life: &Life,
+    key: &Key,
+    tenancy: &mut Tenancy,
+    handover: Handover,
+) -> Option<Box<Failure>> {
     let (env, row) = (&life.client.env, tenancy.row());
     let terms = Terms {
         key: key.clone(),
@@ -59,26 +66,37 @@ async fn work(life: &Life, key: &Key, tenancy: &mut Tenancy, handover: Handover)
         labels: row.labels.clone(),
         validity: life.member.validity.clone(),
     };
-    let load = LoadMeter::new(env.now(), life.member.timing.lease);
+    let (started, earlier) = (env.now(), row.failure.clone());
+    let load = LoadMeter::new(started, life.member.timing.lease);
     let (grant, requests) = Grant::new(terms, row.checkpoint.clone(), load);
     tracing::debug!(?key, token = %tenancy.token(), "took a lease");
 
-    life.ledger().handler_started(grant.lease(), env.now());
+    life.ledger().handler_started(grant.lease(), earlier.as_deref());
     let (running, lease) = (Running(life.worker.clone(), key.clone()), grant.lease().clone());
     let (stop_margin, handoff_timeout) =
         (life.member.timing.stop_margin, life.config.handoff_timeout);
     let runner = Runner { env, grant: &grant, stop_margin, handoff_timeout };
-    let failure = tokio::select! {
+    let error = tokio::select! {
         biased;
-        failure = runner.run(running.handle(lease), handover_is_due(env, handover)) => failure,
-        never = serve(env, &grant, tenancy, requests) => match never {},
+        error = runner.run(running.handle(lease), handover_is_due(env, handover)) => error,
+        never = serve(life, &grant, tenancy, requests) => match never {},
     };
-    if let Some(error) = failure {
-        life.ledger().handler_failed(key, &error, env.now());
-    }
     if grant.was_given_back() {
         life.ledger().given_back(key, env.now());
     }
+    let success = grant.last_success();
+    let Some(error) = error else {
+        return tenancy.row().failure.clone().filter(|_| success.is_none());
+    };
+    let run = FailedRun {
+        error: &error,
+        worker: &life.config.name,
+        member: life.member.id,
+        lasted: env.now().since(success.unwrap_or(started)),
+    };
+    let failure = Failure::after(earlier.as_deref().filter(|_| success.is_none()), run);
+    life.ledger().handler_failed(key, &failure, env.now());
+    Some(Box::new(failure))
 }
 
 /// Keeps a key marked as running for exactly as long as its handler's future exists.
@@ -107,39 +125,44 @@ async fn handover_is_due(env: &Env, mut handover: Handover) {
     }
 }
 
-/// Writes the handler's updates one at a time, and none once the lease is lost.
+/// Writes the handler's updates one at a time, and none once the lease is lost. It also clears the
+/// row's record of failures once the handler has recovered.
 async fn serve(
-    env: &Env,
+    life: &Life,
     grant: &Grant,
     tenancy: &mut Tenancy,
     mut requests: mpsc::Receiver<Request>,
 ) -> std::convert::Infallible {
+    let (env, timing, key) = (&life.client.env, life.member.timing, grant.lease().key());
+    let probation = tenancy.row().failure.as_ref().map(|it| it.probation(timing.lease));
+    let mut probation_end = probation.map(|probation| env.now() + probation);
     let writing = async {
-        while let Some(Request { update, reply }) = requests.recv().await {
-            let change = match &update {
-                Update::Checkpoint(value) => LeaseRow::checkpointing(Some(value), env.wall_ms()),
-                Update::Finish => Change::default().set("finished", true),
-            };
-            let started = env.now();
-            let written = Box::pin(tenancy.update(&change)).await;
-            let verdict = match written {
-                Err(Rebuff::Superseded) => Outcome::Refused,
-                _ => Outcome::of(&written),
-            };
-            metrics::operation("checkpoint", verdict, env.now().since(started));
-            let outcome = match written {
-                Ok(()) => Ok(()),
-                Err(Rebuff::Unanswered(error)) => Err(error.into()),
-                Err(Rebuff::Superseded) => {
-                    tracing::warn!(key = ?grant.lease().key(), "a holding was superseded");
-                    return grant.revoke(LossReason::Superseded);
+        loop {
+            let recovered = grant.recovered(env, probation_end.unwrap_or(env.now()));
+            let written = tokio::select! {
+                biased;
+                request = requests.recv() => match request {
+                    Some(request) => Box::pin(store(env, grant, tenancy, request)).await,
+                    None => return,
+                },
+                () = recovered, if probation_end.is_some() => {
+                    let written = Box::pin(tenancy.update(&Change::default().remove("failure"))).await;
+                    if written.is_ok() {
+                        tracing::info!(?key, "a failing lease has recovered");
+                        life.ledger().forget_failure(key);
+                        probation_end = None;
+                    }
+                    written
                 }
             };
-            if outcome.is_ok() {
-                grant.stored(update);
+            match written {
+                Ok(()) => {}
+                Err(Rebuff::Unanswered(_)) => env.sleep(timing.brisk_poll()).await,
+                Err(Rebuff::Superseded) => {
+                    grant.revoke(LossReason::Superseded);
+                    return tracing::warn!(?key, "a holding was superseded");
+                }
             }
-            // The handler may have stopped waiting.
-            let _ = reply.send(outcome);
         }
     };
     tokio::select! {
@@ -148,4 +171,34 @@ async fn serve(
         () = writing => {}
     }
     std::future::pending().await
+}
+
+async fn store(
+    env: &Env,
+    grant: &Grant,
+    tenancy: &mut Tenancy,
+    Request { update, reply }: Request,
+) -> Result<(), Rebuff> {
+    let change = match &update {
+        Update::Checkpoint(value) => LeaseRow::checkpointing(Some(value), env.wall_ms()),
+        Update::Finish => Change::default().set("finished", true),
+    };
+    let started = env.now();
+    let written = tenancy.update(&change).await;
+    let verdict = match written {
+        Err(Rebuff::Superseded) => Outcome::Refused,
+        _ => Outcome::of(&written),
+    };
+    metrics::operation("checkpoint", verdict, env.now().since(started));
+    let outcome = match &written {
+        Ok(()) => Ok(()),
+        Err(Rebuff::Unanswered(error)) => Err(error.clone().into()),
+        Err(Rebuff::Superseded) => return written,
+    };
+    if outcome.is_ok() {
+        grant.stored(update);
+    }
+    // The handler may have stopped waiting.
+    let _ = reply.send(outcome);
+    written
 }

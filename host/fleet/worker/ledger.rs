@@ -1,22 +1,27 @@
 //! What one worker knows of its own leases and handlers.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use crate::fleet::rows::{Assignment, Holding, PolicyHealth, Report};
 use crate::handle::{Lease, backoff};
-use crate::member::Timing;
+use crate::member::{Member, Timing};
 use crate::names::Key;
 use crate::runtime::{Instant, lock};
-use crate::store::Digest;
+use crate::store::{Digest, StoreError};
+use crate::tenancy::Failure;
 
-const MAX_ERROR_CHARS: usize = 300;
 /// For how many lease durations work may wait without progress.
 const STALL_AFTER: u32 = 3;
 
 pub(crate) struct Ledger {
     timing: Timing,
+    /// Its latest membership, until it has left.
+    pub member: Option<Arc<Member>>,
+    /// Why it cannot rejoin.
+    pub join_error: Option<StoreError>,
     /// From a take until its release, so that a slow release is not taken for a stranded lease.
-    held: BTreeMap<Key, (Lease, Instant)>,
+    held: BTreeMap<Key, Lease>,
     /// Keys whose handler has not ended. They are not taken again until it has.
     running: BTreeSet<Key>,
     setbacks: BTreeMap<Key, Setback>,
@@ -28,16 +33,18 @@ pub(crate) struct Ledger {
     pub policy: PolicyHealth,
 }
 
+/// A lease that is failing, here or on the worker before.
 struct Setback {
     error: String,
-    in_a_row: u32,
-    retry_at: Instant,
+    retry_at: Option<Instant>,
 }
 
 impl Ledger {
     pub fn new(timing: Timing) -> Self {
         Self {
             timing,
+            member: None,
+            join_error: None,
             held: BTreeMap::new(),
             running: BTreeSet::new(),
             setbacks: BTreeMap::new(),
@@ -51,34 +58,50 @@ impl Ledger {
     }
 
     pub fn leases(&self) -> impl Iterator<Item = &Lease> {
-        self.held.values().map(|(lease, _)| lease).filter(|lease| lease.is_held())
+        self.held.values().filter(|lease| lease.is_held())
     }
 
     pub fn lease(&self, key: &str) -> Option<&Lease> {
-        self.held.get(key).map(|(lease, _)| lease).filter(|lease| lease.is_held())
+        self.held.get(key).filter(|lease| lease.is_held())
+    }
+
+    /// With the latest error of each.
+    pub fn failing(&self) -> impl Iterator<Item = (&Key, &str)> {
+        self.setbacks.iter().map(|(key, it)| (key, it.error.as_str()))
+    }
+
+    pub fn stalled(&self, now: Instant) -> impl Iterator<Item = &Key> {
+        let patience = self.timing.lease * STALL_AFTER;
+        self.leases().filter(move |it| it.is_stalled(now, patience)).map(Lease::key)
     }
 
     pub(super) fn may_take(&self, key: &Key, now: Instant) -> bool {
         !self.running.contains(key)
-            && self.setbacks.get(key).is_none_or(|setback| now >= setback.retry_at)
+            && self.setbacks.get(key).is_none_or(|setback| Some(now) >= setback.retry_at)
             && self.given_back_until.get(key).is_none_or(|&until| now >= until)
     }
 
-    pub(super) fn handler_started(&mut self, lease: &Lease, now: Instant) {
-        self.held.insert(lease.key().clone(), (lease.clone(), now));
-        self.running.insert(lease.key().clone());
+    pub(super) fn handler_started(&mut self, lease: &Lease, failure: Option<&Failure>) {
+        let key = lease.key();
+        self.held.insert(key.clone(), lease.clone());
+        self.running.insert(key.clone());
+        match failure.map(|it| it.error.clone()) {
+            Some(error) => self.setbacks.insert(key.clone(), Setback { error, retry_at: None }),
+            None => self.setbacks.remove(key),
+        };
     }
 
     pub(super) fn handler_ended(&mut self, key: &Key) {
         self.running.remove(key);
     }
 
-    pub(super) fn handler_failed(&mut self, key: &Key, error: &str, now: Instant) {
-        let in_a_row = self.setbacks.get(key).map_or(0, |setback| setback.in_a_row);
-        let wait = backoff(self.timing, in_a_row);
-        let error = error.chars().take(MAX_ERROR_CHARS).collect();
-        let setback = Setback { error, in_a_row: in_a_row.saturating_add(1), retry_at: now + wait };
-        self.setbacks.insert(key.clone(), setback);
+    pub(super) fn handler_failed(&mut self, key: &Key, failure: &Failure, now: Instant) {
+        let retry_at = Some(now + backoff(self.timing, failure.count - 1));
+        self.setbacks.insert(key.clone(), Setback { error: failure.error.clone(), retry_at });
+    }
+
+    pub(super) fn forget_failure(&mut self, key: &Key) {
+        self.setbacks.remove(key);
     }
 
     pub(super) fn given_back(&mut self, key: &Key, now: Instant) {
@@ -99,30 +122,20 @@ impl Ledger {
     }
 
     pub(super) fn report(&mut self, now: Instant) -> Report {
-        // A handler that has run for a lease duration has recovered.
-        let recovered = |key: &Key| {
-            let held = self.held.get(key);
-            held.is_some_and(|(lease, since)| {
-                lease.is_held() && now.since(*since) >= self.timing.lease
-            })
-        };
-        self.setbacks.retain(|key, _| !recovered(key));
         self.given_back_until.retain(|_, until| now < *until);
 
-        let held = self.held.iter().map(|(key, (lease, _))| {
+        let held = self.held.iter().map(|(key, lease)| {
             (key.clone(), Holding(lease.token(), lock(lease.load_meter()).rate(now)))
         });
-        let failing = self.setbacks.iter().map(|(key, it)| (key.clone(), it.error.clone()));
+        let failing = self.failing().map(|(key, error)| (key.clone(), error.to_owned()));
         let stuck = self.running.iter().filter(|&key| !self.held.contains_key(key));
-        let stalled =
-            self.leases().filter(|it| it.is_stalled(now, self.timing.lease * STALL_AFTER));
         let cpu = self.cpu.map(|cpu| ("cpu".to_owned(), cpu));
         Report {
             metrics: cpu.into_iter().chain(self.metrics.clone()).collect(),
             held: held.collect(),
             failing: failing.collect(),
             declined: stuck.chain(self.given_back_until.keys()).cloned().collect(),
-            stalled: stalled.map(|lease| lease.key().clone()).collect(),
+            stalled: self.stalled(now).cloned().collect(),
             closed: self.closed,
             missing_assignment: self.missing_assignment,
             policy: self.policy.clone(),

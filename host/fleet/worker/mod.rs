@@ -1,18 +1,21 @@
 //! A worker: one life after another, each with a renewer, a discoverer, a taker and a reporter.
 
 mod discoverer;
+mod health;
 mod holding;
 mod ledger;
 mod reporter;
 mod taker;
 
 use std::collections::VecDeque;
+use std::mem::replace;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
+pub use self::health::WorkerHealth;
 pub(crate) use self::ledger::Ledger;
 use super::leader::contend;
 use super::rows::Report;
@@ -72,7 +75,7 @@ impl Worker {
     }
 
     /// The first joining gives up after one lease duration, so that the caller hears of it.
-    pub async fn join(&self) -> StoreResult<Member> {
+    pub async fn join(&self) -> StoreResult<Arc<Member>> {
         let (env, timing) = (&self.client.env, self.config.timing);
         let give_up = env.now() + timing.lease;
         let mut applicant = None;
@@ -87,14 +90,10 @@ impl Worker {
     }
 
     /// Returns when the worker has left.
-    pub async fn run(self, mut member: Member) {
+    pub async fn run(self, mut member: Arc<Member>) {
         let mut unended = Unended::new();
         loop {
-            let life = Life {
-                worker: self.clone(),
-                member: member.into(),
-                expect_assignment: Notify::new(),
-            };
+            let life = Life { worker: self.clone(), member, expect_assignment: Notify::new() };
             let life = Arc::new(life);
             life.live(&mut unended).await;
             let last = &life.member;
@@ -103,6 +102,7 @@ impl Worker {
             let Some(next) = next else { break };
             member = next;
         }
+        self.ledger().member = None;
         for (id, successor) in unended {
             if let Err(error) = end_own_life(&self.client, id, successor).await {
                 return tracing::warn!(%error, "could not sign off; others must wait for the lapse");
@@ -112,14 +112,18 @@ impl Worker {
     }
 
     /// The new life inherits the old one's assignment, so an outage does not reshuffle the fleet.
-    async fn rejoin(&self, last: &Member) -> Member {
+    async fn rejoin(&self, last: &Member) -> Arc<Member> {
         tracing::warn!("this worker's leases have lapsed; it will rejoin");
+        last.await_safe_rejoin(&self.client).await;
         let inherited = last.own_row().borrow().row.clone();
         let (env, mut applicant) = (&self.client.env, None);
         loop {
-            match self.try_to_join(&mut applicant, Some((last.id, &inherited))).await {
+            let joined = self.try_to_join(&mut applicant, Some((last.id, &inherited))).await;
+            let earlier = replace(&mut self.ledger().join_error, joined.as_ref().err().cloned());
+            match joined {
                 Ok(member) => return member,
-                Err(error) => tracing::debug!(%error, "could not rejoin"),
+                Err(error) if earlier.is_none() => tracing::warn!(%error, "cannot rejoin yet"),
+                Err(error) => tracing::debug!(%error, "cannot rejoin yet"),
             }
             env.sleep(env.jitter(self.config.timing.beat() / 2)).await;
         }
@@ -129,12 +133,13 @@ impl Worker {
         &self,
         applicant: &mut Option<Applicant>,
         last: Option<(MemberId, &MemberRow)>,
-    ) -> StoreResult<Member> {
+    ) -> StoreResult<Arc<Member>> {
         let applicant = match applicant {
             Some(applicant) => applicant,
             None => applicant.insert(self.apply(last).await?),
         };
-        let member = applicant.join(&self.client).await?;
+        let member = Arc::new(applicant.join(&self.client).await?);
+        self.ledger().member = Some(Arc::clone(&member));
         tracing::info!(worker = %self.config.name, member = %member.id, "joined the fleet");
         Ok(member)
     }
@@ -158,6 +163,7 @@ impl Worker {
             assignment: last.and_then(|(_, row)| row.assignment),
             assignment_version: 0,
             standby: last.is_some_and(|(_, row)| row.standby),
+            set_aside: last.and_then(|(_, row)| row.set_aside),
             ended: false,
             successor: None,
         };

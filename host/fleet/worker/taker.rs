@@ -112,6 +112,9 @@ impl Taker<'_> {
 
     fn holding_ended(&mut self, key: Key) {
         self.holdings.remove(&key);
+        if !self.assignment.contains(&key) {
+            self.life.ledger().forget_failure(&key);
+        }
         // Not at once, or a row that refuses every take would be tried without pause.
         self.wait_for(&key, self.life.client.env.now() + self.life.member.timing.brisk_poll());
     }

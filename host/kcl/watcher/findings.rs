@@ -39,6 +39,7 @@ impl Known {
                 .collect(),
             leases: keys.iter().filter_map(|key| self.lease(key)).collect(),
             warnings: self.warnings(regime, keys.len()),
+            write_blocker: None,
             details: present([
                 ("KCL mode", Some(mode_in_words(regime))),
                 ("KCL tables", Some(self.layout_in_words(regime))),

@@ -101,10 +101,13 @@ impl Expressions {
             Test::Differs(name, value) => {
                 format!("NOT {} = {}", self.name(name), self.value(value))
             }
-            Test::NotAtLeast(name, bound) => {
+            Test::AtLeast(name, bound) => {
                 let (name, number) = (self.name(name), self.value(&"N".into()));
                 let bound = self.value(&(*bound).into());
-                format!("NOT (attribute_type({name}, {number}) AND {name} >= {bound})")
+                format!("attribute_type({name}, {number}) AND {name} >= {bound}")
+            }
+            Test::NotAtLeast(name, bound) => {
+                format!("NOT ({})", self.test(&Test::AtLeast(name, *bound)))
             }
         }
     }

@@ -14,7 +14,9 @@ use serde_json::Value;
 pub use self::permits::{Call, PoolFacts, claims_in};
 use super::executor::{Executor, ProcessId};
 use super::journal::Journal;
+use super::machine::START_DATE;
 use super::network::Applied;
+use super::work::Faults;
 
 #[derive(Clone)]
 pub struct Checker {
@@ -46,6 +48,15 @@ pub struct Facts {
     pub leader: Option<ProcessId>,
     pub writes: Writes,
     pub pools: BTreeMap<String, PoolFacts>,
+    pub faults: Faults,
+    /// Those whose protocol thread stays stuck after the storm.
+    pub stuck: BTreeSet<ProcessId>,
+    /// The keys that have had two handlers at once, which alone can have two holders.
+    shared: BTreeSet<String>,
+    /// When the store last went back in time.
+    went_back_at: Option<Duration>,
+    /// Until then, holders may not have noticed that it did.
+    overlap_until: Duration,
     /// Those that have a row, and have not ended.
     live_members: BTreeSet<String>,
     keys: BTreeMap<String, KeyFacts>,
@@ -127,13 +138,20 @@ impl Checker {
     /// Runs after every step. A frozen process counts too: its clock goes on.
     pub fn check(&self) -> Result<(), Violation> {
         let mut facts = self.facts();
-        let shared = facts.running.iter().filter(|(_, running)| running.len() > 1);
-        let twice = shared.map(|(key, _)| key).find(|key| facts.holders(key).count() > 1).cloned();
-        facts.require(twice.is_none(), twice.as_deref(), || {
+        let twice = facts.shared.iter().find(|key| facts.holders(key).count() > 1).cloned();
+        let excused = self.executor.now() < facts.overlap_until;
+        facts.require(twice.is_none() || excused, twice.as_deref(), || {
             "one holder: two hold it at once".into()
         });
         facts.check_permits();
         facts.violation.clone().map_or(Ok(()), Err)
+    }
+
+    pub fn store_went_back(&self, overlap: Duration) {
+        let (facts, now) = (&mut *self.facts(), self.executor.now());
+        self.journal.count("the store went back in time");
+        (facts.went_back_at, facts.overlap_until) = (Some(now), now + overlap);
+        facts.keys.values_mut().for_each(|key| key.high_water = Progress::default());
     }
 
     pub fn handler_started(&self, process: ProcessId, lease: &Lease) {
@@ -152,9 +170,16 @@ impl Checker {
         let is_done = |parent: &String| facts.keys.get(parent).is_some_and(|it| it.has_been_done);
         let known = &facts.keys[key];
         let take = known.takes.get(&token).filter(|take| take.by == process);
+        let excused = now < facts.overlap_until;
         let claims = [
-            (lingering.is_none(), "one holder: it starts while an earlier handler still runs"),
-            (token > known.last_started, "fencing: an earlier handler had this token, or a higher"),
+            (
+                lingering.is_none() || excused,
+                "one holder: it starts while an earlier handler still runs",
+            ),
+            (
+                token > known.last_started || (excused && token != known.last_started),
+                "fencing: an earlier handler had this token, or a higher",
+            ),
             (take.is_some(), "fencing: the store gave this process no such token"),
             (
                 take.is_none_or(|it| it.checkpoint == checkpoint),
@@ -174,11 +199,9 @@ impl Checker {
             facts.require(holds, Some(key), || claim.into());
         }
         facts.keys.get_mut(key).unwrap().last_started = token;
-        facts
-            .running
-            .entry(key.into())
-            .or_default()
-            .push(Running { process, lease: lease.clone() });
+        let running = facts.running.entry(key.into()).or_default();
+        running.push(Running { process, lease: lease.clone() });
+        facts.shared.extend((running.len() > 1).then(|| key.to_owned()));
     }
 
     pub fn handler_ended(&self, process: ProcessId, lease: &Lease) {
@@ -193,6 +216,7 @@ impl Checker {
 
     pub fn checkpoint_acknowledged(&self, key: &str, progress: Progress) {
         let mut facts = self.facts();
+        facts.faults.failures.remove(key);
         let stored = facts.keys[key].stored.contains(&progress);
         facts.require(stored, Some(key), || {
             format!("checkpoints: {progress:?} was acknowledged, not stored")
@@ -222,7 +246,7 @@ impl Checker {
         }
         match write.kind {
             Kind::Leases => self.lease_written(facts, write),
-            Kind::Members => Self::member_written(facts, write),
+            Kind::Members => self.member_written(facts, write),
             Kind::Control if write.key == "leader" => {
                 facts.writes.unrest += 1;
                 facts.leader = write.is("holder").map(|_| write.by);
@@ -234,7 +258,7 @@ impl Checker {
         }
     }
 
-    fn member_written(facts: &mut Facts, write: &Applied) {
+    fn member_written(&self, facts: &mut Facts, write: &Applied) {
         if write.is_beat() {
             facts.writes.beats += 1;
         }
@@ -244,7 +268,7 @@ impl Checker {
         };
         let ends = is_set(write.is("ended")) && !is_set(write.was("ended"));
         facts.writes.unrest += u64::from(write.is_assignment() || write.before.is_none() || ends);
-        if ends {
+        if ends && self.executor.now() >= facts.overlap_until {
             let is_its = |it: &&Running| {
                 facts.keys[it.lease.key().as_str()].takes[&it.lease.token().get()].member
                     == write.key
@@ -259,10 +283,16 @@ impl Checker {
     fn lease_written(&self, facts: &mut Facts, write: &Applied) {
         let key = Some(write.key.as_str());
         let by_operator = facts.operators.contains(&write.by);
-        let still_held = facts.holders(&write.key).next().is_some();
+        let still_held = facts.holders(&write.key).next().is_some()
+            && self.executor.now() >= facts.overlap_until;
+        // A token that was chosen before the store went back cannot know of those that were lost.
+        let taken_at = write.is("taken_at_ms").and_then(Value::as_u64).map(Duration::from_millis);
+        let sent_before_loss =
+            facts.went_back_at.is_some_and(|at| taken_at <= Some(START_DATE + at));
         facts.writes.unrest += u64::from(write.is_take() || write.is_release());
         let known = facts.keys.entry(write.key.clone()).or_default();
-        known.has_been_done |= is_set(write.is("finished")) || is_set(write.is("deleted"));
+        let removed = is_set(write.is("deleted")) && write.before.is_some();
+        known.has_been_done |= is_set(write.is("finished")) || removed;
         let token = write.is("token").and_then(Value::as_u64).unwrap_or_default();
         let highest = known.takes.keys().last().copied().unwrap_or_default();
         let revived = write.before.is_some() && write.changed(Kind::Leases, "incarnation");
@@ -275,15 +305,15 @@ impl Checker {
                 self.journal.count("a collected key was made and taken again");
             }
             known.takes.insert(token, take_from(write));
-            known.high_water = known.high_water.max(Progress(token, 0));
-            (token > highest, "fencing: the token does not rise")
+            known.high_water = Progress(token, 0);
+            (token > highest || sent_before_loss, "fencing: the token does not rise")
         } else if revived || (by_operator && write.is_checkpoint()) {
-            self.journal.count(if revived {
-                "a tombstone was revived"
-            } else {
-                "a lease was rewound"
+            self.journal.count(match revived {
+                true if token == 0 => "a key was made",
+                true => "a tombstone was revived",
+                false => "a lease was rewound",
             });
-            known.high_water = Progress(highest, u64::MAX);
+            known.high_water = Progress(token, u64::MAX);
             (
                 revived || (is_set(write.was("paused")) && !still_held),
                 "checkpoints: a running lease is rewound",

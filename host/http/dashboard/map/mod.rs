@@ -206,7 +206,9 @@ impl<'a> Painter<'a> {
         // As a rule the counts spare a look at every lease of the fleet.
         let has = |state, in_all| in_all > 0 && leases.iter().any(|lease| lease.state == state);
         let is_away = matches!(worker.state, WorkerState::Silent | WorkerState::Dead);
-        if is_away || has(LeaseState::Stalled, self.counts.stalled) {
+        let has_trouble = has(LeaseState::Stalled, self.counts.stalled)
+            || has(LeaseState::Failing, self.counts.failing);
+        if is_away || worker.state == WorkerState::SetAside || has_trouble {
             "troubled"
         } else if has(LeaseState::Moving, self.counts.moving) {
             "moving"

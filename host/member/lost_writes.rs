@@ -1,0 +1,81 @@
+//! Noticing that the store has lost writes that it had acknowledged, as in a restore.
+//!
+//! A store loses its latest writes. If those include a beat, the next beat is refused. A take can be
+//! lost without any beat, so its row is read once more after the next beat: from then on, the take
+//! cannot be lost without that beat.
+
+use std::sync::{Arc, Weak};
+
+use super::{Member, MemberRow};
+use crate::runtime::{Env, Lane, drift, lock};
+use crate::store::{Client, Condition, Kind, StoreResult};
+
+/// An acknowledged take. Drop it before the release is sent.
+pub(crate) struct Take {
+    /// For the protocol's lane. A member's takes all have the same client and kind.
+    pub client: Client,
+    pub kind: Kind,
+    pub key: String,
+    /// True of the row for as long as the holding lasts.
+    pub shown: Condition,
+}
+
+impl Member {
+    /// The member lapses if the take turns out to be lost.
+    pub fn watch_take(&self, take: Take) -> Arc<Take> {
+        let take = Arc::new(take);
+        lock(&self.unconfirmed).push(Arc::downgrade(&take));
+        take
+    }
+
+    pub(super) fn new_takes(&self) -> Vec<Weak<Take>> {
+        std::mem::take(&mut lock(&self.unconfirmed))
+    }
+
+    /// A beat that was sent after these takes must have been acknowledged.
+    pub(super) fn confirm_takes(self: &Arc<Self>, takes: Vec<Weak<Take>>) {
+        let Some(first) = takes.iter().find_map(Weak::upgrade) else { return };
+        let (member, client, kind) = (Arc::clone(self), first.client.clone(), first.kind);
+        first.client.env.spawn_detached(Lane::Protocol, async move {
+            match member.validity.guard(is_any_lost(&client, kind, &takes)).await {
+                Some(Ok(true)) => {
+                    member.lapse_on_lost_writes(&client.env);
+                    tracing::debug!("a take was lost by the store");
+                }
+                Some(Err(_)) => lock(&member.unconfirmed).extend(takes),
+                Some(Ok(false)) | None => {}
+            }
+        });
+    }
+
+    pub(super) fn lapse_on_lost_writes(&self, env: &Env) {
+        self.writes_lost_at.get_or_init(|| env.now());
+        self.validity.end_now();
+        env.log(|| {
+            tracing::warn!(
+                "the store has lost writes, as when it is emptied or restored; this process \
+                 stops its work, and waits for others to have stopped theirs"
+            );
+        });
+    }
+
+    /// After lost writes, a row that seems free may have a holder that has yet to notice. This
+    /// returns once each such holder has lapsed, as far as the store still shows their durations.
+    pub async fn await_safe_rejoin(&self, client: &Client) {
+        let Some(&noticed) = self.writes_lost_at.get() else { return };
+        let role = self.own_row.borrow().row.role;
+        let rows = client.list_all(Kind::Members).await.unwrap_or_default();
+        let peers = rows.values().filter_map(|row| row.decode::<MemberRow>().ok());
+        let durations =
+            peers.filter(|row| row.role == role && !row.ended).map(|row| row.duration());
+        let longest = durations.fold(self.timing.lease, Ord::max);
+        client.env.sleep_until(noticed + longest + drift(longest)).await;
+    }
+}
+
+async fn is_any_lost(client: &Client, kind: Kind, takes: &[Weak<Take>]) -> StoreResult<bool> {
+    let held = || takes.iter().filter_map(Weak::upgrade);
+    let keys: std::collections::BTreeSet<_> = held().map(|take| take.key.clone()).collect();
+    let rows = client.get_many(kind, keys).await?;
+    Ok(held().any(|take| !take.shown.holds_for(rows.get(&take.key))))
+}

@@ -1,0 +1,265 @@
+//! This process's connections to one database. They follow its path: if the files there are
+//! deleted or replaced, no call succeeds on the old ones.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
+use std::time::{Duration, Instant};
+
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+
+use super::files::{Files, Paths};
+use super::system::{network_file_system, write_lock_holder};
+use crate::runtime::lock;
+use crate::store::{StoreError, StoreResult};
+
+const SCHEMA: &str = "
+    PRAGMA journal_mode = WAL;
+    CREATE TABLE IF NOT EXISTS leasehold_rows (
+        collection TEXT NOT NULL,
+        key        TEXT NOT NULL,
+        attributes TEXT NOT NULL,
+        PRIMARY KEY (collection, key)
+    ) WITHOUT ROWID;";
+
+/// A commit returns only once it would survive a power cut.
+const DURABILITY: &str = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;";
+
+/// SQLite's own wait backs off to 100 ms, which would let busy writers starve a beat.
+const LOCK_POLL: Duration = Duration::from_millis(1);
+const LOCK_POLLS: i32 = 2_000;
+
+/// SQLite maps a WAL's index once for a whole process, so all its connections must reopen together.
+static DATABASES: Mutex<BTreeMap<PathBuf, Weak<Database>>> = Mutex::new(BTreeMap::new());
+
+pub(super) struct Database {
+    path: PathBuf,
+    /// Each call holds this for reading.
+    pool: RwLock<Option<Pool>>,
+    /// When a lock that outlasted a write was last logged.
+    lock_logged: Mutex<Option<Instant>>,
+}
+
+struct Pool {
+    paths: Paths,
+    opened: Files,
+    idle: Mutex<Vec<Connection>>,
+    /// A call has failed in a way that opening afresh may mend, such as on a dropped table.
+    damaged: AtomicBool,
+}
+
+impl Database {
+    pub fn at(path: &Path) -> StoreResult<Arc<Self>> {
+        if path == Path::new(":memory:") {
+            return Err(unusable(path, "processes cannot share such a database; name a file"));
+        }
+        // So that later connections reach the same file from any directory.
+        let path = std::path::absolute(path).map_err(|error| unusable(path, &error.to_string()))?;
+        let mut databases = lock(&DATABASES);
+        databases.retain(|_, it| it.strong_count() > 0);
+        Ok(databases.get(&path).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let (pool, lock_logged) = Default::default();
+            let database = Arc::new(Self { path: path.clone(), pool, lock_logged });
+            databases.insert(path, Arc::downgrade(&database));
+            database
+        }))
+    }
+
+    /// Blocks. With `create`, a missing file or table is made.
+    pub fn with<T>(
+        &self,
+        create: bool,
+        call: impl FnOnce(&mut Connection) -> rusqlite::Result<T>,
+    ) -> StoreResult<T> {
+        let read = || self.pool.read().unwrap_or_else(PoisonError::into_inner);
+        if !read().as_ref().is_some_and(Pool::is_usable) {
+            self.reopen(create)?;
+        }
+        let replaced = || {
+            let path = self.path.display();
+            StoreError::Unavailable(format!("{path}: its files were just deleted or replaced"))
+        };
+        let pool = read();
+        let pool = pool.as_ref().ok_or_else(replaced)?;
+        let outcome = pool.call(call).map_err(|error| self.explain(&error));
+        if !pool.is_current() {
+            return Err(replaced());
+        }
+        if let Err(StoreError::Unusable(_)) = outcome {
+            pool.damaged.store(true, Ordering::Relaxed);
+        }
+        outcome
+    }
+
+    /// Who holds the write lock, as a sentence.
+    pub fn describe_lock(&self) -> String {
+        let holder = write_lock_holder(&Paths::new(&self.path).shm);
+        let holder = holder.as_deref().unwrap_or("another process");
+        format!("{holder} holds its write lock; nothing can be written until that lets go or ends")
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The caller has often timed out by the time that a write gives up, so it is logged here.
+    pub fn log_lock(&self) {
+        let is_recent = |at: Instant| at.elapsed() < Duration::from_secs(30);
+        let mut logged = lock(&self.lock_logged);
+        if !logged.is_some_and(is_recent) {
+            *logged = Some(Instant::now());
+            drop(logged);
+            tracing::warn!(path = ?self.path, "the store is locked: {}", self.describe_lock());
+        }
+    }
+
+    fn reopen(&self, create: bool) -> StoreResult<()> {
+        let mut pool = self.pool.write().unwrap_or_else(PoisonError::into_inner);
+        if pool.as_ref().is_some_and(Pool::is_usable) {
+            return Ok(());
+        }
+        if pool.take().is_some_and(|old| !old.is_current()) {
+            tracing::warn!(path = ?self.path, "the store's files were deleted or replaced");
+        }
+        self.check_path(create)?;
+        if !self.path.exists() {
+            tracing::info!(path = ?self.path, "creating a new SQLite store");
+        }
+        Paths::new(&self.path).remove_wal_if_orphaned().map_err(|error| {
+            let path = self.path.display();
+            StoreError::Unavailable(format!(
+                "{path}: cannot remove a deleted database's WAL: {error}"
+            ))
+        })?;
+        *pool = Some(Pool::open(&self.path, create).map_err(|error| self.explain(&error))?);
+        Ok(())
+    }
+
+    fn check_path(&self, create: bool) -> StoreResult<()> {
+        let path = self.path.as_path();
+        let Some(directory) = path.parent().filter(|it| it.is_dir()) else {
+            return Err(unusable(
+                path,
+                "its directory does not exist; create it, or correct the path",
+            ));
+        };
+        let fault = if path.is_dir() {
+            "this is a directory; name a file inside it".to_owned()
+        } else if !create && !path.exists() {
+            "there is no such file; correct the path, or start a worker to create it".to_owned()
+        } else if let Some(kind) = network_file_system(if path.exists() { path } else { directory })
+        {
+            format!(
+                "it is on a network file system ({kind}), where two machines could hold one lease; \
+                 use a local disk, or DynamoDB"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(unusable(path, &fault))
+    }
+
+    fn explain(&self, error: &rusqlite::Error) -> StoreError {
+        let told = |remedy: &str| format!("{}: {error}; {remedy}", self.path.display());
+        match error.sqlite_error_code() {
+            _ if is_locked(error) => StoreError::Unavailable(told(&self.describe_lock())),
+            Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => {
+                StoreError::Unavailable(told("check that its disk has room"))
+            }
+            Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => {
+                StoreError::Unusable(told("this user must be able to write it and its directory"))
+            }
+            _ => {
+                StoreError::Unusable(told("name a Leasehold file, or one that does not exist yet"))
+            }
+        }
+    }
+}
+
+impl Pool {
+    fn open(path: &Path, create: bool) -> rusqlite::Result<Self> {
+        let first = connect(path, create)?;
+        if create {
+            create_schema(&first)?;
+        }
+        // A read also opens the WAL.
+        first.execute_batch("SELECT collection, key, attributes FROM leasehold_rows LIMIT 0")?;
+        let paths = Paths::new(path);
+        Ok(Self { opened: paths.files(), paths, idle: vec![first].into(), damaged: false.into() })
+    }
+
+    fn is_current(&self) -> bool {
+        self.paths.files() == self.opened
+    }
+
+    fn is_usable(&self) -> bool {
+        !self.damaged.load(Ordering::Relaxed) && self.is_current()
+    }
+
+    fn call<T>(
+        &self,
+        call: impl FnOnce(&mut Connection) -> rusqlite::Result<T>,
+    ) -> rusqlite::Result<T> {
+        let idle = lock(&self.idle).pop();
+        let mut connection = idle.map_or_else(|| connect(&self.paths.database, false), Ok)?;
+        let outcome = call(&mut connection);
+        lock(&self.idle).push(connection);
+        outcome
+    }
+}
+
+impl Drop for Pool {
+    /// An ordinary close would checkpoint, and delete whatever files now bear the WAL's names.
+    fn drop(&mut self) {
+        if self.is_current() {
+            return;
+        }
+        // These fail only if the old files are past use, and then there is nothing to save.
+        let connections = lock(&self.idle);
+        for connection in connections.iter() {
+            let _ = connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+        }
+        if let Some(first) = connections.first().filter(|_| self.paths.may_checkpoint(self.opened))
+        {
+            let _ = first.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+        }
+        if let Err(error) = self.paths.remove_wal_if_replaced(self.opened) {
+            tracing::warn!(%error, "could not remove the WAL of a replaced database");
+        }
+    }
+}
+
+fn connect(path: &Path, create: bool) -> rusqlite::Result<Connection> {
+    let mut flags = OpenFlags::default().difference(OpenFlags::SQLITE_OPEN_URI);
+    flags.set(OpenFlags::SQLITE_OPEN_CREATE, create);
+    let mut db = Connection::open_with_flags(path, flags)?;
+    db.busy_handler(Some(|polls| {
+        std::thread::sleep(LOCK_POLL);
+        polls < LOCK_POLLS
+    }))?;
+    db.execute_batch(DURABILITY)?;
+    Ok(db)
+}
+
+/// When several processes switch a new file to WAL at once, the losers fail without waiting.
+fn create_schema(db: &Connection) -> rusqlite::Result<()> {
+    let give_up = Instant::now() + Duration::from_secs(5);
+    loop {
+        match db.execute_batch(SCHEMA) {
+            Err(error) if is_locked(&error) && Instant::now() < give_up => {
+                std::thread::sleep(LOCK_POLL * fastrand::u32(1..20));
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+pub(super) fn is_locked(error: &rusqlite::Error) -> bool {
+    matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked))
+}
+
+fn unusable(path: &Path, fault: &str) -> StoreError {
+    StoreError::Unusable(format!("{}: {fault}", path.display()))
+}

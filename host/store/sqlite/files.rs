@@ -1,0 +1,110 @@
+//! The three files of a database, and what to do when someone deletes or replaces one.
+//!
+//! SQLite goes on using files that have lost their names, while a new process makes others.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+const LOCK_POLL: Duration = Duration::from_millis(5);
+
+pub(super) struct Paths {
+    pub database: PathBuf,
+    wal: PathBuf,
+    /// The WAL's index, which also carries its locks.
+    pub shm: PathBuf,
+}
+
+/// A device and an inode. No other file can have them while this one is open.
+type FileId = (u64, u64);
+
+/// Which files the paths lead to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Files {
+    database: Option<FileId>,
+    wal: Option<FileId>,
+    shm: Option<FileId>,
+}
+
+impl Paths {
+    pub fn new(database: &Path) -> Self {
+        // SQLite names the other two after the target of a link.
+        let target = fs::canonicalize(database).unwrap_or_else(|_| database.to_owned());
+        let [wal, shm] = ["-wal", "-shm"].map(|suffix| {
+            let mut path = target.clone().into_os_string();
+            path.push(suffix);
+            PathBuf::from(path)
+        });
+        Self { database: database.to_owned(), wal, shm }
+    }
+
+    /// This opens none of them, since closing one would drop the process's locks on it.
+    pub fn files(&self) -> Files {
+        let id = |path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
+        Files { database: id(&self.database), wal: id(&self.wal), shm: id(&self.shm) }
+    }
+
+    /// Whether a connection to `opened` may move its WAL's commits into its database, although one
+    /// of the files is gone. It may not once another WAL is in use for that database.
+    pub fn may_checkpoint(&self, opened: Files) -> bool {
+        let now = self.files();
+        match now.database == opened.database {
+            true => now.wal.is_none() || (now.shm == opened.shm && is_empty(&self.wal)),
+            false => (now.wal, now.shm) == (opened.wal, opened.shm),
+        }
+    }
+
+    /// SQLite would apply the WAL of a replaced database to the new one.
+    pub fn remove_wal_if_replaced(&self, opened: Files) -> io::Result<()> {
+        self.remove_wal_if(|now| {
+            now.database != opened.database && (now.wal == opened.wal || now.shm == opened.shm)
+        })
+    }
+
+    /// A new database must not share the index that a deleted one still uses.
+    pub fn remove_wal_if_orphaned(&self) -> io::Result<()> {
+        self.remove_wal_if(|_| is_empty(&self.database))
+    }
+
+    /// Under a lock on the directory, so that no process removes what another has just made.
+    fn remove_wal_if(&self, is_stale: impl Fn(Files) -> bool) -> io::Result<()> {
+        let applies =
+            || Some(self.files()).filter(|it| it.wal.or(it.shm).is_some()).is_some_and(&is_stale);
+        if !applies() {
+            return Ok(());
+        }
+        let _lock = lock(self.wal.parent().unwrap_or(Path::new("/")))?;
+        if applies() {
+            for path in [&self.wal, &self.shm] {
+                match fs::remove_file(path) {
+                    Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Also if it is missing.
+fn is_empty(path: &Path) -> bool {
+    match fs::metadata(path) {
+        Ok(file) => file.len() == 0,
+        Err(error) => error.kind() == io::ErrorKind::NotFound,
+    }
+}
+
+fn lock(directory: &Path) -> io::Result<File> {
+    let (directory, give_up) = (File::open(directory)?, Instant::now() + LOCK_PATIENCE);
+    loop {
+        match directory.try_lock() {
+            Err(TryLockError::WouldBlock) if Instant::now() < give_up => {
+                std::thread::sleep(LOCK_POLL);
+            }
+            outcome => return outcome.map(|()| directory).map_err(io::Error::from),
+        }
+    }
+}
