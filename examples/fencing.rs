@@ -14,16 +14,21 @@ const SCHEMA: &str = "
     CREATE TABLE accounts (name TEXT PRIMARY KEY, balance INTEGER, fence INTEGER);
     INSERT INTO accounts VALUES ('ada', 100, 0);";
 
+/// A token needs 64 bits, and always fits a signed column.
+fn fence(lease: &Lease) -> i64 {
+    lease.token().get().cast_signed()
+}
+
 /// A holder's first step: it shuts out all earlier holders, and only then trusts what it reads.
 fn claim(db: &Connection, lease: &Lease) -> rusqlite::Result<Option<i64>> {
     let sql = "UPDATE accounts SET fence = ?2 WHERE name = ?1 AND fence <= ?2 RETURNING balance";
-    db.query_row(sql, (lease.key().as_str(), lease.token().get()), |row| row.get(0)).optional()
+    db.query_row(sql, (lease.key().as_str(), fence(lease)), |row| row.get(0)).optional()
 }
 
 /// The check and the write are one statement, so no pause can come between them.
 fn set_balance(db: &Connection, lease: &Lease, balance: i64) -> rusqlite::Result<bool> {
     let sql = "UPDATE accounts SET balance = ?3 WHERE name = ?1 AND fence = ?2";
-    let accepted = db.execute(sql, (lease.key().as_str(), lease.token().get(), balance))? == 1;
+    let accepted = db.execute(sql, (lease.key().as_str(), fence(lease), balance))? == 1;
     let verdict = if accepted { "accepted" } else { "refused" };
     println!("token {} writes a balance of {balance}: {verdict}", lease.token());
     Ok(accepted)

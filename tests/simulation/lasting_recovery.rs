@@ -28,7 +28,8 @@ pub fn recover(world: &mut World) -> Duration {
     let took = await_work(world, WORKED_WITHIN);
 
     world.checker.facts().faults = Default::default();
-    std::mem::take(&mut world.checker.facts().stuck).into_iter().for_each(|it| world.thaw(it));
+    let stuck = std::mem::take(&mut world.checker.facts().stuck);
+    stuck.into_iter().for_each(|process| world.thaw(process));
     let healed = world.now();
     await_work(world, HEALED_WITHIN);
     while world.status().leases.failing > 0 {
