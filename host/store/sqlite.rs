@@ -186,7 +186,7 @@ fn resolve(path: &Path, create: bool) -> StoreResult<PathBuf> {
 
 fn connect(path: &Path) -> rusqlite::Result<Connection> {
     let flags = OpenFlags::default().difference(OpenFlags::SQLITE_OPEN_URI);
-    let db = Connection::open_with_flags(path, flags)?;
+    let mut db = Connection::open_with_flags(path, flags)?;
     db.busy_handler(Some(|polls| {
         std::thread::sleep(LOCK_POLL);
         polls < LOCK_POLLS
