@@ -1,9 +1,10 @@
 //! CPU use as a share of what the worker may use: its container's limit, or else the machine.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use super::Instant;
+use super::cgroup::{self, Group, read};
 use super::system::machine_now;
 
 #[derive(Default)]
@@ -15,8 +16,8 @@ pub(super) struct CpuMeter {
 impl CpuMeter {
     /// The percentage in use since the last sample. The first sample only starts the count.
     pub fn sample(&mut self) -> Option<f64> {
-        let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-        let Some(allowance) = tightest_allowance(Path::new("/sys/fs/cgroup"), &groups) else {
+        let groups = read(cgroup::MEMBERSHIP).unwrap_or_default();
+        let Some(allowance) = tightest_allowance(Path::new(cgroup::MOUNT), &groups) else {
             return self.sample_machine();
         };
         let now = machine_now();
@@ -47,19 +48,13 @@ impl Allowance {
     }
 }
 
-/// A limit may be set on any group above ours, and a container may see its own as the root.
-fn tightest_allowance(mount: &Path, proc_self_cgroup: &str) -> Option<Allowance> {
-    let mut allowances = Vec::new();
-    for line in proc_self_cgroup.lines() {
-        let [_, controllers, path] = line.splitn(3, ':').collect::<Vec<_>>()[..] else { continue };
-        let groups = Path::new(path.trim_start_matches('/')).ancestors();
-        if controllers.is_empty() {
-            allowances.extend(groups.filter_map(|group| read_v2(&mount.join(group))));
-        } else if controllers.split(',').any(|controller| controller == "cpu") {
-            allowances.extend(groups.filter_map(|group| read_v1(mount, group)));
-        }
-    }
-    allowances.into_iter().min_by(|a, b| a.cores.total_cmp(&b.cores))
+fn tightest_allowance(mount: &Path, membership: &str) -> Option<Allowance> {
+    let allowances =
+        cgroup::groups(membership, "cpu").into_iter().filter_map(|group| match group {
+            Group::V1(path) => read_v1(mount, path),
+            Group::V2(path) => read_v2(&mount.join(path)),
+        });
+    allowances.min_by(|a, b| a.cores.total_cmp(&b.cores))
 }
 
 fn read_v2(group: &Path) -> Option<Allowance> {
@@ -89,22 +84,12 @@ fn cores(quota: &str, period: &str) -> Option<f64> {
     Some(quota.parse::<u64>().ok()? as f64 / period.parse::<u64>().ok()? as f64)
 }
 
-fn read(file: PathBuf) -> Option<String> {
-    Some(std::fs::read_to_string(file).ok()?.trim().to_owned())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn allowance_in(files: &[(&str, &str)], groups: &str) -> Option<Allowance> {
-        let mount = tempfile::tempdir().unwrap();
-        for (name, text) in files {
-            let file = mount.path().join(name);
-            std::fs::create_dir_all(file.parent().unwrap()).unwrap();
-            std::fs::write(file, text).unwrap();
-        }
-        tightest_allowance(mount.path(), groups)
+        tightest_allowance(cgroup::mount_with(files).path(), groups)
     }
 
     #[test]

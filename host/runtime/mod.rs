@@ -1,7 +1,9 @@
 //! Time, chance and tasks. The protocol gets them only from here, so that a simulation can
 //! run it unchanged.
 
+mod cgroup;
 mod cpu;
+pub(crate) mod memory;
 mod system;
 
 use std::fmt;
