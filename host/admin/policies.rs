@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Admin;
 use crate::history::{EventItem, EventKind};
 use crate::names::PolicyName;
-use crate::policy::{Policy, PolicyFailure, STOCK, Vetted, reference};
+use crate::policy::{Policy, PolicyFailure, STOCK, Vetted, identify, reference};
 use crate::store::{Change, Condition, Digest, Kind};
 use crate::{Error, Result};
 
@@ -67,7 +67,7 @@ impl PolicyInfo {
 /// the first few digits are enough.
 impl Admin {
     /// Checks a component and stores it, without activating it. It must implement a supported
-    /// version of the contract, and plan a few sample fleets within the limits.
+    /// version of the contract, and compile and plan a few sample fleets within the limits.
     pub async fn upload_policy(&self, name: &str, component: Vec<u8>) -> Result<PolicyInfo> {
         self.shared.source.admit(EventKind::Uploaded, &[]).await?;
         let name = PolicyName::new(name)?;
@@ -76,13 +76,13 @@ impl Admin {
                 "{name} is a stock policy; upload under another name"
             )));
         }
-        let sandbox = Arc::clone(&self.shared.sandbox);
-        let (info, component) = self
-            .in_sandbox(move || {
-                let policy = sandbox.compile(&component)?;
-                Ok((PolicyInfo::new(name, &policy, component.len(), policy.vet()?), component))
-            })
-            .await?;
+        let (env, bytes) = (&self.client().env, component.len());
+        let (digest, component) =
+            self.in_sandbox(move || Ok((identify(&component)?, Arc::new(component)))).await?;
+        let policy =
+            self.shared.sandbox.compile_in_turn(env, digest, Arc::clone(&component)).await?;
+        let vet = move || Ok(PolicyInfo::new(name, &policy, bytes, policy.vet()?));
+        let info = self.in_sandbox(vet).await?;
         let info = self.store_policy(info, &component).await?;
         self.record(EventKind::Uploaded, 1, vec![info.as_item()]).await;
         Ok(info)

@@ -1,6 +1,7 @@
 //! One call into a policy: a fresh instance, with limits on everything that it can use.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -8,13 +9,16 @@ use serde::{Deserialize, Serialize};
 use wasmtime::{Engine, ResourceLimiter, Store, Trap, UpdateDeadline};
 
 use super::bindings::{self, PolicyPre};
+use super::budget::{Budget, MIB, Reservation};
 use super::contract::{self, Decision, Description, Snapshot};
+use super::footprint::Instances;
 use super::lent::{LentSnapshot, Listed};
 use crate::store::Digest;
 
-const MIB: usize = 1024 * 1024;
 const MAX_STATE_BYTES: usize = MIB;
 const MAX_TABLE_ELEMENTS: usize = 1_000_000;
+/// A pointer, and room for the table to double.
+const TABLE_ELEMENT_BYTES: usize = 16;
 const KEPT_LOG_LINES: usize = 20;
 const MAX_LOG_LINES: usize = 1_000;
 const MAX_LINE_CHARS: usize = 300;
@@ -91,6 +95,9 @@ pub(crate) struct Policy {
     pub digest: Digest,
     pub(super) linked: PolicyPre<Guest>,
     pub(super) meter: Meter,
+    pub(super) instances: Instances,
+    /// `None` for a stock policy.
+    pub(super) budget: Option<Arc<Budget>>,
 }
 
 impl Policy {
@@ -138,11 +145,19 @@ impl Policy {
         call: impl FnOnce(&contract::Guest, &mut Store<Guest>) -> wasmtime::Result<Result<T, String>>,
     ) -> Result<Outcome<T>, PolicyFailure> {
         let limits = Limits::for_leases(leases);
-        let guest = Guest { limits, memory_bytes: 0, log: VecDeque::new(), lines_logged: 0 };
+        let guest = Guest {
+            limits,
+            max_instances: self.instances.count,
+            memory_bytes: 0,
+            reservation: self.budget.as_ref().map(Budget::reservation),
+            log: VecDeque::new(),
+            lines_logged: 0,
+        };
         let mut store = Store::new(self.linked.engine(), guest);
         store.limiter(|guest| guest);
         store.set_hostcall_fuel(limits.result_bytes);
         let outcome = self.start_meter(&mut store).and_then(|_alarm| {
+            store.data_mut().reserve(self.instances.bytes + limits.result_bytes)?;
             let instance = self.linked.instantiate(&mut store)?;
             call(instance.leasehold_policy_planner(), &mut store)
         });
@@ -207,8 +222,10 @@ fn one_line(text: &str, max_chars: usize) -> String {
 /// The host's side of one instance.
 pub(super) struct Guest {
     limits: Limits,
-    /// Over all its memories.
+    max_instances: usize,
+    /// Over all its memories and tables.
     memory_bytes: usize,
+    reservation: Option<Reservation>,
     log: VecDeque<String>,
     lines_logged: usize,
 }
@@ -226,6 +243,21 @@ impl Guest {
         }
         self.log.push_back(line);
     }
+
+    fn grow(&mut self, bytes: usize) -> wasmtime::Result<bool> {
+        self.memory_bytes = self.memory_bytes.saturating_add(bytes);
+        if self.memory_bytes > self.limits.memory_bytes {
+            wasmtime::bail!(
+                "it grew past its memory limit of {} MiB",
+                self.limits.memory_bytes / MIB
+            );
+        }
+        self.reserve(bytes).map(|()| true)
+    }
+
+    fn reserve(&mut self, bytes: usize) -> wasmtime::Result<()> {
+        self.reservation.as_mut().map_or(Ok(()), |reservation| reservation.grow(bytes))
+    }
 }
 
 impl bindings::leasehold::policy::host::Host for Guest {
@@ -241,25 +273,23 @@ impl ResourceLimiter for Guest {
         to: usize,
         _: Option<usize>,
     ) -> wasmtime::Result<bool> {
-        self.memory_bytes = self.memory_bytes.saturating_add(to - from);
-        if self.memory_bytes > self.limits.memory_bytes {
-            wasmtime::bail!(
-                "it grew past its memory limit of {} MiB",
-                self.limits.memory_bytes / MIB
-            );
-        }
-        Ok(true)
+        self.grow(to - from)
     }
 
-    fn table_growing(&mut self, _: usize, to: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+    fn table_growing(
+        &mut self,
+        from: usize,
+        to: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
         if to > MAX_TABLE_ELEMENTS {
             wasmtime::bail!("it grew a table past its limit of {MAX_TABLE_ELEMENTS} elements");
         }
-        Ok(true)
+        self.grow((to - from) * TABLE_ELEMENT_BYTES)
     }
 
     fn instances(&self) -> usize {
-        256
+        self.max_instances
     }
 
     fn tables(&self) -> usize {

@@ -1,7 +1,14 @@
 //! Running WebAssembly policies, and keeping them in the store.
 
+mod budget;
+mod cache;
 mod call;
+mod child;
+mod compiler;
+mod footprint;
 mod lent;
+mod link;
+mod refusals;
 pub(crate) mod samples;
 mod sandbox;
 mod saved;
@@ -15,6 +22,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::call::{Policy, PolicyFailure};
 pub(crate) use self::lent::Listed;
+pub(crate) use self::link::identify;
 pub use self::sandbox::Sandbox;
 pub use self::saved::{SavedLease, SavedWorker, Snapshot};
 pub(crate) use self::stock::{STOCK, fallback};
@@ -85,8 +93,8 @@ impl Sandbox {
         client: &Client,
         digest: Digest,
     ) -> Result<Arc<Policy>> {
-        let (sandbox, bytes) = (Arc::clone(self), fetch(client, digest).await?);
-        let compiled = client.env.blocking(move || sandbox.compile_known(digest, &bytes)).await;
-        Ok(compiled.unwrap_or_else(|| Err(PolicyFailure::crashed()))?)
+        self.may_fetch(digest)?;
+        let component = Arc::new(fetch(client, digest).await?);
+        Ok(self.compile_in_turn(&client.env, digest, component).await?)
     }
 }

@@ -1,21 +1,27 @@
-//! Compiling components, and refusing files that are not policies.
+//! Turning components into policies that can be called, and keeping the latest ones.
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
-use wasmtime::component::{Component, HasSelf, Linker};
-use wasmtime::{Cache, CacheConfig, Config, Engine};
+use wasmtime::component::Component;
+use wasmtime::{Config, Engine};
 
-use super::call::{Guest, Meter};
-use super::{MAX_COMPONENT_BYTES, Policy, PolicyFailure, bindings, wasi};
-use crate::runtime::lock;
+use super::budget::{Budget, MIB};
+use super::cache::Cache;
+use super::call::Meter;
+use super::compiler::{CompileLimits, compile_here, compile_in_child};
+use super::link::{identify, link};
+use super::refusals::{Refusal, Refusals};
+use super::{MAX_COMPONENT_BYTES, Policy, PolicyFailure, STOCK, footprint};
+use crate::runtime::{Env, lock, memory};
 use crate::store::Digest;
 
-const CONTRACT: &str = "leasehold:policy";
-const CONTRACT_VERSION: &str = "1.0.0";
-/// Enough for the stock policies, the active, previous and shadow ones, and a few previews.
-const KEPT_COMPILED: usize = 8;
+/// Enough for the active, previous and shadow policies, and a few previews.
+const KEPT_LOADED: usize = 6;
+/// With less memory than this to spare, policies that are not in use are dropped before a load.
+const PLENTY: usize = 1024 * MIB;
 
 type Compiled = Result<Arc<Policy>, PolicyFailure>;
 
@@ -23,113 +29,250 @@ type Compiled = Result<Arc<Policy>, PolicyFailure>;
 pub struct Sandbox {
     engine: wasmtime::Result<Engine>,
     meter: Meter,
-    recent: Mutex<VecDeque<(Digest, Arc<OnceLock<Compiled>>)>>,
+    /// `None` trusts every component, as the stock ones always are.
+    limits: Option<CompileLimits>,
+    budget: Arc<Budget>,
+    cache: Option<Cache>,
+    stock: [OnceLock<Compiled>; 2],
+    /// Newest first.
+    loaded: Mutex<VecDeque<Arc<Policy>>>,
+    refusals: Mutex<Refusals>,
+    /// Held while machine code is loaded, so that two loads do not count on the same memory.
+    loading: Mutex<()>,
+    /// Held while a child compiles.
+    compiling: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Sandbox {
     /// The process's own, whose calls are limited by time.
     pub fn shared() -> Arc<Self> {
-        static SHARED: LazyLock<Arc<Sandbox>> = LazyLock::new(|| Sandbox::new(Meter::Time));
+        static SHARED: LazyLock<Arc<Sandbox>> = LazyLock::new(|| {
+            let budget = Budget::new(memory::available);
+            Sandbox::new(Meter::Time, Some(CompileLimits::STANDARD), budget, cache_folder())
+        });
         Arc::clone(&SHARED)
     }
 
-    /// One whose calls are limited by fuel, so that a call always ends the same way.
+    /// One whose calls are limited by fuel, so that a call always ends the same way. For the same
+    /// reason it compiles with no limits, and takes no notice of the machine's memory.
     pub fn with_fuel(fuel: u64) -> Arc<Self> {
-        Self::new(Meter::Fuel(fuel))
+        Self::new(Meter::Fuel(fuel), None, Budget::new(|| usize::MAX), cache_folder())
     }
 
-    fn new(meter: Meter) -> Arc<Self> {
-        let mut config = Config::new();
-        config
-            .epoch_interruption(matches!(meter, Meter::Time))
-            .consume_fuel(matches!(meter, Meter::Fuel(_)))
-            .cache(local_cache());
-        Arc::new(Self { engine: Engine::new(&config), meter, recent: Mutex::default() })
+    /// One with other limits on compiling, and no cache. `available` stands in for the bytes of
+    /// memory that the process has left.
+    pub fn with_limits(
+        cpu: Duration,
+        memory_bytes: usize,
+        available: impl Fn() -> usize + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        let limits = CompileLimits { cpu, cpu_per_mib: Duration::ZERO, memory_bytes };
+        Self::new(Meter::Time, Some(limits), Budget::new(available), None)
     }
 
-    /// This blocks, for many seconds if the component is large.
+    fn new(
+        meter: Meter,
+        limits: Option<CompileLimits>,
+        budget: Arc<Budget>,
+        cache_folder: Option<PathBuf>,
+    ) -> Arc<Self> {
+        let engine = new_engine(meter);
+        let cache = cache_folder.and_then(|folder| Some(Cache::new(folder, engine.as_ref().ok()?)));
+        Arc::new(Self {
+            engine,
+            meter,
+            limits,
+            budget,
+            cache,
+            stock: Default::default(),
+            loaded: Mutex::default(),
+            refusals: Mutex::default(),
+            loading: Mutex::default(),
+            compiling: Arc::default(),
+        })
+    }
+
+    /// Compiles off the async threads. Only a component that needs a child waits for its turn, and
+    /// it leaves the queue if this is dropped.
+    pub(crate) async fn compile_in_turn(
+        self: &Arc<Self>,
+        env: &Env,
+        digest: Digest,
+        component: Arc<Vec<u8>>,
+    ) -> Compiled {
+        let (sandbox, bytes) = (Arc::clone(self), Arc::clone(&component));
+        let known = env.blocking(move || sandbox.without_child(digest, &bytes)).await;
+        if let Some(compiled) = known.ok_or_else(PolicyFailure::crashed)? {
+            return compiled;
+        }
+        let (sandbox, turn) = (Arc::clone(self), Arc::clone(&self.compiling).lock_owned().await);
+        let compiled = env.blocking(move || {
+            let _turn = turn;
+            sandbox.compile_known(digest, &component)
+        });
+        compiled.await.ok_or_else(PolicyFailure::crashed)?
+    }
+
+    /// This blocks, for many seconds if the component is large, and does not wait for a turn.
     pub(crate) fn compile(&self, bytes: &[u8]) -> Compiled {
-        check_header(bytes)?;
-        self.compile_known(Digest::of(bytes), bytes)
+        self.compile_known(identify(bytes)?, bytes)
     }
 
     pub(crate) fn compile_known(&self, digest: Digest, bytes: &[u8]) -> Compiled {
-        let slot = {
-            let mut recent = lock(&self.recent);
-            let known = recent.iter().position(|(known, _)| *known == digest);
-            let (_, slot) =
-                known.and_then(|at| recent.remove(at)).unwrap_or((digest, Arc::default()));
-            recent.push_front((digest, Arc::clone(&slot)));
-            recent.truncate(KEPT_COMPILED);
-            slot
-        };
-        slot.get_or_init(|| self.compile_afresh(digest, bytes).map(Arc::new)).clone()
+        self.without_child(digest, bytes).unwrap_or_else(|| {
+            let artifact = self.run_compiler(bytes, self.limits);
+            let _loading = lock(&self.loading);
+            self.keep(digest, artifact.and_then(|it| self.load_new(digest, bytes, &it)))
+        })
     }
 
-    fn compile_afresh(&self, digest: Digest, bytes: &[u8]) -> Result<Policy, PolicyFailure> {
-        let because =
-            |what: &str, error: &wasmtime::Error| PolicyFailure::new(format!("{what}: {error:#}"));
-        let engine =
-            self.engine.as_ref().map_err(|it| because("WebAssembly cannot run here", it))?;
-        let component = Component::from_binary(engine, bytes)
-            .map_err(|error| because("the component is truncated or damaged", &error))?;
-        check_interfaces(engine, &component)?;
-        let link = || {
-            let mut linker = Linker::<Guest>::new(engine);
-            bindings::Policy::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
-            wasi::add_stubs(&mut linker, &component)?;
-            bindings::PolicyPre::new(linker.instantiate_pre(&component)?)
+    /// Refuses a stored component early, to save the memory and the reads that fetching it takes.
+    pub(super) fn may_fetch(&self, digest: Digest) -> Result<(), PolicyFailure> {
+        // Where components are trusted, an outcome must not depend on what happened earlier.
+        if self.limits.is_none() || stock_index(digest).is_some() {
+            return Ok(());
+        }
+        let available = self.budget.available();
+        if available < MAX_COMPONENT_BYTES {
+            return Err(PolicyFailure::new(format!(
+                "only {} MiB are left under this process's memory limit, too few to fetch it",
+                available / MIB
+            )));
+        }
+        self.refusal(digest).map_or(Ok(()), Err)
+    }
+
+    fn refusal(&self, digest: Digest) -> Option<PolicyFailure> {
+        lock(&self.refusals).get(digest, Instant::now())
+    }
+
+    /// `None` if a child has to compile it.
+    fn without_child(&self, digest: Digest, bytes: &[u8]) -> Option<Compiled> {
+        let trusted = || {
+            let compiled = || self.load_new(digest, bytes, &self.run_compiler(bytes, None)?);
+            self.load_cached(digest, bytes).map_or_else(compiled, Ok)
         };
-        let linked = link().map_err(|error| because("it does not fit the contract", &error))?;
-        Ok(Policy { digest, linked, meter: self.meter })
+        if let Some(index) = stock_index(digest) {
+            let load = || trusted().map(Arc::new).map_err(|refusal| refusal.failure);
+            return Some(self.stock[index].get_or_init(load).clone());
+        }
+        let _loading = lock(&self.loading);
+        if let Some(known) = self.recall(digest).map(Ok).or_else(|| self.refusal(digest).map(Err)) {
+            return Some(known);
+        }
+        if self.budget.spare() < PLENTY {
+            lock(&self.loaded).retain(|policy| Arc::strong_count(policy) > 1);
+        }
+        let outcome = match self.limits {
+            Some(_) => Ok(self.load_cached(digest, bytes)?),
+            None => trusted(),
+        };
+        Some(self.keep(digest, outcome))
+    }
+
+    fn recall(&self, digest: Digest) -> Option<Arc<Policy>> {
+        let mut loaded = lock(&self.loaded);
+        let at = loaded.iter().position(|policy| policy.digest == digest)?;
+        let policy = loaded.remove(at)?;
+        loaded.push_front(Arc::clone(&policy));
+        Some(policy)
+    }
+
+    fn keep(&self, digest: Digest, outcome: Result<Policy, Refusal>) -> Compiled {
+        let policy = outcome.map(Arc::new).map_err(|refusal| {
+            let failure = refusal.failure.clone();
+            lock(&self.refusals).insert(digest, refusal, Instant::now());
+            failure
+        })?;
+        let mut loaded = lock(&self.loaded);
+        loaded.push_front(Arc::clone(&policy));
+        loaded.truncate(KEPT_LOADED);
+        Ok(policy)
+    }
+
+    fn run_compiler(
+        &self,
+        bytes: &[u8],
+        limits: Option<CompileLimits>,
+    ) -> Result<Vec<u8>, Refusal> {
+        // An engine keeps its compiler's buffers, under a lock that a child must find free.
+        let engine = new_engine(self.meter).map_err(|error| no_engine(&error))?;
+        match limits {
+            Some(limits) => compile_in_child(&engine, bytes, limits, &self.budget),
+            None => compile_here(&engine, bytes),
+        }
+    }
+
+    fn load_cached(&self, digest: Digest, bytes: &[u8]) -> Option<Policy> {
+        let artifact = self.cache.as_ref()?.get(digest, self.budget.spare())?;
+        self.load_artifact(digest, bytes, &artifact).ok()
+    }
+
+    fn load_new(&self, digest: Digest, bytes: &[u8], artifact: &[u8]) -> Result<Policy, Refusal> {
+        let policy = self.load_artifact(digest, bytes, artifact)?;
+        if let Some(cache) = &self.cache {
+            cache.put(digest, artifact);
+        }
+        Ok(policy)
+    }
+
+    #[expect(unsafe_code, reason = "Wasmtime cannot check machine code")]
+    fn load_artifact(
+        &self,
+        digest: Digest,
+        bytes: &[u8],
+        artifact: &[u8],
+    ) -> Result<Policy, Refusal> {
+        let unloadable =
+            |error| Refusal::temporary(format!("its machine code cannot be loaded: {error:#}"));
+        // The fallback must run however little memory is left.
+        let budget = stock_index(digest).is_none().then(|| Arc::clone(&self.budget));
+        let needed = footprint::of_loading(artifact).map_err(unloadable)?;
+        if let Some(spare) = budget.as_ref().map(|it| it.spare()).filter(|spare| *spare < needed) {
+            return Err(Refusal::temporary(format!(
+                "loading it takes more than the {} MiB left under this process's memory limit",
+                spare / MIB
+            )));
+        }
+        let engine = self.engine.as_ref().map_err(no_engine)?;
+        // SAFETY: an artifact is the whole output of our own compiler, either just now or from the
+        // cache, where a checksum guards it.
+        let component = unsafe { Component::deserialize(engine, artifact) }.map_err(unloadable)?;
+        let linked = link(&component).map_err(|failure| Refusal::permanent(failure.cause))?;
+        let instances = footprint::of_instances(bytes).map_err(unloadable)?;
+        Ok(Policy { digest, linked, meter: self.meter, instances, budget })
     }
 }
 
-/// Machine code is kept on this machine alone. Without a cache, policies only take longer to load.
-fn local_cache() -> Option<Cache> {
-    let directory = match std::env::var_os("LEASEHOLD_CACHE_DIR") {
-        Some(directory) if directory.is_empty() => return None,
-        Some(directory) => std::path::absolute(directory).ok()?,
+fn stock_index(digest: Digest) -> Option<usize> {
+    STOCK.iter().position(|stock| stock.digest == digest)
+}
+
+fn new_engine(meter: Meter) -> wasmtime::Result<Engine> {
+    let mut config = Config::new();
+    config
+        .epoch_interruption(matches!(meter, Meter::Time))
+        .consume_fuel(matches!(meter, Meter::Fuel(_)))
+        // An image of a memory is one more copy in RAM, and may be far larger than its data.
+        .memory_init_cow(false)
+        // No message shows an offset into the component.
+        .generate_address_map(false);
+    Engine::new(&config)
+}
+
+fn no_engine(error: &wasmtime::Error) -> Refusal {
+    Refusal::temporary(format!("WebAssembly cannot run here: {error:#}"))
+}
+
+/// Machine code is kept on this machine alone.
+fn cache_folder() -> Option<PathBuf> {
+    let folder = match std::env::var_os("LEASEHOLD_CACHE_DIR") {
+        Some(folder) if folder.is_empty() => return None,
+        Some(folder) => std::path::absolute(folder).ok()?,
         None => (std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from))
+            .filter(|folder| folder.is_absolute())
             .or_else(|| Some(std::env::home_dir()?.join(".cache")))?
             .join("leasehold"),
     };
-    let mut config = CacheConfig::new();
-    config.with_directory(directory.join("compiled"));
-    Cache::new(config).inspect_err(|error| tracing::debug!(%error, "no policy cache")).ok()
-}
-
-fn check_header(bytes: &[u8]) -> Result<(), PolicyFailure> {
-    Err(PolicyFailure::new(match bytes {
-        [] => "the file is empty",
-        _ if bytes.len() > MAX_COMPONENT_BYTES => {
-            "the component is larger than the limit of 32 MiB"
-        }
-        [0, b'a', b's', b'm', _, _, 0, 0, ..] => {
-            "the file is a core WebAssembly module and not a component; link it with \
-             wasm-component-ld, or wrap it with `wasm-tools component new`"
-        }
-        [0, b'a', b's', b'm', ..] => return Ok(()),
-        _ => "the file is not WebAssembly (curl must send it with --data-binary @FILE)",
-    }))
-}
-
-fn check_interfaces(engine: &Engine, component: &Component) -> Result<(), PolicyFailure> {
-    let shape = component.component_type();
-    let planner = format!("{CONTRACT}/planner@");
-    let version = shape.exports(engine).find_map(|(name, _)| name.strip_prefix(&planner));
-    let foreign = shape
-        .imports(engine)
-        .find(|(name, _)| !name.starts_with("wasi:") && !name.starts_with(CONTRACT));
-    Err(PolicyFailure::new(match (version, foreign) {
-        (None, _) => format!("it is not a policy: it must export {planner}{CONTRACT_VERSION}"),
-        (Some(version), _) if !version.starts_with("1.0.") => format!(
-            "it was built for version {version} of the policy contract, and this release supports \
-             {CONTRACT_VERSION}; build it against that"
-        ),
-        (_, Some((name, _))) => {
-            format!("it imports {name}, but a policy may import only {CONTRACT} and WASI")
-        }
-        (Some(_), None) => return Ok(()),
-    }))
+    Some(folder.join("compiled"))
 }

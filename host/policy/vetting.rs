@@ -6,6 +6,8 @@ use super::contract::Description;
 use super::{Policy, PolicyFailure, samples};
 
 const MAX_SETTINGS_BYTES: usize = 4096;
+/// With white space. Parsed JSON can take a hundred times the memory of its text.
+const MAX_DEFAULTS_TEXT_BYTES: usize = 64 * 1024;
 
 /// What a component that passed says of itself.
 pub(crate) struct Vetted {
@@ -28,6 +30,11 @@ impl Policy {
 
     pub fn introduce(&self) -> Result<Vetted, PolicyFailure> {
         let description = self.describe().map_err(|failure| failure.during("describing itself"))?;
+        if description.default_settings.len() > MAX_DEFAULTS_TEXT_BYTES {
+            return Err(PolicyFailure::new(format!(
+                "its default settings are longer than the limit of {MAX_SETTINGS_BYTES} bytes"
+            )));
+        }
         let default_settings =
             serde_json::from_str(&description.default_settings).map_err(|error| {
                 PolicyFailure::new(format!("its default settings are not JSON: {error}"))

@@ -11,6 +11,11 @@ use wasmtime::{AsContextMut, Result, StoreContextMut, bail};
 use super::call::Guest;
 
 const MAX_BYTES_AT_ONCE: u64 = 4096;
+/// A component declares its own imports, and a few bytes can declare huge ones. These limits are on
+/// the host's memory for all the stubs and for one result, and are far above what WASI needs.
+const MAX_STUBS_BYTES: usize = 1 << 20;
+const MAX_RESULT_BYTES: usize = 16 << 10;
+const STUB_BYTES: usize = 256;
 /// Functions of these packages return the plainest value of their type.
 const ANSWERED: [&str; 5] =
     ["wasi:cli/", "wasi:clocks/", "wasi:io/", "wasi:random/", "wasi:filesystem/preopens"];
@@ -20,10 +25,12 @@ struct Nothing;
 
 pub(super) fn add_stubs(linker: &mut Linker<Guest>, component: &Component) -> Result<()> {
     let (engine, shape) = (component.engine(), component.component_type());
+    let mut allowance = MAX_STUBS_BYTES;
     for (interface, import) in shape.imports(engine).filter(|(name, _)| name.starts_with("wasi:")) {
         let ComponentItem::ComponentInstance(items) = import.ty else { continue };
         let mut stubs = linker.instance(interface)?;
         for (name, item) in items.exports(engine) {
+            spend(&mut allowance, STUB_BYTES + interface.len() + name.len())?;
             match item.ty {
                 ComponentItem::Resource(_) => {
                     stubs.resource(name, ResourceType::host::<Nothing>(), |_, _| Ok(()))?;
@@ -63,6 +70,7 @@ fn answer(
             _ => {}
         }
     }
+    let mut allowance = MAX_RESULT_BYTES;
     for (result, kind) in results.iter_mut().zip(shape.results()) {
         *result = match (function, params) {
             ("get-random-bytes" | "get-insecure-random-bytes", [Val::U64(length)]) => {
@@ -71,7 +79,7 @@ fn answer(
             ("[method]output-stream.check-write", _) => {
                 Val::Result(Ok(Some(Box::new(Val::U64(MAX_BYTES_AT_ONCE)))))
             }
-            _ => plainest(&kind, &mut store)?,
+            _ => plainest(&kind, &mut store, &mut allowance)?,
         };
     }
     Ok(())
@@ -87,7 +95,20 @@ fn print(store: &mut StoreContextMut<'_, Guest>, bytes: &[Val]) {
     }
 }
 
-fn plainest(kind: &Type, store: &mut StoreContextMut<'_, Guest>) -> Result<Val> {
+fn spend(allowance: &mut usize, bytes: usize) -> Result<()> {
+    let Some(left) = allowance.checked_sub(bytes) else {
+        bail!("its imports are far larger than those of WASI 0.2");
+    };
+    *allowance = left;
+    Ok(())
+}
+
+fn plainest(
+    kind: &Type,
+    store: &mut StoreContextMut<'_, Guest>,
+    allowance: &mut usize,
+) -> Result<Val> {
+    spend(allowance, size_of::<Val>())?;
     Ok(match kind {
         Type::Bool => Val::Bool(true),
         Type::U32 => Val::U32(0),
@@ -95,15 +116,18 @@ fn plainest(kind: &Type, store: &mut StoreContextMut<'_, Guest>) -> Result<Val> 
         Type::String => Val::String(String::new()),
         Type::List(_) => Val::List(Vec::new()),
         Type::Option(_) => Val::Option(None),
-        Type::Tuple(tuple) => {
-            Val::Tuple(tuple.types().map(|kind| plainest(&kind, store)).collect::<Result<_>>()?)
-        }
-        Type::Record(record) => Val::Record(
-            (record.fields().map(|field| Ok((field.name.to_owned(), plainest(&field.ty, store)?))))
-                .collect::<Result<_>>()?,
+        Type::Tuple(tuple) => Val::Tuple(
+            tuple.types().map(|kind| plainest(&kind, store, allowance)).collect::<Result<_>>()?,
         ),
+        Type::Record(record) => {
+            let fields = record.fields().map(|field| {
+                spend(allowance, field.name.len())?;
+                Ok((field.name.to_owned(), plainest(&field.ty, store, allowance)?))
+            });
+            Val::Record(fields.collect::<Result<_>>()?)
+        }
         Type::Result(result) => {
-            let value = result.ok().map(|kind| plainest(&kind, store)).transpose()?;
+            let value = result.ok().map(|kind| plainest(&kind, store, allowance)).transpose()?;
             Val::Result(Ok(value.map(Box::new)))
         }
         Type::Own(_) => {

@@ -1,7 +1,6 @@
 //! The life cycle, through the binary.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 
 use leasehold::Store;
 
@@ -49,14 +48,6 @@ async fn a_running_fleet_swaps_its_policy_from_the_command_line() {
     assert_says(policy("remove hoarder --yes").exited(0).out, "Removed hoarder@");
 }
 
-/// The cache's bookkeeping files have extensions, and its entries have none.
-fn cache_entries(folder: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    let files =
-        paths.flat_map(|path| if path.is_dir() { cache_entries(&path) } else { vec![path] });
-    files.filter(|file| file.extension().is_none()).collect()
-}
-
 #[test]
 fn compiled_code_is_cached_locally_and_a_bad_cache_only_costs_time() {
     let folder = tempfile::tempdir().unwrap();
@@ -65,7 +56,10 @@ fn compiled_code_is_cached_locally_and_a_bad_cache_only_costs_time() {
         let mut command = leasehold(&folder);
         run(command.env("LEASEHOLD_CACHE_DIR", cache).args(["policy", "test", "h.wasm"])).exited(0)
     };
-    let entries = || cache_entries(&folder.path().join("cache"));
+    let entries = || {
+        let files = fs::read_dir(folder.path().join("cache/compiled")).unwrap();
+        Vec::from_iter(files.map(|file| file.unwrap().path()))
+    };
     let written = || -> Vec<_> {
         entries().iter().map(|entry| entry.metadata().unwrap().modified().unwrap()).collect()
     };
@@ -79,5 +73,13 @@ fn compiled_code_is_cached_locally_and_a_bad_cache_only_costs_time() {
     entries().iter().for_each(|entry| fs::write(entry, "rubbish").unwrap());
     test_with("cache");
     assert!(entries().iter().all(|entry| fs::read(entry).unwrap() != b"rubbish"));
+
+    let whole = fs::read(&entries()[0]).unwrap();
+    let mut flipped = whole.clone();
+    flipped[whole.len() / 2] ^= 1;
+    fs::write(&entries()[0], &flipped).unwrap();
+    test_with("cache");
+    assert!(entries().iter().all(|entry| fs::read(entry).unwrap() != flipped));
+
     test_with("h.wasm/not-a-folder");
 }

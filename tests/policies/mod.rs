@@ -2,7 +2,10 @@
 
 mod authoring;
 mod command_line;
+#[cfg(target_os = "linux")]
+mod compiler_process;
 mod life_cycle;
+mod limits;
 mod rest;
 mod rig;
 mod sandbox;

@@ -74,7 +74,7 @@ impl Fleet {
     }
 
     /// Its handlers finish each lease whose key starts with `done`, and hold the others.
-    pub async fn join(&mut self, name: &str, configure: fn(Builder) -> Builder) {
+    pub async fn join(&mut self, name: &str, configure: impl FnOnce(Builder) -> Builder) {
         let link = Severable::new(backend_of(&self.store));
         let worker = Coordinator::builder(store_over(link.clone()));
         let worker = configure(worker.name(name).lease_duration(LEASE_DURATION));

@@ -61,7 +61,8 @@ impl Source {
         *current = wanted.map(|activation| {
             let known = known.filter(|loader| loader.digest == activation.digest);
             let mut loader = known.unwrap_or_else(|| self.start(activation.digest));
-            // The component may have been uploaded again since it was found damaged.
+            // The component may have been uploaded again since it was found damaged. The sandbox
+            // decides when one that it refused is compiled again.
             let waited = self.client.env.now() >= loader.started + self.timing.lease * 3;
             if matches!(loader.get(), Some(Err(_))) && waited && loader.loading.is_none() {
                 loader = Loader { loaded: loader.loaded, ..self.start(activation.digest) };

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use axum::body::HttpBody;
 use axum::extract::{Path, Request};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use serde::Deserialize;
 use serde_json::Value;
+use tokio::sync::Semaphore;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -20,8 +22,12 @@ use crate::info::{
     Activation, ActivationRecord, Listing, PolicyInfo, PolicyStatus, Preview, Shadowing, Snapshot,
 };
 use crate::policy::MAX_COMPONENT_BYTES;
+use crate::runtime::memory;
 
 const UPLOAD_TIME: Duration = Duration::from_secs(120);
+
+/// A permit for each byte of the uploads that are in memory, where they wait for the compiler.
+static UPLOAD_BYTES: Semaphore = Semaphore::const_new(MAX_COMPONENT_BYTES * 3 / 2);
 
 pub(super) fn routes() -> OpenApiRouter {
     OpenApiRouter::new()
@@ -68,7 +74,19 @@ async fn upload(
     Path(Named { name }): Path<Named>,
     request: Request,
 ) -> Reply<PolicyInfo> {
-    let component = read_body(request, "the component", MAX_COMPONENT_BYTES, UPLOAD_TIME).await?;
+    let bytes = match request.body().size_hint().exact() {
+        // It is refused unread.
+        Some(bytes) if bytes > MAX_COMPONENT_BYTES as u64 => 0,
+        Some(bytes) => bytes as u32,
+        None => MAX_COMPONENT_BYTES as u32,
+    };
+    let _permits = UPLOAD_BYTES.acquire_many(bytes).await;
+    // A buffer may grow to twice its contents.
+    let (noun, limit) = match memory::available() / 2 {
+        left @ ..MAX_COMPONENT_BYTES => ("for the memory that is left, the component", left),
+        _ => ("the component", MAX_COMPONENT_BYTES),
+    };
+    let component = read_body(request, noun, limit, UPLOAD_TIME).await?;
     Ok(Json(admin.upload_policy(&name, component).await?))
 }
 

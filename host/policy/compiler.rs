@@ -1,0 +1,227 @@
+//! Compiling a component in a child process, within limits of time and memory.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use humantime::format_duration;
+use wasmtime::Engine;
+
+use super::budget::{Budget, MIB};
+use super::child::{Child, OUT_OF_CPU};
+use super::refusals::Refusal;
+use crate::runtime::memory::resident_size;
+
+/// What a compilation leaves for the worker, and for the calls of the active policy.
+const RESERVE: usize = 32 * MIB;
+/// The deadline, as a multiple of the CPU limit.
+const DEADLINE_FACTOR: u32 = 10;
+const POLL: Duration = Duration::from_millis(10);
+/// A reply starts with a byte that is 1 for success, and the length of the rest in eight more.
+const HEADER_BYTES: usize = 9;
+
+#[derive(Clone, Copy)]
+pub(super) struct CompileLimits {
+    pub cpu: Duration,
+    /// More CPU time for each MiB of the component.
+    pub cpu_per_mib: Duration,
+    pub memory_bytes: usize,
+}
+
+impl CompileLimits {
+    pub const STANDARD: Self = Self {
+        cpu: Duration::from_secs(10),
+        // An unoptimised compiler is many times slower.
+        cpu_per_mib: Duration::from_secs(if cfg!(debug_assertions) { 30 } else { 5 }),
+        memory_bytes: 512 * MIB,
+    };
+}
+
+/// With no limits, so only for components that are trusted.
+pub(super) fn compile_here(engine: &Engine, component: &[u8]) -> Result<Vec<u8>, Refusal> {
+    engine.precompile_component(component).map_err(|error| Refusal::permanent(damaged(&error)))
+}
+
+/// No other thread may use `engine`, since the child takes its locks.
+pub(super) fn compile_in_child(
+    engine: &Engine,
+    component: &[u8],
+    limits: CompileLimits,
+    budget: &Budget,
+) -> Result<Vec<u8>, Refusal> {
+    let for_size = limits.cpu_per_mib.mul_f64(component.len() as f64 / MIB as f64);
+    let run = Run {
+        cpu: limits.cpu + Duration::from_secs(for_size.as_secs()),
+        memory_limit: limits.memory_bytes,
+        memory_allowed: limits.memory_bytes.min(budget.available().saturating_sub(RESERVE)),
+    };
+    if run.memory_allowed == 0 {
+        return Err(run.out_of_memory());
+    }
+    let job = |output: &UnixStream| compile_and_reply(engine, component, output);
+    let mut child = Child::spawn(run.cpu, run.memory_allowed, job).map_err(cannot_run)?;
+    run.supervise(&mut child, budget)
+}
+
+/// This runs in the child.
+fn compile_and_reply(engine: &Engine, component: &[u8], mut output: &UnixStream) -> io::Result<()> {
+    // The compiler logs through this crate, and the program's logger may take a lock.
+    log::set_max_level(log::LevelFilter::Off);
+    let (succeeded, body) = match engine.precompile_component(component) {
+        Ok(artifact) => (true, artifact),
+        // End as every other failed allocation does.
+        Err(error) if error.is::<wasmtime::OutOfMemory>() => {
+            std::alloc::handle_alloc_error(std::alloc::Layout::new::<u8>())
+        }
+        Err(error) => (false, damaged(&error).into_bytes()),
+    };
+    output.write_all(&[succeeded.into()])?;
+    output.write_all(&(body.len() as u64).to_le_bytes())?;
+    output.write_all(&body)
+}
+
+/// The limits of one compilation.
+struct Run {
+    cpu: Duration,
+    memory_limit: usize,
+    /// Less than the limit if the machine has less to spare.
+    memory_allowed: usize,
+}
+
+impl Run {
+    /// The kernel's limit is not enough: macOS has none, it misses what an allocator reserved before
+    /// the fork, and other processes use the same memory meanwhile.
+    fn supervise(&self, child: &mut Child, budget: &Budget) -> Result<Vec<u8>, Refusal> {
+        child.output.set_read_timeout(Some(POLL)).or_else(|error| {
+            // macOS refuses this once the other end is closed, when no read can block.
+            if error.kind() == ErrorKind::InvalidInput { Ok(()) } else { Err(cannot_run(error)) }
+        })?;
+        let (started, deadline) = (Instant::now(), self.cpu * DEADLINE_FACTOR);
+        let at_fork = resident_size(child.id()).unwrap_or(usize::MAX);
+        let mut reply = Vec::new();
+        loop {
+            // Another fork may hold the child's end open, so the stream need not end with it.
+            let exited = child.has_exited();
+            let ended = match (&child.output).take(MIB as u64).read_to_end(&mut reply) {
+                Ok(count) => count == 0,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => exited,
+                Err(error) => return Err(cannot_run(error)),
+            };
+            let grown = resident_size(child.id()).unwrap_or(0).saturating_sub(at_fork);
+            if let Some(succeeded) = outcome_if_whole(&reply) {
+                reply.drain(..HEADER_BYTES);
+                reply.shrink_to_fit();
+                return match succeeded {
+                    true => Ok(reply),
+                    false => Err(Refusal::permanent(String::from_utf8_lossy(&reply))),
+                };
+            } else if ended {
+                return Err(self.explain_exit(&child.stderr()));
+            } else if grown > self.memory_allowed {
+                return Err(self.out_of_memory());
+            } else if budget.available() < RESERVE {
+                return Err(too_little_memory(grown));
+            } else if started.elapsed() > deadline {
+                let deadline = format_duration(deadline);
+                return Err(Refusal::temporary(format!(
+                    "compiling it did not end within the limit of {deadline}"
+                )));
+            }
+        }
+    }
+
+    fn explain_exit(&self, stderr: &str) -> Refusal {
+        if stderr.contains(OUT_OF_CPU) {
+            let cpu = format_duration(self.cpu);
+            Refusal::permanent(format!(
+                "compiling it takes more than the limit of {cpu} of CPU time"
+            ))
+        } else if ["memory allocation of", "OutOfMemory", "AllocErr"]
+            .iter()
+            .any(|it| stderr.contains(it))
+        {
+            self.out_of_memory()
+        } else {
+            let words = if stderr.is_empty() { "it left no message" } else { stderr.trim() };
+            Refusal::temporary(format!("the compiler crashed or was killed: {words}"))
+        }
+    }
+
+    fn out_of_memory(&self) -> Refusal {
+        if self.memory_allowed < self.memory_limit {
+            return too_little_memory(self.memory_allowed);
+        }
+        let limit = self.memory_limit / MIB;
+        Refusal::permanent(format!(
+            "compiling it takes more than the limit of {limit} MiB of memory"
+        ))
+    }
+}
+
+/// Whether the compilation succeeded, once all of the reply has arrived.
+fn outcome_if_whole(reply: &[u8]) -> Option<bool> {
+    let ([succeeded, length @ ..], body) = reply.split_first_chunk::<HEADER_BYTES>()?;
+    (u64::from_le_bytes(*length) == body.len() as u64).then_some(*succeeded == 1)
+}
+
+fn too_little_memory(bytes: usize) -> Refusal {
+    Refusal::temporary(format!(
+        "compiling it takes more than the {} MiB left under this process's memory limit",
+        bytes / MIB
+    ))
+}
+
+fn cannot_run(error: io::Error) -> Refusal {
+    Refusal::temporary(format!("the compiler could not be run: {error}"))
+}
+
+fn damaged(error: &wasmtime::Error) -> String {
+    format!("the component is truncated or damaged: {error:#}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn supervise(run: &Run, job: impl FnOnce(&UnixStream) -> io::Result<()>) -> String {
+        // With no limit from the kernel on memory.
+        let mut child = Child::spawn(run.cpu, usize::MAX / 2, job).unwrap();
+        run.supervise(&mut child, &Budget::new(|| usize::MAX)).unwrap_err().failure.cause
+    }
+
+    fn block() -> io::Result<()> {
+        loop {
+            std::thread::sleep(Duration::from_secs(1));
+        }
+    }
+
+    const RUN: Run =
+        Run { cpu: Duration::from_secs(10), memory_limit: 8 * MIB, memory_allowed: 8 * MIB };
+
+    #[test]
+    fn a_child_that_blocks_is_ended_at_the_deadline() {
+        let cause = supervise(&Run { cpu: Duration::from_millis(20), ..RUN }, |_| block());
+        assert_eq!(cause, "compiling it did not end within the limit of 200ms");
+    }
+
+    #[test]
+    fn a_child_that_the_kernel_does_not_limit_is_ended_at_the_memory_limit() {
+        let cause = supervise(&RUN, |_| {
+            for _ in 0..200 {
+                std::hint::black_box(vec![1_u8; MIB].leak());
+                std::thread::sleep(POLL);
+            }
+            Ok(())
+        });
+        assert_eq!(cause, "compiling it takes more than the limit of 8 MiB of memory");
+    }
+
+    #[test]
+    fn part_of_a_reply_is_a_crash() {
+        let cause = supervise(&RUN, |mut output| {
+            output.write_all(&[1, 2, 0, 0, 0, 0, 0, 0, 0, 42])?;
+            std::process::abort()
+        });
+        assert_eq!(cause, "the compiler crashed or was killed: it left no message");
+    }
+}
