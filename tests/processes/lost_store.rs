@@ -1,7 +1,11 @@
 //! An SQLite store that is deleted, replaced or emptied under running workers.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
+use serde_json::{Value, json};
+
+use crate::support::http::Http;
 use crate::support::journal::OBEDIENT;
 use crate::support::process::Process;
 use crate::support::site::{SQLITE_FILE, Site};
@@ -75,4 +79,63 @@ fn shards_come_back_when_the_store_is_emptied_but_not_when_an_operator_removes_t
         running.len() == 2 && running["shard-0"] != before["shard-0"]
     });
     journal.assert_one_holder_and_rising_tokens();
+}
+
+/// A server makes no call until it is asked something, so it notices nothing until then.
+fn idle_server(site: &Site) -> (Process, Http) {
+    let (server, api) = site.serve();
+    add(&api, "old");
+    (server, api)
+}
+
+fn add(api: &Http, key: &str) {
+    assert_eq!(api.post("/api/v1/leases", &json!({ "keys": [key] })).json()["added"], 1);
+}
+
+fn keys(site: &Site) -> Vec<String> {
+    let leases: Vec<Value> = serde_json::from_str(&site.output("lease list --json")).unwrap();
+    leases.iter().map(|lease| lease["key"].as_str().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn a_newcomer_does_not_share_the_wal_of_a_deleted_database() {
+    let site = Site::sqlite();
+    let (_server, api) = idle_server(&site);
+    let index = || fs::metadata(site.path(&format!("{SQLITE_FILE}-shm"))).unwrap().ino();
+    let old_index = index();
+
+    delete(&site, &[""]);
+    let (_newcomer, its_api) = site.serve();
+    assert_ne!(index(), old_index);
+
+    add(&its_api, "new");
+    add(&api, "later");
+    assert_eq!(keys(&site), ["later", "new"]);
+}
+
+#[test]
+fn a_deleted_wal_is_not_written_over_a_database_that_has_moved_on() {
+    let site = Site::sqlite();
+    site.output("lease add first");
+    let (_server, api) = idle_server(&site);
+
+    delete(&site, &["-wal", "-shm"]);
+    site.output("lease add new");
+    add(&api, "later");
+
+    assert_eq!(keys(&site), ["first", "later", "new"]);
+}
+
+#[test]
+fn a_second_process_does_not_move_commits_into_a_database_that_was_replaced() {
+    let site = Site::sqlite();
+    let (_server, api) = idle_server(&site);
+    let (_second, second_api) = site.serve();
+    site.output("lease add other --store sqlite:other.db");
+
+    fs::rename(site.path("other.db"), site.path(SQLITE_FILE)).unwrap();
+    add(&api, "new");
+    add(&second_api, "later");
+
+    assert_eq!(keys(&site), ["later", "new", "other"]);
 }
