@@ -1,21 +1,22 @@
 //! How a worker comes by KCL leases, in either mode, and how it starts and stops.
 
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
-use leasehold::kcl::{Coordinator, LeaseTable, Mode};
+use leasehold::kcl::{Builder, Coordinator, LeaseTable, Mode};
 use leasehold::{Lease, LossReason};
 use serde_json::json;
 
 use super::rig::{BRISK, Rig, SLOW, WORKERS, assert_refused, find, idle, running, timers, until};
 use crate::support::emulator::{TABLE, create_table_with_keys, emulator, table_at};
-use crate::support::proxy::Fault;
+use crate::support::proxy::{Fault, Proxy};
 
 fn owned(worker: &Coordinator) -> Vec<String> {
     worker.owned().iter().map(|lease| lease.key.to_string()).collect()
 }
 
 #[tokio::test]
-async fn a_worker_adopts_what_bears_its_name_and_ends_the_handoff_that_it_left() {
+async fn a_worker_adopts_what_bears_its_name_but_does_not_run_free_or_hand_it_over_yet() {
     let rig = Rig::new().await;
     rig.put_lease("mine", json!({ "leaseOwner": "me" })).await;
     rig.put_lease("theirs", json!({ "leaseOwner": "java" })).await;
@@ -23,10 +24,98 @@ async fn a_worker_adopts_what_bears_its_name_and_ends_the_handoff_that_it_left()
     rig.put_lease("coming", json!({ "leaseOwner": "me", "checkpointOwner": "giver" })).await;
     let worker = rig.slow_taker("me").await;
     assert_eq!(owned(&worker), ["mine"]);
-    let going = rig.lease("going").await;
-    assert_eq!((going.holder.as_deref(), going.successor, going.counter), (Some("heir"), None, 6));
+    assert!(worker.held().is_empty());
     assert_eq!(worker.all_leases().await.unwrap().len(), 4);
     assert!(rig.proxy.seen("CreateTable").is_empty(), "a KCL 2 fleet has no side tables");
+    worker.shutdown().await;
+    for key in ["mine", "going"] {
+        assert_eq!(rig.holder(key).await.as_deref(), Some("me"));
+    }
+}
+
+#[tokio::test]
+async fn a_handoff_that_an_earlier_process_left_is_ended_after_a_lease_duration() {
+    let rig = Rig::with_side_tables("3X").await;
+    rig.put_lease("going", json!({ "leaseOwner": "heir", "checkpointOwner": "me" })).await;
+    let (builder, started) = (rig.builder("me", BRISK).await.may_lead(false), Instant::now());
+    let _worker = builder.start(idle).await.unwrap();
+    until("the heir has it", async || rig.holder("going").await.as_deref() == Some("heir")).await;
+    assert!(started.elapsed() >= BRISK);
+    let going = rig.lease("going").await;
+    assert_eq!((going.successor, going.counter), (None, 6));
+}
+
+/// Starts a worker whose handler checkpoints 2 if `victim` is still held, and otherwise 1.
+async fn after(builder: Builder, victim: &Lease) -> Coordinator {
+    let victim = victim.clone();
+    let handler = move |lease: Lease| {
+        let overlaps = victim.is_held();
+        async move {
+            lease.checkpoint(if overlaps { "2" } else { "1" }).await?;
+            idle(lease).await
+        }
+    };
+    builder.may_lead(false).start(handler).await.unwrap()
+}
+
+/// What the handler of [`after`] found.
+async fn overlapped(rig: &Rig, key: &str) -> bool {
+    let stored = async || rig.lease(key).await.checkpoint.to_string().parse::<u8>().ok();
+    find("the lease runs", stored).await == 2
+}
+
+/// A holder of "a" that is cut off, so that it runs the lease for the rest of its term.
+async fn cut_off_holder(rig: &Rig, name: &str) -> (Proxy, Coordinator, Lease) {
+    let proxy = Proxy::before(&rig.emulator);
+    let builder = Coordinator::builder(LeaseTable::open(table_at(proxy.url())).await.unwrap());
+    let builder = builder.name(name).timers(timers(BRISK * 2)).may_lead(false);
+    let holder = builder.start(idle).await.unwrap();
+    let lease = running(&holder, "a").await;
+    until("a renewal", async || holder.renew_now().await.is_ok()).await;
+    proxy.inject(|_| Some(Fault::Hang));
+    (proxy, holder, lease)
+}
+
+#[tokio::test]
+async fn a_worker_that_restarts_after_a_steal_or_beside_its_namesake_waits_for_the_holder() {
+    for holder in ["victim", "me"] {
+        let rig = Rig::new().await;
+        rig.put_lease("a", json!({})).await;
+        let builder = rig.builder("me", BRISK * 2).await;
+        let (_proxy, _holder, lease) = cut_off_holder(&rig, holder).await;
+        rig.table.assign(&rig.lease("a").await, &"me".parse().unwrap()).await.unwrap();
+        let _restarted = after(builder, &lease).await;
+        assert!(!overlapped(&rig, "a").await, "{holder}");
+    }
+}
+
+#[tokio::test]
+async fn a_lease_that_the_first_scan_missed_waits_when_it_is_discovered() {
+    let rig = Rig::with_side_tables("3X").await;
+    rig.put_lease("a", json!({ "leaseOwner": "me" })).await;
+    let builder = rig.builder("me", BRISK * 2).await;
+    let (_proxy, _holder, lease) = cut_off_holder(&rig, "me").await;
+    rig.proxy.fail(&["Scan"], Fault::Answer(json!({ "Items": [] })));
+    let _restarted = after(builder, &lease).await;
+    assert!(!overlapped(&rig, "a").await);
+}
+
+#[tokio::test]
+async fn a_steal_that_seemed_to_fail_waits_when_it_is_discovered() {
+    let (rig, lease_duration) = (Rig::with_side_tables("2X").await, BRISK * 2);
+    let worker = rig.builder("me", lease_duration).await.may_lead(false).start(idle).await.unwrap();
+    // The wait that follows its start is over, and it reads the mode within a lease duration.
+    tokio::time::sleep(lease_duration * 5 / 4).await;
+    for key in ["a", "b"] {
+        rig.put_lease(key, json!({ "leaseOwner": "victim" })).await;
+    }
+    rig.proxy.fail(&["UpdateItem"], Fault::DropReply);
+    let stolen_at = Instant::now();
+    worker.take_now().await.unwrap_err();
+    rig.proxy.heal();
+    rig.migrate_to("3X").await;
+    until("it runs the lease", async || !worker.held().is_empty()).await;
+    assert!(stolen_at.elapsed() >= lease_duration);
 }
 
 #[tokio::test]
@@ -125,7 +214,7 @@ async fn a_giver_checkpoints_during_its_handoff_and_then_finishes_it() {
         lease.stop_requested().await;
         Ok(lease.checkpoint("77").await?)
     };
-    let worker = rig.builder("me", SLOW).await.may_lead(false).start(handler).await.unwrap();
+    let worker = rig.builder("me", BRISK * 2).await.may_lead(false).start(handler).await.unwrap();
     let lease = running(&worker, "a").await;
     rig.table.begin_handoff(&rig.lease("a").await, &"java".parse().unwrap()).await.unwrap();
     worker.renew_now().await.unwrap();
@@ -200,7 +289,7 @@ async fn what_cannot_work_is_refused_by_name() {
 #[tokio::test]
 async fn the_index_of_a_provisioned_table_gets_its_capacity() {
     let emulator = emulator();
-    let proxy = crate::support::proxy::Proxy::before(&emulator);
+    let proxy = Proxy::before(&emulator);
     let table = LeaseTable::open(table_at(proxy.url()).provisioned(5, 7)).await.unwrap();
     let _worker = Coordinator::builder(table)
         .initial_mode(Mode::Leader)

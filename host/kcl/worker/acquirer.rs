@@ -11,7 +11,7 @@ use crate::kcl::pass::Passes;
 use crate::kcl::sightings::Sightings;
 use crate::kcl::{LeaseRecord, Mode};
 use crate::names::Key;
-use crate::runtime::{Lane, lock};
+use crate::runtime::{Instant, Lane, lock};
 use crate::store::FAN_OUT;
 use crate::{Error, Result};
 
@@ -20,18 +20,31 @@ pub(super) struct Acquirer {
     sightings: Sightings,
     takes: Passes,
     discoveries: Passes,
+    /// Until then, a lease may bear this worker's name while another process still runs it: the
+    /// victim of a steal, or an earlier process of this name.
+    adopt_after: Instant,
 }
 
-impl Default for Acquirer {
-    fn default() -> Self {
-        let sightings = Sightings::default();
-        Self { sightings, takes: Passes::of("take"), discoveries: Passes::of("discover") }
+impl Acquirer {
+    pub fn new(adopt_after: Instant) -> Self {
+        let (takes, discoveries) = (Passes::of("take"), Passes::of("discover"));
+        Self { sightings: Sightings::default(), takes, discoveries, adopt_after }
     }
+}
+
+/// When the handler of a lease that is being taken may start.
+#[derive(Clone, Copy)]
+enum Start {
+    /// No other process runs the lease from then on.
+    At(Instant),
+    /// Another may be running it. That one gets no warning, so only the end of its term shows that
+    /// it has stopped.
+    AfterSteal,
 }
 
 impl Worker {
     /// A pass that has begun is never cut short, so that what it writes is adopted or freed.
-    pub(super) async fn keep_acquiring(self: Arc<Self>) {
+    async fn keep_acquiring(self: &Arc<Self>) {
         let mut regime = self.regime.subscribe();
         while !self.closed.is_cancelled() {
             let (mode, started) = (regime.borrow_and_update().mode(), self.env.now());
@@ -43,7 +56,7 @@ impl Worker {
                 }
                 Mode::Leader => {
                     let acquirer = &mut *self.acquirer.lock().await;
-                    let _ = acquirer.discoveries.run(self.discover()).await;
+                    let _ = acquirer.discoveries.run(self.discover(acquirer.adopt_after)).await;
                     started + self.intervals.discover
                 }
             };
@@ -55,20 +68,31 @@ impl Worker {
         }
     }
 
-    /// Adopts the leases that bear this worker's name, and ends the handoffs that it left unfinished.
-    pub(super) async fn resume(self: &Arc<Self>, leases: Vec<LeaseRecord>) -> Result<()> {
-        let _alone = self.acquirer.lock().await;
+    /// Adopts the leases that bear this worker's name, and then goes on acquiring. Each counts as a
+    /// steal: the last process of this name may have just stolen it, or may not have stopped yet.
+    pub(super) async fn resume(self: Arc<Self>, leases: Vec<LeaseRecord>) {
         let ours = leases.into_iter().filter(|lease| lease.holder.as_ref() == Some(&self.name));
         let (handoffs, kept): (Vec<_>, _) = ours.partition(|lease| lease.successor.is_some());
-        let adopted = self.take_all(kept, false).await;
-        for lease in &handoffs {
-            self.table.evict(lease).await?;
+        let adopted = self.steal_all(kept, &mut self.acquirer.lock().await.adopt_after).await;
+        if let Err(error) = adopted {
+            tracing::warn!(%error, "could not adopt the leases that bear this worker's name");
         }
-        adopted.map(drop)
+        let ending = self.closed.run_until_cancelled(self.end_handoffs(handoffs));
+        tokio::join!(ending, self.keep_acquiring());
+    }
+
+    /// A successor starts at once, so each row must first stand still for a lease duration.
+    async fn end_handoffs(&self, handoffs: Vec<LeaseRecord>) {
+        self.env.sleep(self.intervals.lease()).await;
+        for lease in &handoffs {
+            if let Err(error) = self.table.evict(lease).await {
+                tracing::warn!(key = ?lease.key, %error, "could not end a handoff");
+            }
+        }
     }
 
     pub(super) async fn take_pass(self: &Arc<Self>) -> Result<Vec<Key>> {
-        let Acquirer { sightings, takes, .. } = &mut *self.acquirer.lock().await;
+        let Acquirer { sightings, takes, adopt_after, .. } = &mut *self.acquirer.lock().await;
         if self.closed.is_cancelled() {
             return Err(Error::Conflict("this worker has stopped taking leases".into()));
         } else if self.mode() == Mode::Leader {
@@ -76,10 +100,14 @@ impl Worker {
                 "a leader assigns this fleet's leases, so none is taken".into(),
             ));
         }
-        takes.run(self.take(sightings)).await
+        takes.run(self.take(sightings, adopt_after)).await
     }
 
-    async fn take(self: &Arc<Self>, sightings: &mut Sightings) -> Result<Vec<Key>> {
+    async fn take(
+        self: &Arc<Self>,
+        sightings: &mut Sightings,
+        adopt_after: &mut Instant,
+    ) -> Result<Vec<Key>> {
         let (survey, now) = (self.table.scan().await?, self.env.now());
         sightings.observe(&survey, now);
         let mut leases: Vec<_> = sightings.of(&survey).collect();
@@ -90,17 +118,15 @@ impl Worker {
             declined: self.declines(&lease.key),
         });
         let candidates: Vec<_> = candidates.collect();
-        let (chosen, steal) =
-            match self.rules.choose(&self.name, &candidates, self.intervals.lease()) {
-                Choice::Take(chosen) => (chosen, false),
-                Choice::Steal(chosen) => (chosen, true),
-            };
-        let chosen = chosen.into_iter().map(|index| leases[index].0.clone()).collect();
-        self.take_all(chosen, steal).await
+        let rows = |chosen: Vec<usize>| chosen.into_iter().map(|it| leases[it].0.clone()).collect();
+        match self.rules.choose(&self.name, &candidates, self.intervals.lease()) {
+            Choice::Take(chosen) => self.take_all(rows(chosen), Start::At(now)).await,
+            Choice::Steal(chosen) => self.steal_all(rows(chosen), adopt_after).await,
+        }
     }
 
     /// Unlike Java, it renews a lease before working on it, so that its validity rests on a write.
-    async fn discover(self: &Arc<Self>) -> Result<()> {
+    async fn discover(self: &Arc<Self>, adopt_after: Instant) -> Result<()> {
         let mut keys = match self.table.keys_of(&self.name).await {
             Err(unusable @ Error::StoreUnusable(_)) => {
                 self.table.provide_index().await?;
@@ -114,7 +140,7 @@ impl Worker {
                 Ok(Some(it))
                     if it.successor.is_none() && it.holder.as_ref() == Some(&self.name) =>
                 {
-                    self.take_one(it, false).await
+                    self.take_one(it, Start::At(adopt_after)).await
                 }
                 Ok(_) | Err(Error::Conflict(_)) => Ok(None),
                 Err(error) => Err(error),
@@ -123,23 +149,44 @@ impl Worker {
         gather(adoptions.collect()).await.map(drop)
     }
 
-    async fn take_all(self: &Arc<Self>, leases: Vec<LeaseRecord>, steal: bool) -> Result<Vec<Key>> {
-        gather(leases.into_iter().map(|lease| self.take_one(lease, steal)).collect()).await
+    /// A steal that seems to fail may have landed, and its lease may be discovered later.
+    async fn steal_all(
+        self: &Arc<Self>,
+        leases: Vec<LeaseRecord>,
+        adopt_after: &mut Instant,
+    ) -> Result<Vec<Key>> {
+        if leases.is_empty() {
+            return Ok(Vec::new());
+        }
+        let stolen = self.take_all(leases, Start::AfterSteal).await;
+        *adopt_after = self.env.now() + self.intervals.lease();
+        stolen
     }
 
-    async fn take_one(self: &Arc<Self>, seen: LeaseRecord, steal: bool) -> Result<Option<Key>> {
+    async fn take_all(
+        self: &Arc<Self>,
+        leases: Vec<LeaseRecord>,
+        start: Start,
+    ) -> Result<Vec<Key>> {
+        gather(leases.into_iter().map(|lease| self.take_one(lease, start)).collect()).await
+    }
+
+    async fn take_one(self: &Arc<Self>, seen: LeaseRecord, start: Start) -> Result<Option<Key>> {
         if self.closed.is_cancelled() {
             return Ok(None);
         }
+        let steal = matches!(start, Start::AfterSteal);
         let Some(tenure) = Tenure::take(self, seen, steal).await? else { return Ok(None) };
+        let start = match start {
+            Start::At(start) => start,
+            Start::AfterSteal => self.env.now() + self.intervals.lease(),
+        };
         if self.closed.is_cancelled() {
-            if !steal {
+            if self.env.now() >= start {
                 tenure.release(&self.table).await;
             }
             return Ok(None);
         }
-        // A victim gets no warning, so only the end of its term shows that it has stopped.
-        let start = self.env.now() + self.intervals.lease() * u32::from(steal);
         let key = tenure.key.clone();
         lock(&self.tenures).insert(key.clone(), Arc::clone(&tenure));
         let holding = self.holdings.track_future(holding::hold(Arc::clone(self), tenure, start));

@@ -7,6 +7,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::acquirer::Acquirer;
 use super::rules::Rules;
 use super::{Coordinator, Gauge, Worker};
 use crate::handle::{Handler, boxed};
@@ -55,7 +56,7 @@ impl Builder {
     }
 
     /// This worker's id, which no other running worker may have. It adopts the leases that already
-    /// bear it. By default, the host's name and the process id.
+    /// bear it, and runs them a lease duration later. By default, the host's name and the process id.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: Some(name.into()), ..self }
     }
@@ -156,7 +157,7 @@ impl Builder {
             table: table.reconnect(intervals.timing.call_timeout()),
             renewer_table: table.reconnect(intervals.timing.call_timeout()),
             regime: watch::Sender::new(regime),
-            acquirer: tokio::sync::Mutex::default(),
+            acquirer: Acquirer::new(env.now() + intervals.lease()).into(),
             renewals: Passes::of("renew").into(),
             tenures: Mutex::default(),
             declined_until: Mutex::default(),

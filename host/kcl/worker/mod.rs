@@ -72,13 +72,7 @@ impl Worker {
         let (env, loops) = (&self.env, TaskTracker::new());
         let _renewer = env.spawn(Lane::Renewer, Arc::clone(&self).keep_renewing());
         let _shards = env.spawn(Lane::Protocol, Arc::clone(&self).keep_shards());
-        let worker = Arc::clone(&self);
-        let acquiring = async move {
-            if let Err(error) = worker.resume(leases).await {
-                tracing::warn!(%error, "could not adopt the leases that bear this worker's name");
-            }
-            worker.keep_acquiring().await;
-        };
+        let acquiring = Arc::clone(&self).resume(leases);
         env.spawn_detached(Lane::Protocol, loops.track_future(acquiring));
         env.spawn_detached(Lane::Protocol, loops.track_future(Arc::clone(&self).keep_reporting()));
         if let Some(candidate) = candidate {
