@@ -3,6 +3,8 @@
 use aws_sdk_kinesis::error::{ProvideErrorMetadata, SdkError};
 
 use crate::Error;
+use crate::store::StoreError;
+use crate::store::dynamodb::{EXPIRED_TOKEN, is_clock_skew};
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{text}")]
@@ -20,6 +22,8 @@ pub(super) enum Kind {
     Missing,
     /// There was no answer, or one that may be different next time.
     Passing,
+    /// The credentials have expired, and are being refreshed.
+    ExpiredToken,
     /// It will fail until someone mends it.
     Lasting,
 }
@@ -31,6 +35,8 @@ impl Fault {
     {
         let message = error.message().unwrap_or("no message");
         let met = |code| format!("{action} on the stream {stream:?} met {code}: {message}");
+        let rejected =
+            || format!("Kinesis rejected the AWS credentials; renew or correct them ({message})");
         let (kind, text) = match error.code() {
             Some(
                 code @ ("ProvisionedThroughputExceededException"
@@ -55,15 +61,13 @@ impl Fault {
                      this identity's IAM policy ({message})"
                 ),
             ),
+            Some(EXPIRED_TOKEN) => (Kind::ExpiredToken, rejected()),
             Some(
                 "UnrecognizedClientException"
                 | "InvalidSignatureException"
-                | "ExpiredTokenException"
+                | "IncompleteSignatureException"
                 | "MissingAuthenticationTokenException",
-            ) => (
-                Kind::Lasting,
-                format!("Kinesis rejected the AWS credentials; renew or correct them ({message})"),
-            ),
+            ) if !is_clock_skew(message) => (Kind::Lasting, rejected()),
             Some(code @ ("InvalidArgumentException" | "ValidationException")) => {
                 (Kind::Lasting, met(code))
             }
@@ -74,7 +78,7 @@ impl Fault {
                 let cause = causes.last().unwrap_or(first);
                 let text = format!(
                     "{action} on the stream {stream:?} got no answer; check the network, the \
-                     credentials, the region and the endpoint ({cause})"
+                     region and the endpoint ({cause})"
                 );
                 (Kind::Passing, text)
             }
@@ -84,6 +88,16 @@ impl Fault {
 
     pub fn nonsense(stream: &str, what: impl std::fmt::Display) -> Self {
         Self { kind: Kind::Passing, text: format!("Kinesis gave {what} for the stream {stream:?}") }
+    }
+}
+
+/// For the AWS settings and credentials, which are loaded as they are for DynamoDB.
+impl From<StoreError> for Fault {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Unavailable(text) => Self { kind: Kind::Passing, text },
+            StoreError::Unusable(text) => Self { kind: Kind::Lasting, text },
+        }
     }
 }
 

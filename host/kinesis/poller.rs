@@ -76,7 +76,7 @@ impl<'a> Poller<'a> {
                 Kind::Missing | Kind::Lasting => return Err(fault.into()),
                 _ if failures == FAILURES => return Err(fault.into()),
                 Kind::Expired => self.iterator = None,
-                Kind::Throttled | Kind::Passing => {
+                Kind::Throttled | Kind::Passing | Kind::ExpiredToken => {
                     // Records may be waiting, so throttling that lasts shows as a stall.
                     self.lease.report_backlog(u64::MAX);
                     self.next_read = Instant::now() + backoff + jitter(backoff) / 2;

@@ -193,7 +193,7 @@ impl Service {
 async fn patiently<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Result<T> {
     for attempt in 1..ATTEMPTS {
         match call().await {
-            Err(Fault { kind: Kind::Throttled | Kind::Passing, .. }) => {}
+            Err(Fault { kind: Kind::Throttled | Kind::Passing | Kind::ExpiredToken, .. }) => {}
             outcome => return outcome,
         }
         sleep(jitter(PACE * (1 << attempt))).await;

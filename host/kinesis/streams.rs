@@ -3,19 +3,23 @@
 use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use aws_config::{BehaviorVersion, SdkConfig};
+use aws_config::SdkConfig;
 
+use super::fault::{Fault, Kind};
 use super::listing::Listing;
 use super::names::{Address, split_key};
-use super::service::{Description, Service};
+use super::service::{Description, Service, jitter};
 use super::warnings::Warnings;
 use super::{Cursor, Start, StreamId};
 use crate::kcl::Assignment;
 use crate::runtime::lock;
-use crate::store::dynamodb::new_http_client;
+use crate::store::dynamodb::{load_config, with_credentials};
 use crate::{Error, Lease, Result};
+
+const FIRST_WAIT: Duration = Duration::from_secs(1);
+const LONGEST_WAIT: Duration = Duration::from_secs(15);
 
 /// One or more Kinesis streams that were found to exist. Clones share their connections.
 #[derive(Clone)]
@@ -161,25 +165,29 @@ impl Builder {
     }
 
     /// Takes region, credentials and endpoint from here, and not from the standard AWS settings.
-    /// Leasehold still sets its own timeouts, retries and HTTP client.
+    /// Leasehold still sets its own timeouts, retries, HTTP client and cache of credentials.
     pub fn sdk_config(self, config: SdkConfig) -> Self {
         Self { sdk_config: Some(config), ..self }
     }
 
     /// Asks Kinesis for each stream. One that does not exist is an [`Error::NotFound`].
     pub async fn connect(self) -> Result<Streams> {
+        self.connect_with(false).await
+    }
+
+    /// As [`connect`](Self::connect), but it outlasts every failure that may be temporary.
+    pub(crate) async fn connect_when_available(self) -> Result<Streams> {
+        self.connect_with(true).await
+    }
+
+    async fn connect_with(self, waits: bool) -> Result<Streams> {
         let addresses = self.check()?;
-        let shared = match self.sdk_config {
-            Some(config) => config,
-            None => {
-                let loader = aws_config::defaults(BehaviorVersion::latest());
-                loader.http_client(new_http_client()).load().await
-            }
-        };
+        let config = load_config(self.sdk_config).await.map_err(Fault::from)?;
+        let shared = retry_if(waits, || async { Ok(with_credentials(&config).await?) }).await?;
         let mut all = Vec::<Stream>::new();
         for address in addresses {
             let service = Service::new(address, &shared)?;
-            let first = service.describe().await?;
+            let first = retry_if(waits, || service.describe()).await?;
             match all.iter().find(|it| it.first.id.is_namesake_of(&first.id)) {
                 None => all.push(Stream::new(service, first)),
                 Some(same) if same.first.arn == first.arn => {}
@@ -204,5 +212,22 @@ impl Builder {
             _ => return self.streams.iter().map(|text| text.parse()).collect(),
         };
         Err(Error::Invalid(fault.into()))
+    }
+}
+
+async fn retry_if<T, F>(waits: bool, call: impl Fn() -> F) -> Result<T, Fault>
+where
+    F: Future<Output = Result<T, Fault>>,
+{
+    let mut wait = FIRST_WAIT;
+    loop {
+        match call().await {
+            Err(error @ Fault { kind: Kind::Throttled | Kind::Passing, .. }) if waits => {
+                tracing::warn!(%error, "waiting for Kinesis");
+            }
+            outcome => return outcome,
+        }
+        tokio::time::sleep(jitter(wait)).await;
+        wait = LONGEST_WAIT.min(wait * 2);
     }
 }

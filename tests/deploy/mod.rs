@@ -1,7 +1,9 @@
-//! The files in `deploy/`, and the tables that must not be deployed on.
+//! The files in `deploy/`, the tables that must not be deployed on, and access to AWS.
 
+mod credentials;
 mod files;
 mod global_tables;
+mod https_proxy;
 mod identity;
 mod kcl_roles;
 mod roles;

@@ -9,6 +9,7 @@ use super::rig::{Rig, until};
 use crate::support::emulator::TABLE;
 use crate::support::http::Http;
 use crate::support::process::Process;
+use crate::support::proxy::Fault;
 use crate::support::site::Site;
 
 /// `site` lends its folder and its dummy credentials.
@@ -71,4 +72,24 @@ async fn mistakes_are_named() {
         assert_ne!(process.exit_code(), Some(0), "{arguments}");
         assert!(process.stderr().contains(words), "{arguments} lacks {words:?}");
     }
+}
+
+#[tokio::test]
+async fn a_leader_waits_for_its_table_but_not_for_a_denied_call() {
+    let (site, rig) = (Site::dynamodb(), Rig::with_side_tables("3X").await);
+    let start = || {
+        let mut command = leasehold(&site, &rig, "serve --listen 127.0.0.1:0 --lead");
+        Process::start(command.env("AWS_ENDPOINT_URL", rig.proxy.url()))
+    };
+    rig.proxy.inject(|_| Some(Fault::Deny));
+    assert_eq!(start().exit_code(), Some(1));
+
+    rig.proxy.inject(|_| Some(Fault::Throttle));
+    let (mut stopped, patient) = (start(), start());
+    stopped.printed_after("waiting for the store");
+    stopped.signal(Signal::TERM);
+    assert_eq!(stopped.exit_code(), Some(0));
+    patient.printed_after("waiting for the store");
+    rig.proxy.heal();
+    patient.printed_after("Dashboard:");
 }

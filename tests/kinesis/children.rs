@@ -131,3 +131,20 @@ fn mistakes_are_named_before_a_store_is_created() {
     }
     assert!(!site.path(SQLITE_FILE).exists());
 }
+
+#[test]
+fn a_start_waits_for_kinesis_but_not_for_a_denied_call() {
+    let (site, kinesis) = one_shard();
+    let start = || run(&site, &kinesis, "", "echo working; sleep 600");
+    kinesis.fail("DescribeStreamSummary", &["AccessDeniedException"]);
+    assert_eq!(start().exit_code(), Some(1));
+
+    kinesis.fail("DescribeStreamSummary", &["LimitExceededException"; 1000]);
+    let (mut stopped, patient) = (start(), start());
+    assert!(stopped.printed_after("waiting for Kinesis").contains("LimitExceededException"));
+    stopped.signal(Signal::TERM);
+    assert!(matches!(stopped.exit_code(), None | Some(0)));
+    patient.printed_after("waiting for Kinesis");
+    kinesis.fail("DescribeStreamSummary", &[]);
+    patient.printed_after("working");
+}

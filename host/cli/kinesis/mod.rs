@@ -38,13 +38,15 @@ impl StreamOptions {
         self.streams.iter().map(|name| name.trim()).filter(|name| !name.is_empty())
     }
 
+    /// Waits for as long as Kinesis is unavailable, so the caller must be able to cancel it.
     pub async fn connect(&self) -> Result<Supply> {
         let streams = match (self.streams.first(), self.kinesis_start) {
             (None, None) => None,
             (None, Some(_)) => return Err(needs_a_stream("--kinesis-start")),
-            (Some(_), start) => Some(
-                Streams::named(self.names()).start_at(start.unwrap_or_default()).connect().await?,
-            ),
+            (Some(_), start) => {
+                let streams = Streams::named(self.names()).start_at(start.unwrap_or_default());
+                Some(streams.connect_when_available().await?)
+            }
         };
         Ok(Supply { streams, reader: None })
     }

@@ -8,6 +8,8 @@ use super::item::{PARTITION_KEY, SORT_KEY};
 use crate::store::StoreError;
 
 pub(super) const DENIED: &str = "AccessDeniedException";
+/// The credentials are refreshed after this, so a later call may succeed.
+pub(crate) const EXPIRED_TOKEN: &str = "ExpiredTokenException";
 pub(crate) const NO_TABLE: &str = "ResourceNotFoundException";
 
 /// The keys of a kind of table, which are all strings.
@@ -46,11 +48,9 @@ impl Schema {
             Some(
                 "UnrecognizedClientException"
                 | "InvalidSignatureException"
-                | "ExpiredTokenException"
+                | "IncompleteSignatureException"
                 | "MissingAuthenticationTokenException",
-            ) => StoreError::Unusable(format!(
-                "DynamoDB rejected the AWS credentials; renew or correct them ({message})"
-            )),
+            ) if !is_clock_skew(message) => rejected_credentials(message),
             Some(NO_TABLE) => StoreError::Unusable(format!(
                 "the DynamoDB table {table:?} does not exist; correct its name or the region, or \
              start a worker to create it"
@@ -80,6 +80,24 @@ impl Schema {
     }
 }
 
+pub(super) fn rejected_credentials(message: &str) -> StoreError {
+    StoreError::Unusable(format!(
+        "DynamoDB rejected the AWS credentials; renew or correct them ({message})"
+    ))
+}
+
+/// The SDK learns AWS's time from such a reply, and signs the client's next call with it.
+pub(crate) fn is_clock_skew(message: &str) -> bool {
+    ["Signature expired", "Signature not yet current"].iter().any(|it| message.starts_with(it))
+}
+
+/// The error itself comes first.
+pub(super) fn causes<'a>(
+    error: &'a (dyn Error + 'static),
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
 pub(super) fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
-    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error)
+    causes(error).last().unwrap_or(error)
 }

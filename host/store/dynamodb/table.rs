@@ -2,20 +2,18 @@
 
 use std::time::Duration;
 
+use aws_config::SdkConfig;
 use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
-use aws_config::{BehaviorVersion, SdkConfig};
 use aws_sdk_dynamodb::Client;
-use aws_sdk_dynamodb::config::{ProvideCredentials, SharedHttpClient};
 use aws_sdk_dynamodb::error::ProvideErrorMetadata;
 use aws_sdk_dynamodb::types::{
     AttributeDefinition, AttributeValue, BillingMode, KeySchemaElement, KeyType,
     ProvisionedThroughput, ScalarAttributeType, TableDescription, TableStatus,
 };
-use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 
-use super::errors::{DENIED, NO_TABLE, OURS, Schema, explain, root_cause};
-use super::{DynamoDb, refuse_eventual_replicas};
+use super::errors::{DENIED, EXPIRED_TOKEN, NO_TABLE, OURS, Schema, explain, rejected_credentials};
+use super::{DynamoDb, load_config, new_http_client, refuse_eventual_replicas, with_credentials};
 use crate::store::{StoreError, StoreResult};
 use crate::{Error, Result};
 
@@ -70,7 +68,7 @@ impl DynamoDbTable {
     }
 
     /// Takes region, credentials and endpoint from here, and not from the standard AWS settings.
-    /// Leasehold still sets its own timeouts, retries and HTTP client.
+    /// Leasehold still sets its own timeouts, retries, HTTP client and cache of credentials.
     pub fn sdk_config(mut self, config: SdkConfig) -> Self {
         self.sdk_config = Some(config);
         self
@@ -136,18 +134,12 @@ impl DynamoDbTable {
     }
 
     async fn client(&self) -> StoreResult<Client> {
-        let shared = match self.sdk_config.clone() {
-            Some(config) => config,
-            None => {
-                let loader = aws_config::defaults(BehaviorVersion::latest());
-                loader.http_client(new_http_client()).load().await
-            }
-        };
+        let shared = load_config(self.sdk_config.clone()).await?;
         if shared.region().is_none() {
             let fault = "no AWS region is set; set AWS_REGION, or name a profile in AWS_PROFILE";
             return Err(StoreError::Unusable(fault.into()));
         }
-        check_credentials(&shared).await?;
+        let shared = with_credentials(&shared).await?;
         let timeouts = TimeoutConfig::builder()
             .connect_timeout(Duration::from_secs(2))
             .operation_timeout(CALL_TIMEOUT);
@@ -182,7 +174,16 @@ impl DynamoDbTable {
     }
 
     async fn look(&self, client: &Client, schema: &Schema) -> StoreResult<Found> {
-        match client.describe_table().table_name(&self.name).send().await {
+        let describe = || Box::pin(client.describe_table().table_name(&self.name).send());
+        let mut reply = describe().await;
+        for _ in 1..ATTEMPTS {
+            if reply.as_ref().err().and_then(ProvideErrorMetadata::code) != Some(EXPIRED_TOKEN) {
+                break;
+            }
+            tokio::time::sleep(POLL * 2).await;
+            reply = describe().await;
+        }
+        match reply {
             Ok(reply) => {
                 reply.table.map_or(Ok(Found::Missing), |table| self.inspect(&table, schema))
             }
@@ -190,6 +191,10 @@ impl DynamoDbTable {
                 self.look_by_reading(client, schema).await
             }
             Err(error) if error.code() == Some(NO_TABLE) && self.create => Ok(Found::Missing),
+            // The source has had time to give new ones.
+            Err(error) if error.code() == Some(EXPIRED_TOKEN) => {
+                Err(rejected_credentials(error.message().unwrap_or(EXPIRED_TOKEN)))
+            }
             Err(error) => Err(explain("DescribeTable", &self.name, &error)),
         }
     }
@@ -263,21 +268,6 @@ impl DynamoDbTable {
     }
 }
 
-async fn check_credentials(config: &SdkConfig) -> StoreResult<()> {
-    let cause = match config.credentials_provider() {
-        Some(provider) => match provider.provide_credentials().await {
-            Ok(_) => return Ok(()),
-            Err(error) => root_cause(&error).to_string().lines().next().map(str::to_owned),
-        },
-        None => None,
-    };
-    Err(StoreError::Unusable(format!(
-        "no AWS credentials were found; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, name a \
-         profile in AWS_PROFILE, or run under a role ({})",
-        cause.as_deref().unwrap_or("there is no provider")
-    )))
-}
-
 /// The partition key first.
 pub(crate) fn string_keys(names: &[&str]) -> (Vec<KeySchemaElement>, Vec<AttributeDefinition>) {
     let describe = |(&name, role)| {
@@ -291,11 +281,4 @@ pub(crate) fn string_keys(names: &[&str]) -> (Vec<KeySchemaElement>, Vec<Attribu
 /// The same settings, and no connection in common.
 pub(crate) fn reconnect(client: &Client) -> Client {
     Client::from_conf(client.config().to_builder().http_client(new_http_client()).build())
-}
-
-/// Each has its own pool, whose connections run on the runtime that first uses them.
-pub(crate) fn new_http_client() -> SharedHttpClient {
-    aws_smithy_http_client::Builder::new()
-        .tls_provider(Provider::Rustls(CryptoMode::Ring))
-        .build_https()
 }
