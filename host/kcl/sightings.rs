@@ -174,6 +174,7 @@ mod tests {
                 successor: None,
                 switches: 0,
                 checkpoint: Position::Latest,
+                latest_at: None,
                 pending: None,
                 throughput: Some(stored_kib),
             };

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use aws_sdk_kinesis::primitives::{DateTime, DateTimeFormat};
 
-use crate::kcl::{Position, SequenceNumber};
+use crate::kcl::{LeaseRecord, Position, SequenceNumber};
 use crate::{Error, Result};
 
 const AT_TIMESTAMP: &str = "AT_TIMESTAMP:";
@@ -71,7 +71,11 @@ pub enum Cursor {
 
 impl Cursor {
     /// `None` for `AT_TIMESTAMP` without a `time`, which a KCL table does not hold.
-    pub(crate) fn from_kcl(position: Position, time: Option<SystemTime>) -> Option<Self> {
+    pub(crate) fn of_kcl_lease(lease: &LeaseRecord, time: Option<SystemTime>) -> Option<Self> {
+        lease.latest_at.map(Self::At).or_else(|| Self::from_kcl(lease.checkpoint.clone(), time))
+    }
+
+    fn from_kcl(position: Position, time: Option<SystemTime>) -> Option<Self> {
         Some(match position {
             Position::AtTimestamp => Self::At(time?),
             Position::TrimHorizon => Self::Oldest,

@@ -12,6 +12,7 @@
 mod cursor;
 mod fault;
 mod keeper;
+mod latest;
 mod listing;
 mod names;
 mod plan;
@@ -25,6 +26,7 @@ mod sync;
 mod warnings;
 
 pub use self::cursor::{Cursor, Start};
+pub(crate) use self::latest::WHOLE_RECORD;
 #[cfg(all(test, feature = "cli"))]
 pub(crate) use self::listing::Listed;
 pub(crate) use self::listing::Listing;

@@ -6,9 +6,11 @@ use aws_sdk_kinesis::operation::get_records::GetRecordsOutput;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::fault::{Fault, Kind};
+use super::latest::position_at;
 use super::service::{Description, hash_range, jitter};
 use super::streams::Stream;
 use super::{Cursor, Reader, Record, Shard};
+use crate::kcl::rows::ResolvedLatest;
 use crate::kcl::{self, Assignment, Update};
 use crate::{Error, Lease, Result};
 
@@ -18,7 +20,7 @@ const BYTES_A_SECOND: f64 = 2.0 * 1024.0 * 1024.0;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 /// After this many failures in a row, throttling apart, the handler fails so that operators see it.
 const FAILURES: u32 = 5;
-const FINISH_RETRY: Duration = Duration::from_millis(500);
+const WRITE_RETRY: Duration = Duration::from_millis(500);
 
 /// What one read brought. It may have no records.
 pub(crate) struct Fetched {
@@ -36,6 +38,8 @@ pub(crate) struct Poller<'a> {
     iterator: Option<String>,
     /// The iterator was set on the cursor's record, and has not brought it yet.
     expects_cursor: bool,
+    /// The shard is known to be closed, and Kinesis has given no iterator after the cursor.
+    may_have_ended: bool,
     next_read: Instant,
     children: Vec<kcl::Shard>,
 }
@@ -51,6 +55,7 @@ impl<'a> Poller<'a> {
             shard,
             iterator: None,
             expects_cursor: false,
+            may_have_ended: false,
             // The last holder may only just have read.
             next_read: Instant::now() + SHORTEST_GAP,
             children: Vec::new(),
@@ -62,10 +67,8 @@ impl<'a> Poller<'a> {
     /// The records count as waiting until they are passed to [`delivered`](Self::delivered).
     pub async fn next(&mut self) -> Result<Option<Fetched>> {
         let (mut backoff, mut failures) = (self.reader.poll_interval, 0);
+        self.resolve_latest().await?;
         while self.cursor != Cursor::End {
-            if self.cursor == Cursor::Latest {
-                self.fix_latest().await?;
-            }
             let fault = match Box::pin(self.fetch()).await {
                 Ok(fetched) => return Ok(Some(fetched)),
                 Err(fault) => fault,
@@ -92,13 +95,32 @@ impl<'a> Poller<'a> {
         self.lease.report_backlog(crate::runtime::millis(behind));
     }
 
-    /// A new iterator at `LATEST` would skip what had arrived meanwhile.
-    async fn fix_latest(&mut self) -> Result<()> {
-        let now = Cursor::At(self.stream.service.describe().await?.time);
-        if Assignment::of(self.lease).is_none() {
-            self.lease.checkpoint(now.to_string()).await?;
+    /// Stores the place that `LATEST` means now. Any later iterator at `LATEST`, of this holder or
+    /// the next, would skip what had arrived meanwhile.
+    pub async fn resolve_latest(&mut self) -> Result<()> {
+        if self.cursor != Cursor::Latest {
+            return Ok(());
         }
+        let (service, lease) = (&self.stream.service, self.lease);
+        let time = service.describe().await?.time;
+        let now = Cursor::At(time);
+        let Some(assignment) = Assignment::of(lease) else {
+            self.retry(|| lease.checkpoint(now.to_string())).await?;
+            self.cursor = now;
+            return Ok(());
+        };
+        self.retry(|| assignment.resolve_latest(ResolvedLatest::Time(time))).await?;
         self.cursor = now;
+        // Java cannot read the time, so it is replaced by a checkpoint if one can be found.
+        match Box::pin(position_at(service, &self.shard.id, time)).await {
+            Ok(Some(position)) => {
+                let position = ResolvedLatest::Position(position);
+                self.retry(|| assignment.resolve_latest(position.clone())).await?;
+            }
+            Ok(None) => {}
+            Err(fault) => tracing::debug!(key = ?lease.key(), %fault, "LATEST is kept as a time"),
+        }
+        self.next_read = Instant::now() + SHORTEST_GAP;
         Ok(())
     }
 
@@ -111,10 +133,17 @@ impl<'a> Poller<'a> {
         }
         let iterator = self.iterator.as_deref().unwrap_or_default();
         let reply = self.stream.service.read(iterator, self.reader.max_records).await?;
+        let mut is_closed = false;
         if reply.next_shard_iterator.is_none() {
+            is_closed = names_children(&reply) || self.is_listed_as_closed().await?;
             self.check_identity().await?;
         }
-        self.absorb(reply)
+        self.absorb(reply, is_closed)
+    }
+
+    async fn is_listed_as_closed(&self) -> Result<bool, Fault> {
+        let listing = self.stream.service.list(None).await?;
+        Ok(listing.get(&self.shard.id).is_some_and(|shard| !shard.open))
     }
 
     async fn seek(&self) -> Result<String, Fault> {
@@ -140,7 +169,9 @@ impl<'a> Poller<'a> {
         Ok(now)
     }
 
-    fn absorb(&mut self, reply: GetRecordsOutput) -> Result<Fetched, Fault> {
+    /// `is_closed` says that the reply has no iterator, and that the shard is closed.
+    fn absorb(&mut self, reply: GetRecordsOutput, is_closed: bool) -> Result<Fetched, Fault> {
+        let names_children = names_children(&reply);
         let bytes: usize = reply.records.iter().map(|it| it.data.as_ref().len()).sum();
         let behind = reply.millis_behind_latest.and_then(|it| it.try_into().ok());
         let behind = Duration::from_millis(behind.unwrap_or_default());
@@ -148,18 +179,25 @@ impl<'a> Poller<'a> {
         let records = reply.records.into_iter().map(Record::unpack).collect::<Option<Vec<_>>>();
         let nonsense = || Fault::nonsense(&self.shard.stream.name, "a bad sequence number");
         let mut records: Vec<_> = records.ok_or_else(nonsense)?.into_iter().flatten().collect();
-        let ended = reply.next_shard_iterator.is_none();
 
+        // Whether the reply begins at the cursor's record. `None` if it is empty.
+        let mut has_cursor = None;
         if let Cursor::After { sequence, subsequence } = &self.cursor {
-            if !records.is_empty() || ended {
-                let found = records.first().is_some_and(|first| first.sequence_number <= *sequence);
-                if std::mem::take(&mut self.expects_cursor) && !found {
-                    self.report_aged_out();
-                }
-            }
+            has_cursor = records.first().map(|first| first.sequence_number <= *sequence);
             records.retain(|it| {
                 (&it.sequence_number, it.subsequence_number) > (sequence, *subsequence)
             });
+        }
+        // Kinesis may omit the iterator by mistake, and emulators name no children. So an end
+        // without children counts only when a new iterator, on the closed shard, finds it again.
+        let is_confirmed = self.may_have_ended && records.is_empty() && behind.is_zero();
+        let ended = is_closed && (names_children || is_confirmed);
+        self.may_have_ended = is_closed || (self.may_have_ended && records.is_empty());
+        if (has_cursor.is_some() || ended)
+            && std::mem::take(&mut self.expects_cursor)
+            && has_cursor != Some(true)
+        {
+            self.report_aged_out();
         }
         if ended {
             self.children = reply.child_shards.into_iter().flatten().map(child).collect();
@@ -190,21 +228,31 @@ impl<'a> Poller<'a> {
 
     /// Call this once every record is done. It tries until it succeeds, or is asked to stop.
     pub async fn finish(&self) -> Result<()> {
-        loop {
-            let outcome = match Assignment::of(self.lease) {
+        let finish = || async {
+            match Assignment::of(self.lease) {
                 Some(it) => it.update(Update::Finish(self.children.clone())).await,
                 None => self.lease.finish().await,
-            };
-            match outcome {
+            }
+        };
+        self.retry(finish).await
+    }
+
+    async fn retry<F: Future<Output = Result<()>>>(&self, write: impl Fn() -> F) -> Result<()> {
+        loop {
+            match write().await {
                 Err(Error::StoreUnavailable(_) | Error::Conflict(_))
                     if !self.lease.is_stop_requested() =>
                 {
-                    sleep(FINISH_RETRY).await;
+                    sleep(WRITE_RETRY).await;
                 }
                 outcome => return outcome,
             }
         }
     }
+}
+
+pub(super) fn names_children(reply: &GetRecordsOutput) -> bool {
+    !reply.child_shards().is_empty()
 }
 
 fn child(shard: aws_sdk_kinesis::types::ChildShard) -> kcl::Shard {

@@ -11,7 +11,7 @@ use super::poller::{Fetched, Poller, SHORTEST_GAP};
 use super::{Cursor, Record, Shard, Streams};
 use crate::{Error, HandlerResult, Lease, Result};
 
-const MAX_RECORDS: u16 = 10_000;
+pub(super) const MAX_RECORDS: u16 = 10_000;
 /// An iterator lasts five minutes.
 const LONGEST_POLL: Duration = Duration::from_secs(240);
 const CHECKPOINT_RETRY: Duration = Duration::from_millis(100);

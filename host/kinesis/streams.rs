@@ -92,7 +92,7 @@ impl Streams {
         let (stream, shard) = self.identify(lease)?;
         let start = match (Assignment::of(lease), lease.last_checkpoint()) {
             (Some(it), _) => {
-                Cursor::from_kcl(it.checkpoint(), self.start.time()).ok_or_else(|| {
+                Cursor::of_kcl_lease(&it.record(), self.start.time()).ok_or_else(|| {
                     let fault = "the checkpoint is AT_TIMESTAMP, and a KCL table does not hold the \
                              time; give it as the initial position (--kinesis-start)";
                     Error::Invalid(fault.into())

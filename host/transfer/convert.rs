@@ -72,7 +72,7 @@ fn is_shard_id(text: &str) -> bool {
 
 fn from_record(lease: &LeaseRecord, time: Option<SystemTime>) -> Entry {
     Entry {
-        cursor: Ok(Cursor::from_kcl(lease.checkpoint.clone(), time).unwrap_or(SOME_TIME)),
+        cursor: Ok(Cursor::of_kcl_lease(lease, time).unwrap_or(SOME_TIME)),
         parents: lease.shard.parents.clone(),
         hash_range: lease.shard.hash_range.clone(),
     }
@@ -139,6 +139,13 @@ mod tests {
             assert_eq!(back.to_kcl(), theirs.checkpoint);
         }
         assert_eq!(from_record(&record("AT_TIMESTAMP", 0), None).cursor, Ok(SOME_TIME));
+    }
+
+    #[test]
+    fn latest_is_imported_as_the_time_at_which_a_reader_began() {
+        let latest_at = Some(SystemTime::UNIX_EPOCH + Duration::from_secs(86_400));
+        let entry = from_record(&LeaseRecord { latest_at, ..record("LATEST", 0) }, None);
+        assert_eq!(entry.cursor.unwrap().to_string(), "AT_TIMESTAMP:1970-01-02T00:00:00Z");
     }
 
     #[test]

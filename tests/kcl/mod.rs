@@ -4,6 +4,7 @@ mod command_line;
 mod holding;
 mod java;
 mod joining;
+mod latest;
 mod leading;
 mod peer;
 pub mod rig;

@@ -9,7 +9,7 @@ use leasehold::kinesis::{Batch, Start};
 use tokio::sync::Semaphore;
 
 use super::rig::{LOW, POLL, Rig, STREAM, reader};
-use super::standin::THROTTLED;
+use super::standin::{NO_ITERATOR, THROTTLED};
 use crate::kcl::rig::until;
 
 async fn rewind(rig: &Rig, to: &str) {
@@ -144,4 +144,42 @@ async fn a_checkpoint_that_is_no_place_in_a_shard_stops_that_shard_and_says_so()
     let says_so = |error: String| error.contains("\"page 7\" is no place in a shard");
     until("the lease says why", async || rig.lease(0).await.error.is_some_and(says_so)).await;
     assert_eq!((rig.seen.all().len(), checkpoint(&rig).await.as_str()), (0, "page 7"));
+}
+
+#[tokio::test]
+async fn a_missing_iterator_does_not_end_an_open_shard() {
+    let rig = Rig::with_shards(1).await;
+    rig.put(LOW, "first");
+    rig.kinesis.fail("GetRecords", &["", NO_ITERATOR, NO_ITERATOR, NO_ITERATOR]);
+    let _worker = rig.worker(Start::Oldest).await;
+    until("it reads on", async || rig.kinesis.calls("GetRecords").len() > 4).await;
+    rig.put(LOW, "second");
+    assert_eq!(rig.seen.up_to("second").await, ["first", "second"]);
+    assert!(!rig.has_concern("aged out").await);
+}
+
+#[tokio::test]
+async fn a_closed_shard_that_names_no_children_ends_only_after_its_last_record() {
+    let rig = Rig::with_shards(1).await;
+    let parent = ["1", "2", "3", "4", "5"];
+    parent.iter().for_each(|data| drop(rig.put(LOW, data)));
+    rig.kinesis.split(STREAM, 0);
+    rig.put(LOW, "in the child");
+    rig.kinesis.omit_children();
+    rig.kinesis.fail("GetRecords", &["", NO_ITERATOR, "", NO_ITERATOR]);
+    let streams = rig.streams(Start::Oldest).await;
+    let handler = reader(&streams).max_records(2).unwrap().handler(rig.seen.handler());
+    let _worker = rig.builder(&streams).start(handler).await.unwrap();
+    assert_eq!(rig.seen.up_to("in the child").await, [&parent[..], &["in the child"]].concat());
+}
+
+#[tokio::test]
+async fn an_expired_token_fails_no_connection_and_no_handler() {
+    let rig = Rig::with_shards(1).await;
+    rig.kinesis.fail("DescribeStreamSummary", &["ExpiredTokenException"]);
+    rig.kinesis.fail("GetRecords", &["ExpiredTokenException"]);
+    rig.put(LOW, "read");
+    let _worker = rig.worker(Start::Oldest).await;
+    rig.seen.up_to("read").await;
+    assert_eq!(rig.kinesis.calls("GetShardIterator").len(), 1);
 }

@@ -17,6 +17,8 @@ use crate::support::emulator::{Endpoint, REGION};
 
 pub const ACCOUNT: &str = "123456789012";
 pub const THROTTLED: &str = "ProvisionedThroughputExceededException";
+/// No error: `GetRecords` gives no records, no iterator and no children.
+pub const NO_ITERATOR: &str = "no iterator";
 const NOT_FOUND: &str = "ResourceNotFoundException";
 const INVALID: &str = "InvalidArgumentException";
 /// So that every listing of more shards than this has several pages.
@@ -38,6 +40,7 @@ struct State {
     faults: BTreeMap<String, Vec<&'static str>>,
     calls: Vec<(String, Instant)>,
     clock_lag: Duration,
+    omits_children: bool,
 }
 
 struct Stream {
@@ -215,6 +218,11 @@ impl Kinesis {
         self.state().faults.insert(action.into(), codes.iter().rev().copied().collect());
     }
 
+    /// From now on a shard ends without `ChildShards`, as it does in some emulators.
+    pub fn omit_children(&self) {
+        self.state().omits_children = true;
+    }
+
     pub fn set_clock_behind(&self, lag: Duration) {
         self.state().clock_lag = lag;
     }
@@ -237,7 +245,8 @@ impl State {
         if let Some(code) =
             self.faults.get_mut(action).and_then(Vec::pop).filter(|it| !it.is_empty())
         {
-            return Err(code);
+            let bare = json!({ "Records": [], "MillisBehindLatest": 0 });
+            return if code == NO_ITERATOR { Ok(bare) } else { Err(code) };
         }
         match action {
             "DescribeStreamSummary" => {
@@ -343,8 +352,8 @@ impl State {
             rest.first().map_or(0, |next| ((self.now() - next.arrived) * 1000.0) as u64 + 1);
         let mut reply = json!({ "Records": Vec::from_iter(given.iter().map(Stored::describe)), "MillisBehindLatest": behind });
         if shard.closed.is_some() && rest.is_empty() {
-            let children =
-                stream.shards.iter().enumerate().filter(|(_, it)| it.parents.contains(&index));
+            let children = (stream.shards.iter().enumerate())
+                .filter(|(_, it)| it.parents.contains(&index) && !self.omits_children);
             reply["ChildShards"] =
                 children.map(|(index, it)| it.describe_as_child(index)).collect();
         } else {

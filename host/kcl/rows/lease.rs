@@ -3,6 +3,7 @@
 //! Java's renewals test the counter and not the owner, so every change of holder raises the counter.
 
 use std::ops::RangeInclusive;
+use std::time::{Duration, SystemTime};
 
 use aws_sdk_dynamodb::primitives::Blob;
 use aws_sdk_dynamodb::types::AttributeValue;
@@ -27,6 +28,10 @@ const HASH_RANGE: [&str; 2] = ["startingHashKey", "endingHashKey"];
 const THROUGHPUT: &str = "throughputKBps";
 const STREAM: &str = "streamName";
 const SHARD_ID: &str = "shardId";
+/// Ours alone, in milliseconds since the Unix epoch. Java keeps attributes that it does not know.
+const LATEST_AT: &str = "leaseholdLatestAt";
+/// The year 10000, from which a time cannot be written as text.
+const END_OF_TIME_MS: u64 = 253_402_300_800_000;
 
 /// A shard, as its lease describes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,6 +57,15 @@ pub struct Pending {
     pub state: Option<Vec<u8>>,
 }
 
+/// The place that `LATEST` meant when a reader first began there.
+#[derive(Clone, Debug)]
+pub(crate) enum ResolvedLatest {
+    /// Only workers of ours read this.
+    Time(SystemTime),
+    /// It may be `TRIM_HORIZON`, which is before `LATEST` in KCL's order.
+    Position(Position),
+}
+
 /// One row of a lease table, as it was read.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -72,6 +86,8 @@ pub struct LeaseRecord {
     pub switches: u64,
     /// How far the work has come.
     pub checkpoint: Position,
+    /// If the checkpoint is `LATEST`, when a reader of ours first began there.
+    pub(crate) latest_at: Option<SystemTime>,
     /// A prepared checkpoint.
     pub pending: Option<Pending>,
     /// Its smoothed throughput, in KiB a second.
@@ -177,6 +193,11 @@ impl LeaseRecord {
         }
         let ids = |name| item.optional(name, |it| it.as_ss().ok().cloned());
         let state = item.optional(PENDING_STATE, |it| Some(it.as_b().ok()?.as_ref().to_vec()))?;
+        let checkpoint =
+            position(item, CHECKPOINT)?.ok_or_else(|| Malformed("checkpoint is missing".into()))?;
+        let latest_at = (item.0.get(LATEST_AT).and_then(from_count))
+            .filter(|&ms| checkpoint == Position::Latest && ms < END_OF_TIME_MS)
+            .map(|ms| SystemTime::UNIX_EPOCH + Duration::from_millis(ms));
         Ok(Self {
             shard: Shard {
                 id: item.optional(SHARD_ID, from_text)?.unwrap_or_else(|| key.to_string()),
@@ -190,8 +211,8 @@ impl LeaseRecord {
             holder,
             successor,
             switches: item.required(SWITCHES, from_count)?,
-            checkpoint: position(item, CHECKPOINT)?
-                .ok_or_else(|| Malformed("checkpoint is missing".into()))?,
+            checkpoint,
+            latest_at,
             pending: position(item, PENDING)?.map(|position| Pending { position, state }),
             throughput: item.optional(THROUGHPUT, from_number::<f64>)?.filter(|it| *it >= 0.0),
         })
@@ -265,7 +286,20 @@ impl LeaseRecord {
 
     pub(crate) fn checkpointing(&self, position: &Position) -> Write {
         let write = with_position(self.next(), CHECKPOINT, Some(position));
+        let write = if *position == Position::Latest { write } else { write.set(LATEST_AT, None) };
         with_position(write, PENDING, None).set(PENDING_STATE, None).set(SWITCHES, number(0))
+    }
+
+    pub(crate) fn resolving_latest(&self, to: &ResolvedLatest) -> Write {
+        match to {
+            ResolvedLatest::Time(time) => {
+                let since = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+                self.next().set(LATEST_AT, number(since.as_millis()))
+            }
+            ResolvedLatest::Position(position) => {
+                with_position(self.next(), CHECKPOINT, Some(position)).set(LATEST_AT, None)
+            }
+        }
     }
 
     pub(crate) fn preparing(&self, pending: &Pending) -> Write {

@@ -7,6 +7,7 @@ mod regime;
 mod worker;
 
 pub(crate) use self::item::{Item, Malformed, Write, text};
+pub(crate) use self::lease::ResolvedLatest;
 pub(super) use self::lease::{LEASE_KEY, OWNER};
 pub use self::lease::{LeaseRecord, Pending, Shard};
 pub(super) use self::lock::{Claim, Lock};

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::{mpsc, oneshot};
 
+use crate::kcl::rows::ResolvedLatest;
 use crate::kcl::{LeaseRecord, Pending, Position, Shard};
 use crate::runtime::lock;
 use crate::{Lease, Result};
@@ -25,7 +26,13 @@ pub enum Update {
     Finish(Vec<Shard>),
 }
 
-pub(super) type Order = (Update, oneshot::Sender<Result<()>>);
+/// A write that a handler or its reader asks for.
+pub(super) enum Change {
+    Update(Update),
+    ResolveLatest(ResolvedLatest),
+}
+
+pub(super) type Order = (Change, oneshot::Sender<Result<()>>);
 
 /// It travels with the [`Lease`].
 pub(super) struct Desk {
@@ -70,7 +77,16 @@ impl Assignment {
     /// The errors are those of [`Lease::checkpoint`], and
     /// [`Error::Invalid`](crate::Error::Invalid) for a position before the stored one.
     pub async fn update(&self, update: Update) -> Result<()> {
-        self.lease.ask_through(&self.desk.orders, |reply| (update, reply)).await
+        self.lease.ask_through(&self.desk.orders, |reply| (Change::Update(update), reply)).await
+    }
+
+    /// It changes no checkpoint but `LATEST`.
+    pub(crate) async fn resolve_latest(&self, to: ResolvedLatest) -> Result<()> {
+        self.lease.ask_through(&self.desk.orders, |reply| (Change::ResolveLatest(to), reply)).await
+    }
+
+    pub(crate) fn record(&self) -> LeaseRecord {
+        lock(&self.desk.record).clone()
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::mpsc;
 
-use super::assignment::{Desk, Order};
+use super::assignment::{Change, Desk, Order};
 use super::tenure::Tenure;
 use super::{Update, Worker, updates};
 use crate::handle::{self, Grant, LoadMeter, Request, Runner, Terms, backoff};
@@ -140,13 +140,13 @@ impl Clerk<'_> {
     ) -> Infallible {
         let writing = async {
             loop {
-                let (update, reply) = tokio::select! {
+                let (change, reply) = tokio::select! {
                     Some(Request { update, reply }) = requests.recv() => (translate(update), reply),
-                    Some((update, reply)) = orders.recv() => (Ok(update), reply),
+                    Some((change, reply)) = orders.recv() => (Ok(change), reply),
                     else => return,
                 };
                 // The handler may have stopped waiting.
-                let _ = reply.send(async { self.write(update?).await }.await);
+                let _ = reply.send(async { self.write(change?).await }.await);
             }
         };
         tokio::select! {
@@ -161,9 +161,9 @@ impl Clerk<'_> {
         std::future::pending().await
     }
 
-    async fn write(&self, update: Update) -> Result<()> {
+    async fn write(&self, change: Change) -> Result<()> {
         let (env, started) = (&self.worker.env, self.worker.env.now());
-        let outcome = updates::apply(self.worker, self.tenure, &update).await;
+        let outcome = updates::apply(self.worker, self.tenure, &change).await;
         metrics::operation("checkpoint", Outcome::of(&outcome), env.now().since(started));
         if self.tenure.superseded.is_cancelled() {
             self.grant.revoke(LossReason::Superseded);
@@ -180,9 +180,9 @@ impl Clerk<'_> {
     }
 }
 
-fn translate(update: handle::Update) -> Result<Update> {
-    match update {
-        handle::Update::Checkpoint(text) => text.parse().map(Update::Checkpoint),
-        handle::Update::Finish => Ok(Update::Finish(Vec::new())),
-    }
+fn translate(update: handle::Update) -> Result<Change> {
+    Ok(Change::Update(match update {
+        handle::Update::Checkpoint(text) => Update::Checkpoint(text.parse()?),
+        handle::Update::Finish => Update::Finish(Vec::new()),
+    }))
 }

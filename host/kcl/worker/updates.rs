@@ -1,5 +1,6 @@
 //! Writing what a handler asks for.
 
+use super::assignment::Change;
 use super::tenure::Tenure;
 use super::{Update, Worker};
 use crate::kcl::shards::provide_children;
@@ -9,8 +10,19 @@ use crate::{Error, Result};
 /// Every renewal is charged for the whole row.
 const MAX_STATE_BYTES: usize = 32 * 1024;
 
-pub(super) async fn apply(worker: &Worker, tenure: &Tenure, update: &Update) -> Result<()> {
+pub(super) async fn apply(worker: &Worker, tenure: &Tenure, change: &Change) -> Result<()> {
     let table = &worker.table;
+    let update = match change {
+        Change::Update(update) => update,
+        Change::ResolveLatest(to) => {
+            let write = |row: &LeaseRecord| match row.checkpoint {
+                Position::Latest => Ok(row.resolving_latest(to)),
+                // An unanswered attempt has landed.
+                _ => Ok(row.renewal(None)),
+            };
+            return tenure.update(table, write).await;
+        }
+    };
     match update {
         Update::Finish(children) => finish(worker, tenure, children).await,
         Update::Checkpoint(Position::ShardEnd) => finish(worker, tenure, &[]).await,

@@ -1,14 +1,18 @@
 //! From the real Kinesis Client Library to our workers, and back.
 
+use std::time::Duration;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use leasehold::kinesis::Start;
 use rustix::process::Signal;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{EXPORT, IMPORT, STREAM, Scene};
 use crate::kcl::java::fleet::{FAILOVER, TURN};
-use crate::kcl::peer::{Java, Launch};
+use crate::kcl::peer::{Java, Launch, now_ms};
 use crate::kcl::rig::until;
+use crate::kinesis::rig::{Seen, connect, reader};
 use crate::kinesis::standin::shard_id;
 use crate::support::emulator::TABLE;
 use crate::support::process::Process;
@@ -110,4 +114,32 @@ async fn java_resumes_at_the_record_after_our_last_and_we_at_the_one_after_javas
     .await;
     assert_read(&read_by_java(&java), "a", 12..16);
     assert_read(&read_by_java(&java), "b", 11..16);
+}
+
+#[tokio::test]
+#[ignore = "needs Java and KCL: tests/kcl/peer/setup.sh"]
+async fn java_resumes_where_a_reader_of_ours_began_at_latest() {
+    let (_turn, scene) = (TURN.lock().await, Scene::new().await);
+    scene.kinesis.set_clock_behind(Duration::from_secs(10));
+    let [last, _] = put_four(&scene, 0);
+    scene.kinesis.set_clock_behind(Duration::ZERO);
+    let streams = connect(&scene.kinesis.url, &[STREAM], Start::Latest).await;
+    let builder = scene.rig.builder("ours", FAILOVER).await.streams(&streams);
+    let ours = builder.start(reader(&streams).handler(Seen::default().handler())).await.unwrap();
+    let stored = async || scene.rig.lease(&shard_id(0)).await.checkpoint.to_string();
+    until("the start is stored", async || stored().await.starts_with(&last)).await;
+    ours.shutdown().await;
+    let only_a_time = json!({ "checkpoint": "LATEST", "leaseholdLatestAt": now_ms() });
+    scene.rig.put_lease(&shard_id(1), only_a_time).await;
+
+    put_four(&scene, 4);
+    let (dynamodb, kinesis) = (scene.rig.emulator.url.clone(), scene.kinesis.url.clone());
+    let java =
+        Launch { dynamodb, kinesis, version: "kcl2", failover: Some(FAILOVER) }.start("java");
+    until("Java has read the rest, and runs the lease that has a time too", async || {
+        read_by_java(&java).contains(&"#a7".into())
+            && java.events().iter().any(|it| it.shard == shard_id(1))
+    })
+    .await;
+    assert_read(&read_by_java(&java), "a", 4..8);
 }

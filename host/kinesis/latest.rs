@@ -1,0 +1,59 @@
+//! Turning `LATEST` into a fixed place, so that no later reader of the shard starts further on.
+
+use std::time::{Duration, SystemTime};
+
+use tokio::time::sleep;
+
+use super::Cursor;
+use super::fault::Fault;
+use super::poller::{SHORTEST_GAP, names_children};
+use super::reader::MAX_RECORDS;
+use super::service::Service;
+use crate::kcl::{Position, SequenceNumber};
+
+/// The subsequence number that stands for all the parts of a record. No delivered record has it, so
+/// it also tells this checkpoint from a handler's.
+pub(crate) const WHOLE_RECORD: u64 = i64::MAX as u64;
+/// How far back to look, in turn, before looking from the shard's oldest record.
+const LOOK_BACK: [Duration; 3] =
+    [Duration::from_secs(2), Duration::from_mins(1), Duration::from_hours(1)];
+/// Kinesis may give any number of empty pages for a shard that has been idle.
+const MOST_READS: u32 = 20;
+
+/// The KCL checkpoint from which reading goes on at `time`: the last record before it, or
+/// `TRIM_HORIZON` if there is none. `None` if a few reads do not find it.
+pub(super) async fn position_at(
+    service: &Service,
+    shard: &str,
+    time: SystemTime,
+) -> Result<Option<Position>, Fault> {
+    let starts = LOOK_BACK.into_iter().filter_map(|span| time.checked_sub(span).map(Cursor::At));
+    let mut reads = 0;
+    for start in starts.chain([Cursor::Oldest]) {
+        let (mut iterator, mut last) = (service.seek(shard, &start).await?, None);
+        loop {
+            let Some(page) = iterator.filter(|_| reads < MOST_READS) else { return Ok(None) };
+            reads += 1;
+            sleep(SHORTEST_GAP).await;
+            let reply = service.read(&page, MAX_RECORDS).await?;
+            let earlier = reply.records.iter().take_while(|record| {
+                let arrived = record.approximate_arrival_timestamp.map(SystemTime::try_from);
+                matches!(arrived, Some(Ok(arrived)) if arrived < time)
+            });
+            let earlier = Vec::from_iter(earlier);
+            last = earlier.last().map(|record| record.sequence_number.clone()).or(last);
+            let is_caught_up = reply.records.is_empty() && reply.millis_behind_latest == Some(0);
+            if earlier.len() < reply.records.len() || is_caught_up || names_children(&reply) {
+                break;
+            }
+            iterator = reply.next_shard_iterator;
+        }
+        if let Some(last) = last {
+            let sequence = last.parse::<SequenceNumber>().ok();
+            return Ok(
+                sequence.map(|sequence| Position::Record { sequence, subsequence: WHOLE_RECORD })
+            );
+        }
+    }
+    Ok(Some(Position::TrimHorizon))
+}
