@@ -10,13 +10,13 @@ use crate::support::process::Process;
 use crate::support::site::{SQLITE_FILE, Site};
 use crate::support::wait::wait_until;
 
-fn one_shard() -> (Site, Kinesis) {
+pub fn one_shard() -> (Site, Kinesis) {
     let kinesis = Kinesis::start();
     kinesis.create(STREAM, 1);
     (Site::sqlite(), kinesis)
 }
 
-fn run(site: &Site, kinesis: &Kinesis, flags: &str, script: &str) -> Process {
+pub fn run(site: &Site, kinesis: &Kinesis, flags: &str, script: &str) -> Process {
     let arguments = format!("run --kinesis-stream {STREAM} {flags} -- sh -c");
     Process::start(leasehold(site, kinesis, &arguments).arg(script))
 }

@@ -8,4 +8,6 @@ mod keys;
 mod moto;
 mod reading;
 pub mod rig;
+#[cfg(target_os = "linux")]
+mod shard_end;
 pub mod standin;

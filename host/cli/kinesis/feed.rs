@@ -3,6 +3,7 @@
 //! The input ends at the shard's end and at a handoff alike. So a child that checkpoints and exits
 //! at the end of its input needs no signal handler to see each record once.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use base64::Engine;
@@ -11,15 +12,21 @@ use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 use crate::cli::system;
-use crate::kinesis::{Cursor, Poller, Reader, Record};
+use crate::kinesis::{Cursor, Poller, Reader, Record, WHOLE_RECORD};
 use crate::supervisor::{Ending, Extras, Input, Supervisor};
 use crate::{HandlerResult, Lease, Result};
+
+/// At a shard's end the input stays open this long, so that a child that fails on the last record
+/// exits before its input ends.
+const LAST_RECORD_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) struct Feed<'a> {
     pub supervisor: &'a Supervisor,
     pub reader: &'a Reader,
     pub lease: &'a Lease,
     pub handoff_timeout: Duration,
+    /// This worker has seen the command checkpoint, on any lease.
+    pub command_checkpoints: &'a AtomicBool,
 }
 
 /// Why the input ended.
@@ -43,9 +50,19 @@ struct Line<'a> {
 impl Feed<'_> {
     pub async fn run(&self, variables: Vec<(String, String)>) -> HandlerResult {
         let (lease, mut poller) = (self.lease, Poller::new(self.reader, self.lease)?);
+        tokio::select! {
+            biased;
+            () = lease.stop_requested() => return Ok(()),
+            resolved = poller.resolve_latest() => resolved?,
+        }
         let input = Input::new().map_err(system("make a pipe in the temporary folder"))?;
         let extras = Extras { variables, input: Some(input.path()) };
         let (first_checkpoint, failed) = (lease.last_checkpoint(), CancellationToken::new());
+        let watch_checkpoint = || {
+            if lease.last_checkpoint() != first_checkpoint {
+                self.command_checkpoints.store(true, Ordering::Relaxed);
+            }
+        };
         // A child that has not got through its input in half the time still has the rest to stop.
         let stop = async {
             failed.run_until_cancelled(lease.stop_requested()).await;
@@ -53,7 +70,7 @@ impl Feed<'_> {
         };
         let mut end = None;
         let feeding = async {
-            if end.insert(self.feed(&mut poller, input).await).is_err() {
+            if end.insert(self.feed(&mut poller, input, &watch_checkpoint).await).is_err() {
                 failed.cancel();
             }
             std::future::pending().await
@@ -63,21 +80,22 @@ impl Feed<'_> {
             ending = self.supervisor.run_command(lease, extras, stop) => ending?,
             never = feeding => never,
         };
+        watch_checkpoint();
         match end.transpose()? {
             Some(End::OfShard(last)) if is_done(ending) => {
-                // It may have read ahead into a buffer, and left before it came to the rest.
-                let stored =
-                    lease.last_checkpoint().filter(|it| Some(it) != first_checkpoint.as_ref());
-                if let Some((stored, last)) = stored.zip(last)
-                    && stored.parse::<Cursor>().ok().as_ref() != Some(&last)
-                {
-                    let fault = format!(
+                let stored = lease.last_checkpoint();
+                let stored = stored.map_or_else(|| Cursor::Oldest.to_string(), |it| it.to_string());
+                let checkpoints = self.command_checkpoints.load(Ordering::Relaxed);
+                match last.filter(|last| is_short_of(last, stored.parse().ok(), checkpoints)) {
+                    None => Ok(poller.finish().await?),
+                    // It has called `leasehold finish`, or the next holder does the rest.
+                    Some(_) if lease.is_stop_requested() => Ok(()),
+                    Some(last) => Err(format!(
                         "the command exited at the checkpoint {stored}, and the shard ends at \
                          {last}; it should checkpoint the last record when its input ends"
-                    );
-                    return Err(fault.into());
+                    )
+                    .into()),
                 }
-                Ok(poller.finish().await?)
             }
             _ if lease.is_stop_requested() && ending.status().success() => Ok(()),
             _ if is_done(ending) => Err("the command exited before its input ended".into()),
@@ -86,7 +104,12 @@ impl Feed<'_> {
     }
 
     /// Never ends the input in the middle of a line.
-    async fn feed(&self, poller: &mut Poller<'_>, mut input: Input) -> Result<End> {
+    async fn feed(
+        &self,
+        poller: &mut Poller<'_>,
+        mut input: Input,
+        after_batch: impl Fn(),
+    ) -> Result<End> {
         let (lease, broken, mut last) = (self.lease, system("write to the command"), None);
         let end = 'feeding: loop {
             let fetched = tokio::select! {
@@ -98,7 +121,12 @@ impl Feed<'_> {
                     Err(error) => break Err(error),
                 },
             };
-            for record in &fetched.records {
+            for (index, record) in fetched.records.iter().enumerate() {
+                // A child reads ahead into a buffer, but asks for more only when that is used up.
+                // Any batch may be the shard's last, so its last record is written by itself.
+                if index + 1 == fetched.records.len() {
+                    input.drained().await.map_err(&broken)?;
+                }
                 if lease.is_stop_requested() {
                     break 'feeding Ok(End::Stopped);
                 }
@@ -108,9 +136,26 @@ impl Feed<'_> {
             last = fetched.records.last().map(Record::cursor).or(last);
             input.drained().await.map_err(&broken)?;
             poller.delivered(0, fetched.behind);
+            after_batch();
         };
         input.drained().await.map_err(broken)?;
+        if matches!(end, Ok(End::OfShard(Some(_))))
+            && tokio::time::timeout(LAST_RECORD_WAIT, lease.stop_requested()).await.is_ok()
+        {
+            return Ok(End::Stopped);
+        }
         end
+    }
+}
+
+/// Whether a child that has read its whole input and exited with 0 may have left records undone.
+///
+/// A record's checkpoint shows that the command checkpoints, whichever run or holder stored it.
+fn is_short_of(last: &Cursor, stored: Option<Cursor>, command_checkpoints: bool) -> bool {
+    match stored {
+        Some(stored) if stored == *last || stored == Cursor::End => false,
+        Some(Cursor::After { subsequence, .. }) if subsequence != WHOLE_RECORD => true,
+        _ => command_checkpoints,
     }
 }
 

@@ -3,6 +3,7 @@
 mod feed;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -125,17 +126,19 @@ impl Supply {
         supervisor: &Arc<Supervisor>,
         handoff_timeout: Duration,
     ) -> impl Fn(Lease) -> BoxFuture<'static, HandlerResult> + use<> {
-        let shared = Arc::new((self, Arc::clone(supervisor)));
+        let shared = Arc::new((self, Arc::clone(supervisor), AtomicBool::new(false)));
         move |lease| {
             let shared = Arc::clone(&shared);
             async move {
-                let (supply, supervisor) = &*shared;
+                let (supply, supervisor, command_checkpoints) = &*shared;
                 let variables = supply.variables(&lease);
                 match &supply.reader {
                     None => supervisor.hold(lease, variables).await,
                     Some(reader) => {
-                        let feed = Feed { supervisor, reader, lease: &lease, handoff_timeout };
-                        feed.run(variables).await
+                        let lease = &lease;
+                        Feed { supervisor, reader, lease, handoff_timeout, command_checkpoints }
+                            .run(variables)
+                            .await
                     }
                 }
             }
