@@ -2,6 +2,10 @@
 //! run it unchanged.
 
 mod cpu;
+#[cfg(feature = "sqlite")]
+pub(crate) mod job_control;
+#[cfg(feature = "cli")]
+pub(crate) mod retry;
 mod system;
 
 use std::fmt;

@@ -127,6 +127,7 @@ impl Backend for Sqlite {
         let (to, key) = (to.to_string(), key.to_owned());
         let (condition, change) = (condition.clone(), change.clone());
         self.run(&self.writer, move |db| {
+            let _unstoppable = crate::runtime::job_control::defer_stops();
             let write = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let present = select(&write, &to, &key)?;
             if !condition.holds_for(present.as_ref()) {
@@ -153,6 +154,7 @@ impl Backend for Sqlite {
     ) -> StoreResult<bool> {
         let (from, key, condition) = (from.to_string(), key.to_owned(), condition.clone());
         self.run(&self.writer, move |db| {
+            let _unstoppable = crate::runtime::job_control::defer_stops();
             let write = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let holds = condition.holds_for(select(&write, &from, &key)?.as_ref());
             if holds {
@@ -186,7 +188,7 @@ fn resolve(path: &Path, create: bool) -> StoreResult<PathBuf> {
 
 fn connect(path: &Path) -> rusqlite::Result<Connection> {
     let flags = OpenFlags::default().difference(OpenFlags::SQLITE_OPEN_URI);
-    let db = Connection::open_with_flags(path, flags)?;
+    let mut db = Connection::open_with_flags(path, flags)?;
     db.busy_handler(Some(|polls| {
         std::thread::sleep(LOCK_POLL);
         polls < LOCK_POLLS
@@ -199,6 +201,7 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
 fn create_schema(db: &Connection) -> rusqlite::Result<()> {
     let give_up = std::time::Instant::now() + Duration::from_secs(5);
     loop {
+        let _unstoppable = crate::runtime::job_control::defer_stops();
         match db.execute_batch(SCHEMA) {
             Err(error)
                 if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
