@@ -2,7 +2,7 @@
 
 use super::Admin;
 use crate::history::{EventItem, EventKind};
-use crate::permit::{self, PoolInfo, PoolName};
+use crate::permit::{self, Overlap, PoolInfo, PoolName};
 use crate::{Error, Result};
 
 impl Admin {
@@ -17,10 +17,20 @@ impl Admin {
         found.ok_or_else(|| Error::NotFound(format!("there is no pool {name:?}; check the name")))
     }
 
-    /// Changes the size of a pool, busy or not. Holders keep their ids, also those beyond the new
-    /// size, and new claimants must name the new size.
+    /// Changes the size of a pool, busy or not. Holders keep their ids, and no id is granted under
+    /// the new size until they have all let go. New claimants must name the new size, or none.
     pub async fn resize_pool(&self, name: &str, size: u32) -> Result<()> {
-        let old = permit::resize(self.client(), &PoolName::new(name)?, size).await?;
+        self.set_pool_size(name, size, Overlap::Forbidden).await
+    }
+
+    /// As [`resize_pool`](Self::resize_pool), but ids are granted under the new size at once, so it
+    /// suits only a pool that limits concurrency.
+    pub async fn resize_pool_with_overlap(&self, name: &str, size: u32) -> Result<()> {
+        self.set_pool_size(name, size, Overlap::Allowed).await
+    }
+
+    async fn set_pool_size(&self, name: &str, size: u32, overlap: Overlap) -> Result<()> {
+        let old = permit::resize(self.client(), &PoolName::new(name)?, size, overlap).await?;
         self.shared.pools.forget().await;
         if old != size {
             let item = EventItem::of(name).was(Some(old)).now(Some(size));

@@ -19,8 +19,14 @@ enum Command {
     List,
     /// Show a pool's holders and waiters
     Show { name: String },
-    /// Change a pool's size; holders keep their ids, and new claimants must name the new size
-    Resize { name: String, size: u32 },
+    /// Change a pool's size; holders keep their ids, and no id is granted until they have let go
+    Resize {
+        name: String,
+        size: u32,
+        /// Grant ids under the new size at once; only for a pool that does not split work by its size
+        #[arg(long)]
+        overlap: bool,
+    },
 }
 
 pub(super) async fn run(Options { command, format }: Options, fleet: &FleetOptions) -> Result<()> {
@@ -28,10 +34,14 @@ pub(super) async fn run(Options { command, format }: Options, fleet: &FleetOptio
     match command {
         Command::List => format.print(&admin.pools().await?, |pools| list(pools)),
         Command::Show { name } => format.print(&admin.pool(&name).await?, one),
-        Command::Resize { name, size } => {
-            admin.resize_pool(&name, size).await?;
-            format
-                .print(&admin.pool(&name).await?, |_| format!("The size of {name} is now {size}."));
+        Command::Resize { name, size, overlap } => {
+            match overlap {
+                true => admin.resize_pool_with_overlap(&name, size).await?,
+                false => admin.resize_pool(&name, size).await?,
+            }
+            format.print(&admin.pool(&name).await?, |pool| {
+                format!("The size of {name} is now {size}.\n{}", resizing(pool))
+            });
         }
     }
     Ok(())
@@ -41,8 +51,10 @@ fn list(pools: &[PoolInfo]) -> String {
     if pools.is_empty() {
         return "There is no pool. `leasehold permit` makes one.".into();
     }
-    let rows = pools.iter().map(|PoolInfo { name, size, holders, waiters, unreadable }| {
+    let rows = pools.iter().map(|pool| {
+        let PoolInfo { name, size, resizing_from, holders, waiters, unreadable } = pool;
         let note = (!unreadable.is_empty()).then(|| "some of its rows cannot be read".into());
+        let note = note.or(resizing_from.map(|from| format!("resizing from {from}")));
         let [held, waiting] = [holders.len(), waiters.len()].map(|count| count.to_string());
         [name.clone(), or_dash(*size), held, waiting, note.unwrap_or_default()]
     });
@@ -62,5 +74,19 @@ fn one(pool: &PoolInfo) -> String {
     let faults =
         pool.unreadable.iter().map(|it| format!("{} cannot be read: {}\n", it.key, it.fault));
     let claimants = table(&["ID", "CLAIMANT", "STATE", "TOKEN", "SINCE"], holders.chain(waiters));
-    [list(std::slice::from_ref(pool)), claimants, faults.collect()].join("\n")
+    [list(std::slice::from_ref(pool)), claimants, resizing(pool) + &String::from_iter(faults)]
+        .join("\n")
+}
+
+/// What a resizing waits for, if anything.
+fn resizing(pool: &PoolInfo) -> String {
+    let Some(from) = pool.resizing_from else { return String::new() };
+    let holders =
+        pool.holders.iter().map(|it| format!("id {} ({})", it.id, or_dash(it.name.as_ref())));
+    let unreadable = pool.unreadable.iter().map(|it| format!("the unreadable row {}", it.key));
+    format!(
+        "The resizing from {from} to {} waits for {}. No id is granted until all are free.\n",
+        or_dash(pool.size),
+        Vec::from_iter(holders.chain(unreadable)).join(", "),
+    )
 }

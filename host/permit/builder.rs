@@ -17,7 +17,7 @@ use crate::{Result, Store};
 pub struct Builder {
     store: Store,
     pool: String,
-    size: u32,
+    size: Option<u32>,
     name: Option<String>,
     lease_duration: Duration,
     stop_margin: Option<Duration>,
@@ -25,7 +25,7 @@ pub struct Builder {
 }
 
 impl Builder {
-    pub(super) fn new(store: Store, pool: String, size: u32) -> Self {
+    pub(super) fn new(store: Store, pool: String, size: Option<u32>) -> Self {
         let lease_duration = DEFAULT_LEASE_DURATION;
         Self { store, pool, size, name: None, lease_duration, stop_margin: None, env: None }
     }
@@ -73,7 +73,7 @@ impl Builder {
 
     /// Checks the settings without touching the store.
     pub(crate) fn check(&self) -> Result<(PoolName, WorkerName, Timing)> {
-        check_size(self.size)?;
+        self.size.map_or(Ok(()), check_size)?;
         Ok((
             PoolName::new(&self.pool)?,
             WorkerName::new(self.name.clone().unwrap_or_else(default_name))?,

@@ -4,12 +4,12 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use super::error::Outcome;
-use super::row::{PoolRow, check_size, slot_key};
+use super::row::{Overlap, PoolRow, Resizing, check_size, no_such_pool, slot_key};
 use super::standing::Standing;
 use super::{AcquireError, PoolName};
+use crate::Result;
 use crate::store::{Client, Kind, Written};
 use crate::tenancy::Write;
-use crate::{Error, Result};
 
 /// The loser of a race for the pool's row waits up to this many times as long as its attempt took.
 const WIDEST_BACKOFF: u32 = 64;
@@ -29,10 +29,27 @@ impl Desk {
     }
 
     pub async fn read_with_slots(&self) -> Outcome<Standing> {
-        let pool = self.read().await?;
-        let keys: Vec<_> = (0..pool.extent).map(|id| slot_key(&self.pool, id)).collect();
-        let slots = self.client.get_many(Kind::Permits, keys).await?;
-        Ok(Standing::new(&self.pool, pool, &slots))
+        loop {
+            let pool = self.read().await?;
+            let keys: Vec<_> = (0..pool.extent).map(|id| slot_key(&self.pool, id)).collect();
+            let slots = self.client.get_many(Kind::Permits, keys).await?;
+            let standing = Standing::new(&self.pool, pool, &slots);
+            // If a resizing ended between the two reads, the holders may be under the new size.
+            if !standing.awaits_holders() || self.read().await?.resizing == standing.pool.resizing {
+                return Ok(standing);
+            }
+        }
+    }
+
+    /// The caller must have read this resizing, and after that found no id held.
+    ///
+    /// A take that it missed is undone, since the taker reads the pool's row after its take.
+    pub async fn end_resizing(&self, resizing: Resizing) -> Outcome<()> {
+        let end = |pool: &mut PoolRow| {
+            pool.resizing.take_if(|present| *present == resizing);
+            Ok(())
+        };
+        self.edit(end).await.map(drop)
     }
 
     /// Applies an idempotent change to the pool's row, and returns the row as it was before.
@@ -81,15 +98,19 @@ impl Desk {
 }
 
 /// Gives a pool another size, and returns the one that it had. See [`Pool::resize`](super::Pool::resize).
-pub(crate) async fn resize(client: &Client, pool: &PoolName, size: u32) -> Result<u32> {
+pub(crate) async fn resize(
+    client: &Client,
+    pool: &PoolName,
+    size: u32,
+    overlap: Overlap,
+) -> Result<u32> {
     check_size(size)?;
     let desk = Desk { client: client.clone(), pool: pool.clone() };
     let change = |row: &mut PoolRow| {
         if row.is_unused() {
-            let advice = "a pool is made by its first claimant";
-            return Err(Error::NotFound(format!("there is no pool {pool:?}; {advice}")).into());
+            return Err(no_such_pool(pool));
         }
-        row.resize(size);
+        row.resize(size, overlap);
         Ok(())
     };
     Ok(desk.edit(change).await?.size)

@@ -12,8 +12,8 @@ use crate::store::StoreError;
 pub enum AcquireError {
     /// The pool is in use under another size.
     #[error(
-        "the pool {pool:?} is in use with size {actual}, not {named}; name that size, resize the \
-         pool, or wait until it is idle"
+        "the pool {pool:?} is in use with size {actual}, not {named}; name that size or none, \
+         resize the pool, or wait until it is idle"
     )]
     #[non_exhaustive]
     SizeMismatch {

@@ -1,13 +1,18 @@
 //! What a holder is given.
 
 use std::fmt;
+use std::time::Duration;
 
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::PoolName;
+use super::desk::Desk;
 use crate::LossReason;
-use crate::member::Validity;
+use crate::member::{Timing, Validity};
 use crate::names::Token;
+
+/// However long the lease duration, a holder that awaits a resizing reads the pool's row this often.
+const SLOWEST_POLL: Duration = Duration::from_secs(5);
 
 /// One holding of one id. Dropping it frees the id.
 ///
@@ -18,6 +23,9 @@ use crate::names::Token;
 pub struct Permit {
     pub(super) terms: Terms,
     pub(super) tether: Tether,
+    /// For the caller's runtime.
+    pub(super) desk: Desk,
+    pub(super) timing: Timing,
 }
 
 /// What is fixed about a holding.
@@ -75,6 +83,23 @@ impl Permit {
     pub async fn lost(&self) -> LossReason {
         self.validity().lapsed().await;
         LossReason::Lapsed
+    }
+
+    /// Completes with the pool's new size once it has been resized. The permit is still held, and
+    /// unless the resizing allows overlap, no one gets an id until it is released.
+    ///
+    /// While it is awaited, it reads one row at once and then each beat.
+    pub async fn resized(&self) -> u32 {
+        loop {
+            match self.desk.read().await {
+                Ok(pool) if !pool.is_unused() && !pool.grants_under(self.size()) => {
+                    return pool.size;
+                }
+                Ok(_) => {}
+                Err(error) => tracing::debug!(%error, "could not read a pool's size"),
+            }
+            self.desk.client.env.sleep(self.timing.beat().min(SLOWEST_POLL)).await;
+        }
     }
 
     /// Frees the id as dropping does, and waits until the store has it so. If the store is away, this

@@ -6,6 +6,7 @@
 use std::sync::{Arc, Weak};
 
 use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use super::desk::Desk;
 use crate::member::{
@@ -24,7 +25,8 @@ pub(super) struct Claimant {
     pub desk: Desk,
     pub renewer_client: Client,
     pub name: WorkerName,
-    pub size: u32,
+    /// `None` takes whichever size the pool has.
+    pub size: Option<u32>,
     pub timing: Timing,
     pub life: Mutex<Weak<Life>>,
     /// Claims pass through it to join the queue, in the order of their calls.
@@ -38,12 +40,13 @@ pub(super) struct Life {
 
 impl Claimant {
     /// The present life, or a new one if there is none or it has lapsed.
-    pub async fn enter(&self) -> StoreResult<Arc<Life>> {
+    /// It stops waiting for the store once the claim is `dropped`.
+    pub async fn enter(&self, dropped: &CancellationToken) -> StoreResult<Arc<Life>> {
         let mut present = self.life.lock().await;
         if let Some(life) = present.upgrade().filter(|life| life.member.validity.is_valid()) {
             return Ok(life);
         }
-        let (client, member) = (&self.desk.client, Arc::new(self.join().await?));
+        let (client, member) = (&self.desk.client, Arc::new(self.join(dropped).await?));
         let (renewed, renewer_client) = (Arc::clone(&member), self.renewer_client.clone());
         let chores = [
             client.env.spawn(Lane::Renewer, async move { renewed.renew(&renewer_client).await }),
@@ -72,14 +75,19 @@ impl Claimant {
         }
     }
 
-    async fn join(&self) -> StoreResult<Member> {
+    async fn join(&self, dropped: &CancellationToken) -> StoreResult<Member> {
         let (client, timing) = (&self.desk.client, self.timing);
         let row = MemberRow::claimant(self.name.clone(), timing, client.env.wall_ms());
         let applicant = Applicant::new(client, row, timing);
-        let give_up = client.env.now() + timing.term();
+        let (give_up, mut warned) = (client.env.now() + timing.term(), false);
         loop {
             match applicant.join(client).await {
-                Err(StoreError::Unavailable(_)) if client.env.now() < give_up => {
+                Err(error @ StoreError::Unavailable(_))
+                    if client.env.now() < give_up && !dropped.is_cancelled() =>
+                {
+                    if !std::mem::replace(&mut warned, true) {
+                        tracing::warn!(%error, "waiting for the store");
+                    }
                     client.env.sleep(client.env.jitter(timing.retry())).await;
                 }
                 outcome => return outcome,

@@ -24,6 +24,7 @@ pub(crate) use self::desk::resize;
 pub use self::error::AcquireError;
 pub use self::handle::Permit;
 pub use self::pool::Pool;
+pub(crate) use self::row::Overlap;
 pub(crate) use self::survey::survey;
 pub use self::survey::{HolderInfo, PoolInfo, UnreadableRow, WaiterInfo};
 pub use crate::names::PoolName;

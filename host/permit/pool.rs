@@ -13,7 +13,7 @@ use super::error::Outcome;
 use super::handle::Tether;
 use super::life::Claimant;
 use super::survey::inspect;
-use super::{AcquireError, Builder, Permit, PoolInfo, PoolName, resize};
+use super::{AcquireError, Builder, Overlap, Permit, PoolInfo, PoolName, resize};
 use crate::names::ClaimId;
 use crate::runtime::{Lane, lock};
 use crate::{Error, Result, Store, metrics};
@@ -38,7 +38,13 @@ struct Progress {
 impl Pool {
     /// Starts to describe a claimant of the pool with this name, which it expects to have this size.
     pub fn builder(store: Store, pool: impl Into<String>, size: u32) -> Builder {
-        Builder::new(store, pool.into(), size)
+        Builder::new(store, pool.into(), Some(size))
+    }
+
+    /// As [`builder`](Self::builder), for a claimant that takes whichever size the pool has. Its
+    /// calls fail with [`Error::NotFound`] until another has made the pool by naming a size.
+    pub fn existing(store: Store, pool: impl Into<String>) -> Builder {
+        Builder::new(store, pool.into(), None)
     }
 
     pub(super) fn new(claimant: Claimant, desk: Desk) -> Self {
@@ -67,7 +73,8 @@ impl Pool {
             .unwrap_or_else(|| Err(AcquireError::TimedOut { pool: self.name().clone(), timeout }))
     }
 
-    /// The lowest free id, or `None` if every id is held or is due to an earlier waiter.
+    /// The lowest free id, or `None` if every id is held or is due to an earlier waiter, or a
+    /// resizing waits for the holders.
     ///
     /// It waits for no living holder. But if one seems to have died unwatched, this takes one lease
     /// duration to make sure: otherwise a pool that is only ever tried would stay full for good.
@@ -89,11 +96,17 @@ impl Pool {
 
     /// Gives the pool another size, busy or not, and returns the one that it had.
     ///
-    /// Holders keep their ids, and those above a smaller size count against it until they let go.
-    /// Waiters keep their places, and are served under the new size. Later calls must name the new
-    /// size while the pool is in use, so they need a `Pool` that was built with it.
+    /// No id is granted under the new size until every holder has let go. Holders keep their ids, and
+    /// learn of it from [`Permit::resized`]. Waiters keep their places, and are served under the new
+    /// size. While the pool is in use, later calls must name the new size or none.
     pub async fn resize(&self, size: u32) -> Result<u32> {
-        resize(&self.desk.client, self.name(), size).await
+        resize(&self.desk.client, self.name(), size, Overlap::Forbidden).await
+    }
+
+    /// As [`resize`](Self::resize), but ids are granted under the new size at once, so it suits only
+    /// a pool that limits concurrency. Holders above a smaller size count against it.
+    pub async fn resize_with_overlap(&self, size: u32) -> Result<u32> {
+        resize(&self.desk.client, self.name(), size, Overlap::Allowed).await
     }
 
     /// The pool's size, holders and waiters, or `None` if it has never had a claimant.
@@ -108,7 +121,8 @@ impl Pool {
         metrics::operation("acquire", verdict, env.now().since(started));
         let refusal = match answer {
             Ok(Some(terms)) if terms.validity.is_valid() => {
-                return Ok(Some(Permit { terms, tether }));
+                let (desk, timing) = (self.desk.clone(), self.claimant.timing);
+                return Ok(Some(Permit { terms, tether, desk, timing }));
             }
             Ok(Some(terms)) => return Err(AcquireError::Lapsed { pool: terms.pool }),
             // Clearing up would wait for the same store.

@@ -24,10 +24,28 @@ pub(super) struct PoolRow {
     pub size: u32,
     /// The largest size since the pool last took one while idle. No id from here on is held.
     pub extent: u32,
+    /// While this is set no id is granted, so every holder is from before it.
+    pub resizing: Option<Resizing>,
     pub queue: Vec<Waiter>,
     /// A hint, which tells waiters when the slots are worth reading.
     #[serde(default)]
     pub releases: u64,
+}
+
+/// A change of size that waits for the holders. The first claimant to find none left ends it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Resizing {
+    /// The size under which ids were last granted.
+    pub from: u32,
+    /// The row's version before it began, which tells it from a later one.
+    pub after: u64,
+}
+
+/// Whether ids may be granted under a new size while some are held under the old.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Overlap {
+    Forbidden,
+    Allowed,
 }
 
 /// A claim is in the queue from before its take until after it, so it is never out of sight.
@@ -54,10 +72,15 @@ pub(super) fn check_size(size: u32) -> Result<()> {
     )))
 }
 
+pub(super) fn no_such_pool(pool: &PoolName) -> AcquireError {
+    let advice = "a pool is made by the first claimant that names its size";
+    Error::NotFound(format!("there is no pool {pool:?}; {advice}")).into()
+}
+
 impl PoolRow {
     /// Stands for a row that does not exist.
     pub const UNUSED: Self =
-        Self { version: 0, size: 0, extent: 0, queue: Vec::new(), releases: 0 };
+        Self { version: 0, size: 0, extent: 0, resizing: None, queue: Vec::new(), releases: 0 };
 
     pub fn decode(row: &Row) -> Result<Self, Unreadable> {
         let pool: Self = row.decode()?;
@@ -79,19 +102,22 @@ impl PoolRow {
         self.queue.iter().position(|waiter| waiter.claim == claim)
     }
 
-    /// Adds a waiter that names `size`. Another size stands, unless the pool is still at the version
-    /// at which it was seen idle: whoever has joined since has raised that.
+    /// Adds a waiter, which may name a size. Another size stands, unless the pool is still at the
+    /// version at which it was seen idle: whoever has joined since has raised that.
     pub fn admit(
         &mut self,
         pool: &PoolName,
         waiter: &Waiter,
-        size: u32,
+        named: Option<u32>,
         idle_at: Option<u64>,
     ) -> Outcome<()> {
+        let size = named.unwrap_or(self.size);
         if self.place_of(waiter.claim).is_some() {
             return Ok(());
+        } else if self.is_unused() && named.is_none() {
+            return Err(no_such_pool(pool));
         } else if self.is_unused() || idle_at == Some(self.version) {
-            (self.size, self.extent, self.queue) = (size, size, Vec::new());
+            (self.size, self.extent, self.resizing, self.queue) = (size, size, None, Vec::new());
         } else if self.size != size {
             return Err(self.mismatch(pool, size));
         } else if self.queue.len() >= MAX_WAITERS {
@@ -105,8 +131,16 @@ impl PoolRow {
         AcquireError::SizeMismatch { pool: pool.clone(), named, actual: self.size }
     }
 
-    pub fn resize(&mut self, size: u32) {
+    /// Going back to the size that a resizing started from calls that resizing off.
+    pub fn resize(&mut self, size: u32, overlap: Overlap) {
+        let resizing = self.resizing.unwrap_or(Resizing { from: self.size, after: self.version });
+        self.resizing =
+            Some(resizing).filter(|it| overlap == Overlap::Forbidden && it.from != size);
         (self.size, self.extent) = (size, self.extent.max(size));
+    }
+
+    pub fn grants_under(&self, size: u32) -> bool {
+        self.size == size && self.resizing.is_none()
     }
 
     /// Stores this size and queue, if the row is still at the version that was read.
@@ -118,6 +152,7 @@ impl PoolRow {
         let change = (Change::default().set("format", FORMAT).set("version", self.version + 1))
             .set("size", self.size)
             .set("extent", self.extent)
+            .set("resizing", self.resizing)
             .set("queue", &self.queue);
         Write { condition, change }
     }

@@ -55,10 +55,17 @@ impl Standing {
         self.held().next().is_none() && self.waiting().next().is_none()
     }
 
+    /// Whether a resizing has holders to wait for. An unreadable slot may be held.
+    pub fn awaits_holders(&self) -> bool {
+        self.pool.resizing.is_some()
+            && (self.held().next().is_some() || !self.unreadable.is_empty())
+    }
+
     /// The ids to give out, lowest first. Holders from before a shrinking count against the size.
     pub fn spare(&self) -> impl Iterator<Item = u32> {
         let held: BTreeSet<_> = self.held().map(|(id, _)| id).collect();
-        let room = (self.pool.size as usize).saturating_sub(held.len());
+        let size = if self.awaits_holders() { 0 } else { self.pool.size as usize };
+        let room = size.saturating_sub(held.len());
         let is_free = move |id: &u32| !held.contains(id) && !self.unreadable.contains_key(id);
         (0..self.pool.size).filter(is_free).take(room)
     }
@@ -76,7 +83,7 @@ impl Standing {
     pub fn is_outdated_for(&self, claim: ClaimId, later: &PoolRow) -> bool {
         let released = later.releases.abs_diff(self.pool.releases);
         let most_spare = released.saturating_add(self.spare().count() as u64);
-        later.size != self.pool.size
+        (later.size, later.resizing) != (self.pool.size, self.pool.resizing)
             || later.place_of(claim).is_none_or(|ahead| (ahead as u64) < most_spare)
     }
 }

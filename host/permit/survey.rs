@@ -21,6 +21,8 @@ pub struct PoolInfo {
     pub name: String,
     /// How many ids it has, unless its own row is unreadable.
     pub size: Option<u32>,
+    /// The old size, while a resizing waits for every holder to let go. No id is granted meanwhile.
+    pub resizing_from: Option<u32>,
     /// In the order of their ids. After a shrinking, some ids may be beyond the size.
     pub holders: Vec<HolderInfo>,
     /// In the order in which they will be served.
@@ -118,7 +120,14 @@ fn describe(
     now_ms: u64,
 ) -> PoolInfo {
     let (holders, waiters, unreadable) = Default::default();
-    let mut info = PoolInfo { name: name.into(), size: None, holders, waiters, unreadable };
+    let mut info = PoolInfo {
+        name: name.into(),
+        size: None,
+        resizing_from: None,
+        holders,
+        waiters,
+        unreadable,
+    };
     let mut standing = match standing {
         Ok(standing) => standing,
         Err(fault) => {
@@ -134,6 +143,8 @@ fn describe(
     };
 
     info.size = Some(standing.pool.size);
+    info.resizing_from =
+        standing.pool.resizing.filter(|_| standing.awaits_holders()).map(|it| it.from);
     info.holders.extend(standing.held().map(|(id, slot)| {
         let (name, alive) = identify(slot.holder);
         HolderInfo { id, name, token: slot.token, alive, taken_at_ms: slot.taken_at_ms }

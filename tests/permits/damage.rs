@@ -32,6 +32,15 @@ fn stranger(claim: usize) -> Value {
 }
 
 #[test]
+fn a_resizing_does_not_pass_an_id_that_cannot_be_read() {
+    let (world, [one, other]) = world_of();
+    let (_permit, next) = (world.claimant(one, 1).acquire().unwrap(), world.claimant(other, 2));
+    edit(&world, Kind::Permits, "pool/0", "version", json!("many"));
+    next.run(BEAT, async |pool| pool.resize(2).await).unwrap();
+    assert_damaged(next.acquire(), "pool/0", "expected u64");
+}
+
+#[test]
 fn a_pools_row_that_makes_no_sense_fails_waiters_and_newcomers_and_spares_holders() {
     for (name, value, cause) in [
         ("size", json!("many"), "expected u32"),

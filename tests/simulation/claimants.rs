@@ -63,8 +63,15 @@ pub fn start(world: &mut World, name: &str, mut rng: Rng, calm: CancellationToke
 /// Starts an operator's resizing, and does not wait for it.
 pub fn resize(world: &World, mut rng: Rng, calm: CancellationToken) {
     let (store, machine) = world.surroundings(world.operator);
-    let pool = leasehold::unstable::pool_on(Pool::builder(store, some_pool(&mut rng), 1), machine);
-    let resizing = async move { pool.open().await?.resize(rng.u32(1..=LARGEST_SIZE)).await };
+    let (name, size, overlap) = (some_pool(&mut rng), rng.u32(1..=LARGEST_SIZE), rng.u8(..4) == 0);
+    if overlap {
+        world.checker.facts().pools.entry(name.into()).or_default().overlapping_sizes.insert(size);
+    }
+    let pool = leasehold::unstable::pool_on(Pool::existing(store, name), machine);
+    let resizing = async move {
+        let pool = pool.open().await?;
+        if overlap { pool.resize_with_overlap(size).await } else { pool.resize(size).await }
+    };
     world.executor.spawn(world.operator, Lane::User, async move {
         calm.run_until_cancelled(resizing).await;
     });

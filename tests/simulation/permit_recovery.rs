@@ -72,6 +72,7 @@ fn check_at_rest(world: &World, name: &str) {
     let facts = world.checker.facts();
     let Some(pool) = facts.pools.get(name) else { return };
     let (size, held) = (pool.size as usize, pool.holders().count());
+    let is_resizing = pool.awaits_holders();
     let waiting = pool.calls.len() - held;
     // A patrol may lose a race to clear the dead away, but a waiter has nothing to write.
     let refused = facts.writes.refused - refused;
@@ -79,7 +80,7 @@ fn check_at_rest(world: &World, name: &str) {
     require(world, name, stored == (held, waiting), || {
         format!("{held} hold and {waiting} wait, but the living have {stored:?} ids and places")
     });
-    require(world, name, waiting == 0 || held >= size, || {
+    require(world, name, waiting == 0 || held >= size || is_resizing, || {
         format!("no dead ends: {waiting} wait while {held} of {size} ids are held")
     });
     require(world, name, refused <= 4, || format!("at rest, {refused} writes are refused"));

@@ -156,15 +156,21 @@ async fn pool(
 struct Size {
     #[schema(minimum = 1, maximum = 1024)]
     size: u32,
+    /// Grant ids under the new size at once, beside the holders under the old.
+    #[serde(default)]
+    overlap: bool,
 }
 
-/// Resize a pool; holders keep their ids
+/// Resize a pool; holders keep their ids, and no id is granted until they have let go
 #[utoipa::path(put, path = "/pool", params(OfPool), request_body = Size, responses((status = OK, body = PoolInfo)))]
 async fn resize(
     caller: Caller,
     of: Params<OfPool>,
-    JsonBody(Size { size }): JsonBody<Size>,
+    JsonBody(Size { size, overlap }): JsonBody<Size>,
 ) -> Reply<PoolInfo> {
-    caller.resize_pool(&of.0.name, size).await?;
+    match overlap {
+        true => caller.resize_pool_with_overlap(&of.0.name, size).await?,
+        false => caller.resize_pool(&of.0.name, size).await?,
+    }
     pool(caller, of).await
 }

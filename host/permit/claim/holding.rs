@@ -60,6 +60,9 @@ impl Claim {
         id: u32,
     ) -> Outcome<Option<(Tenancy, Terms)>> {
         let (desk, size) = (&self.claimant.desk, standing.pool.size);
+        if let Some(resizing) = standing.pool.resizing {
+            desk.end_resizing(resizing).await?;
+        }
         let (client, key) = (desk.client.clone(), slot_key(&desk.pool, id));
         let slot = match standing.slots.remove(&id) {
             Some(slot) => slot,
@@ -78,7 +81,7 @@ impl Claim {
 
         // The size is in another row, so the take could not be conditional on it.
         match desk.read().await {
-            Ok(pool) if pool.size == size => {
+            Ok(pool) if pool.grants_under(size) => {
                 let (pool, validity) = (desk.pool.clone(), member.validity.clone());
                 let terms = Terms { pool, id, size, token: tenancy.token(), validity };
                 Ok(Some((tenancy, terms)))

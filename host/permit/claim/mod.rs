@@ -56,7 +56,7 @@ impl Claim {
             Ok(arrived) => arrived,
             Err(stop) => return refuse(reply, stop),
         };
-        let life = match self.claimant.enter().await {
+        let life = match self.claimant.enter(&self.dropped).await {
             Ok(life) => life,
             Err(error) => return refuse(reply, error.into()),
         };

@@ -5,7 +5,7 @@ use crate::member::Member;
 use crate::permit::error::Outcome;
 use crate::permit::life::Claimant;
 use crate::permit::lookout::Lookout;
-use crate::permit::row::{PoolRow, Waiter};
+use crate::permit::row::{PoolRow, Waiter, no_such_pool};
 use crate::permit::standing::Standing;
 use crate::runtime::millis;
 
@@ -28,24 +28,23 @@ impl Claim {
     async fn size_up(&self, lookout: &mut Lookout<'_>) -> Result<Option<u64>, Stop> {
         let Claimant { desk, size, .. } = &*self.claimant;
         let pool = desk.read().await?;
-        if pool.is_unused() || (pool.size == *size && self.will_wait) {
+        let has_our_size = |pool: &PoolRow| size.is_none_or(|size| size == pool.size);
+        if pool.is_unused() && size.is_none() {
+            return Err(no_such_pool(&desk.pool).into());
+        } else if pool.is_unused() || (has_our_size(&pool) && self.will_wait) {
             return Ok(None);
         }
-        let admits = |it: &Standing| match it.pool.size == *size {
+        let admits = |it: &Standing| match has_our_size(&it.pool) {
             true => self.will_wait || it.turn_of(self.id).is_some(),
             false => it.is_idle() && it.unreadable.is_empty(),
         };
         let standing = lookout.look_until(admits).await?;
-        let has_our_size = standing.pool.size == *size;
+        let other_size = size.filter(|_| !has_our_size(&standing.pool));
         if admits(&standing) {
-            return Ok((!has_our_size).then_some(standing.pool.version));
+            return Ok(other_size.map(|_| standing.pool.version));
         }
         desk.check_slots(&standing)?;
-        Err(if has_our_size {
-            Stop::Withdrawn
-        } else {
-            standing.pool.mismatch(&desk.pool, *size).into()
-        })
+        Err(other_size.map_or(Stop::Withdrawn, |it| standing.pool.mismatch(&desk.pool, it).into()))
     }
 
     /// It is not interrupted: a write that was given up could land later, and hold a place for no one.

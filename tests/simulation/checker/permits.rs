@@ -18,9 +18,12 @@ pub struct PoolFacts {
     pub calls: BTreeMap<u64, CallFacts>,
     last_tokens: BTreeMap<u32, u64>,
     calls_made: u64,
+    /// The sizes that an operator has asked for with overlap.
+    pub overlapping_sizes: BTreeSet<u32>,
 
     // As the store has it.
     pub size: u32,
+    is_resizing: bool,
     /// Claims, each with its member.
     queue: Vec<(String, String)>,
     /// The claim in each slot that names a holder.
@@ -39,6 +42,8 @@ pub struct CallFacts {
     /// Every size that the pool has had since then.
     sizes: BTreeSet<u32>,
     was_resized: bool,
+    /// The pool has been resized with overlap since then.
+    may_overlap: bool,
 }
 
 /// The claims of a pool's queue, or of a slot, each with its member.
@@ -50,6 +55,11 @@ pub fn claims_in(row: &Row) -> Vec<(String, String)> {
 }
 
 impl PoolFacts {
+    /// Whether a resizing has good cause to keep the waiters waiting.
+    pub fn awaits_holders(&self) -> bool {
+        self.is_resizing && self.holders().any(|(call, _)| call.was_resized)
+    }
+
     pub fn holders(&self) -> impl Iterator<Item = (&CallFacts, &Permit)> {
         let given = self.calls.values().filter_map(|call| Some((call, call.permit.as_deref()?)));
         given.filter(|(_, permit)| permit.is_held())
@@ -73,11 +83,14 @@ impl Facts {
         let pool = self.pools.entry(write.key.clone()).or_default();
         let size = write.is("size").and_then(Value::as_u64).unwrap() as u32;
         let resized = self.operators.contains(&write.by) && size != pool.size;
+        let overlaps = self.operators.contains(&write.by) && pool.overlapping_sizes.contains(&size);
+        pool.is_resizing = write.is("resizing").is_some();
         (pool.size, pool.queue) = (size, claims_in(write.after.as_ref().unwrap()));
         for call in pool.calls.values_mut() {
             call.rivals.extend(pool.queue.iter().map(|(claim, _)| claim.clone()));
             call.sizes.insert(size);
             call.was_resized |= resized;
+            call.may_overlap |= overlaps;
         }
     }
 
@@ -110,8 +123,16 @@ impl Call {
         let rivals = earlier.iter().chain(pool.slots.values()).cloned().collect();
         let sizes = [pool.size].into();
         pool.calls_made += 1;
-        let call =
-            CallFacts { process, named, permit: None, earlier, rivals, sizes, was_resized: false };
+        let call = CallFacts {
+            process,
+            named,
+            permit: None,
+            earlier,
+            rivals,
+            sizes,
+            was_resized: false,
+            may_overlap: false,
+        };
         pool.calls.insert(pool.calls_made, call);
         Self { checker: checker.clone(), pool: pool_name.into(), number: pool.calls_made }
     }
@@ -141,7 +162,7 @@ impl Call {
             (pool.holders().count(), pool.queue.iter().filter(still_waits).count());
         let most = *call.sizes.last().unwrap() as usize;
         let agrees = |(other, theirs): (&CallFacts, &Permit)| {
-            theirs.size() == size || other.was_resized || call.was_resized
+            theirs.size() == size || other.may_overlap || call.may_overlap
         };
         let claims = [
             (
@@ -151,7 +172,7 @@ impl Call {
             (pool.last_tokens.get(&id) < Some(&token), "fencing: the token does not rise"),
             (id < size && call.sizes.contains(&size), "size: the id is beyond the pool"),
             (size == call.named || call.was_resized, "size: it is not the one that was named"),
-            (pool.holders().all(agrees), "size: a pool in use took a new one"),
+            (pool.holders().all(agrees), "size: ids are held under two sizes at once"),
             (holders < most, "size: there are more holders than ids"),
             (holders + passed < most, "first come, first served: an earlier waiter is left out"),
             ((id as usize) < call.rivals.len(), "lowest id: a lower one was free throughout"),
