@@ -77,6 +77,9 @@ pub(super) struct Book {
     cursor: Cursor,
     heard_at: Instant,
     given_up: bool,
+    /// The first answer with a grant that is yet to be acknowledged, and when it was given.
+    unacknowledged: Option<(Cursor, Instant)>,
+    ignores_grants: bool,
     lines: BTreeMap<Secret, Line>,
 }
 
@@ -102,7 +105,25 @@ impl Told {
 
 impl Book {
     pub fn new(terms: Terms, now: Instant) -> Self {
-        Self { terms, cursor: 0, heard_at: now, given_up: false, lines: BTreeMap::new() }
+        Self {
+            terms,
+            cursor: 0,
+            heard_at: now,
+            given_up: false,
+            unacknowledged: None,
+            ignores_grants: false,
+            lines: BTreeMap::new(),
+        }
+    }
+
+    pub fn hear(&mut self, at: Instant) {
+        self.heard_at = self.heard_at.max(at);
+    }
+
+    /// Whether it left a grant unacknowledged for a lease duration. Its polls are then refused, so
+    /// it counts as silent, and keeps its leases only for the time that it was promised.
+    pub fn ignores_grants(&self) -> bool {
+        self.ignores_grants
     }
 
     pub fn open(&mut self, holding: Secret, lease: Lease, now: Instant) {
@@ -148,7 +169,15 @@ impl Book {
             let fault = "no answer had that cursor; give the last answer's, or 0 at first";
             return Err(Error::Invalid(fault.into()));
         }
-        self.heard_at = self.heard_at.max(received);
+        self.unacknowledged.take_if(|(answer, _)| *answer <= acknowledged);
+        self.ignores_grants |=
+            self.unacknowledged.is_some_and(|(_, at)| received >= at + self.terms.timing.lease);
+        if self.ignores_grants {
+            let fault = "this client is detached, because it did not acknowledge a grant; attach \
+                         again, and give each poll the cursor of the last answer";
+            return Err(Error::Conflict(fault.into()));
+        }
+        self.hear(received);
         self.cursor += 1;
         self.lines.retain(|_, line| line.lost.0.is_none_or(|told| told > acknowledged));
 
@@ -169,6 +198,7 @@ impl Book {
                 continue;
             }
             if line.granted.is_due(cursor, acknowledged) {
+                self.unacknowledged.get_or_insert((cursor, now));
                 events.push(granted(id, lease));
             }
             if !asked {

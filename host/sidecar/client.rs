@@ -37,6 +37,11 @@ impl Client {
         Self { terms, book, news, holdings, releases, leaving, silent: CancellationToken::new() }
     }
 
+    /// Its silence counts from now, however long it had to wait for the store.
+    pub fn attached(&self) {
+        lock(&self.book).hear(machine_now());
+    }
+
     /// Answers as soon as there is an event, and in any case soon enough to extend the grants.
     pub async fn poll(&self, acknowledged: Cursor) -> Result<Answer> {
         let (received, mut news) = (machine_now(), self.news.subscribe());
@@ -59,7 +64,11 @@ impl Client {
                 let left = lock(&self.book).silent_at().since(machine_now());
                 tokio::time::sleep(left.min(self.terms.wait())).await;
             }
-            tracing::warn!(worker = %worker.name(), "a client fell silent, and loses its leases");
+            let fault = match lock(&self.book).ignores_grants() {
+                true => "did not acknowledge a grant",
+                false => "fell silent",
+            };
+            tracing::warn!(worker = %worker.name(), "a client {fault}, and loses its leases");
             self.leaving.cancel();
             self.silent.cancel();
             std::future::pending().await

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use axum::http::StatusCode;
 use serde::Deserialize;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SetOnce};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::book::Terms;
@@ -19,14 +19,15 @@ use crate::http::{Pass, Problem};
 use crate::loopback::{Holdings, LocalServer, Secret};
 use crate::member::default_name;
 use crate::runtime::lock;
+use crate::runtime::retry::while_store_is_unavailable;
 use crate::{Builder, Labels, Result, WorkerName};
 
 /// Each is a member of the fleet, with two threads and its own connections to the store.
 const MAX_CLIENTS: u32 = 32;
 
 pub(crate) struct Sidecar {
-    /// The worker that a client is, unless it asks otherwise.
-    defaults: Builder,
+    /// The worker that a client is, unless it asks otherwise. It is set once the store is open.
+    defaults: SetOnce<Builder>,
     terms: Terms,
     /// What a client must show to attach.
     pass: Option<Pass>,
@@ -58,15 +59,10 @@ impl Applicant {
 }
 
 impl Sidecar {
-    /// `terms` must be those of `defaults`.
-    pub fn start(
-        server: LocalServer,
-        defaults: Builder,
-        terms: Terms,
-        pass: Option<Pass>,
-    ) -> Arc<Self> {
+    /// Clients wait to attach until [`admit_clients`](Self::admit_clients).
+    pub fn start(server: LocalServer, terms: Terms, pass: Option<Pass>) -> Arc<Self> {
         let sidecar = Arc::new(Self {
-            defaults,
+            defaults: SetOnce::new(),
             terms,
             pass,
             clients: Mutex::default(),
@@ -80,19 +76,27 @@ impl Sidecar {
         sidecar
     }
 
+    /// `defaults` must have this sidecar's terms.
+    pub fn admit_clients(&self, defaults: Builder) {
+        let _ = self.defaults.set(defaults);
+    }
+
     /// Has every client hand its leases over, and takes no new one.
     pub async fn shutdown(&self) {
         self.leaving.cancel();
         let _all_have_left = self.room.acquire_many(MAX_CLIENTS).await;
     }
 
+    /// Waits for a store that is unavailable, for as long as the client keeps its request open.
     async fn attach(
         self: &Arc<Self>,
         applicant: Applicant,
     ) -> Result<(Secret, WorkerName), Problem> {
         let busy = |detail| Problem(StatusCode::SERVICE_UNAVAILABLE, detail);
+        let shutting_down =
+            || busy("this sidecar is shutting down; attach to its successor".into());
         if self.leaving.is_cancelled() {
-            return Err(busy("this sidecar is shutting down; attach to its successor".into()));
+            return Err(shutting_down());
         }
         let place = Arc::clone(&self.room).try_acquire_owned().map_err(|_| {
             busy(format!(
@@ -102,12 +106,17 @@ impl Sidecar {
         let (holdings, releases) = (self.holdings.clone(), Arc::clone(&self.releases));
         let client =
             Arc::new(Client::new(self.terms, holdings, releases, self.leaving.child_token()));
-        let holder = Arc::clone(&client);
-        let mut builder = applicant.amend(self.defaults.clone());
+        let defaults = self.leaving.run_until_cancelled(self.defaults.wait()).await;
+        let mut builder = applicant.amend(defaults.ok_or_else(shutting_down)?.clone());
         // They share this process's id, and a drain of one must not be a drain of all.
         let number = self.attachments.fetch_add(1, Ordering::Relaxed) + 1;
         builder.name.get_or_insert_with(|| format!("{}-{number}", default_name()));
-        let worker = builder.start(move |lease| Arc::clone(&holder).hold(lease)).await?;
+        let join = while_store_is_unavailable(None, || {
+            let holder = Arc::clone(&client);
+            builder.clone().start(move |lease| Arc::clone(&holder).hold(lease))
+        });
+        let worker = self.leaving.run_until_cancelled(join).await.ok_or_else(shutting_down)??;
+        client.attached();
 
         let (sidecar, id, name) = (Arc::clone(self), Secret::new(), worker.name().clone());
         lock(&self.clients).insert(id.clone(), Arc::clone(&client));

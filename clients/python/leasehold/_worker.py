@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
 
@@ -13,6 +14,7 @@ from ._lease import Lease
 from ._session import Session
 
 ATTACH_RETRY = 0.5
+STOP_POLL = 0.5
 # `timeout` signals a process and then its group, and a launcher may pass on a terminal's Ctrl-C.
 ECHO = 1.0
 
@@ -85,12 +87,28 @@ class Worker:
         complaint = None
         while not self._stopping:
             try:
-                return self._attach()
+                return self._attach_unless_stopped()
             except Unavailable as error:
                 if complaint != (complaint := str(error)):
                     log.warning("%s; still trying", complaint)
                 time.sleep(ATTACH_RETRY)
         return None
+
+    def _attach_unless_stopped(self) -> Session | None:
+        """The sidecar does not answer while its store is away, so another thread waits for it."""
+        outcome: Future[Session] = Future()
+
+        def attach() -> None:
+            try:
+                outcome.set_result(self._attach())
+            except Exception as error:  # noqa: BLE001 (the caller raises it)
+                outcome.set_exception(error)
+
+        threading.Thread(target=attach, name="leasehold-attach", daemon=True).start()
+        while not wait([outcome], STOP_POLL).done:
+            if self._stopping:
+                return None
+        return outcome.result()
 
     def _serve(self, session: Session) -> None:
         leaving = False

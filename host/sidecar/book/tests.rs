@@ -95,6 +95,25 @@ async fn a_client_that_was_silent_for_a_term_and_the_margin_is_promised_nothing_
 }
 
 #[tokio::test]
+async fn a_client_that_acknowledges_no_grant_is_refused_and_keeps_only_the_time_it_was_given() {
+    let mut scene = Scene::with_member_valid_for(600);
+    assert!([0, 5, 9].into_iter().all(|at| scene.poll(0, at, at).is_ok()));
+    let promised = scene.book.silent_at();
+    assert!(matches!(scene.poll(0, 10, 10), Err(Error::Conflict(_))));
+    assert!(matches!(scene.poll(3, 11, 11), Err(Error::Conflict(_))));
+    assert!(!scene.book.give_up_if_silent(scene.start + Duration::from_secs(18)));
+    assert!(scene.book.give_up_if_silent(promised));
+}
+
+#[tokio::test]
+async fn a_client_may_be_slow_to_acknowledge_a_request_to_stop() {
+    let mut scene = Scene::with_member_valid_for(600);
+    scene.events(0, 0);
+    scene.grant.request_stop();
+    assert!([1, 8, 15].into_iter().all(|at| scene.poll(1, at, at).is_ok()));
+}
+
+#[tokio::test]
 async fn many_grants_come_in_several_answers() {
     let mut scene = Scene::with_member_valid_for(600);
     for _ in 0..MAX_GRANTS_IN_AN_ANSWER {
