@@ -21,6 +21,7 @@ struct Metrics {
     held: Gauge,
     permits_held: Gauge,
     permits_lost: Counter,
+    output_dropped: Counter,
     lost: Family<[Label; 1], Counter>,
     capacity: Family<[Label; 1], Counter<f64, AtomicU64>>,
 }
@@ -33,6 +34,7 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
     held: Gauge::default(),
     permits_held: Gauge::default(),
     permits_lost: Counter::default(),
+    output_dropped: Counter::default(),
     lost: Family::default(),
     capacity: Family::default(),
 });
@@ -54,6 +56,7 @@ pub(crate) fn registry() -> Registry {
     all.register("leases_lost", "Holdings that ended against its will", it.lost.clone());
     all.register("permits_held", "Permits that this process holds", it.permits_held.clone());
     all.register("permits_lost", "Permits that it lost by a lapse", it.permits_lost.clone());
+    all.register("output_lines_dropped", "Lines not read in time", it.output_dropped.clone());
     all.register("operation_seconds", "Steps of the protocol", it.operations.clone());
     all.register("handoff_gap_seconds", "From a handover to the take", it.handoff_gaps.clone());
     all.register("store_call_seconds", "Calls to the store", it.store_calls.clone());
@@ -136,6 +139,14 @@ pub(crate) fn holding_ended(loss: Option<&'static str>) {
     if let Some(reason) = loss {
         METRICS.lost.get_or_create(&[("reason", reason)]).inc();
     }
+}
+
+pub(crate) fn output_dropped(lines: u64) {
+    METRICS.output_dropped.inc_by(lines);
+}
+
+pub(crate) fn output_dropped_so_far() -> u64 {
+    METRICS.output_dropped.get()
 }
 
 pub(crate) fn permit_granted() {

@@ -7,6 +7,7 @@ use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::fmt::format::debug_fn;
 
 use super::output::one_line;
+use crate::supervisor::stdio::Stream;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(super) enum LogFormat {
@@ -20,7 +21,7 @@ pub(super) fn start(format: LogFormat, is_a_service: bool) {
     let filter = EnvFilter::try_from_env("LEASEHOLD_LOG").unwrap_or_else(|_| default.into());
     let logs = tracing_subscriber::fmt()
         .with_env_filter(filter)
-        .with_writer(std::io::stderr)
+        .with_writer(|| Stream::Error)
         .with_ansi(std::io::stderr().is_terminal())
         .with_target(false)
         .log_internal_errors(false);

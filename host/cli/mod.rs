@@ -15,6 +15,7 @@ mod output;
 mod policy;
 mod pool;
 mod serve;
+mod startup;
 mod status;
 mod work;
 mod worker;
@@ -28,6 +29,7 @@ use tokio::runtime::Builder;
 use self::logging::LogFormat;
 use self::options::{FleetOptions, IfMissing};
 use self::output::Format;
+use crate::supervisor::{own_binary, prepare_signals, stdio};
 use crate::{Error, Result};
 
 /// Gives each piece of work to exactly one process, through DynamoDB or an SQLite file.
@@ -99,12 +101,35 @@ pub fn main() -> ExitCode {
         other => matches!(other, Command::Serve { .. }),
     };
     logging::start(log_format, is_a_service);
-    match idle::check(&grammar, &matches, is_a_service).and_then(|()| execute(command, &fleet)) {
+    let _flush = stdio::FlushOnExit;
+    let outcome = prepare_process(&command)
+        .and_then(|()| idle::check(&grammar, &matches, is_a_service))
+        .and_then(|()| execute(command, &fleet));
+    match outcome {
         Ok(code) => code,
         Err(error) => {
             output::note(format!("error: {error}"));
             ExitCode::from(exit_code(&error))
         }
+    }
+}
+
+/// A command that stays must not depend on the signal state that it inherits, or wait for the
+/// reader of its output. A short one prints everything, however long that takes.
+fn prepare_process(command: &Command) -> Result<()> {
+    let stays = match command {
+        Command::Work(work) => !matches!(work, work::Command::Report(_)),
+        other => matches!(other, Command::Serve { .. } | Command::Demo(_)),
+    };
+    if !stays {
+        return Ok(());
+    }
+    prepare_signals();
+    own_binary::restore_name();
+    match command {
+        // It starts its own queues, which report to its supervisor.
+        Command::Work(work::Command::Watchdog { .. }) => Ok(()),
+        _ => stdio::start_queueing(stdio::log_dropped).map_err(system("start to write output")),
     }
 }
 

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use crate::Admin;
 use crate::runtime::{Env, printable_time};
+use crate::supervisor::stdio::Stream;
 
 #[derive(Clone, Copy, clap::Args)]
 pub(super) struct Format {
@@ -23,7 +24,7 @@ impl Format {
         if self.json {
             let json = serde_json::to_string_pretty(value).expect("it is plain data");
             let escape = |letter: char| format!("\\u{:04x}", u32::from(letter));
-            let _ = writeln!(std::io::stdout(), "{}", defused(&json, true, escape));
+            write_line(Stream::Output, defused(&json, true, escape));
         } else {
             say(for_people(value).trim_end());
         }
@@ -31,12 +32,16 @@ impl Format {
 }
 
 pub(super) fn say(text: impl Display) {
-    let _ = writeln!(std::io::stdout(), "{}", printable(&text.to_string()));
+    write_line(Stream::Output, printable(&text.to_string()));
 }
 
 /// For what is not a command's result.
 pub(super) fn note(text: impl Display) {
-    let _ = writeln!(std::io::stderr(), "{}", printable(&text.to_string()));
+    write_line(Stream::Error, printable(&text.to_string()));
+}
+
+fn write_line(mut stream: Stream, text: String) {
+    let _ = stream.write_all((text + "\n").as_bytes());
 }
 
 fn printable(text: &str) -> String {

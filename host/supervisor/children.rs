@@ -14,10 +14,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::census::Census;
 use super::orders::{self, ChildId, Ending, Event, Inbox, Launch, Order};
-use super::{kernel, watchdog};
+use super::{Signals, kernel, own_binary, stdio};
 use crate::member::Validity;
 use crate::runtime::lock;
-use crate::{Error, LossReason, Result};
+use crate::{Error, LossReason, Result, metrics};
 
 const WATCHDOG_DIED: &str = "the watchdog died, so its children were killed";
 /// A child speaks for its own holding, and not for the fleet.
@@ -46,7 +46,7 @@ impl Child {
 }
 
 impl Children {
-    /// Starts the watchdog, which is this same binary.
+    /// Starts the watchdog, which is this same binary, and passes signals on to its children.
     pub fn start(stop_margin: Duration) -> Result<Self> {
         let refused = |error| Error::System(format!("cannot start the watchdog process: {error}"));
         let (mut watchdog, socket) = spawn_watchdog().map_err(refused)?;
@@ -60,6 +60,8 @@ impl Children {
             kill_orphans(&orphans);
             gone.cancel();
         });
+        let passing_on = pass_on(Signals::to_pass_on(), orders.clone());
+        tokio::spawn(watchdog_gone.clone().run_until_cancelled_owned(passing_on));
         Ok(Self { grace: stop_margin / 2, orders, running, watchdog_gone })
     }
 
@@ -120,7 +122,7 @@ impl Children {
     /// Stops whatever still runs, and waits until it is gone and its output is written.
     pub async fn close(&self) {
         self.order(Order::Close);
-        let patience = self.grace * 2 + watchdog::LAST_WORDS;
+        let patience = self.grace * 2 + stdio::LONGEST_FLUSH;
         let _ = tokio::time::timeout(patience, self.watchdog_gone.cancelled()).await;
     }
 
@@ -150,11 +152,15 @@ fn spawn_watchdog() -> std::io::Result<(Process, UnixStream)> {
     kernel::adopt_orphans()?;
     let (ours, theirs) = UnixStream::pair()?;
     fcntl_setfd(&theirs, FdFlags::empty())?;
-    let mut command = Command::new(std::env::current_exe()?);
-    command.arg0(watchdog::NAME).arg("watchdog").arg(theirs.as_raw_fd().to_string());
+    let mut command = Command::from(own_binary::command()?);
+    command.arg0(super::watchdog::NAME).arg("watchdog").arg(theirs.as_raw_fd().to_string());
     CONSOLE_SECRETS.iter().for_each(|name| _ = command.env_remove(name));
     kernel::start_in_own_session(command.as_std_mut());
     Ok((command.spawn()?, ours))
+}
+
+async fn pass_on(mut signals: Signals, orders: mpsc::UnboundedSender<Order>) {
+    while orders.send(Order::PassOn { signal: signals.next().await }).is_ok() {}
 }
 
 async fn follow(mut events: Inbox<Event>, running: &Running) {
@@ -167,6 +173,8 @@ async fn follow(mut events: Inbox<Event>, running: &Running) {
             Event::Ended { id, outcome } => {
                 running.remove(&id).map(|child| child.ended.send(outcome));
             }
+            Event::Dropped { lines } => metrics::output_dropped(lines),
+            Event::Drained { lines } => stdio::log_dropped(lines),
         }
     }
 }

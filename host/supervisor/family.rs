@@ -8,10 +8,12 @@ use rustix::io::Errno;
 use rustix::process::{
     Pid, Signal, WaitStatus, kill_process, kill_process_group, test_kill_process_group,
 };
+use tokio_util::sync::CancellationToken;
 
 use super::kernel::{self, FileLimit, Tripwire};
 use super::orders::{ChildId, Ending, Launch};
 use super::output::Relays;
+use super::stdio::Stream;
 use crate::runtime::Instant;
 
 pub(super) struct Family {
@@ -25,6 +27,8 @@ pub(super) struct Family {
     /// The last signal that those outside the group were sent.
     swept: Option<Signal>,
     ending: Option<Ending>,
+    /// Tells the relays of its output that the group has been signalled.
+    stopping: CancellationToken,
     _tripwire: Tripwire,
 }
 
@@ -52,11 +56,13 @@ impl Nursery {
         } else if !launch.reads_input {
             command.stdin(Stdio::null());
         }
+        let stopping = CancellationToken::new();
         if let Some(prefix) = &launch.prefix {
-            command.stdout(self.relays.open(prefix, io::stdout())?);
-            command.stderr(self.relays.open(prefix, io::stderr())?);
+            command.stdout(self.relays.open(prefix, Stream::Output, stopping.clone())?);
+            command.stderr(self.relays.open(prefix, Stream::Error, stopping.clone())?);
         }
         kernel::start_in_own_session(&mut command);
+        kernel::signals::start_with_default_signals(&mut command);
         self.file_limit.restore_in(&mut command);
         let tripwire = Tripwire::set_for(&mut command)?;
         Ok(Family {
@@ -67,6 +73,7 @@ impl Nursery {
             signalled: None,
             swept: None,
             ending: None,
+            stopping,
             _tripwire: tripwire,
         })
     }
@@ -94,7 +101,15 @@ impl Family {
         self.signal(Signal::KILL);
     }
 
+    /// Once the child has been reaped, its id may be another process's.
+    pub fn pass_on(&self, signal: i32) {
+        if self.ending.is_none() {
+            let _ = kernel::signals::send(self.leader, signal);
+        }
+    }
+
     fn signal(&mut self, signal: Signal) {
+        self.stopping.cancel();
         self.signalled = Some(signal);
         // It fails only if the group is already empty.
         let _ = kill_process_group(self.leader, signal);

@@ -4,11 +4,11 @@
 //! their own children. So it does nothing else, and leaves the work to a second copy of itself.
 
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, ExitCode, ExitStatus};
+use std::process::{ExitCode, ExitStatus};
 
-use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, wait};
+use rustix::process::{Pid, WaitOptions, getpid, wait};
 
-use super::{Signals, exit_code, kernel};
+use super::{Signals, exit_code, kernel, own_binary};
 use crate::{Error, Result};
 
 pub(crate) fn is_needed() -> bool {
@@ -16,14 +16,14 @@ pub(crate) fn is_needed() -> bool {
 }
 
 pub(crate) async fn run() -> Result<ExitCode> {
-    let (mut stops, mut exits) = (Signals::to_stop()?, Signals::catch([Signal::CHILD])?);
+    let (mut stops, mut exits) = (Signals::to_stop()?, Signals::catch([libc::SIGCHLD])?);
+    let mut others = Signals::to_pass_on();
     let copy = start_copy()
         .map_err(|error| Error::System(format!("cannot start the worker's process: {error}")))?;
     loop {
         tokio::select! {
-            signal = stops.next() => {
-                let _ = kill_process(copy, signal);
-            }
+            signal = stops.next() => drop(kernel::signals::send(copy, signal)),
+            signal = others.next() => drop(kernel::signals::send(copy, signal)),
             _ = exits.next() => {}
         }
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
@@ -35,7 +35,7 @@ pub(crate) async fn run() -> Result<ExitCode> {
 }
 
 fn start_copy() -> std::io::Result<Pid> {
-    let mut command = Command::new(std::env::current_exe()?);
+    let mut command = own_binary::command()?;
     command.args(std::env::args_os().skip(1));
     // Otherwise it would get a Ctrl-C twice: from the terminal, and from here.
     kernel::start_in_own_session(&mut command);

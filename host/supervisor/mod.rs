@@ -11,8 +11,10 @@ mod input;
 mod kernel;
 mod orders;
 mod output;
+pub(crate) mod own_binary;
 mod schedule;
 mod signals;
+pub(crate) mod stdio;
 pub(crate) mod watchdog;
 
 use std::ffi::OsString;
@@ -30,7 +32,7 @@ pub(crate) use self::input::Input;
 pub(crate) use self::orders::{Ending, Launch};
 use self::schedule::Next;
 pub(crate) use self::schedule::Schedule;
-pub(crate) use self::signals::Signals;
+pub(crate) use self::signals::{Signals, prepare_signals};
 use crate::loopback::{Holdings, LocalServer};
 use crate::{Error, HandlerResult, Lease, Result};
 
@@ -41,6 +43,7 @@ const TIME_TO_LEAVE: Duration = Duration::from_secs(1);
 const FINISH_RETRY: Duration = Duration::from_millis(100);
 
 /// What to run for each lease.
+#[derive(Clone)]
 pub(crate) struct Job {
     pub command: Vec<OsString>,
     pub schedule: Schedule,

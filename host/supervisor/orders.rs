@@ -68,6 +68,10 @@ pub(super) enum Order {
     Kill {
         id: ChildId,
     },
+    /// Send this signal to every child, and not to its descendants.
+    PassOn {
+        signal: i32,
+    },
     /// Stop every child as if its deadline had come, and exit.
     Close,
 }
@@ -82,6 +86,14 @@ pub(super) enum Event {
     Ended {
         id: ChildId,
         outcome: Result<Ending, String>,
+    },
+    /// More lines of the children's output were dropped.
+    Dropped {
+        lines: u64,
+    },
+    /// The reader of the output has caught up, and has missed this many lines.
+    Drained {
+        lines: u64,
     },
 }
 

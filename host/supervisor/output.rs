@@ -2,7 +2,10 @@
 
 use std::io::{self, BufRead, BufReader, PipeWriter, Read, Write};
 
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+
+use super::stdio::Stream;
 
 /// A longer line is broken up, so that a child cannot fill the watchdog's memory.
 const LONGEST_LINE: u64 = 64 * 1024;
@@ -13,12 +16,23 @@ pub(super) struct Relays(TaskTracker);
 
 impl Relays {
     /// If `sink` is closed then so is the pipe, and the child finds out as it would have anyway.
-    pub fn open(&self, prefix: &str, sink: impl Write + Send + 'static) -> io::Result<PipeWriter> {
+    ///
+    /// Standard output may be data, so it waits for a reader that has stalled, until the child is
+    /// `stopping`. Otherwise the lines that such a reader has no room for are dropped.
+    pub fn open(
+        &self,
+        prefix: &str,
+        mut sink: Stream,
+        stopping: CancellationToken,
+    ) -> io::Result<PipeWriter> {
         let (reader, writer) = io::pipe()?;
         let (prefix, running) = (prefix.to_owned(), self.0.token());
         std::thread::Builder::new().spawn(move || {
             let _running = running;
-            relay(BufReader::new(reader), &prefix, sink)
+            relay(BufReader::new(reader), &prefix, |line| {
+                sink.await_room(|| sink == Stream::Output && !stopping.is_cancelled());
+                sink.write_all(line)
+            })
         })?;
         Ok(writer)
     }
@@ -31,13 +45,17 @@ impl Relays {
 }
 
 /// One write for each line keeps the lines of different children apart.
-fn relay(mut source: impl BufRead, prefix: &str, mut sink: impl Write) -> io::Result<()> {
+fn relay(
+    mut source: impl BufRead,
+    prefix: &str,
+    mut write: impl FnMut(&[u8]) -> io::Result<()>,
+) -> io::Result<()> {
     let mut line = prefix.as_bytes().to_vec();
     while source.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
         if !line.ends_with(b"\n") {
             line.push(b'\n');
         }
-        sink.write_all(&line)?;
+        write(&line)?;
         line.truncate(prefix.len());
     }
     Ok(())
@@ -49,7 +67,7 @@ mod tests {
 
     fn relayed(input: &[u8]) -> Vec<u8> {
         let mut output = Vec::new();
-        relay(input, "> ", &mut output).unwrap();
+        relay(input, "> ", |line| output.write_all(line)).unwrap();
         output
     }
 

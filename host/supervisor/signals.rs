@@ -1,8 +1,10 @@
+//! What each signal means to a process that stays: stop, pass it on to the children, or nothing.
+
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use rustix::process::Signal;
-use tokio::signal::unix::{SignalKind, signal};
+use libc::{SIGHUP, c_int};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::kernel;
 use crate::{Error, Result};
@@ -10,27 +12,48 @@ use crate::{Error, Result};
 /// `timeout` signals a process and then its group, and a launcher may pass on a terminal's Ctrl-C.
 const ECHO: Duration = Duration::from_secs(1);
 
+/// These mean nothing to this program, so whoever sends one means it for a child.
+fn for_children() -> impl Iterator<Item = c_int> {
+    use libc::{SIGALRM, SIGIO, SIGPROF, SIGUSR1, SIGUSR2, SIGVTALRM, SIGWINCH};
+    [SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGPROF, SIGIO, SIGWINCH]
+        .into_iter()
+        .chain(kernel::own_signals())
+}
+
+/// Undoes the signal state that was inherited. Threads inherit the mask, so none may exist yet.
+pub(crate) fn prepare_signals() {
+    // SIGXFSZ comes when a log reaches the limit on file size. The write then fails instead.
+    for_children().chain([libc::SIGXFSZ]).for_each(kernel::signals::discard);
+    // If it is ignored, the kernel reaps children and their exit statuses are lost.
+    kernel::signals::restore_default(libc::SIGCHLD);
+    kernel::signals::unblock_all();
+}
+
 /// Signals that are caught from the moment that this is made, and for the life of the process.
 pub(crate) struct Signals {
-    streams: Vec<(Signal, tokio::signal::unix::Signal)>,
-    first: Option<(Signal, Instant)>,
+    streams: Vec<(c_int, Signal)>,
+    first: Option<(c_int, Instant)>,
 }
 
 impl Signals {
-    pub fn catch(signals: impl IntoIterator<Item = Signal>) -> Result<Self> {
-        let catch = |it: Signal| Ok((it, signal(SignalKind::from_raw(it.as_raw()))?));
-        let caught: std::io::Result<_> = signals.into_iter().map(catch).collect();
+    pub fn catch(signals: impl IntoIterator<Item = c_int>) -> Result<Self> {
+        let caught: std::io::Result<_> = signals.into_iter().map(stream).collect();
         let refused = |error| Error::System(format!("cannot catch signals: {error}"));
         Ok(Self { streams: caught.map_err(refused)?, first: None })
     }
 
     /// Those that ask a holder to stop. Under `nohup`, a hang-up does not.
     pub fn to_stop() -> Result<Self> {
-        let hang_up = Some(Signal::HUP).filter(|&it| !kernel::is_ignored(it));
-        Self::catch([Signal::TERM, Signal::INT, Signal::QUIT].into_iter().chain(hang_up))
+        let hang_up = Some(SIGHUP).filter(|&it| !kernel::signals::is_ignored(it));
+        Self::catch([libc::SIGTERM, libc::SIGINT, libc::SIGQUIT].into_iter().chain(hang_up))
     }
 
-    pub async fn next(&mut self) -> Signal {
+    /// An emulator may keep some real-time signals for itself, and those are left out.
+    pub(super) fn to_pass_on() -> Self {
+        Self { streams: for_children().flat_map(stream).collect(), first: None }
+    }
+
+    pub async fn next(&mut self) -> c_int {
         let signal = std::future::poll_fn(|context| {
             let mut streams = self.streams.iter_mut();
             let caught = streams
@@ -42,15 +65,31 @@ impl Signals {
         signal
     }
 
+    /// The first signal, at once if it has already come.
+    pub async fn first(&mut self) -> c_int {
+        match self.first {
+            Some((signal, _)) => signal,
+            None => self.next().await,
+        }
+    }
+
+    pub fn has_come(&self) -> bool {
+        self.first.is_some()
+    }
+
     /// Completes when someone insists. A terminal that closes may send SIGHUP twice, and does not.
     pub async fn again(&mut self) {
         let first = self.first;
         let is_echo = |signal| first.is_some_and(|(it, at)| it == signal && at.elapsed() < ECHO);
         loop {
             let signal = self.next().await;
-            if signal != Signal::HUP && !is_echo(signal) {
+            if signal != SIGHUP && !is_echo(signal) {
                 return;
             }
         }
     }
+}
+
+fn stream(number: c_int) -> std::io::Result<(c_int, Signal)> {
+    Ok((number, signal(SignalKind::from_raw(number))?))
 }

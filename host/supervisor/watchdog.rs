@@ -8,18 +8,17 @@ use std::time::Duration;
 use rustix::process::{Pid, RawPid, Signal, WaitOptions, kill_process};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::Signals;
 use super::census::Census;
 use super::family::{Family, Nursery};
 use super::kernel::{self, Alarm, FileLimit};
 use super::orders::{ChildId, Event, Order, connect};
 use super::output::Relays;
+use super::{Signals, stdio};
+use crate::metrics;
 use crate::runtime::{Instant, machine_now};
 
 /// Not the supervisor's name, so that killing every process of that name leaves this one to clean up.
 pub(super) const NAME: &str = "lease-watchdog";
-/// How long the children's last lines may take to be read, once the children are gone.
-pub(super) const LAST_WORDS: Duration = Duration::from_secs(5);
 /// Timers do not count the time for which the machine sleeps, so none is set for longer than this.
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// How often to check whether a family that was signalled is gone.
@@ -27,16 +26,15 @@ const POLL: Duration = Duration::from_millis(10);
 
 /// Returns when the supervisor is gone or says so, and every child is gone too.
 pub(crate) async fn run(socket: RawFd) -> io::Result<()> {
-    // The name is a nicety, and /proc may not be there.
-    let _ = std::fs::write("/proc/self/comm", NAME);
+    let (events, mut orders) = connect(kernel::inherit(socket)?.into())?;
+    let reporter = events.clone();
+    stdio::start_queueing(move |lines| _ = reporter.send(Event::Drained { lines }))?;
     kernel::adopt_orphans()?;
     // A signal meant for the whole service must not take the watchdog away before the children.
-    let harmless = [Signal::TERM, Signal::INT, Signal::QUIT, Signal::TSTP, Signal::CONT];
-    let hang_up = Some(Signal::HUP).filter(|&it| !kernel::is_ignored(it));
-    let caught = harmless.into_iter().chain(hang_up).chain([Signal::CHILD]);
+    let _stops = Signals::to_stop().map_err(io::Error::other)?;
+    let caught = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU, libc::SIGCONT, libc::SIGCHLD];
     let mut signals = Signals::catch(caught).map_err(io::Error::other)?;
     let alarm = Alarm::new()?;
-    let (events, mut orders) = connect(kernel::inherit(socket)?.into())?;
     let mut watchdog = Watchdog {
         nursery: Nursery { relays: Relays::default(), file_limit: FileLimit::lift() },
         families: BTreeMap::new(),
@@ -44,11 +42,14 @@ pub(crate) async fn run(socket: RawFd) -> io::Result<()> {
         closing: false,
         next_sweep: machine_now(),
         killed_strays: BTreeSet::new(),
+        dropped_lines: 0,
     };
     loop {
         let pause = watchdog.look().since(machine_now());
+        watchdog.report_dropped_lines();
         if watchdog.closing && watchdog.families.is_empty() {
-            let _ = tokio::time::timeout(LAST_WORDS, watchdog.nursery.relays.drained()).await;
+            let _ =
+                tokio::time::timeout(stdio::LONGEST_FLUSH, watchdog.nursery.relays.drained()).await;
             return Ok(());
         }
         alarm.ring_every(pause + POLL)?;
@@ -68,6 +69,8 @@ struct Watchdog {
     /// A census reads an entry for every process of the machine, so they are spaced out.
     next_sweep: Instant,
     killed_strays: BTreeSet<RawPid>,
+    /// How many the supervisor has been told of.
+    dropped_lines: u64,
 }
 
 impl Watchdog {
@@ -95,6 +98,7 @@ impl Watchdog {
             }
             Order::Terminate { id } => self.with(id, Family::terminate),
             Order::Kill { id } => self.with(id, Family::kill),
+            Order::PassOn { signal } => self.families.values().for_each(|it| it.pass_on(signal)),
             Order::Close => {
                 self.closing = true;
                 self.families.values_mut().for_each(|family| family.expire(machine_now()));
@@ -109,6 +113,15 @@ impl Watchdog {
     fn report(&self, event: Event) {
         // The supervisor may be gone.
         let _ = self.events.send(event);
+    }
+
+    /// Only the supervisor serves metrics.
+    fn report_dropped_lines(&mut self) {
+        let lines = metrics::output_dropped_so_far() - self.dropped_lines;
+        if lines > 0 {
+            self.dropped_lines += lines;
+            self.report(Event::Dropped { lines });
+        }
     }
 
     /// Reaps, signals and reports. Returns when to look again.

@@ -18,7 +18,9 @@ use tokio::sync::Mutex;
 use crate::cli::system;
 use crate::http::{Params, Problem};
 use crate::member::Timing;
+use crate::runtime::job_control::{StopGuard, defer_stops};
 use crate::store::Location;
+use crate::supervisor::own_binary;
 use crate::{Admin, Error, Key, Result};
 
 pub(super) const MAX_WORKERS: usize = 64;
@@ -63,7 +65,8 @@ impl Crew {
         }
         let (name, zone) =
             (format!("worker-{}", roll.started + 1), ZONES[roll.started % ZONES.len()]);
-        let mut command = Command::new(&self.join[0]);
+        let mut command =
+            Command::from(own_binary::command().map_err(system("find this program"))?);
         command.args(&self.join[1..]).args(["--attached", "--name", &name, "--zone", zone]);
         let started = command.stdin(Stdio::piped()).kill_on_drop(true).spawn();
         let mut child = started.map_err(system("start a worker"))?;
@@ -134,10 +137,11 @@ async fn freeze(State(crew): State<Arc<Crew>>, Params(Victim { name }): Params<V
 }
 
 /// A worker that was frozen in the middle of a write to SQLite would hold up all the others.
-fn hold_off_writers(store: &Location) -> Option<rusqlite::Connection> {
+fn hold_off_writers(store: &Location) -> Option<(rusqlite::Connection, StopGuard)> {
     let Location::Sqlite(path) = store else { return None };
+    let unstoppable = defer_stops();
     let connection = rusqlite::Connection::open(path).ok()?;
-    connection.execute_batch("BEGIN IMMEDIATE").ok().map(|()| connection)
+    connection.execute_batch("BEGIN IMMEDIATE").ok().map(|()| (connection, unstoppable))
 }
 
 #[derive(Deserialize)]

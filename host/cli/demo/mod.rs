@@ -3,6 +3,7 @@
 mod crew;
 mod work;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -54,6 +55,8 @@ pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
 }
 
 async fn host(options: Options, mut fleet: FleetOptions) -> Result<()> {
+    // Found now, because the file may be replaced later.
+    let program = std::env::current_exe().map_err(system("find this program"))?;
     let server = options.server.bind().await?;
     let mut signals = Signals::to_stop()?;
     let scratch = tempfile::Builder::new().prefix("leasehold-demo-").tempdir();
@@ -72,7 +75,7 @@ async fn host(options: Options, mut fleet: FleetOptions) -> Result<()> {
         admin.activate_policy("utilization-aware", Some(settings)).await?;
     }
 
-    let join = join_command(&fleet)?;
+    let join = join_command(&program, &fleet)?;
     let crew = Arc::new(Crew::new(join.clone(), fleet.location()?.clone(), fleet.timing(None)?));
     let mut victim = None;
     for _ in 0..options.workers {
@@ -90,8 +93,7 @@ async fn host(options: Options, mut fleet: FleetOptions) -> Result<()> {
     Ok(())
 }
 
-fn join_command(fleet: &FleetOptions) -> Result<Vec<String>> {
-    let program = std::env::current_exe().map_err(system("find this program"))?;
+fn join_command(program: &Path, fleet: &FleetOptions) -> Result<Vec<String>> {
     let store = match fleet.location()? {
         Location::Sqlite(path) => {
             Location::Sqlite(std::path::absolute(path).map_err(system("find the store"))?)

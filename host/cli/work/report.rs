@@ -3,7 +3,6 @@
 use axum::body::{Body, to_bytes};
 use axum::http::{Request, StatusCode, Uri, header};
 use hyper_util::rt::TokioIo;
-use rustix::process::Signal;
 use tokio::net::TcpStream;
 
 use crate::supervisor::{Signals, URL_VARIABLE};
@@ -42,7 +41,7 @@ pub(in crate::cli) enum Report {
 impl Report {
     pub async fn send(self) -> Result<()> {
         // A handoff signals the child's whole group, and the child still needs this answer.
-        let _unheeded = Signals::catch([Signal::TERM])?;
+        let _unheeded = Signals::catch([libc::SIGTERM])?;
         let (action, body) = match self {
             Self::Checkpoint { value } => ("checkpoint", Checkpoint::new(value)?.to_string()),
             Self::Load { amount } => ("load", amount),

@@ -1,8 +1,17 @@
 //! Other systems have none of the defences in `linux.rs`. docs/children.md says what that costs.
 
 use std::io;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
+
+pub fn own_executable() -> io::Result<PathBuf> {
+    std::env::current_exe()
+}
+
+pub fn own_signals() -> impl Iterator<Item = libc::c_int> {
+    std::iter::empty()
+}
 
 pub fn adopt_orphans() -> io::Result<()> {
     Ok(())

@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
@@ -13,6 +14,16 @@ use super::check;
 
 /// The `libc` crate lacks it.
 const F_SETSIG: libc::c_int = 10;
+
+/// The file that this process runs, whatever is now at its path.
+pub fn own_executable() -> io::Result<PathBuf> {
+    Ok("/proc/self/exe".into())
+}
+
+/// The signals that only this system has.
+pub fn own_signals() -> impl Iterator<Item = libc::c_int> {
+    [libc::SIGSTKFLT, libc::SIGPWR].into_iter().chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
+}
 
 /// Makes this process, and not init, the parent of every descendant whose own parent exits.
 pub fn adopt_orphans() -> io::Result<()> {

@@ -5,15 +5,16 @@
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "elsewhere.rs")]
 mod platform;
+pub(super) mod signals;
 
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit, setsid};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, setsid};
 
-pub(super) use self::platform::{Alarm, Tripwire, adopt_orphans};
+pub(super) use self::platform::{Alarm, Tripwire, adopt_orphans, own_executable, own_signals};
 
 /// That gives it a process group too, and puts it out of reach of a terminal's signals.
 pub(super) fn start_in_own_session(command: &mut Command) {
@@ -27,16 +28,6 @@ pub(super) fn inherit(descriptor: RawFd) -> io::Result<OwnedFd> {
     check(unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) })?;
     // SAFETY: it is open, and since the parent opened it, nothing else in this process owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(descriptor) })
-}
-
-/// Whether the parent asked for the signal to be ignored, as `nohup` does.
-pub(super) fn is_ignored(signal: Signal) -> bool {
-    // SAFETY: all zeroes is a valid action, and with no new action the call only reads the old one.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal.as_raw(), std::ptr::null(), &mut action) == 0
-            && action.sa_sigaction == libc::SIG_IGN
-    }
 }
 
 /// The limit on open files that this process started with.
