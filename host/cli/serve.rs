@@ -2,17 +2,30 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
+use axum::extract::Request;
+use axum::http::StatusCode;
+use axum::middleware::map_request;
+use axum::routing::get;
+use hyper::service::Service;
+use hyper_util::service::TowerToHyperService;
+use tokio::sync::SetOnce;
+use tokio::time::{Instant, timeout_at};
 
 use super::input::token;
 use super::options::{FleetOptions, IfMissing, address};
 use super::output::say;
-use crate::http::{Listener, console, server};
+use super::startup;
+use crate::http::{Listener, Problem, console, discard_unread_body, server};
 use crate::supervisor::Signals;
 use crate::{Access, Admin, Error, Result};
 
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
+/// For this long requests wait for the console, so that an ordinary start refuses none.
+const USUAL_START: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -44,11 +57,13 @@ pub(super) struct Options {
 }
 
 pub(super) struct Server {
-    listener: Listener,
+    url: String,
     access: Access,
+    console: Arc<SetOnce<Router>>,
 }
 
 impl Options {
+    /// It answers probes from now on, and everything else once the server is started.
     pub async fn bind(&self) -> Result<Server> {
         let (address, access) = (self.listen.unwrap_or(DEFAULT_ADDRESS), self.access()?);
         if !address.ip().is_loopback() && !access.needs_a_token() && !self.allow_unauthenticated {
@@ -57,7 +72,10 @@ impl Options {
                  on 127.0.0.1, or accept that with --allow-unauthenticated"
             )));
         }
-        Ok(Server { listener: Listener::bind(address).await?, access })
+        let listener = Listener::bind(address).await?;
+        let server = Server { url: listener.url.clone(), access, console: Arc::default() };
+        server::accept(listener, once_started(Arc::clone(&server.console)));
+        Ok(server)
     }
 
     fn access(&self) -> Result<Access> {
@@ -75,7 +93,7 @@ impl Options {
 
 impl Server {
     pub fn url(&self) -> &str {
-        &self.listener.url
+        &self.url
     }
 
     /// Serves in the background until the process exits.
@@ -84,16 +102,32 @@ impl Server {
     }
 
     pub fn start_with(self, admin: Admin, demo: Option<Router>) {
-        server::accept(self.listener, console(admin, self.access, demo));
+        let _ = self.console.set(console(admin, self.access, demo));
     }
+}
+
+/// Until the console exists, the process is alive and not ready: restarting it would not help.
+fn once_started(console: Arc<SetOnce<Router>>) -> Router {
+    let detail = "this server is waiting for its store; its log says why";
+    let starting = Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .fallback(async || Problem(StatusCode::SERVICE_UNAVAILABLE, detail.into()))
+        .layer(map_request(discard_unread_body));
+    let overdue = Instant::now() + USUAL_START;
+    Router::new().fallback(move |request: Request| async move {
+        let router = timeout_at(overdue, console.wait()).await.map_or(starting, Router::clone);
+        TowerToHyperService::new(router).call(request).await
+    })
 }
 
 pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
     let server = options.bind().await?;
-    let admin = fleet.admin(IfMissing::Create).await?;
     let mut signals = Signals::to_stop()?;
+    let Some(admin) = startup::start(&mut signals, || fleet.admin(IfMissing::Create)).await? else {
+        return Ok(());
+    };
     say(format!("Dashboard: {}", server.url()));
     server.start(admin);
-    signals.next().await;
+    signals.first().await;
     Ok(())
 }

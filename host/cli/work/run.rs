@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::job::JobOptions;
 use super::worker::{Shards, WorkerOptions, hand_over};
 use crate::cli::options::{FleetOptions, IfMissing};
-use crate::cli::serve;
+use crate::cli::{serve, startup};
 use crate::supervisor::{Signals, Supervisor};
 use crate::{Admin, Result, Store};
 
@@ -40,15 +40,17 @@ pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
     fleet.location()?;
     options.worker.builder(Store::memory(), fleet)?.check()?;
     let (job, server) = (options.job.check()?, listen(&options.server).await?);
-    let supply = options.kinesis.connect(&job).await?;
+    let holder = &options.worker.holder;
+    let mut signals = Signals::to_stop()?;
+    let supervisor = Supervisor::start(job.clone(), holder.timing(fleet)?.stop_margin).await?;
 
-    let builder =
-        supply.for_fleet(options.worker.builder(fleet.open(IfMissing::Create).await?, fleet)?);
-    let supervisor =
-        Supervisor::start(job, options.worker.holder.timing(fleet)?.stop_margin).await?;
-    let signals = Signals::to_stop()?;
-    let worker =
-        builder.start(supply.handler(&supervisor, options.worker.holder.handoff_timeout())).await?;
+    let join = || async {
+        let supply = options.kinesis.connect(&job).await?;
+        let store = fleet.open(IfMissing::Create).await?;
+        let builder = supply.for_fleet(options.worker.builder(store, fleet)?);
+        builder.start(supply.handler(&supervisor, holder.handoff_timeout())).await
+    };
+    let Some(worker) = startup::start(&mut signals, join).await? else { return Ok(()) };
     show(server, worker.admin());
     work(supervisor, signals, options.shards.add(worker.admin()), worker.shutdown()).await
 }
@@ -58,17 +60,20 @@ async fn run_on_kcl(options: Options, fleet: &FleetOptions) -> Result<()> {
     let Options { job, server, kinesis, worker, kcl, .. } = options;
     worker.builder(Store::memory(), fleet)?.check()?;
     let (job, server) = (job.check()?, listen(&server).await?);
-    let supply = kinesis.connect(&job).await?;
-
     let (holder, cap) = (worker.holder, worker.max_leases);
     let stop_margin = holder.timing(fleet)?.stop_margin;
-    let builder = supply.for_kcl(kcl.builder(fleet, stop_margin, holder.handoff_timeout).await?);
     let handoff_timeout = holder.handoff_timeout.unwrap_or(fleet.kcl_timers()?.handoff_timeout);
-    let builder = holder.name.iter().fold(builder, crate::kcl::Builder::name);
-    let builder = cap.into_iter().fold(builder, crate::kcl::Builder::max_leases);
-    let supervisor = Supervisor::start(job, stop_margin).await?;
-    let signals = Signals::to_stop()?;
-    let worker = builder.start(supply.handler(&supervisor, handoff_timeout)).await?;
+    let mut signals = Signals::to_stop()?;
+    let supervisor = Supervisor::start(job.clone(), stop_margin).await?;
+
+    let join = || async {
+        let supply = kinesis.connect(&job).await?;
+        let builder = kcl.builder(fleet, stop_margin, holder.handoff_timeout).await?;
+        let builder = holder.name.iter().fold(supply.for_kcl(builder), crate::kcl::Builder::name);
+        let builder = cap.into_iter().fold(builder, crate::kcl::Builder::max_leases);
+        builder.start(supply.handler(&supervisor, handoff_timeout)).await
+    };
+    let Some(worker) = startup::start(&mut signals, join).await? else { return Ok(()) };
     show(server, worker.admin());
     work(supervisor, signals, async { Ok(()) }, worker.shutdown()).await
 }
@@ -95,7 +100,7 @@ async fn work(
     shutdown: impl Future<Output = ()>,
 ) -> Result<()> {
     let outcome = tokio::select! {
-        _ = signals.next() => Ok(()),
+        _ = signals.first() => Ok(()),
         error = supervisor.children.broken() => Err(error),
         Err(error) = set_up => Err(error),
     };

@@ -8,6 +8,7 @@ use super::worker::{Shards, WorkerOptions, hand_over};
 use crate::cli::input::token;
 use crate::cli::options::{FleetOptions, IfMissing, address};
 use crate::cli::output::say;
+use crate::cli::startup;
 use crate::http::Pass;
 use crate::loopback::LocalServer;
 use crate::sidecar::{Sidecar, Terms};
@@ -53,17 +54,21 @@ pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
     }
     let token = token("LEASEHOLD_SIDECAR_TOKEN", token_file.as_deref())?;
     let pass = token.map(|token| Pass::new("sidecar", &token)).transpose()?;
-    let (server, supply) = (LocalServer::bind(listen).await?, streams.connect().await?);
+    let server = LocalServer::bind(listen).await?;
+    let (url, mut signals) = (server.url().to_owned(), Signals::to_stop()?);
+    let sidecar = Sidecar::start(server, terms, pass);
 
-    let store = fleet.open(IfMissing::Create).await?;
-    let admin = Admin::open_with(store.clone(), terms.timing).await?;
-    let mut signals = Signals::to_stop()?;
-    say(format!("Sidecar: {}", server.url()));
-    let sidecar =
-        Sidecar::start(server, supply.for_fleet(worker.builder(store, fleet)?), terms, pass);
+    let open = || async {
+        let (supply, store) = (streams.connect().await?, fleet.open(IfMissing::Create).await?);
+        let admin = Admin::open_with(store.clone(), terms.timing).await?;
+        Ok((admin, supply.for_fleet(worker.builder(store, fleet)?)))
+    };
+    let Some((admin, defaults)) = startup::start(&mut signals, open).await? else { return Ok(()) };
+    sidecar.admit_clients(defaults);
+    say(format!("Sidecar: {url}"));
 
     let outcome = tokio::select! {
-        _ = signals.next() => Ok(()),
+        _ = signals.first() => Ok(()),
         Err(error) = shards.add(&admin) => Err(error),
     };
     outcome.and(hand_over(sidecar.shutdown(), &mut signals).await)
