@@ -119,9 +119,13 @@ fn an_endpoint_that_never_answers_is_named() {
     let site = Site::dynamodb();
     let proxy = Proxy::before(site.emulator.as_ref().unwrap());
     proxy.inject(|_| Some(Fault::DropReply));
-    let mut command = site.leasehold("run -- true");
+    let mut command = site.leasehold("status");
     command.env("AWS_ENDPOINT_URL", proxy.url());
     assert_refused(&mut command, NO_ANSWER, "got no answer", "check the network");
+
+    let worker = Process::start(site.leasehold("run -- true").env("AWS_ENDPOINT_URL", proxy.url()));
+    let warning = worker.printed_after("waiting for the store error=");
+    assert!(warning.contains("got no answer") && warning.contains("check the network"));
 }
 
 #[test]

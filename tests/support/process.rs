@@ -16,9 +16,15 @@ pub struct Process {
 
 impl Process {
     pub fn start(command: &mut Command) -> Self {
+        Self::start_with(command, |_| {})
+    }
+
+    /// `redirect` may send its output elsewhere.
+    pub fn start_with(command: &mut Command, redirect: impl FnOnce(&mut Command)) -> Self {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
         command.stdin(Stdio::null());
         command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
+        redirect(command);
         let child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
         Self { child, stdout, stderr }
     }
@@ -34,8 +40,15 @@ impl Process {
     /// Returns once every thread has stopped.
     pub fn freeze(&self) {
         self.signal(Signal::STOP);
+        self.await_stop();
+    }
+
+    /// Returns the signal that stopped it.
+    pub fn await_stop(&self) -> i32 {
         let stopped = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG;
-        wait_for("the process stops", || waitid(WaitId::Pid(self.pid()), stopped).unwrap());
+        let status =
+            wait_for("the process stops", || waitid(WaitId::Pid(self.pid()), stopped).unwrap());
+        status.stopping_signal().unwrap()
     }
 
     /// Waits for the exit. `None` if a signal caused it.

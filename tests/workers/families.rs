@@ -1,9 +1,8 @@
 //! No descendant outlives its lease or its permit, whatever befalls the wrapper and the watchdog.
 
-use std::process::Command;
-
 use rustix::process::{Pid, Signal, kill_process};
 
+use super::through_env;
 use crate::support::process::Process;
 use crate::support::site::Site;
 use crate::support::wait::wait_until;
@@ -69,13 +68,6 @@ impl Succession {
     fn assert_sigterm_came_first(&self) {
         assert_eq!(self.site.lines("warned").len(), 1);
     }
-}
-
-/// What a command does on SIGHUP must not depend on whether the tests run under `nohup`.
-fn through_env(site: &Site, flag: &str, command: &Command) -> Command {
-    let mut env = site.command("env");
-    env.arg(flag).arg(command.get_program()).args(command.get_args());
-    env
 }
 
 macro_rules! for_both_wrappers {

@@ -2,18 +2,25 @@
 
 mod child_api;
 mod families;
+mod job_control;
 mod languages;
+mod output;
 mod permit_command;
 mod process_one;
 mod schedules;
 mod sidecar;
+mod signals;
+mod startup;
+mod upgrades;
 
 use std::fs::{self, File};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::process::Command;
 
 use rustix::process::Pid;
 use serde_json::Value;
 
+use crate::support::http::Http;
 use crate::support::process::Process;
 use crate::support::site::{LEASEHOLD, Site};
 use crate::support::wait::wait_for;
@@ -60,6 +67,33 @@ impl Site {
             Some(shown["lease"].take()).filter(&fits)
         })
     }
+
+    #[track_caller]
+    fn await_pool(&self, name: &str, what: &str, fits: impl Fn(&Value) -> bool) {
+        wait_for(&format!("{name} {what}"), || {
+            serde_json::from_str(&self.output(&format!("pool show {name} --json")))
+                .ok()
+                .filter(&fits)
+        });
+    }
+}
+
+/// Sets the signal state that a command inherits, which must not depend on how the tests are run.
+fn through_env(site: &Site, flag: &str, command: &Command) -> Command {
+    let mut env = site.command("env");
+    env.arg(flag).arg(command.get_program()).args(command.get_args());
+    env
+}
+
+/// For a server that cannot tell which port it chose.
+fn free_address() -> SocketAddr {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
+}
+
+#[track_caller]
+fn await_server(address: SocketAddr) -> Http {
+    wait_for("it listens", || TcpStream::connect(address).ok());
+    Http::new(format!("http://{address}"))
 }
 
 #[track_caller]

@@ -100,8 +100,63 @@ async fn operators_see_the_holder_and_the_waiter_and_can_make_room_for_it() {
         assert!(metrics.contains(line), "{metrics}");
     }
 
-    site.output("pool resize lock 2");
+    site.output("pool resize lock 2 --overlap");
     assert_eq!(site.await_lines("ids", 2), ["0/1", "1/2"]);
+}
+
+#[test]
+fn a_resizing_tells_the_holder_and_shows_that_it_waits_for_it() {
+    let site = Site::sqlite().with_default_timing();
+    let mut holder = Process::start(&mut site.script(&format!("{LOCK} --name ant"), HOLD));
+    site.await_lines("ids", 1);
+    let waits = "The resizing from 1 to 2 waits for id 0 (ant).";
+    assert!(site.output("pool resize lock 2").contains(waits));
+    holder.printed_after("the pool was resized");
+
+    let _waiter = Process::start(&mut site.script("permit --pool lock", HOLD));
+    site.await_pool("lock", "has a waiter", |pool| pool["waiters"][0].is_object());
+    assert_exits(&mut site.script("permit --pool lock --timeout 0s", HOLD), 4, "no free id");
+    assert!(site.output("pool show lock").contains(waits));
+    holder.signal(Signal::TERM);
+    assert_eq!(holder.exit_code(), Some(9));
+    assert_eq!(site.await_lines("ids", 2), ["0/1", "0/2"]);
+    assert!(!site.output("pool show lock").contains("resizing"));
+}
+
+#[test]
+fn rest_resizes_without_overlap_unless_it_is_asked_to() {
+    let site = Site::sqlite().with_default_timing();
+    let _holder = (start(&site, LOCK, HOLD), site.await_lines("ids", 1));
+    let (_server, http) = site.serve();
+    let resize = |body| {
+        let json = [("content-type", "application/json")];
+        http.send("PUT", "/api/v1/pool?name=lock", &json, body).json()["resizing_from"].as_u64()
+    };
+    assert_eq!(resize(r#"{"size": 2}"#), Some(1));
+    assert!(http.get("/permits").text.contains("The resizing from 1 waits"));
+    assert_eq!(resize(r#"{"size": 2, "overlap": true}"#), None);
+}
+
+#[test]
+fn commands_that_restart_on_a_resizing_all_stop_before_any_starts_again() {
+    let site = Site::sqlite().with_default_timing();
+    let work = "trap 'sleep $LEASEHOLD_PERMIT_ID; echo stop >>log; exit 9' TERM; \
+                echo $LEASEHOLD_PERMIT_SIZE >>log; sleep 600 & wait";
+    let permit = "permit --pool crawlers --size 2 --restart-on-resize --timeout 0s";
+    let holders = [1, 2].map(|count| {
+        (Process::start(&mut site.script(permit, work)), site.await_lines("log", count)).0
+    });
+    site.output("pool resize crawlers 3");
+    assert_eq!(site.await_lines("log", 6), ["2", "2", "stop", "stop", "3", "3"]);
+    for mut holder in holders {
+        holder.signal(Signal::TERM);
+        assert_eq!(holder.exit_code(), Some(9));
+    }
+}
+
+#[test]
+fn a_new_pool_needs_a_size() {
+    assert_exits(&mut Site::sqlite().script("permit --pool lock", "true"), 3, "names its size");
 }
 
 #[test]

@@ -25,11 +25,12 @@ fn children_of(parent: Pid) -> Vec<Pid> {
 
 #[test]
 #[ignore = "needs user namespaces"]
-fn as_process_1_it_reaps_orphans_and_hands_over_on_sigterm() {
+fn as_process_1_it_reaps_orphans_passes_signals_on_and_hands_over_on_sigterm() {
     let site = Site::sqlite();
     // The subshell's `sleep` is a child that process 1 has, and did not start.
     let entry = r#"(sleep 0.2 &); exec "$0" run --shards 1 -- sh -c "$1""#;
-    let work = "trap 'echo >>stopped; exit' TERM; echo >>started; sleep 600 & wait";
+    let work = "trap 'echo >>stopped; exit' TERM; trap 'echo >>got' USR1; echo >>started; \
+                sleep 600 & wait; wait";
     let mut unshare = site.command("unshare");
     let mut container =
         Process::start(unshare.args(NEW_CONTAINER).args(["sh", "-c", entry, LEASEHOLD, work]));
@@ -37,6 +38,8 @@ fn as_process_1_it_reaps_orphans_and_hands_over_on_sigterm() {
 
     let first = children_of(container.pid())[0];
     wait_until("only the worker is left", || children_of(first).len() == 1);
+    kill_process(first, Signal::USR1).unwrap();
+    site.await_lines("got", 1);
     kill_process(first, Signal::TERM).unwrap();
     assert_eq!(container.exit_code(), Some(0));
     assert_eq!(site.lines("stopped").len(), 1);

@@ -101,6 +101,31 @@ fn a_client_that_falls_silent_keeps_its_lease_for_the_stated_time_and_then_loses
 }
 
 #[test]
+fn a_client_that_polls_but_acknowledges_no_grant_is_detached_and_its_lease_moves() {
+    let site = Site::sqlite();
+    let (sidecar, http) = start_sidecar(&site, "--shards 1 --lease-duration 4s");
+    let stuck = Client::attach(&http, json!({}));
+    let refusal = wait_for("it is refused", || Some(stuck.poll()).filter(|it| it.status != 200));
+    refusal.assert_problem(409, "did not acknowledge");
+    Client::attach(&http, json!({})).await_event("granted");
+    sidecar.printed_after("a client did not acknowledge a grant");
+}
+
+#[test]
+fn a_client_waits_to_attach_while_the_store_is_locked_and_then_gets_its_lease() {
+    let site = Site::sqlite();
+    site.output("lease add orders");
+    let (sidecar, http) = start_sidecar(&site, "--lease-duration 4s");
+    let lock = site.lock_sqlite();
+    std::thread::scope(|scope| {
+        scope.spawn(|| Client::attach(&http, json!({})).await_event("granted"));
+        sidecar.printed_after("waiting for the store error=");
+        std::thread::sleep(std::time::Duration::from_secs(4));
+        drop(lock);
+    });
+}
+
+#[test]
 fn a_key_that_is_removed_and_added_again_waits_out_the_time_that_its_last_client_was_given() {
     let site = Site::sqlite();
     site.output("lease add orders");
