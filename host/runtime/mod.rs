@@ -3,8 +3,12 @@
 
 mod cgroup;
 mod cpu;
+#[cfg(feature = "sqlite")]
+pub(crate) mod job_control;
 pub(crate) mod memory;
 mod monitor;
+#[cfg(feature = "cli")]
+pub(crate) mod retry;
 mod system;
 
 use std::fmt;
