@@ -22,6 +22,7 @@ struct Metrics {
     permits_held: Gauge,
     permits_lost: Counter,
     output_dropped: Counter,
+    handler_failures: Counter,
     lost: Family<[Label; 1], Counter>,
     capacity: Family<[Label; 1], Counter<f64, AtomicU64>>,
 }
@@ -35,6 +36,7 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
     permits_held: Gauge::default(),
     permits_lost: Counter::default(),
     output_dropped: Counter::default(),
+    handler_failures: Counter::default(),
     lost: Family::default(),
     capacity: Family::default(),
 });
@@ -54,6 +56,7 @@ pub(crate) fn registry() -> Registry {
     let (mut all, it) = (Registry::with_prefix("leasehold"), &*METRICS);
     all.register("leases_held", "Leases that this process holds", it.held.clone());
     all.register("leases_lost", "Holdings that ended against its will", it.lost.clone());
+    all.register("handler_failures", "Runs that failed", it.handler_failures.clone());
     all.register("permits_held", "Permits that this process holds", it.permits_held.clone());
     all.register("permits_lost", "Permits that it lost by a lapse", it.permits_lost.clone());
     all.register("output_lines_dropped", "Lines not read in time", it.output_dropped.clone());
@@ -139,6 +142,10 @@ pub(crate) fn holding_ended(loss: Option<&'static str>) {
     if let Some(reason) = loss {
         METRICS.lost.get_or_create(&[("reason", reason)]).inc();
     }
+}
+
+pub(crate) fn handler_failed() {
+    METRICS.handler_failures.inc();
 }
 
 pub(crate) fn output_dropped(lines: u64) {

@@ -22,6 +22,9 @@ use crate::names::{Checkpoint, Key, Labels, Token};
 use crate::runtime::{Instant, lock};
 use crate::{Error, LossReason, Result, metrics};
 
+/// For how many lease durations work may wait without progress.
+const STALL_AFTER: u32 = 3;
+
 /// What a handler returns. An error, like a panic, makes the lease run again after a backoff.
 pub type HandlerResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
@@ -151,8 +154,8 @@ impl Lease {
         }
     }
 
-    pub(crate) fn is_stalled(&self, now: Instant, patience: Duration) -> bool {
-        lock(&self.0.progress).is_stalled(now, patience)
+    pub(crate) fn is_stalled(&self, now: Instant, lease_duration: Duration) -> bool {
+        lock(&self.0.progress).is_stalled(now, lease_duration * STALL_AFTER)
     }
 
     /// Some work is done for good, so the lease is no longer failing.

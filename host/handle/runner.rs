@@ -9,9 +9,9 @@ use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
 
 use super::{Grant, HandlerResult, Lease};
-use crate::LossReason;
 use crate::member::Timing;
 use crate::runtime::{Env, Lane, Task, lock};
+use crate::{LossReason, metrics};
 
 /// The error is the text that operators see.
 pub(crate) type Handler =
@@ -64,6 +64,7 @@ impl Runner<'_> {
             Some(Ok(())) => "the handler returned without being asked".to_owned(),
             None => "the handler's runtime has shut down".to_owned(),
         };
+        metrics::handler_failed();
         tracing::warn!(?key, error, "a handler failed, and will be tried again");
         Some(error)
     }

@@ -26,14 +26,15 @@ impl Passes {
         let outcome = pass.await;
         metrics::operation(self.name, Outcome::of(&outcome), started.elapsed());
         let failure = outcome.as_ref().err().map(ToString::to_string);
-        match &failure {
-            _ if failure == self.last_failure => {}
-            Some(error) => {
-                tracing::warn!(pass = self.name, error, "a pass failed; it will be repeated")
-            }
-            None => tracing::info!(pass = self.name, "passes succeed again"),
+        if failure != self.last_failure {
+            self.last_failure.clone_from(&failure);
+            let pass = self.name;
+            // The renewer's thread has the leases' timers, so it must not wait for a subscriber.
+            tokio::task::spawn_blocking(move || match failure {
+                Some(error) => tracing::warn!(pass, error, "a pass failed; it will be repeated"),
+                None => tracing::info!(pass, "passes succeed again"),
+            });
         }
-        self.last_failure = failure;
         outcome
     }
 }

@@ -175,6 +175,7 @@ mod tests {
                 switches: 0,
                 checkpoint: Position::Latest,
                 latest_at: None,
+                trouble: None,
                 pending: None,
                 throughput: Some(stored_kib),
             };

@@ -28,7 +28,8 @@ pub(super) struct Claimant {
     /// `None` takes whichever size the pool has.
     pub size: Option<u32>,
     pub timing: Timing,
-    pub life: Mutex<Weak<Life>>,
+    /// The latest life, and its member, which outlasts it.
+    pub life: Mutex<(Weak<Life>, Option<Arc<Member>>)>,
     /// Claims pass through it to join the queue, in the order of their calls.
     pub door: Mutex<()>,
 }
@@ -43,8 +44,11 @@ impl Claimant {
     /// It stops waiting for the store once the claim is `dropped`.
     pub async fn enter(&self, dropped: &CancellationToken) -> StoreResult<Arc<Life>> {
         let mut present = self.life.lock().await;
-        if let Some(life) = present.upgrade().filter(|life| life.member.validity.is_valid()) {
+        if let Some(life) = present.0.upgrade().filter(|life| life.member.validity.is_valid()) {
             return Ok(life);
+        }
+        if let Some(last) = &present.1 {
+            last.await_safe_rejoin(&self.desk.client).await;
         }
         let (client, member) = (&self.desk.client, Arc::new(self.join(dropped).await?));
         let (renewed, renewer_client) = (Arc::clone(&member), self.renewer_client.clone());
@@ -53,7 +57,7 @@ impl Claimant {
             client.env.spawn(Lane::Protocol, sweep(client.clone(), self.timing)),
         ];
         let life = Arc::new(Life { member, _chores: chores });
-        *present = Arc::downgrade(&life);
+        *present = (Arc::downgrade(&life), Some(Arc::clone(&life.member)));
         Ok(life)
     }
 

@@ -85,10 +85,13 @@ impl Supervisor {
                 Next::Release => break,
                 Next::Finish => return Ok(finish(&lease).await?),
                 Next::Fail(why) => return Err(why.into()),
-                Next::Repeat(period) => tokio::select! {
+                Next::Repeat(period) => {
+                    lease.record_success();
+                    tokio::select! {
                     () = lease.stop_requested() => {}
                     () = sleep(period.saturating_sub(started.elapsed())) => {}
-                },
+                    }
+                }
             }
         }
         Ok(())

@@ -183,3 +183,25 @@ async fn an_expired_token_fails_no_connection_and_no_handler() {
     rig.seen.up_to("read").await;
     assert_eq!(rig.kinesis.calls("GetShardIterator").len(), 1);
 }
+
+#[tokio::test]
+async fn a_reader_whose_every_call_is_refused_stays_failing_until_one_succeeds() {
+    for refusal in ["AccessDeniedException", "KMSDisabledException"] {
+        let rig = Rig::with_shards(1).await;
+        rig.put(LOW, "waiting");
+        rig.kinesis.fail("GetRecords", &[refusal; 1_000]);
+        let _worker = rig.worker(Start::Oldest).await;
+
+        until("it fails", async || rig.lease(0).await.failures > 0).await;
+        until("it has failed thrice", async || {
+            let lease = rig.lease(0).await;
+            assert!(lease.error.is_some() && lease.state != LeaseState::Held, "{lease:?}");
+            lease.failures >= 3
+        })
+        .await;
+
+        rig.kinesis.fail("GetRecords", &[]);
+        until("it recovers", async || rig.lease(0).await.state == LeaseState::Held).await;
+        assert_eq!(rig.seen.all(), ["waiting"]);
+    }
+}

@@ -1,11 +1,14 @@
 //! Rows that someone has edited or deleted by hand.
 
+use std::time::Duration;
+
 use leasehold::permit::{AcquireError, MAX_WAITERS};
 use leasehold::unstable::{Change, Condition, Kind};
 use serde_json::{Value, json};
 
 use super::{Acquired, POOL, world_of};
-use crate::simulation::network::at_once;
+use crate::simulation::network::{Outage, Weather, at_once};
+use crate::simulation::snapshot::Snapshot;
 use crate::simulation::world::{World, collection};
 use crate::simulation::{BEAT, D};
 
@@ -122,4 +125,20 @@ fn a_full_queue_turns_a_newcomer_away() {
     };
     edit(&world, Kind::Pools, POOL, "queue", (0..MAX_WAITERS).map(living).collect());
     assert!(matches!(newcomer.acquire(), Err(AcquireError::QueueFull { .. })));
+}
+
+#[test]
+fn after_the_store_is_emptied_a_claimant_waits_until_a_holder_that_is_cut_off_has_lapsed() {
+    let (world, [cut_off, other]) = world_of();
+    let (first, second) = (world.claimant(cut_off, 2), world.claimant(other, 2));
+    let (kept, noticed) = (first.acquire().unwrap(), second.acquire().unwrap());
+
+    world.set_weather(cut_off, Weather { outage: Some(Outage::Silence), ..Weather::default() });
+    world.restore(&Snapshot::default(), Duration::ZERO);
+    world.run_until("the other notices", BEAT * 2, |_| !noticed.is_held());
+    drop(noticed);
+
+    let again = world.permit(&second.queue(), D * 2);
+    assert_eq!((again.id(), kept.is_held()), (kept.id(), false));
+    assert!(again.token() > kept.token());
 }

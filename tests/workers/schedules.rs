@@ -111,3 +111,15 @@ fn schedules_that_make_no_sense_are_refused() {
     assert_exits(&mut site.script("run --every 5", "true"), 2, "a number and a unit");
     assert_exits(&mut site.script("run --every 5m --once", "true"), 2, "give only one");
 }
+
+#[test]
+fn a_round_that_succeeds_ends_the_count_of_failures() {
+    let site = Site::sqlite();
+    // Every other round fails, and the next follows before time alone could count as progress.
+    let work = "echo >>ran; case $(wc -l <ran) in 1|3|5) exit 1;; 6) leasehold lease explain shard-0 --json >shown;; esac";
+    let _worker = Process::start(&mut site.script("run --shards 1 --every 10ms", work));
+    site.await_lines("ran", 7);
+
+    let shown: serde_json::Value = serde_json::from_str(&site.lines("shown").concat()).unwrap();
+    assert_eq!(shown["lease"]["failures"], 1);
+}

@@ -1,16 +1,12 @@
 //! `leasehold serve --lead`.
 
-use std::time::Duration;
-
+use crate::Result;
 use crate::cli::kinesis::StreamOptions;
 use crate::cli::options::{FleetOptions, IfMissing};
 use crate::cli::output::say;
-use crate::cli::serve;
+use crate::cli::{serve, startup};
 use crate::kcl::{Leader, LeaderBuilder};
 use crate::supervisor::Signals;
-use crate::{Error, Result};
-
-const START_RETRY: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -28,19 +24,6 @@ pub(in crate::cli) struct Options {
 }
 
 impl Options {
-    /// Waits for as long as a table or the store is unavailable.
-    async fn start(&self, fleet: &FleetOptions) -> Result<Leader> {
-        loop {
-            match async { self.builder(fleet).await?.start().await }.await {
-                Err(Error::StoreUnavailable(error)) => {
-                    tracing::warn!(error, "waiting for the store");
-                }
-                outcome => return outcome,
-            }
-            tokio::time::sleep(START_RETRY).await;
-        }
-    }
-
     async fn builder(&self, fleet: &FleetOptions) -> Result<LeaderBuilder> {
         let (timers, table) = (fleet.kcl_timers()?, fleet.kcl_table(IfMissing::Refuse).await?);
         let builder =
@@ -61,13 +44,11 @@ pub(in crate::cli) async fn run(
 ) -> Result<()> {
     let server = options.bind().await?;
     let mut signals = Signals::to_stop()?;
-    let leader = tokio::select! {
-        leader = lead.start(fleet) => leader?,
-        _ = signals.next() => return Ok(()),
-    };
+    let start = || async { lead.builder(fleet).await?.start().await };
+    let Some(leader) = startup::start(&mut signals, start).await? else { return Ok(()) };
     say(format!("Dashboard: {}", server.url()));
     server.start(leader.admin().clone());
-    signals.next().await;
+    signals.first().await;
     leader.shutdown().await;
     Ok(())
 }

@@ -11,9 +11,6 @@ use crate::runtime::{Instant, lock};
 use crate::store::{Digest, StoreError};
 use crate::tenancy::Failure;
 
-/// For how many lease durations work may wait without progress.
-const STALL_AFTER: u32 = 3;
-
 pub(crate) struct Ledger {
     timing: Timing,
     /// Its latest membership, until it has left.
@@ -71,8 +68,7 @@ impl Ledger {
     }
 
     pub fn stalled(&self, now: Instant) -> impl Iterator<Item = &Key> {
-        let patience = self.timing.lease * STALL_AFTER;
-        self.leases().filter(move |it| it.is_stalled(now, patience)).map(Lease::key)
+        self.leases().filter(move |it| it.is_stalled(now, self.timing.lease)).map(Lease::key)
     }
 
     pub(super) fn may_take(&self, key: &Key, now: Instant) -> bool {

@@ -7,11 +7,13 @@ use std::time::{Duration, SystemTime};
 
 use aws_sdk_dynamodb::primitives::Blob;
 use aws_sdk_dynamodb::types::AttributeValue;
+use serde::{Deserialize, Serialize};
 
 use super::item::{from_count, from_number, from_text, measurement, number};
 use super::{Item, Malformed, RESERVED_KEYS, Write, text};
 use crate::kcl::Position;
 use crate::names::{Key, Labels, WorkerName};
+use crate::tenancy::Failure;
 use crate::{Error, Result};
 
 pub(crate) const LEASE_KEY: &str = "leaseKey";
@@ -30,6 +32,8 @@ const STREAM: &str = "streamName";
 const SHARD_ID: &str = "shardId";
 /// Ours alone, in milliseconds since the Unix epoch. Java keeps attributes that it does not know.
 const LATEST_AT: &str = "leaseholdLatestAt";
+/// Ours alone: a [`Trouble`], as JSON.
+const TROUBLE: &str = "leaseholdTrouble";
 /// The year 10000, from which a time cannot be written as text.
 const END_OF_TIME_MS: u64 = 253_402_300_800_000;
 
@@ -66,6 +70,15 @@ pub(crate) enum ResolvedLatest {
     Position(Position),
 }
 
+/// What a holder of ours says of a lease that does not progress.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Trouble {
+    /// Java never clears the attribute, so it counts only while this worker holds the lease.
+    pub holder: WorkerName,
+    pub failure: Option<Failure>,
+    pub stalled: bool,
+}
+
 /// One row of a lease table, as it was read.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -88,6 +101,7 @@ pub struct LeaseRecord {
     pub checkpoint: Position,
     /// If the checkpoint is `LATEST`, when a reader of ours first began there.
     pub(crate) latest_at: Option<SystemTime>,
+    pub(crate) trouble: Option<Trouble>,
     /// A prepared checkpoint.
     pub pending: Option<Pending>,
     /// Its smoothed throughput, in KiB a second.
@@ -213,6 +227,7 @@ impl LeaseRecord {
             switches: item.required(SWITCHES, from_count)?,
             checkpoint,
             latest_at,
+            trouble: item.text(TROUBLE).and_then(|json| serde_json::from_str(json).ok()),
             pending: position(item, PENDING)?.map(|position| Pending { position, state }),
             throughput: item.optional(THROUGHPUT, from_number::<f64>)?.filter(|it| *it >= 0.0),
         })
@@ -255,6 +270,13 @@ impl LeaseRecord {
 
     pub(crate) fn renewal(&self, throughput: Option<f64>) -> Write {
         self.next().set_if_known(THROUGHPUT, throughput.map(measurement))
+    }
+
+    pub(crate) fn with_trouble(&self, write: Write, trouble: Option<&Trouble>) -> Write {
+        match trouble == self.trouble.as_ref() {
+            true => write,
+            false => write.set(TROUBLE, trouble.map(|it| text(serde_json::json!(it)))),
+        }
     }
 
     /// A take, a steal or an assignment. Unlike Java's assignment, it loses to a renewal.

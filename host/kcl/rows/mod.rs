@@ -7,9 +7,9 @@ mod regime;
 mod worker;
 
 pub(crate) use self::item::{Item, Malformed, Write, text};
-pub(crate) use self::lease::ResolvedLatest;
 pub(super) use self::lease::{LEASE_KEY, OWNER};
 pub use self::lease::{LeaseRecord, Pending, Shard};
+pub(crate) use self::lease::{ResolvedLatest, Trouble};
 pub(super) use self::lock::{Claim, Lock};
 pub use self::regime::Mode;
 pub(super) use self::regime::{Layout, Migration, Regime};

@@ -7,6 +7,7 @@ use super::Known;
 use crate::admin::{LeaseInfo, LeaseState, WorkerInfo, WorkerState};
 use crate::fleet::placement::Standing;
 use crate::kcl::outlook::{Acquaintance, id_of};
+use crate::kcl::rows::Trouble;
 use crate::kcl::sightings::Sighting;
 use crate::kcl::{LeaseRecord, Mode};
 use crate::names::{Checkpoint, Key, WorkerName};
@@ -35,20 +36,23 @@ impl Known {
         let owner = lease.holder.clone().filter(|_| !stopped);
         let (state, why) = self.state(lease, sighting, stopped);
         let (why, remedy) = why.filter(|_| owner.is_none() || state == LeaseState::Stalled).unzip();
-        Some(LeaseInfo {
-            owner_id: owner.as_deref().map(|name| id_of(name).to_string()),
-            owner,
-            destination: lease.successor.clone(),
-            why,
-            remedy: remedy.flatten().map(str::to_owned),
-            checkpoint: Checkpoint::new(lease.checkpoint.to_string()).ok(),
-            load: lease.bytes_a_second(),
-            pin: outlook.pin(key),
-            parents: lease.parent_keys().collect(),
-            labels: lease.stream_label(),
-            details: details(lease, stopped.then(|| sighting.still_for(outlook.now))),
-            ..LeaseInfo::new(key.clone(), state)
-        })
+        Some(
+            LeaseInfo {
+                owner_id: owner.as_deref().map(|name| id_of(name).to_string()),
+                owner,
+                destination: lease.successor.clone(),
+                why,
+                remedy: remedy.flatten().map(str::to_owned),
+                checkpoint: Checkpoint::new(lease.checkpoint.to_string()).ok(),
+                load: lease.bytes_a_second(),
+                pin: outlook.pin(key),
+                parents: lease.parent_keys().collect(),
+                labels: lease.stream_label(),
+                details: details(lease, stopped.then(|| sighting.still_for(outlook.now))),
+                ..LeaseInfo::new(key.clone(), state)
+            }
+            .with_failure(trouble(lease).and_then(|it| it.failure.as_ref())),
+        )
     }
 
     fn state(&self, lease: &LeaseRecord, sighting: &Sighting, stopped: bool) -> (LeaseState, Why) {
@@ -83,6 +87,13 @@ impl Known {
                     Some((format!("its handoff to {next} is stuck"), Some(remedy))),
                 )
             }
+            _ if trouble(lease).is_some_and(|it| it.failure.is_some()) => {
+                (LeaseState::Failing, None)
+            }
+            _ if trouble(lease).is_some_and(|it| it.stalled) => {
+                let why = "work is waiting and its handler makes no progress";
+                (LeaseState::Stalled, Some((why.into(), Some("Look at that worker's logs."))))
+            }
             (_, None) if !sighting.awaits_pickup() => (LeaseState::Held, None),
             _ => (LeaseState::Moving, None),
         }
@@ -110,6 +121,10 @@ impl Known {
             ..WorkerInfo::new(name.clone(), id_of(name).to_string(), state)
         }
     }
+}
+
+fn trouble(lease: &LeaseRecord) -> Option<&Trouble> {
+    lease.trouble.as_ref().filter(|it| lease.holder.as_ref() == Some(&it.holder))
 }
 
 fn details(lease: &LeaseRecord, stopped_for: Option<Duration>) -> BTreeMap<String, String> {

@@ -21,7 +21,7 @@ use crate::kcl::watcher::{Role, console};
 use crate::kcl::{LeaseTable, Mode, Timers};
 use crate::member::default_name;
 use crate::names::WorkerName;
-use crate::runtime::{Env, Lane};
+use crate::runtime::{Env, Lane, ProtocolMonitor};
 use crate::{Error, HandlerResult, Lease, Result, Store};
 
 /// The settings of a KCL [`Coordinator`]. They are checked by [`start`](Self::start).
@@ -154,6 +154,7 @@ impl Builder {
             gauge,
             handler,
             env: env.clone(),
+            protocol: ProtocolMonitor::new(&env, intervals.lease()),
             table: table.reconnect(intervals.timing.call_timeout()),
             renewer_table: table.reconnect(intervals.timing.call_timeout()),
             regime: watch::Sender::new(regime),

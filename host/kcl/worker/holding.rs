@@ -10,9 +10,11 @@ use super::tenure::Tenure;
 use super::{Update, Worker, updates};
 use crate::handle::{self, Grant, LoadMeter, Request, Runner, Terms, backoff};
 use crate::kcl::Position;
+use crate::kcl::outlook::id_of;
 use crate::metrics::{self, Outcome};
 use crate::names::{Checkpoint, Key, Token};
 use crate::runtime::{Instant, Lane, lock};
+use crate::tenancy::{FailedRun, Failure};
 use crate::{Lease, LossReason, Result};
 
 /// Keeps a key from being taken again, until both its holding and its handler have ended.
@@ -37,21 +39,17 @@ pub(super) async fn hold(worker: Arc<Worker>, tenure: Arc<Tenure>, start: Instan
     let _timer = worker.env.spawn(Lane::Renewer, async move { validity.watch_deadline().await });
     tracing::debug!(key = ?tenure.key, "took a lease");
 
-    let (mut next_run, mut failures) = (start, 0);
+    let mut next_run = start;
     loop {
         tokio::select! {
             biased;
             () = tenure.ending() => break,
             () = await_turn(&worker, &tenure, next_run) => {}
         }
-        let began = worker.env.now();
-        let failed = run_handler(&worker, &tenure, Arc::clone(&occupancy)).await;
-        if worker.env.now().since(began) >= worker.intervals.lease() {
-            failures = 0;
-        }
-        if failed {
-            next_run = worker.env.now() + backoff(worker.intervals.timing, failures);
-            failures += 1;
+        if let Some(failures) = run_handler(&worker, &tenure, Arc::clone(&occupancy)).await {
+            next_run = worker.env.now() + backoff(worker.intervals.timing, failures - 1);
+            // This shows the failure at once. If it fails, the next renewal does.
+            let _ = tenure.renew(&worker.table).await;
         } else if !tenure.record().is_finished() {
             break;
         }
@@ -87,8 +85,8 @@ async fn await_turn(worker: &Worker, tenure: &Tenure, not_before: Instant) {
     }
 }
 
-/// Says whether it failed, and should be run again.
-async fn run_handler(worker: &Worker, tenure: &Tenure, occupancy: Arc<Occupancy>) -> bool {
+/// If it failed, and should be run again, this gives its count of failures.
+async fn run_handler(worker: &Worker, tenure: &Tenure, occupancy: Arc<Occupancy>) -> Option<u32> {
     let (env, row) = (&worker.env, tenure.record());
     let terms = Terms {
         key: row.key.clone(),
@@ -109,15 +107,29 @@ async fn run_handler(worker: &Worker, tenure: &Tenure, occupancy: Arc<Occupancy>
     let runner = Runner { env, grant: &grant, stop_margin, handoff_timeout };
     let handler = occupancy.handle(grant.lease().clone());
     let clerk = Clerk { worker, tenure, grant: &grant, desk: &desk };
-    let failure = tokio::select! {
+    let (started, earlier) = (env.now(), lock(&tenure.failure).clone());
+    let recovery = async {
+        if let Some(failure) = &earlier {
+            grant.recovered(env, started + failure.probation(worker.intervals.lease())).await;
+            lock(&tenure.failure).take();
+        }
+        std::future::pending().await
+    };
+    let error = tokio::select! {
         biased;
         never = clerk.serve(requests, inbox) => match never {},
-        failure = runner.run(handler, tenure.leaving.cancelled()) => failure,
+        never = recovery => never,
+        error = runner.run(handler, tenure.leaving.cancelled()) => error,
     };
     if grant.was_given_back() {
         worker.give_up(tenure);
     }
-    failure.is_some()
+    let (error, success) = (error?, grant.last_success());
+    let lasted = env.now().since(success.unwrap_or(started));
+    let run =
+        FailedRun { error: &error, worker: &worker.name, member: id_of(&worker.name), lasted };
+    let failure = Failure::after(earlier.as_ref().filter(|_| success.is_none()), run);
+    Some(lock(&tenure.failure).insert(failure).count)
 }
 
 fn as_text(position: &Position) -> Result<Checkpoint> {

@@ -33,7 +33,7 @@ use super::timers::Intervals;
 use super::{LeaseRecord, LeaseTable, Mode};
 use crate::handle::Handler;
 use crate::names::{Key, WorkerName};
-use crate::runtime::{Env, Instant, Lane, lock};
+use crate::runtime::{Env, Instant, Lane, ProtocolMonitor, lock};
 
 /// How long a shutdown waits for the passes that are under way.
 const LOOP_GRACE: Duration = Duration::from_secs(2);
@@ -49,6 +49,7 @@ struct Worker {
     handler: Handler,
     keeper: Option<Arc<dyn Keeper>>,
     env: Env,
+    protocol: ProtocolMonitor,
     /// For the protocol's lane, and for the renewer's.
     table: LeaseTable,
     renewer_table: LeaseTable,

@@ -29,6 +29,10 @@ impl Worker {
 
     /// A term has room for only two passes, so one that gets no answer is repeated at once.
     async fn renew(&self, tenure: &Tenure) -> Result<()> {
+        if self.protocol.is_stuck() {
+            let cause = "no lease is renewed while this process's protocol thread is stuck";
+            return Err(Error::System(cause.into()));
+        }
         let mut outcome = tenure.renew(&self.renewer_table).await;
         if matches!(outcome, Err(Error::StoreUnavailable(_))) {
             outcome = tenure.renew(&self.renewer_table).await;

@@ -5,12 +5,13 @@ use std::sync::{Arc, Mutex};
 use tokio_util::sync::CancellationToken;
 
 use super::Worker;
-use crate::kcl::rows::Write;
+use crate::kcl::rows::{Trouble, Write};
 use crate::kcl::timers::Intervals;
 use crate::kcl::{LeaseRecord, LeaseTable, Written};
 use crate::member::Validity;
 use crate::names::{Key, WorkerName};
 use crate::runtime::{Env, Instant, lock};
+use crate::tenancy::Failure;
 use crate::{Error, Lease, LossReason, Result};
 
 const ATTEMPTS: u32 = 3;
@@ -24,6 +25,8 @@ pub(super) struct Tenure {
     pub superseded: CancellationToken,
     /// What the handler was given, while one runs.
     pub lease: Mutex<Option<Lease>>,
+    /// Each write puts this in the row.
+    pub failure: Mutex<Option<Failure>>,
     record: Mutex<LeaseRecord>,
     /// Held for each write.
     turn: tokio::sync::Mutex<Writes>,
@@ -79,6 +82,7 @@ impl Tenure {
             leaving: worker.leaving.child_token(),
             superseded: CancellationToken::new(),
             lease: Mutex::default(),
+            failure: Mutex::new(row.trouble.clone().and_then(|it| it.failure)),
             record: Mutex::new(row),
             turn: Writes { unanswered: false, before_handoff: sent }.into(),
             name: worker.name.clone(),
@@ -150,7 +154,8 @@ impl Tenure {
             if self.superseded.is_cancelled() || seen.holder.as_ref() != Some(&self.name) {
                 return Err(self.not_holder(LossReason::Superseded));
             }
-            let (write, sent) = (change(&seen)?, self.env.now());
+            let (write, sent) =
+                (seen.with_trouble(change(&seen)?, self.trouble().as_ref()), self.env.now());
             let in_doubt = std::mem::replace(unanswered, true);
             match table.write(&self.key, write).await? {
                 Written::Applied(row) => {
@@ -175,6 +180,16 @@ impl Tenure {
             }
         }
         Err(Error::StoreUnavailable("the lease's row keeps changing".into()))
+    }
+
+    fn trouble(&self) -> Option<Trouble> {
+        let (failure, lease) = (lock(&self.failure).clone(), self.held_lease());
+        let stalled = lease.is_some_and(|it| it.is_stalled(self.env.now(), self.intervals.lease()));
+        (failure.is_some() || stalled).then(|| Trouble {
+            holder: self.name.clone(),
+            failure,
+            stalled,
+        })
     }
 
     fn adopt(&self, row: LeaseRecord) {

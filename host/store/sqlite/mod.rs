@@ -14,6 +14,7 @@ use tokio::sync::Mutex;
 
 use self::database::{Database, is_locked};
 use super::{Backend, Change, Collection, Condition, Page, Row, StoreError, StoreResult, Written};
+use crate::runtime::job_control::defer_stops;
 
 pub(super) struct Sqlite {
     database: Arc<Database>,
@@ -43,7 +44,8 @@ impl Sqlite {
         let turn = Arc::clone(queue).lock_owned().await;
         let (database, create) = (Arc::clone(&self.database), self.create);
         let outcome = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
+            // A process that stopped in here would keep SQLite's locks from all the others.
+            let _turn = (turn, defer_stops());
             database.with(create, call)
         });
         outcome.await.map_err(|error| StoreError::Unavailable(error.to_string()))?
