@@ -5,22 +5,11 @@ use std::path::Path;
 use leasehold::unstable::Kind;
 use serde_json::{Value, json};
 
+use crate::simulation::snapshot::KINDS;
 use crate::store::rows::Rows;
 use crate::support::emulator::TABLE;
 use crate::support::http::Http;
 use crate::support::site::Site;
-
-pub const KINDS: [Kind; 9] = [
-    Kind::Members,
-    Kind::Leases,
-    Kind::Control,
-    Kind::Policies,
-    Kind::Blobs,
-    Kind::Chunks,
-    Kind::History,
-    Kind::Pools,
-    Kind::Permits,
-];
 
 pub struct Stored {
     pub app: String,

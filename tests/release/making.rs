@@ -8,9 +8,10 @@ use leasehold::unstable::Kind;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::items::{KINDS, Stored, dump, rows_in};
+use super::items::{Stored, dump, rows_in};
 use super::opening::{assert_shows, show};
 use super::{ITEMS, POLICY, SHOWN, SQLITE, fixture_of};
+use crate::simulation::snapshot::KINDS;
 use crate::support::process::Process;
 use crate::support::site::{LEASEHOLD, SQLITE_FILE, Site};
 use crate::support::wait::wait_until;

@@ -16,7 +16,7 @@ use super::{BEAT, D};
 
 /// A lease may be tried on several broken workers in turn, each after a backoff of up to three of
 /// that worker's durations.
-const WORKED_WITHIN: Duration = LONGEST_DURATION.saturating_mul(20);
+const WORKED_WITHIN: Duration = LONGEST_DURATION.saturating_mul(8);
 /// A stuck worker goes on beating for one duration, and is seen to be silent a quarter later.
 const NOTICED_WITHIN: Duration = LONGEST_DURATION.saturating_mul(2);
 /// The longest backoff, and then the time to a checkpoint and its report.

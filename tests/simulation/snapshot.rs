@@ -8,7 +8,7 @@ use super::executor::NETWORK;
 use super::network::at_once;
 use super::world::{World, collection};
 
-const KINDS: [Kind; 9] = [
+pub const KINDS: [Kind; 9] = [
     Kind::Members,
     Kind::Leases,
     Kind::Control,

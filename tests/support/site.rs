@@ -47,11 +47,13 @@ impl Site {
         self.folder.path().join(name)
     }
 
-    /// Inherits only `PATH`, so that no setting of the developer's can lead it to a real account.
+    /// Inherits little but `PATH`, so that no setting of the developer's can lead it to a real account.
     pub fn command(&self, program: &str) -> Command {
         let (mut command, folder) = (Command::new(program), self.folder.path());
         command.current_dir(folder).env_clear().envs(self.timing.iter().copied());
         command.env("PATH", std::env::var_os("PATH").unwrap());
+        // It selects the mutant in a build that `tests/mutants/run` has made.
+        command.envs(std::env::var_os("BROKEN").map(|name| ("BROKEN", name)));
         command.env("HOME", folder).env("TMPDIR", folder);
         command.env("LEASEHOLD_CACHE_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"));
         command.env("AWS_EC2_METADATA_DISABLED", "true");
