@@ -62,7 +62,7 @@ impl Member {
                     if self.beat_error.send_replace(Some(error.clone())).is_none() {
                         env.log(move || tracing::warn!(%error, "a beat failed"));
                     }
-                    next_beat = env.now() + env.jitter(self.timing.retry());
+                    next_beat = started + env.jitter(self.timing.retry());
                 }
             }
         }
