@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 
 use super::{Member, MemberRow};
 use crate::runtime::{Env, Lane, drift, lock};
-use crate::store::{Client, Condition, Kind, StoreResult};
+use crate::store::{Client, Condition, Kind, StoreError, StoreResult};
 
 /// An acknowledged take. Drop it before the release is sent.
 pub(crate) struct Take {
@@ -64,7 +64,13 @@ impl Member {
     pub async fn await_safe_rejoin(&self, client: &Client) {
         let Some(&noticed) = self.writes_lost_at.get() else { return };
         let role = self.own_row.borrow().row.role;
-        let rows = client.list_all(Kind::Members).await.unwrap_or_default();
+        let rows = loop {
+            match client.list_all(Kind::Members).await {
+                Err(StoreError::Unavailable(_)) => client.env.sleep(self.timing.beat()).await,
+                // An error that will not pass is reported by the attempt to rejoin.
+                listing => break listing.unwrap_or_default(),
+            }
+        };
         let peers = rows.values().filter_map(|row| row.decode::<MemberRow>().ok());
         let durations =
             peers.filter(|row| row.role == role && !row.ended).map(|row| row.duration());
