@@ -26,7 +26,7 @@ pub(crate) struct Sighting {
 }
 
 enum Seen {
-    Readable(MemberRow),
+    Readable(Box<MemberRow>),
     Unreadable(Row),
     Missing,
 }

@@ -60,7 +60,7 @@ impl Validity {
 
     /// The timer that wakes everyone who awaits [`Validity::lapsed`].
     pub async fn watch_deadline(&self) {
-        while self.is_valid() {
+        while self.0.env.now() < self.deadline() {
             self.0.env.sleep_until(self.deadline()).await;
         }
         self.end_now();
@@ -79,5 +79,29 @@ impl Validity {
             () = self.lapsed() => None,
             output = work => Some(output),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_extension_never_brings_the_deadline_nearer() {
+        let env = Env::on_current_runtime();
+        let (now, deadline) = (env.now(), env.now() + Duration::from_secs(3600));
+        let validity = Validity::until(deadline, env);
+        validity.extend_to(now);
+        assert_eq!(validity.deadline(), deadline);
+    }
+
+    #[tokio::test]
+    async fn the_timer_signals_the_lapse() {
+        let env = Env::on_current_runtime();
+        let validity = Validity::until(env.now() + Duration::from_millis(1), env);
+        validity.watch_deadline().await;
+        assert!(validity.0.lapsed.is_cancelled());
     }
 }

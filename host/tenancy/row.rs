@@ -173,3 +173,17 @@ impl LeaseRow {
         Change::default().set("checkpoint", checkpoint).set("checkpoint_at_ms", now_ms)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checkpoint_changes_nothing_but_progress() {
+        let before = LeaseRow::new(Incarnation(1), Vec::new(), Labels::new());
+        let checkpoint = Checkpoint::new("7").ok();
+        let after =
+            LeaseRow { version: 2, checkpoint, checkpoint_at_ms: Some(1), ..before.clone() };
+        assert_eq!(after.without_progress(), before.without_progress());
+    }
+}

@@ -3,16 +3,27 @@
 //! Unless it says otherwise, each runs in the simulation, whose checker tests the safety promises
 //! after every step. So a story asserts only what is particular to it.
 
+mod beats;
 mod console;
 mod damage;
+mod failure_records;
 mod failures;
 mod handlers;
 mod handoffs;
+mod holder_writes;
+mod joining;
 mod leading;
+mod lease_edits;
+mod lost_takes;
 mod lost_writes;
 mod operating;
 mod pauses;
+mod permit_rows;
 mod replies;
+mod rewinds;
+mod silent_members;
+mod store_calls;
+mod takes;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};

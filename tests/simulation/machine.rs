@@ -1,5 +1,6 @@
 //! What one simulated process sees of its machine.
 
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
@@ -11,6 +12,15 @@ const MILLION: u128 = 1_000_000;
 /// The true date at which a run begins, since the Unix epoch.
 pub const START_DATE: Duration = Duration::from_secs(1_800_000_000);
 
+/// A scenario's control over a machine's clocks.
+#[derive(Clone, Default)]
+pub struct Clocks {
+    /// Its date as the run begins, since the Unix epoch.
+    pub date: Option<Duration>,
+    /// Added to the monotonic clock. Raising it is like a pause in the middle of a step.
+    pub skipped: Arc<Mutex<Duration>>,
+}
+
 pub struct Machine {
     executor: Executor,
     process: ProcessId,
@@ -18,6 +28,7 @@ pub struct Machine {
     rate: u128,
     boot: Duration,
     wall: SystemTime,
+    clocks: Clocks,
 }
 
 impl Machine {
@@ -32,7 +43,17 @@ impl Machine {
             rate: if skewed { rates[rng.usize(..3)] } else { MILLION },
             boot: Duration::from_millis(rng.u64(..1_000_000_000)),
             wall: SystemTime::UNIX_EPOCH + START_DATE + wrong_by,
+            clocks: Clocks::default(),
         }
+    }
+
+    pub fn with_clocks(self, clocks: Clocks) -> Self {
+        let wall = clocks.date.map_or(self.wall, |date| SystemTime::UNIX_EPOCH + date);
+        Self { wall, clocks, ..self }
+    }
+
+    fn origin(&self) -> Duration {
+        self.boot + *self.clocks.skipped.lock().unwrap()
     }
 }
 
@@ -42,7 +63,7 @@ fn nanos(count: u128) -> Duration {
 
 impl Runtime for Machine {
     fn now(&self) -> Instant {
-        Instant(self.boot + nanos(self.executor.now().as_nanos() * self.rate / MILLION))
+        Instant(self.origin() + nanos(self.executor.now().as_nanos() * self.rate / MILLION))
     }
 
     fn wall_time(&self) -> SystemTime {
@@ -50,7 +71,7 @@ impl Runtime for Machine {
     }
 
     fn sleep_until(&self, deadline: Instant) -> BoxFuture<'static, ()> {
-        let local = deadline.0.saturating_sub(self.boot).as_nanos();
+        let local = deadline.0.saturating_sub(self.origin()).as_nanos();
         Box::pin(self.executor.sleep_until(nanos((local * MILLION).div_ceil(self.rate))))
     }
 

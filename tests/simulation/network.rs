@@ -1,6 +1,7 @@
 //! The in-memory store, behind wires that delay, drop, throttle and reorder.
 
 use std::collections::BTreeMap;
+use std::slice::from_ref;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -94,6 +95,28 @@ pub enum Reply {
 }
 
 type Hook = Box<dyn FnMut(&Applied) -> Reply + Send>;
+type Router = Box<dyn FnMut(&Call) -> Option<Fate> + Send>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verb {
+    Get,
+    GetMany,
+    List,
+    Write,
+    Delete,
+}
+
+/// A call to the store, as it is sent.
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub at: Duration,
+    pub by: ProcessId,
+    pub verb: Verb,
+    pub kind: Kind,
+    pub keys: Vec<String>,
+    /// Empty unless it is a write.
+    pub change: Change,
+}
 
 #[derive(Clone)]
 pub struct Network {
@@ -102,6 +125,7 @@ pub struct Network {
     pub checker: Checker,
     pub weather: Arc<Mutex<BTreeMap<ProcessId, Weather>>>,
     pub hook: Arc<Mutex<Option<Hook>>>,
+    pub router: Arc<Mutex<Option<Router>>>,
     /// How often each process has asked for a list of the members.
     pub member_listings: Arc<Mutex<BTreeMap<ProcessId, u64>>>,
     /// How often each has asked for some members by their ids.
@@ -113,11 +137,43 @@ pub struct Network {
 pub struct Wire(pub Network, pub ProcessId);
 
 /// When a request reaches the store, and when its reply reaches the caller. `None` is never.
-struct Fate {
+#[derive(Clone, Default)]
+pub struct Fate {
     lands_after: Option<Duration>,
     answered_after: Option<Duration>,
     /// If no answer comes, the caller gets an error at once, and not a timeout.
     reset: bool,
+    /// That error is one that will not pass.
+    denied: bool,
+    /// Runs in the caller's task, as it receives the reply.
+    on_answer: Option<Arc<dyn Fn() + Send + Sync>>,
+}
+
+impl Fate {
+    pub fn fails() -> Self {
+        Self { reset: true, ..Self::default() }
+    }
+
+    pub fn denied() -> Self {
+        Self { denied: true, ..Self::fails() }
+    }
+
+    /// It fails at once, and lands all the same.
+    pub fn lands_late(after: Duration) -> Self {
+        Self { lands_after: Some(after), ..Self::fails() }
+    }
+
+    pub fn slow_request(there: Duration) -> Self {
+        Self { lands_after: Some(there), ..Self::slow_reply(Duration::ZERO) }
+    }
+
+    pub fn slow_reply(back: Duration) -> Self {
+        Self { lands_after: Some(Duration::ZERO), answered_after: Some(back), ..Self::default() }
+    }
+
+    pub fn on_answer(self, act: impl Fn() + Send + Sync + 'static) -> Self {
+        Self { on_answer: Some(Arc::new(act)), ..self }
+    }
 }
 
 impl Wire {
@@ -147,7 +203,17 @@ impl Wire {
             _ if rng.f64() < weather.lose_reply => (Some(there), None, rng.bool()),
             _ => (Some(there), Some(back), false),
         };
-        Fate { lands_after, answered_after, reset }
+        Fate { lands_after, answered_after, reset, ..Fate::default() }
+    }
+
+    /// What a scenario decides for this call, or else what the weather does.
+    fn route(&self, verb: Verb, kind: Kind, keys: &[String], change: Option<&Change>) -> Fate {
+        let is_write = matches!(verb, Verb::Write | Verb::Delete);
+        let drawn = self.fate(is_write, verb == Verb::List && kind == Kind::Members);
+        let mut router = self.0.router.lock().unwrap();
+        let Some(router) = router.as_mut() else { return drawn };
+        let (at, change) = (self.0.executor.now(), change.cloned().unwrap_or_default());
+        router(&Call { at, by: self.1, verb, kind, keys: keys.to_vec(), change }).unwrap_or(drawn)
     }
 
     /// The request travels in a task of its own, so it lands even if its sender has since crashed.
@@ -170,10 +236,16 @@ impl Wire {
         }
         if fate.reset {
             executor.sleep(Duration::from_millis(5)).await;
-            return Err(StoreError::Unavailable("throttled or reset".into()));
+            return Err(match fate.denied {
+                true => StoreError::Unusable("denied".into()),
+                false => StoreError::Unavailable("throttled or reset".into()),
+            });
         }
         match answer.await {
-            Ok(outcome) => outcome,
+            Ok(outcome) => {
+                fate.on_answer.iter().for_each(|act| act());
+                outcome
+            }
             Err(_) => std::future::pending().await,
         }
     }
@@ -207,8 +279,8 @@ impl Backend for Wire {
 
     async fn get(&self, from: &Collection, key: &str) -> StoreResult<Option<Row>> {
         let (from, key) = (from.clone(), key.to_owned());
-        self.send(self.fate(false, false), move |wire| (Ok(wire.row(&from, &key)), Reply::Deliver))
-            .await
+        let fate = self.route(Verb::Get, from.kind, from_ref(&key), None);
+        self.send(fate, move |wire| (Ok(wire.row(&from, &key)), Reply::Deliver)).await
     }
 
     async fn get_many(
@@ -218,10 +290,11 @@ impl Backend for Wire {
     ) -> StoreResult<BTreeMap<String, Row>> {
         *self.0.member_probes.lock().unwrap().entry(self.1).or_default() +=
             u64::from(from.kind == Kind::Members);
+        let fate = self.route(Verb::GetMany, from.kind, keys, None);
         let (from, keys) = (from.clone(), keys.to_vec());
         let serve =
             move |wire: &Self| (at_once(wire.0.rows.get_many(&from, &keys)), Reply::Deliver);
-        self.send(self.fate(false, false), serve).await
+        self.send(fate, serve).await
     }
 
     async fn list(
@@ -235,7 +308,7 @@ impl Backend for Wire {
         let lists_members = from.kind == Kind::Members;
         *self.0.member_listings.lock().unwrap().entry(self.1).or_default() +=
             u64::from(lists_members);
-        let fate = self.fate(false, lists_members);
+        let fate = self.route(Verb::List, from.kind, &[], None);
         let (from, cursor) = (from.clone(), cursor.map(str::to_owned));
         let serve = move |wire: &Self| {
             (at_once(wire.0.rows.list(&from, cursor.as_deref(), limit)), Reply::Deliver)
@@ -252,7 +325,8 @@ impl Backend for Wire {
     ) -> StoreResult<Written> {
         let (to, key, condition, change) =
             (to.clone(), key.to_owned(), condition.clone(), change.clone());
-        self.send(self.fate(true, false), move |wire| {
+        let fate = self.route(Verb::Write, to.kind, from_ref(&key), Some(&change));
+        self.send(fate, move |wire| {
             let before = wire.row(&to, &key);
             if to.kind == Kind::Members && before.is_some() && change.touches("assignment") {
                 wire.0.checker.assignment_arrived(wire.1);
@@ -277,7 +351,8 @@ impl Backend for Wire {
         condition: &Condition,
     ) -> StoreResult<bool> {
         let (from, key, condition) = (from.clone(), key.to_owned(), condition.clone());
-        self.send(self.fate(true, false), move |wire| {
+        let fate = self.route(Verb::Delete, from.kind, from_ref(&key), None);
+        self.send(fate, move |wire| {
             let before = wire.row(&from, &key);
             let outcome = at_once(wire.0.rows.delete(&from, &key, &condition));
             let deleted = before.is_some() && matches!(outcome, Ok(true));

@@ -12,8 +12,8 @@ use tokio_util::sync::CancellationToken;
 use super::checker::{Checker, Violation};
 use super::executor::{Executor, LANES, ProcessId};
 use super::journal::Journal;
-use super::machine::Machine;
-use super::network::{Applied, Network, Reply, Weather, Wire, at_once};
+use super::machine::{Clocks, Machine};
+use super::network::{Applied, Call, Fate, Network, Reply, Weather, Wire, at_once};
 use super::work::Work;
 use super::{BEAT, D};
 
@@ -29,6 +29,8 @@ pub struct World {
     pub checker: Checker,
     pub skewed_clocks: bool,
     pub wrong_dates: bool,
+    /// For the processes that start from now on.
+    pub clocks: Clocks,
     pub workers: BTreeMap<ProcessId, Worker>,
     pub operator: ProcessId,
     pub admin: Admin,
@@ -68,6 +70,7 @@ impl World {
             checker: checker.clone(),
             weather: Arc::default(),
             hook: Arc::default(),
+            router: Arc::default(),
             member_listings: Arc::default(),
             member_probes: Arc::default(),
         };
@@ -85,6 +88,7 @@ impl World {
             checker,
             skewed_clocks: false,
             wrong_dates: false,
+            clocks: Clocks::default(),
             workers,
             operator,
             admin,
@@ -146,6 +150,7 @@ impl World {
 
     pub fn surroundings(&self, process: ProcessId) -> (Store, Arc<Machine>) {
         let machine = Machine::new(&self.executor, process, self.skewed_clocks, self.wrong_dates);
+        let machine = machine.with_clocks(self.clocks.clone());
         (unstable::store_over(Wire(self.network.clone(), process)), Arc::new(machine))
     }
 
@@ -205,6 +210,11 @@ impl World {
     /// `hook` sees each write that the store applies from now on, and decides on its reply.
     pub fn on_write(&self, hook: impl FnMut(&Applied) -> Reply + Send + 'static) {
         *self.network.hook.lock().unwrap() = Some(Box::new(hook));
+    }
+
+    /// `router` sees each call as it is sent from now on, and may decide on its fate.
+    pub fn on_call(&self, router: impl FnMut(&Call) -> Option<Fate> + Send + 'static) {
+        *self.network.router.lock().unwrap() = Some(Box::new(router));
     }
 
     pub fn say(&self, process: ProcessId, text: &str) {
@@ -348,5 +358,6 @@ impl Drop for World {
         self.journal.close();
         self.executor.clear();
         self.network.hook.lock().unwrap().take();
+        self.network.router.lock().unwrap().take();
     }
 }
