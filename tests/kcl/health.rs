@@ -72,11 +72,9 @@ async fn trouble_that_an_earlier_holder_left_is_not_shown_under_a_java_worker() 
     let (rig, admin) =
         watched_lease(json!({ "leaseOwner": "java", "leaseholdTrouble": trouble })).await;
 
-    until("it is held", async || {
-        rig.renew("a").await;
-        admin.lease("a").await.unwrap().state == LeaseState::Held
-    })
-    .await;
+    rig.renew("a").await;
+
+    assert_eq!(admin.lease("a").await.unwrap().state, LeaseState::Held);
 }
 
 #[tokio::test]

@@ -137,6 +137,7 @@ async fn what_kcl_has_no_place_for_is_refused_by_name() {
     let bare = console(&rig, None, timers(SLOW)).await;
     assert_eq!(bare.status().await.unwrap().details["KCL mode"], "taker (KCL 2)");
     assert_refused(bare.pin("a", "w1").await, "add --store");
+    assert_refused(bare.rewind("a", None).await, "on a KCL table");
     assert_refused(bare.drain("w1").await, "add --store");
     assert_refused(bare.activate_policy("count-based", None).await, "add --store");
     assert_refused(bare.upload_policy("mine", Vec::new()).await, "add --store");

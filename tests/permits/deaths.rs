@@ -58,7 +58,7 @@ fn a_pool_that_is_only_ever_tried_gets_over_a_dead_holder() {
 #[test]
 fn a_wrong_date_takes_no_id_from_a_living_holder() {
     let (mut world, processes) = world_of();
-    world.skewed_clocks = true;
+    (world.skewed_clocks, world.wrong_dates) = (true, true);
     let [holder, other] = processes.map(|process| world.claimant(process, 1));
     let permit = holder.acquire().unwrap();
     assert!(!other.info().holders[0].alive, "the dates agree");
