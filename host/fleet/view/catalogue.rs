@@ -1,4 +1,4 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
@@ -10,8 +10,8 @@ use crate::tenancy::LeaseRow;
 #[derive(Default)]
 pub(crate) struct Catalogue {
     entries: BTreeMap<Key, Entry>,
-    /// Rows under a text that is no key.
-    strays: BTreeSet<String>,
+    /// Rows under a text that is no key, each with the last sweep that met it.
+    strays: BTreeMap<String, u64>,
     sweeps: u64,
 }
 
@@ -148,11 +148,11 @@ impl Catalogue {
         changed
     }
 
+    /// The member must not be among the key's assignees yet.
     pub(super) fn assign(&mut self, key: &Key, member: MemberId) {
         let assignees = &mut self.entries.entry(key.clone()).or_default().assignees;
-        if let Err(place) = assignees.binary_search(&member) {
-            assignees.insert(place, member);
-        }
+        let place = assignees.partition_point(|&id| id < member);
+        assignees.insert(place, member);
     }
 
     pub(super) fn unassign(&mut self, key: &Key, member: MemberId) {
@@ -167,9 +167,8 @@ impl Catalogue {
     }
 
     pub(super) fn note_stray(&mut self, text: String) {
-        if !self.strays.contains(&text) {
+        if self.strays.insert(text.clone(), self.sweeps).is_none() {
             tracing::warn!(key = ?text, "a row among the leases has no valid key, and is left alone");
-            self.strays.insert(text);
         }
     }
 
@@ -177,6 +176,7 @@ impl Catalogue {
     pub(super) fn finish_sweep(&mut self) -> Vec<Key> {
         let missed = self.entries.iter().filter(|(_, entry)| entry.last_sweep != self.sweeps);
         let missed = missed.map(|(key, _)| key.clone()).collect();
+        self.strays.retain(|_, last_sweep| *last_sweep == self.sweeps);
         self.sweeps += 1;
         missed
     }

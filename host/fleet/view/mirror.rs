@@ -123,8 +123,10 @@ impl Mirror {
     /// Fails if the assignment cannot be read, since its keys would pass for orphans.
     async fn read_worker(&self, id: MemberId, row: &MemberRow) -> (MemberId, StoreResult<Worker>) {
         let (known, now) = (self.view.workers.get(&id), self.client.env.now());
-        let assignment = match (known, row.assignment) {
-            (Some(known), _) if known.row.assignment == row.assignment => known.assignment.clone(),
+        // One that was missing is looked for again, since it is rewritten under the same digest.
+        let unchanged = known.filter(|known| known.row.assignment == row.assignment);
+        let assignment = match (unchanged.and_then(|it| it.assignment.clone()), row.assignment) {
+            (Some(keys), _) => Some(keys),
             (_, None) => Some(Arc::default()),
             (_, Some(digest)) => match self.client.get_document(digest).await {
                 Ok(keys) => keys.map(Arc::new),
@@ -184,5 +186,54 @@ impl Mirror {
             self.view.absorb(key, row);
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::fleet::rows::{Assignment, Report};
+    use crate::names::{Incarnation, Labels, WorkerName};
+    use crate::runtime::Env;
+    use crate::store::{Change, Condition, Store};
+    use crate::tenancy::LeaseRow;
+
+    /// Otherwise each round would lay out the whole fleet, and each console describe it again.
+    #[tokio::test]
+    async fn beats_and_checkpoints_leave_the_revision_as_it_is() {
+        let (store, timing) =
+            (Store::memory(), Timing::new(Duration::from_secs(60), None).unwrap());
+        let client =
+            Client::new(store.backend, &store.app, Env::on_current_runtime(), timing.lease);
+        let write = async |kind, key: &str, change: Change| {
+            client.write(kind, key, &Condition::default(), &change).await.unwrap();
+        };
+        let (id, keys) = (MemberId(1).to_string(), Assignment::from([Key::new("key").unwrap()]));
+        let member = MemberRow {
+            role: Role::Worker,
+            assignment: Some(client.put_document(&keys).await.unwrap()),
+            report: Some(client.put_document(&Report::default()).await.unwrap()),
+            ..MemberRow::claimant(WorkerName::new("worker").unwrap(), timing, 0)
+        };
+        let lease = LeaseRow::new(Incarnation(1), Vec::new(), Labels::new());
+        write(Kind::Members, &id, Change::to(&member)).await;
+        write(Kind::Leases, "key", Change::to(&lease)).await;
+        let mut mirror = Mirror::new(client.clone(), timing);
+        let mut revision = async || {
+            mirror.read_members().await.unwrap();
+            mirror.read_the_rest().await.unwrap();
+            mirror.view.revision()
+        };
+        let loaded = revision().await;
+
+        write(Kind::Members, &id, Change::default().increment("beats")).await;
+        let checkpoint = Change::default().set("checkpoint", "7").set("checkpoint_at_ms", 1);
+        write(Kind::Leases, "key", checkpoint.increment("version")).await;
+        assert_eq!(revision().await, loaded);
+
+        write(Kind::Leases, "key", Change::default().set("paused", true)).await;
+        assert!(revision().await > loaded);
     }
 }

@@ -159,8 +159,7 @@ impl View {
     /// for each lease.
     fn replace_worker(&mut self, id: MemberId, new: Option<Worker>) {
         let old = self.workers.remove(&id);
-        let assignment_of =
-            |it: &Worker| (it.row.assignment, it.assignment.is_some(), it.row.leaving);
+        let assignment_of = |it: &Worker| (it.row.assignment, it.assignment.is_some());
         if old.as_ref().map(assignment_of) != new.as_ref().map(assignment_of) {
             self.reassign(id, old.as_ref(), new.as_ref());
         }
