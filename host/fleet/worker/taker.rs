@@ -73,9 +73,9 @@ impl Taker<'_> {
                 }
                 Some(key) = self.endings.next() => self.holding_ended(key),
                 () = env.sleep_until_some(next_look) => {
+                    // A look that fails has already set the time of the next.
                     if let Err(error) = self.look().await {
                         tracing::debug!(%error, "could not read the leases that are waited for");
-                        env.sleep(env.jitter(life.member.timing.brisk_poll())).await;
                     }
                 }
             }
