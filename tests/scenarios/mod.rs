@@ -3,16 +3,26 @@
 //! Unless it says otherwise, each runs in the simulation, whose checker tests the safety promises
 //! after every step. So a story asserts only what is particular to it.
 
+mod awaiting;
+mod collecting;
 mod console;
 mod damage;
 mod failures;
+mod following;
+mod handing_over;
 mod handlers;
 mod handoffs;
 mod leading;
 mod lost_writes;
+mod mirroring;
 mod operating;
 mod pauses;
 mod replies;
+mod retaking;
+mod sweeping;
+mod taking;
+mod unled;
+mod viewer;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};

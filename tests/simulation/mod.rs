@@ -1,5 +1,6 @@
 //! The production code, run as a whole fleet on one thread, in virtual time, from a seed.
 
+pub mod by_hand;
 mod checker;
 mod claimants;
 pub mod executor;
@@ -13,6 +14,7 @@ mod recovery;
 mod seeds;
 pub mod snapshot;
 mod storm;
+pub mod tap;
 pub mod work;
 pub mod world;
 
