@@ -174,6 +174,8 @@ mod tests {
                 successor: None,
                 switches: 0,
                 checkpoint: Position::Latest,
+                latest_at: None,
+                trouble: None,
                 pending: None,
                 throughput: Some(stored_kib),
             };

@@ -1,9 +1,11 @@
 //! Watching, joining and steering a fleet of the Kinesis Client Library.
 
 mod command_line;
+mod health;
 mod holding;
 mod java;
 mod joining;
+mod latest;
 mod leading;
 mod peer;
 pub mod rig;

@@ -10,13 +10,13 @@ use crate::support::process::Process;
 use crate::support::site::{SQLITE_FILE, Site};
 use crate::support::wait::wait_until;
 
-fn one_shard() -> (Site, Kinesis) {
+pub fn one_shard() -> (Site, Kinesis) {
     let kinesis = Kinesis::start();
     kinesis.create(STREAM, 1);
     (Site::sqlite(), kinesis)
 }
 
-fn run(site: &Site, kinesis: &Kinesis, flags: &str, script: &str) -> Process {
+pub fn run(site: &Site, kinesis: &Kinesis, flags: &str, script: &str) -> Process {
     let arguments = format!("run --kinesis-stream {STREAM} {flags} -- sh -c");
     Process::start(leasehold(site, kinesis, &arguments).arg(script))
 }
@@ -130,4 +130,21 @@ fn mistakes_are_named_before_a_store_is_created() {
         assert!(process.stderr().contains(words), "{flags}");
     }
     assert!(!site.path(SQLITE_FILE).exists());
+}
+
+#[test]
+fn a_start_waits_for_kinesis_but_not_for_a_denied_call() {
+    let (site, kinesis) = one_shard();
+    let start = || run(&site, &kinesis, "", "echo working; sleep 600");
+    kinesis.fail("DescribeStreamSummary", &["AccessDeniedException"]);
+    assert_eq!(start().exit_code(), Some(1));
+
+    kinesis.fail("DescribeStreamSummary", &["LimitExceededException"; 1000]);
+    let (mut stopped, patient) = (start(), start());
+    assert!(stopped.printed_after("waiting for Kinesis").contains("LimitExceededException"));
+    stopped.signal(Signal::TERM);
+    assert!(matches!(stopped.exit_code(), None | Some(0)));
+    patient.printed_after("waiting for Kinesis");
+    kinesis.fail("DescribeStreamSummary", &[]);
+    patient.printed_after("working");
 }

@@ -4,7 +4,7 @@ use crate::Result;
 use crate::cli::kinesis::StreamOptions;
 use crate::cli::options::{FleetOptions, IfMissing};
 use crate::cli::output::say;
-use crate::cli::serve;
+use crate::cli::{serve, startup};
 use crate::kcl::{Leader, LeaderBuilder};
 use crate::supervisor::Signals;
 
@@ -44,10 +44,11 @@ pub(in crate::cli) async fn run(
 ) -> Result<()> {
     let server = options.bind().await?;
     let mut signals = Signals::to_stop()?;
-    let leader = lead.builder(fleet).await?.start().await?;
+    let start = || async { lead.builder(fleet).await?.start().await };
+    let Some(leader) = startup::start(&mut signals, start).await? else { return Ok(()) };
     say(format!("Dashboard: {}", server.url()));
     server.start(leader.admin().clone());
-    signals.next().await;
+    signals.first().await;
     leader.shutdown().await;
     Ok(())
 }

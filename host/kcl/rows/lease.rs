@@ -3,14 +3,17 @@
 //! Java's renewals test the counter and not the owner, so every change of holder raises the counter.
 
 use std::ops::RangeInclusive;
+use std::time::{Duration, SystemTime};
 
 use aws_sdk_dynamodb::primitives::Blob;
 use aws_sdk_dynamodb::types::AttributeValue;
+use serde::{Deserialize, Serialize};
 
 use super::item::{from_count, from_number, from_text, measurement, number};
 use super::{Item, Malformed, RESERVED_KEYS, Write, text};
 use crate::kcl::Position;
 use crate::names::{Key, Labels, WorkerName};
+use crate::tenancy::Failure;
 use crate::{Error, Result};
 
 pub(crate) const LEASE_KEY: &str = "leaseKey";
@@ -27,6 +30,12 @@ const HASH_RANGE: [&str; 2] = ["startingHashKey", "endingHashKey"];
 const THROUGHPUT: &str = "throughputKBps";
 const STREAM: &str = "streamName";
 const SHARD_ID: &str = "shardId";
+/// Ours alone, in milliseconds since the Unix epoch. Java keeps attributes that it does not know.
+const LATEST_AT: &str = "leaseholdLatestAt";
+/// Ours alone: a [`Trouble`], as JSON.
+const TROUBLE: &str = "leaseholdTrouble";
+/// The year 10000, from which a time cannot be written as text.
+const END_OF_TIME_MS: u64 = 253_402_300_800_000;
 
 /// A shard, as its lease describes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,6 +61,24 @@ pub struct Pending {
     pub state: Option<Vec<u8>>,
 }
 
+/// The place that `LATEST` meant when a reader first began there.
+#[derive(Clone, Debug)]
+pub(crate) enum ResolvedLatest {
+    /// Only workers of ours read this.
+    Time(SystemTime),
+    /// It may be `TRIM_HORIZON`, which is before `LATEST` in KCL's order.
+    Position(Position),
+}
+
+/// What a holder of ours says of a lease that does not progress.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Trouble {
+    /// Java never clears the attribute, so it counts only while this worker holds the lease.
+    pub holder: WorkerName,
+    pub failure: Option<Failure>,
+    pub stalled: bool,
+}
+
 /// One row of a lease table, as it was read.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -72,6 +99,9 @@ pub struct LeaseRecord {
     pub switches: u64,
     /// How far the work has come.
     pub checkpoint: Position,
+    /// If the checkpoint is `LATEST`, when a reader of ours first began there.
+    pub(crate) latest_at: Option<SystemTime>,
+    pub(crate) trouble: Option<Trouble>,
     /// A prepared checkpoint.
     pub pending: Option<Pending>,
     /// Its smoothed throughput, in KiB a second.
@@ -177,6 +207,11 @@ impl LeaseRecord {
         }
         let ids = |name| item.optional(name, |it| it.as_ss().ok().cloned());
         let state = item.optional(PENDING_STATE, |it| Some(it.as_b().ok()?.as_ref().to_vec()))?;
+        let checkpoint =
+            position(item, CHECKPOINT)?.ok_or_else(|| Malformed("checkpoint is missing".into()))?;
+        let latest_at = (item.0.get(LATEST_AT).and_then(from_count))
+            .filter(|&ms| checkpoint == Position::Latest && ms < END_OF_TIME_MS)
+            .map(|ms| SystemTime::UNIX_EPOCH + Duration::from_millis(ms));
         Ok(Self {
             shard: Shard {
                 id: item.optional(SHARD_ID, from_text)?.unwrap_or_else(|| key.to_string()),
@@ -190,8 +225,9 @@ impl LeaseRecord {
             holder,
             successor,
             switches: item.required(SWITCHES, from_count)?,
-            checkpoint: position(item, CHECKPOINT)?
-                .ok_or_else(|| Malformed("checkpoint is missing".into()))?,
+            checkpoint,
+            latest_at,
+            trouble: item.text(TROUBLE).and_then(|json| serde_json::from_str(json).ok()),
             pending: position(item, PENDING)?.map(|position| Pending { position, state }),
             throughput: item.optional(THROUGHPUT, from_number::<f64>)?.filter(|it| *it >= 0.0),
         })
@@ -236,6 +272,13 @@ impl LeaseRecord {
         self.next().set_if_known(THROUGHPUT, throughput.map(measurement))
     }
 
+    pub(crate) fn with_trouble(&self, write: Write, trouble: Option<&Trouble>) -> Write {
+        match trouble == self.trouble.as_ref() {
+            true => write,
+            false => write.set(TROUBLE, trouble.map(|it| text(serde_json::json!(it)))),
+        }
+    }
+
     /// A take, a steal or an assignment. Unlike Java's assignment, it loses to a renewal.
     pub(crate) fn transfer(&self, to: &WorkerName) -> Write {
         let write = self.next().set(OWNER, text(to)).set(CHECKPOINT_OWNER, None);
@@ -265,7 +308,20 @@ impl LeaseRecord {
 
     pub(crate) fn checkpointing(&self, position: &Position) -> Write {
         let write = with_position(self.next(), CHECKPOINT, Some(position));
+        let write = if *position == Position::Latest { write } else { write.set(LATEST_AT, None) };
         with_position(write, PENDING, None).set(PENDING_STATE, None).set(SWITCHES, number(0))
+    }
+
+    pub(crate) fn resolving_latest(&self, to: &ResolvedLatest) -> Write {
+        match to {
+            ResolvedLatest::Time(time) => {
+                let since = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+                self.next().set(LATEST_AT, number(since.as_millis()))
+            }
+            ResolvedLatest::Position(position) => {
+                with_position(self.next(), CHECKPOINT, Some(position)).set(LATEST_AT, None)
+            }
+        }
     }
 
     pub(crate) fn preparing(&self, pending: &Pending) -> Write {

@@ -7,6 +7,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::acquirer::Acquirer;
 use super::rules::Rules;
 use super::{Coordinator, Gauge, Worker};
 use crate::handle::{Handler, boxed};
@@ -20,7 +21,7 @@ use crate::kcl::watcher::{Role, console};
 use crate::kcl::{LeaseTable, Mode, Timers};
 use crate::member::default_name;
 use crate::names::WorkerName;
-use crate::runtime::{Env, Lane};
+use crate::runtime::{Env, Lane, ProtocolMonitor};
 use crate::{Error, HandlerResult, Lease, Result, Store};
 
 /// The settings of a KCL [`Coordinator`]. They are checked by [`start`](Self::start).
@@ -55,7 +56,7 @@ impl Builder {
     }
 
     /// This worker's id, which no other running worker may have. It adopts the leases that already
-    /// bear it. By default, the host's name and the process id.
+    /// bear it, and runs them a lease duration later. By default, the host's name and the process id.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: Some(name.into()), ..self }
     }
@@ -153,10 +154,11 @@ impl Builder {
             gauge,
             handler,
             env: env.clone(),
+            protocol: ProtocolMonitor::new(&env, intervals.lease()),
             table: table.reconnect(intervals.timing.call_timeout()),
             renewer_table: table.reconnect(intervals.timing.call_timeout()),
             regime: watch::Sender::new(regime),
-            acquirer: tokio::sync::Mutex::default(),
+            acquirer: Acquirer::new(env.now() + intervals.lease()).into(),
             renewals: Passes::of("renew").into(),
             tenures: Mutex::default(),
             declined_until: Mutex::default(),

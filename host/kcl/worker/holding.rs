@@ -5,14 +5,16 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::mpsc;
 
-use super::assignment::{Desk, Order};
+use super::assignment::{Change, Desk, Order};
 use super::tenure::Tenure;
 use super::{Update, Worker, updates};
 use crate::handle::{self, Grant, LoadMeter, Request, Runner, Terms, backoff};
 use crate::kcl::Position;
+use crate::kcl::outlook::id_of;
 use crate::metrics::{self, Outcome};
 use crate::names::{Checkpoint, Key, Token};
 use crate::runtime::{Instant, Lane, lock};
+use crate::tenancy::{FailedRun, Failure};
 use crate::{Lease, LossReason, Result};
 
 /// Keeps a key from being taken again, until both its holding and its handler have ended.
@@ -37,21 +39,17 @@ pub(super) async fn hold(worker: Arc<Worker>, tenure: Arc<Tenure>, start: Instan
     let _timer = worker.env.spawn(Lane::Renewer, async move { validity.watch_deadline().await });
     tracing::debug!(key = ?tenure.key, "took a lease");
 
-    let (mut next_run, mut failures) = (start, 0);
+    let mut next_run = start;
     loop {
         tokio::select! {
             biased;
             () = tenure.ending() => break,
             () = await_turn(&worker, &tenure, next_run) => {}
         }
-        let began = worker.env.now();
-        let failed = run_handler(&worker, &tenure, Arc::clone(&occupancy)).await;
-        if worker.env.now().since(began) >= worker.intervals.lease() {
-            failures = 0;
-        }
-        if failed {
-            next_run = worker.env.now() + backoff(worker.intervals.timing, failures);
-            failures += 1;
+        if let Some(failures) = run_handler(&worker, &tenure, Arc::clone(&occupancy)).await {
+            next_run = worker.env.now() + backoff(worker.intervals.timing, failures - 1);
+            // This shows the failure at once. If it fails, the next renewal does.
+            let _ = tenure.renew(&worker.table).await;
         } else if !tenure.record().is_finished() {
             break;
         }
@@ -87,8 +85,8 @@ async fn await_turn(worker: &Worker, tenure: &Tenure, not_before: Instant) {
     }
 }
 
-/// Says whether it failed, and should be run again.
-async fn run_handler(worker: &Worker, tenure: &Tenure, occupancy: Arc<Occupancy>) -> bool {
+/// If it failed, and should be run again, this gives its count of failures.
+async fn run_handler(worker: &Worker, tenure: &Tenure, occupancy: Arc<Occupancy>) -> Option<u32> {
     let (env, row) = (&worker.env, tenure.record());
     let terms = Terms {
         key: row.key.clone(),
@@ -109,15 +107,29 @@ async fn run_handler(worker: &Worker, tenure: &Tenure, occupancy: Arc<Occupancy>
     let runner = Runner { env, grant: &grant, stop_margin, handoff_timeout };
     let handler = occupancy.handle(grant.lease().clone());
     let clerk = Clerk { worker, tenure, grant: &grant, desk: &desk };
-    let failure = tokio::select! {
+    let (started, earlier) = (env.now(), lock(&tenure.failure).clone());
+    let recovery = async {
+        if let Some(failure) = &earlier {
+            grant.recovered(env, started + failure.probation(worker.intervals.lease())).await;
+            lock(&tenure.failure).take();
+        }
+        std::future::pending().await
+    };
+    let error = tokio::select! {
         biased;
         never = clerk.serve(requests, inbox) => match never {},
-        failure = runner.run(handler, tenure.leaving.cancelled()) => failure,
+        never = recovery => never,
+        error = runner.run(handler, tenure.leaving.cancelled()) => error,
     };
     if grant.was_given_back() {
         worker.give_up(tenure);
     }
-    failure.is_some()
+    let (error, success) = (error?, grant.last_success());
+    let lasted = env.now().since(success.unwrap_or(started));
+    let run =
+        FailedRun { error: &error, worker: &worker.name, member: id_of(&worker.name), lasted };
+    let failure = Failure::after(earlier.as_ref().filter(|_| success.is_none()), run);
+    Some(lock(&tenure.failure).insert(failure).count)
 }
 
 fn as_text(position: &Position) -> Result<Checkpoint> {
@@ -140,13 +152,13 @@ impl Clerk<'_> {
     ) -> Infallible {
         let writing = async {
             loop {
-                let (update, reply) = tokio::select! {
+                let (change, reply) = tokio::select! {
                     Some(Request { update, reply }) = requests.recv() => (translate(update), reply),
-                    Some((update, reply)) = orders.recv() => (Ok(update), reply),
+                    Some((change, reply)) = orders.recv() => (Ok(change), reply),
                     else => return,
                 };
                 // The handler may have stopped waiting.
-                let _ = reply.send(async { self.write(update?).await }.await);
+                let _ = reply.send(async { self.write(change?).await }.await);
             }
         };
         tokio::select! {
@@ -161,9 +173,9 @@ impl Clerk<'_> {
         std::future::pending().await
     }
 
-    async fn write(&self, update: Update) -> Result<()> {
+    async fn write(&self, change: Change) -> Result<()> {
         let (env, started) = (&self.worker.env, self.worker.env.now());
-        let outcome = updates::apply(self.worker, self.tenure, &update).await;
+        let outcome = updates::apply(self.worker, self.tenure, &change).await;
         metrics::operation("checkpoint", Outcome::of(&outcome), env.now().since(started));
         if self.tenure.superseded.is_cancelled() {
             self.grant.revoke(LossReason::Superseded);
@@ -180,9 +192,9 @@ impl Clerk<'_> {
     }
 }
 
-fn translate(update: handle::Update) -> Result<Update> {
-    match update {
-        handle::Update::Checkpoint(text) => text.parse().map(Update::Checkpoint),
-        handle::Update::Finish => Ok(Update::Finish(Vec::new())),
-    }
+fn translate(update: handle::Update) -> Result<Change> {
+    Ok(Change::Update(match update {
+        handle::Update::Checkpoint(text) => Update::Checkpoint(text.parse()?),
+        handle::Update::Finish => Update::Finish(Vec::new()),
+    }))
 }

@@ -33,7 +33,7 @@ use super::timers::Intervals;
 use super::{LeaseRecord, LeaseTable, Mode};
 use crate::handle::Handler;
 use crate::names::{Key, WorkerName};
-use crate::runtime::{Env, Instant, Lane, lock};
+use crate::runtime::{Env, Instant, Lane, ProtocolMonitor, lock};
 
 /// How long a shutdown waits for the passes that are under way.
 const LOOP_GRACE: Duration = Duration::from_secs(2);
@@ -49,6 +49,7 @@ struct Worker {
     handler: Handler,
     keeper: Option<Arc<dyn Keeper>>,
     env: Env,
+    protocol: ProtocolMonitor,
     /// For the protocol's lane, and for the renewer's.
     table: LeaseTable,
     renewer_table: LeaseTable,
@@ -72,13 +73,7 @@ impl Worker {
         let (env, loops) = (&self.env, TaskTracker::new());
         let _renewer = env.spawn(Lane::Renewer, Arc::clone(&self).keep_renewing());
         let _shards = env.spawn(Lane::Protocol, Arc::clone(&self).keep_shards());
-        let worker = Arc::clone(&self);
-        let acquiring = async move {
-            if let Err(error) = worker.resume(leases).await {
-                tracing::warn!(%error, "could not adopt the leases that bear this worker's name");
-            }
-            worker.keep_acquiring().await;
-        };
+        let acquiring = Arc::clone(&self).resume(leases);
         env.spawn_detached(Lane::Protocol, loops.track_future(acquiring));
         env.spawn_detached(Lane::Protocol, loops.track_future(Arc::clone(&self).keep_reporting()));
         if let Some(candidate) = candidate {
