@@ -3,11 +3,15 @@
 //! Unless it says otherwise, each runs in the simulation, whose checker tests the safety promises
 //! after every step. So a story asserts only what is particular to it.
 
+mod awaiting;
 mod beats;
+mod collecting;
 mod console;
 mod damage;
 mod failure_records;
 mod failures;
+mod following;
+mod handing_over;
 mod handlers;
 mod handoffs;
 mod holder_writes;
@@ -16,14 +20,20 @@ mod leading;
 mod lease_edits;
 mod lost_takes;
 mod lost_writes;
+mod mirroring;
 mod operating;
 mod pauses;
 mod permit_rows;
 mod replies;
+mod retaking;
 mod rewinds;
 mod silent_members;
 mod store_calls;
+mod sweeping;
 mod takes;
+mod taking;
+mod unled;
+mod viewer;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
