@@ -27,18 +27,20 @@ pub(super) struct Describer<'a> {
     declined: BTreeSet<&'a Key>,
     /// Why a lease that the leader has not placed has no holder.
     unplaced: (&'static str, Option<&'static str>),
+    write_blocker: Option<String>,
 }
 
 /// All that the descriptions of the leases depend on.
 #[derive(PartialEq)]
-pub(super) struct Basis(u64, Option<MemberId>, BTreeMap<MemberId, WorkerState>);
+pub(super) struct Basis(u64, Option<MemberId>, BTreeMap<MemberId, WorkerState>, &'static str);
 
 impl<'a> Describer<'a> {
     pub fn new(view: &'a View, now_ms: u64) -> Self {
         let states =
             view.workers().iter().map(|(&id, it)| (id, worker_state(view, id, it, now_ms)));
         let (states, declined) = (states.collect(), BTreeSet::new());
-        let mut describer = Self { view, now_ms, states, declined, unplaced: ("", None) };
+        let mut describer =
+            Self { view, now_ms, states, declined, unplaced: ("", None), write_blocker: None };
         let reports = describer.living_workers().filter_map(|worker| worker.report.as_deref());
         describer.declined = reports.flat_map(|report| &report.declined).collect();
         describer.unplaced = describer.why_unplaced();
@@ -58,8 +60,22 @@ impl<'a> Describer<'a> {
         self.living(self.view.leadership.holder())
     }
 
+    /// A worker that beats shows that writes to the store succeed.
+    pub fn is_any_beating(&self) -> bool {
+        self.states.values().any(|it| !matches!(it, WorkerState::Silent | WorkerState::Dead))
+    }
+
+    pub fn with_write_blocker(mut self, write_blocker: Option<String>) -> Self {
+        if write_blocker.is_some() {
+            let remedy = Some("The status says what holds the lock. Let that go on, or end it.");
+            self.unplaced = ("the store is locked, so no worker can beat", remedy);
+        }
+        Self { write_blocker, ..self }
+    }
+
     pub fn basis(&self) -> Basis {
-        Basis(self.view.revision(), self.view.leadership.holder(), self.states.clone())
+        let (revision, leader) = (self.view.revision(), self.view.leadership.holder());
+        Basis(revision, leader, self.states.clone(), self.unplaced.0)
     }
 
     pub fn findings(&self, leases: Arc<[LeaseInfo]>) -> Findings {
@@ -75,7 +91,7 @@ impl<'a> Describer<'a> {
             workers: self.view.workers().iter().map(|(&id, it)| self.worker(id, it)).collect(),
             leases,
             warnings: self.warnings(),
-            write_blocker: None,
+            write_blocker: self.write_blocker.clone(),
             details: BTreeMap::new(),
         }
     }
@@ -162,7 +178,7 @@ impl<'a> Describer<'a> {
             labels: row.labels.clone(),
             ..LeaseInfo::new(key.clone(), state)
         }
-        .with_failure(row.failure.as_deref())
+        .with_failure(row.failure.as_deref(), row.holder_duration())
     }
 
     fn state(

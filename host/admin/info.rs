@@ -1,6 +1,7 @@
 //! Leases and workers, from outside. REST and `--json` give these as they are.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -77,14 +78,25 @@ impl LeaseInfo {
         }
     }
 
-    pub(crate) fn with_failure(self, failure: Option<&Failure>) -> Self {
-        let Some(Failure { error, count, workers, .. }) = failure.cloned() else { return self };
+    pub(crate) fn with_failure(self, failure: Option<&Failure>, lease_duration: Duration) -> Self {
+        let Some(failure) = failure else { return self };
+        let Failure { error, count, workers, .. } = failure.clone();
+        let probation = Duration::from_secs(failure.probation(lease_duration).as_secs() + 1);
         let failing = self.state == LeaseState::Failing;
         let worker = workers.last().map_or("a worker", |name| name.as_str());
-        let remedy = "It is tried again by itself. If one record is to blame, rewind past it.";
+        let remedy = match self.owner {
+            Some(_) => format!(
+                "It is running again, and counts as recovered at its next checkpoint, or once this \
+                 run has lasted {}.",
+                humantime::format_duration(probation)
+            ),
+            None => {
+                "It is tried again by itself. If one record is to blame, rewind past it.".into()
+            }
+        };
         Self {
             why: failing.then(|| format!("its handler fails on {worker}: {error}")).or(self.why),
-            remedy: failing.then(|| remedy.to_owned()).or(self.remedy),
+            remedy: failing.then_some(remedy).or(self.remedy),
             error: Some(error),
             failures: count,
             failed_on: workers,

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use tokio::sync::Mutex;
 
 use super::describe::{Basis, Describer};
-use super::{Findings, LeaseInfo, Source, WorkerInfo, WorkerState};
+use super::{Findings, LeaseInfo, Source};
 use crate::Result;
 use crate::fleet::placement::{Ages, Board, Memory};
 use crate::fleet::view::Mirror;
@@ -28,12 +28,17 @@ struct Known {
     read_at: Option<Instant>,
     /// So that a survey of a fleet at rest does not describe each lease again.
     described: Option<(Basis, Arc<[LeaseInfo]>)>,
+    write_blocker: Option<String>,
 }
 
 impl OwnFleet {
     pub fn new(client: Client, timing: Timing) -> Self {
-        let known =
-            Known { mirror: Mirror::new(client.clone(), timing), read_at: None, described: None };
+        let known = Known {
+            mirror: Mirror::new(client.clone(), timing),
+            read_at: None,
+            described: None,
+            write_blocker: None,
+        };
         Self { client, timing, known: Mutex::new(known) }
     }
 }
@@ -46,7 +51,7 @@ impl Source for OwnFleet {
 
     async fn survey(&self) -> Result<Findings> {
         let env = &self.client.env;
-        let Known { mirror, read_at, described } = &mut *self.known.lock().await;
+        let Known { mirror, read_at, described, write_blocker } = &mut *self.known.lock().await;
         if read_at.is_none_or(|at| env.now().since(at) >= self.timing.lease / 2) {
             // That a counter has moved since a look long ago does not show that it still does.
             mirror.view.roster.retain(|_| false);
@@ -59,23 +64,23 @@ impl Source for OwnFleet {
             mirror.read_the_rest().await?;
         }
         let describer = Describer::new(&mirror.view, now_ms);
+        *write_blocker = match describer.is_any_beating() {
+            true => None,
+            false => self.client.write_blocker().await,
+        };
+        let describer = describer.with_write_blocker(write_blocker.clone());
         let basis = describer.basis();
         described.take_if(|(known, _)| *known != basis);
         let (_, leases) = described.get_or_insert_with(|| (basis, describer.leases()));
-        let mut found = describer.findings(Arc::clone(leases));
-        // A worker that beats shows that writes succeed.
-        let is_away = |it: &WorkerInfo| matches!(it.state, WorkerState::Silent | WorkerState::Dead);
-        if found.workers.iter().all(is_away) {
-            found.write_blocker = self.client.write_blocker().await;
-        }
-        Ok(found)
+        Ok(describer.findings(Arc::clone(leases)))
     }
 
     async fn read_leases(&self, keys: &[Key]) -> Result<Vec<LeaseInfo>> {
         let rows = self.client.get_many(Kind::Leases, keys).await?;
         let rows = keys.iter().filter_map(|key| Some((key, rows.get(key.as_str())?.decode())));
         let known = self.known.lock().await;
-        let describer = Describer::new(&known.mirror.view, self.client.env.wall_ms());
+        let describer = Describer::new(&known.mirror.view, self.client.env.wall_ms())
+            .with_write_blocker(known.write_blocker.clone());
         let listed = rows.filter(|(_, row)| !row.as_ref().is_ok_and(|row: &LeaseRow| row.deleted));
         let mentions = |key| known.mirror.view.leases.mentions(key);
         Ok(listed.map(|(key, row)| describer.lease(key, row.as_ref(), mentions(key))).collect())

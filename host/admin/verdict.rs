@@ -141,7 +141,7 @@ fn of_workers(workers: &[WorkerInfo]) -> impl Iterator<Item = Concern> {
     let set_aside = concern(
         |worker| worker.state == WorkerState::SetAside,
         |count| counted(count, "worker is", "workers are") + " set aside",
-        "it fails leases that others can run, and gets no more until it passes a probe",
+        "it fails leases that others can run, and gets no more until it passes a probe or restarts",
     );
     silent.into_iter().chain(set_aside).chain(namesakes)
 }

@@ -89,6 +89,9 @@ fn children_stop_while_the_file_is_locked_and_run_again_once_it_is_not() {
     assert!(workers[0].printed_after("the store is locked:").contains(&holder));
     wait_until("the status says why", || site.status()["verdict"] == "The store is locked");
     assert!(site.output("status").contains(&holder));
+    wait_until("a lease says so too", || {
+        site.output("lease explain shard-0").contains("store is locked")
+    });
     drop(stranger);
     journal.await_even(4, &names);
     journal.assert_one_holder_and_rising_tokens();

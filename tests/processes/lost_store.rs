@@ -48,6 +48,11 @@ fn some_of_the_files_are_deleted() {
 }
 
 #[test]
+fn the_file_is_cut_to_nothing() {
+    a_newcomer_joins_the_same_fleet_after(|site| fs::write(site.path(SQLITE_FILE), "").unwrap());
+}
+
+#[test]
 fn the_file_is_replaced_by_another_store() {
     a_newcomer_joins_the_same_fleet_after(|site| {
         site.output("lease add shard-0 --store sqlite:other.db");

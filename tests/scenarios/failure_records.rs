@@ -41,10 +41,11 @@ fn a_failure_adds_to_the_record_which_keeps_the_longest_run_and_the_last_16_work
     let with_worker = |names: &[String]| [names, &["worker".to_owned()]].concat();
     let tried_before = [&with_worker(&[]), &others[..1]].concat();
     for (earlier, run, workers, longest_run_ms) in [
-        (&others, BEAT, with_worker(&others[1..]), 2_000),
-        (&tried_before, BEAT * 3, with_worker(&others[..1]), 3_000),
+        (&others, D, with_worker(&others[1..]), 20_000),
+        (&others, BEAT, with_worker(&others[1..]), 1_000),
+        (&tried_before, D * 4, with_worker(&others[..1]), 40_000),
     ] {
-        let mut world = world_with_record(earlier, BEAT * 2);
+        let mut world = world_with_record(earlier, D * 2);
 
         let record = record_after(&mut world, D, run);
 
@@ -57,10 +58,17 @@ fn a_failure_adds_to_the_record_which_keeps_the_longest_run_and_the_last_16_work
 }
 
 #[test]
-fn a_failure_after_a_run_of_an_hour_starts_a_new_record() {
-    let mut world = world_with_record(&[], HOUR);
+fn a_failure_after_a_recovery_by_running_on_starts_a_new_count_and_shows_how_slow_it_is() {
+    let record = record_after(&mut world_with_record(&[], D), D, D * 8);
 
-    assert_eq!(record_after(&mut world, HOUR, HOUR)["count"], 1);
+    assert_eq!([&record["count"], &record["longest_run_ms"]], [1, 80_000]);
+}
+
+#[test]
+fn a_first_failure_after_a_long_run_does_not_make_recovery_as_long() {
+    let record = record_after(&mut world_with(1), D, D * 8);
+
+    assert_eq!([&record["count"], &record["longest_run_ms"]], [1, 30_000]);
 }
 
 #[test]

@@ -269,3 +269,45 @@ fn a_workers_health_can_be_watched_through_an_outage_of_the_store() {
     let calm = [WorkerHealth::Good, WorkerHealth::Left];
     assert_eq!(states, [&calm[..1], &outage, &calm].concat());
 }
+
+#[test]
+fn with_short_jobs_a_broken_worker_is_set_aside_and_restored_by_one_that_it_finishes() {
+    let mut world = world_with(300);
+    let job = |work: Work| async move {
+        work.sleep(BEAT * 3).await;
+        match work.fault() {
+            Some(_) => Err("it cannot work".into()),
+            None => Ok(work.lease.finish().await?),
+        }
+    };
+    let [_, broken] =
+        ["sound", "broken"].map(|name| world.start_with(name, |it| it.max_leases(2), job));
+    world.break_worker(broken, AT_ONCE);
+    world.run_for(D);
+    let coordinator = world.coordinator(broken);
+    let is_set_aside = |_: &World| coordinator.health() == WorkerHealth::SetAside;
+
+    world.run_until("it is set aside", D * 5, is_set_aside);
+    world.heal();
+    world.run_until("it is restored", D * 5, |world| !is_set_aside(world));
+
+    assert!(world.status().leases.finished < 200, "the queue ran dry");
+}
+
+#[test]
+fn a_short_outage_after_long_work_without_checkpoints_is_soon_over() {
+    let mut world = world_with(2);
+    let handler = |work: Work| async move {
+        while work.fault().is_none() && work.goes_on_for(BEAT).await {}
+        Err("it cannot work".into())
+    };
+    let worker = world.start_with("worker", |it| it, handler);
+    world.run_for(D * 30);
+
+    world.break_worker(worker, AT_ONCE);
+    world.run_for(BEAT * 3);
+    world.heal();
+    world.run_for(D * 2);
+
+    world.assert_health_for(D, Health::Good);
+}

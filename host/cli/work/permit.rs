@@ -128,11 +128,12 @@ impl Options {
         });
         match request.timeout {
             None => Ok(open.await?.acquire().await?),
-            Some(Duration::ZERO) => {
-                open.await?.try_acquire().await?.ok_or_else(|| {
-                    Error::Conflict(format!("the pool {:?} has no free id", self.pool))
-                })
-            }
+            Some(Duration::ZERO) => open.await?.try_acquire().await?.ok_or_else(|| {
+                Error::Conflict(format!(
+                    "the pool {:?} has no free id, or is being resized",
+                    self.pool
+                ))
+            }),
             Some(limit) => {
                 let left = limit.saturating_sub(spent);
                 let unopened = |_| Error::StoreUnavailable("no answer within the timeout".into());

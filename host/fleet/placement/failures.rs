@@ -12,13 +12,15 @@ use crate::fleet::view::{View, Whereabouts, Worker};
 use crate::member::SetAside;
 use crate::names::{Key, MemberId, WorkerName};
 use crate::runtime::{Instant, millis};
-use crate::tenancy::Failure;
+use crate::tenancy::{Failure, LeaseRow};
 
 /// A lease that has failed on this many workers that run others is to blame itself, and stays.
 const WITNESSES: usize = 4;
 /// In lease durations. An outage reaches handlers one by one, so a worker on which leases are
 /// beginning to fail is no better place. This is the longest that a lease waits for that to stop.
 const OUTAGE_SPREAD: u32 = 5;
+/// For how many lease durations from its take a finished lease shows that its worker works.
+const RECENT: u32 = 3;
 
 pub(crate) struct Failures {
     lease_duration: Duration,
@@ -50,12 +52,19 @@ struct Record {
 /// What a worker's leases say of it in this round.
 #[derive(Default)]
 struct Evidence {
-    /// The longest that one of them has run with no failure on record.
+    /// The longest that one of them has run with no failure on record, or since a finished one began.
     longest_run: Duration,
     /// Some lease has failed there, and nowhere else.
     is_sole_failer: bool,
     /// It is set aside, and has a lease that may yet show that it has recovered.
     is_being_probed: bool,
+}
+
+impl Record {
+    fn restore(&mut self, worker: &Worker) {
+        tracing::info!(worker = %worker.row.name, "a worker that was set aside has recovered");
+        self.set_aside = None;
+    }
 }
 
 impl Failures {
@@ -114,11 +123,17 @@ impl Failures {
                 (Some(failure), streak) => self.note_failing(lease, failure, streak, now),
                 (None, streak) => {
                     if let Some(streak) = streak.filter(|it| it.on_trial) {
-                        self.judge(view, lease, &streak.failure, now);
+                        self.judge(view, lease.row, &streak.failure, now);
                     }
                     self.note_running(lease);
                 }
             }
+        }
+        for (key, row) in view.leases.rows().filter(|(_, row)| row.finished) {
+            if let Some(streak) = earlier.get(key).filter(|it| it.on_trial) {
+                self.judge(view, row, &streak.failure, now);
+            }
+            self.note_finished(view, row);
         }
     }
 
@@ -151,8 +166,8 @@ impl Failures {
     }
 
     /// The lease has recovered. If that was at its first run on another worker, the last is to blame.
-    fn judge(&mut self, view: &View, lease: Whereabouts, failure: &Failure, now: Instant) {
-        let blamed = Some(failure.member).filter(|&id| lease.row.taken_by != Some(id));
+    fn judge(&mut self, view: &View, row: &LeaseRow, failure: &Failure, now: Instant) {
+        let blamed = Some(failure.member).filter(|&id| row.taken_by != Some(id));
         let Some((record, worker)) =
             blamed.and_then(|id| self.workers.get_mut(&id).zip(view.workers().get(&id)))
         else {
@@ -188,9 +203,23 @@ impl Failures {
         if let Some(set_aside) = record.set_aside.filter(|it| taken_ms > it.since_ms) {
             record.present.is_being_probed = true;
             if ran_ms >= set_aside.probation_ms {
-                tracing::info!(worker = %worker.row.name, "a worker that was set aside has recovered");
-                record.set_aside = None;
+                record.restore(worker);
             }
+        }
+    }
+
+    /// A worker whose jobs are short has none that runs for long, so those it finished lately count.
+    fn note_finished(&mut self, view: &View, row: &LeaseRow) {
+        let Some((id, taken_ms)) = row.taken_by.zip(row.taken_at_ms) else { return };
+        let Some((record, worker)) = self.workers.get_mut(&id).zip(view.workers().get(&id)) else {
+            return;
+        };
+        let age = Duration::from_millis(worker.row.beat_at_ms.saturating_sub(taken_ms));
+        if age <= self.lease_duration * RECENT {
+            record.present.longest_run = record.present.longest_run.max(age);
+        }
+        if record.set_aside.is_some_and(|it| taken_ms > it.since_ms) {
+            record.restore(worker);
         }
     }
 

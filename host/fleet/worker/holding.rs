@@ -94,7 +94,11 @@ async fn work(
         member: life.member.id,
         lasted: env.now().since(success.unwrap_or(started)),
     };
-    let failure = Failure::after(earlier.as_deref().filter(|_| success.is_none()), run);
+    let failure = Failure::after(
+        earlier.as_deref().filter(|_| success.is_none()),
+        run,
+        life.member.timing.lease,
+    );
     life.ledger().handler_failed(key, &failure, env.now());
     Some(Box::new(failure))
 }

@@ -51,7 +51,10 @@ impl Known {
                 details: details(lease, stopped.then(|| sighting.still_for(outlook.now))),
                 ..LeaseInfo::new(key.clone(), state)
             }
-            .with_failure(trouble(lease).and_then(|it| it.failure.as_ref())),
+            .with_failure(
+                trouble(lease).and_then(|it| it.failure.as_ref()),
+                outlook.intervals.lease(),
+            ),
         )
     }
 

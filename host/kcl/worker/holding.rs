@@ -128,7 +128,11 @@ async fn run_handler(worker: &Worker, tenure: &Tenure, occupancy: Arc<Occupancy>
     let lasted = env.now().since(success.unwrap_or(started));
     let run =
         FailedRun { error: &error, worker: &worker.name, member: id_of(&worker.name), lasted };
-    let failure = Failure::after(earlier.as_ref().filter(|_| success.is_none()), run);
+    let failure = Failure::after(
+        earlier.as_ref().filter(|_| success.is_none()),
+        run,
+        worker.intervals.lease(),
+    );
     Some(lock(&tenure.failure).insert(failure).count)
 }
 

@@ -168,6 +168,9 @@ impl Database {
             Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => {
                 StoreError::Unavailable(told("check that its disk has room"))
             }
+            Some(ErrorCode::DatabaseCorrupt) => StoreError::Unusable(told(
+                "move a backup into its place, or delete it to start with an empty store",
+            )),
             Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => {
                 StoreError::Unusable(told("this user must be able to write it and its directory"))
             }

@@ -25,6 +25,8 @@ type FileId = (u64, u64);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Files {
     database: Option<FileId>,
+    /// The database has no bytes. Cutting it to nothing loses it as surely as deleting it.
+    is_truncated: bool,
     wal: Option<FileId>,
     shm: Option<FileId>,
 }
@@ -43,8 +45,10 @@ impl Paths {
 
     /// This opens none of them, since closing one would drop the process's locks on it.
     pub fn files(&self) -> Files {
-        let id = |path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
-        Files { database: id(&self.database), wal: id(&self.wal), shm: id(&self.shm) }
+        let found = [&self.database, &self.wal, &self.shm].map(|path| fs::metadata(path).ok());
+        let is_truncated = found[0].as_ref().is_some_and(|it| it.len() == 0);
+        let [database, wal, shm] = found.map(|file| file.map(|it| (it.dev(), it.ino())));
+        Files { database, is_truncated, wal, shm }
     }
 
     /// Whether a connection to `opened` may move its WAL's commits into its database, although one
@@ -52,6 +56,7 @@ impl Paths {
     pub fn may_checkpoint(&self, opened: Files) -> bool {
         let now = self.files();
         match now.database == opened.database {
+            true if now.is_truncated => false,
             true => now.wal.is_none() || (now.shm == opened.shm && is_empty(&self.wal)),
             false => (now.wal, now.shm) == (opened.wal, opened.shm),
         }
