@@ -68,16 +68,12 @@ fn of_leadership(found: &Findings) -> Option<Concern> {
 }
 
 fn of_leases(leases: &[LeaseInfo]) -> Vec<Concern> {
+    use LeaseState::{Failing, Stalled, Unheld, Unreadable};
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for lease in leases {
-        let trouble = match lease.state {
-            LeaseState::Unheld | LeaseState::Stalled | LeaseState::Unreadable => {
-                (lease.state, lease.why.as_deref())
-            }
-            LeaseState::Failing => (lease.state, lease.error.as_deref()),
-            _ => continue,
-        };
-        groups.entry(trouble).or_default().push(lease);
+        if matches!(lease.state, Unheld | Stalled | Failing | Unreadable) {
+            groups.entry((lease.state, lease.why.as_deref())).or_default().push(lease);
+        }
     }
     let mut groups = Vec::from_iter(groups);
     groups.sort_by_key(|((state, _), leases)| (*state, Reverse(leases.len())));
@@ -92,7 +88,7 @@ fn of_leases(leases: &[LeaseInfo]) -> Vec<Concern> {
     // A few failing leases are a warning, so that an outage still stands out beside them.
     let counts = LeaseCounts::from_iter(leases);
     if counts.failing > counts.held + counts.moving + counts.stalled {
-        let failing = concerns.iter_mut().filter(|it| it.state == Some(LeaseState::Failing));
+        let failing = concerns.iter_mut().filter(|it| it.state == Some(Failing));
         failing.for_each(|concern| concern.health = Health::Bad);
     }
     concerns

@@ -83,10 +83,16 @@ fn a_worker_whose_requests_hang_stops_its_children_and_comes_back_when_they_pass
 /// Without this, the absence of overlaps in the other tests would show nothing.
 #[test]
 fn the_journal_catches_two_fleets_that_run_the_same_key() {
-    let (site, apps) = (Site::sqlite(), ["one", "other"]);
-    let _workers =
-        apps.map(|app| Process::start(site.worker(app, 1, OBEDIENT).env("LEASEHOLD_APP", app)));
-    let journal = site.journal();
+    let site = Site::sqlite();
+    site.output("lease add shard-0 --app one");
+    // So that the first fleet's tokens are ahead of the clock, and of the other's.
+    let floor = r#"INSERT INTO leasehold_rows
+        VALUES ('one#control', 'floor', '{"version":4000000000000000}')"#;
+    site.lock_sqlite().execute_batch(&format!("{floor}; COMMIT")).unwrap();
+    let start = |app| Process::start(site.worker(app, 1, OBEDIENT).env("LEASEHOLD_APP", app));
+    let (journal, _one) = (site.journal(), start("one"));
+    journal.await_even(1, &["one"]);
+    let _other = start("other");
     wait_until("the overlap is noted", || !journal.all(Event::Overlap).is_empty());
-    wait_until("the repeated token is noted", || !journal.stale_starts().is_empty());
+    wait_until("the lower token is noted", || !journal.stale_starts().is_empty());
 }
