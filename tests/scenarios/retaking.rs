@@ -1,5 +1,6 @@
 //! When a worker takes again a lease that failed or was given back, and when it forgets why it waited.
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use leasehold::unstable::Kind;
 use leasehold::{HandlerResult, WorkerHealth};
 use serde_json::json;
@@ -158,4 +159,19 @@ fn a_leader_that_has_lapsed_no_longer_reports_on_the_policy() {
     world.run_for(BEAT * 3);
 
     assert_eq!(policy()["of"], json!(null));
+}
+
+#[test]
+fn a_handler_that_always_has_a_checkpoint_waiting_recovers() {
+    let rig = failed_once(|work| async move {
+        let checkpoint =
+            |done: u32| work.lease.checkpoint(format!("{}:{done}", work.lease.token()));
+        stream::iter(1..).map(checkpoint).buffered(2).try_collect::<()>().await?;
+        Ok(())
+    });
+
+    rig.await_holding("key-0", BEAT);
+    rig.world.run_for(BEAT / 2);
+
+    assert!(rig.row("key-0")["failure"].is_null());
 }

@@ -150,15 +150,13 @@ async fn serve(
                     None => return,
                 },
                 () = recovered, if probation_end.is_some() => {
-                    let written = Box::pin(tenancy.update(&Change::default().remove("failure"))).await;
-                    if written.is_ok() {
-                        tracing::info!(?key, "a failing lease has recovered");
-                        life.ledger().forget_failure(key);
-                        probation_end = None;
-                    }
-                    written
+                    Box::pin(tenancy.update(&Change::default().remove("failure"))).await
                 }
             };
+            if probation_end.take_if(|_| tenancy.row().failure.is_none()).is_some() {
+                tracing::info!(?key, "a failing lease has recovered");
+                life.ledger().forget_failure(key);
+            }
             match written {
                 Ok(()) => {}
                 Err(Rebuff::Unanswered(_)) => env.sleep(timing.brisk_poll()).await,
@@ -187,6 +185,8 @@ async fn store(
         Update::Checkpoint(value) => LeaseRow::checkpointing(Some(value), env.wall_ms()),
         Update::Finish => Change::default().set("finished", true),
     };
+    // Updates go first, so a handler that never pauses would leave no turn to clear the record.
+    let change = if grant.last_success().is_some() { change.remove("failure") } else { change };
     let started = env.now();
     let written = tenancy.update(&change).await;
     let verdict = match written {
