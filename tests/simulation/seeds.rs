@@ -60,6 +60,7 @@ const LASTING_PATHS: &[&str] = &[
     "health was checked on a lease in trouble",
     "the store went back in time",
     "a take was lost by the store",
+    "a lease's holder does not know of it, and is now told",
 ];
 
 const PERMITS: Subject = Subject {
@@ -99,7 +100,6 @@ const LEASE_PATHS: &[&str] = &[
     "a handler missed its handoff timeout",
     "a handler is stuck; its key is declined until it ends",
     "a worker is not taking its leases, so they go elsewhere",
-    "a lease's holder does not know of it, and is now told",
     "the leader's rounds have stalled, so it gives way",
     "a deposed leader wrote an assignment",
     "an assignment was refused",

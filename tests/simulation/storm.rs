@@ -316,16 +316,19 @@ impl Storm {
                 self.later(world, BEAT * 3, Sequel::Crash(leader));
             }
             Event::StaleSighting => {
-                let Some(leader) = world.leader().filter(|&leader| leader != victim) else {
-                    return;
-                };
+                let Some(leader) = world.leader().filter(|it| staying.contains(it)) else { return };
+                let Some(&victim) = staying.iter().find(|&&it| it != leader) else { return };
+                world.set_weather(leader, Weather::default());
                 world.set_weather(victim, Weather { outage: Some(Outage::Errors), ..usual });
                 world.run_for(BEAT * 2);
                 let seen = world.member_listings(leader);
                 world.run_while(BEAT * 2, |world| world.member_listings(leader) == seen);
                 world.stall(leader, &[Lane::Protocol]);
                 world.set_weather(victim, usual);
-                self.later(world, D, Sequel::Thaw(leader));
+                // Nothing else strikes meanwhile, or few of these would be played to the end.
+                world.run_for(D);
+                world.thaw(leader);
+                self.later(world, BEAT, recovery(leader));
             }
             Event::BreakWorker => {
                 world.say(victim, "BREAKS");
@@ -344,7 +347,11 @@ impl Storm {
             Event::Restore => {
                 if self.rng.bool() {
                     self.snapshot = world.snapshot();
-                    world.run_for(D.mul_f64(self.rng.f64().powi(4)));
+                    // Often a take is lost, and no beat with it.
+                    let unrest = |world: &World| world.checker.facts().writes.unrest;
+                    let (before, longest) = (unrest(world), D.mul_f64(self.rng.f64()));
+                    let whole_time = self.rng.bool();
+                    world.run_while(longest, |world| whole_time || unrest(world) == before);
                 }
                 self.lose_writes(world);
             }

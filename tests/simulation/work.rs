@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use leasehold::{HandlerResult, Lease};
 
-use super::BEAT;
 use super::checker::{Checker, Progress};
 use super::executor::{Executor, ProcessId, Sleep};
+use super::{BEAT, D};
 
 /// Lasting reasons for handlers to fail, each with how long a run takes to do so.
 #[derive(Default)]
@@ -137,7 +137,12 @@ impl Mischief {
     ) -> HandlerResult {
         if work.fault().is_none() && work.goes_on_for(delay).await && !is_calm() {
             match self {
-                Self::Hang => return work.hang().await,
+                Self::Hang => {
+                    // A lasting fault ends it, or no one could tell its worker from a sound one.
+                    while work.fault().is_none() {
+                        work.sleep(D).await;
+                    }
+                }
                 Self::Fail => return Err("it failed on purpose".into()),
                 Self::Panic => std::panic::resume_unwind(Box::new("on purpose")),
                 Self::ReturnEarly => return Ok(()),
