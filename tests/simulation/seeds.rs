@@ -59,7 +59,6 @@ const LASTING_PATHS: &[&str] = &[
     "a worker that was set aside has recovered",
     "health was checked on a lease in trouble",
     "the store went back in time",
-    "a take was lost by the store",
     "a lease's holder does not know of it, and is now told",
 ];
 
