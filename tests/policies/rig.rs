@@ -144,7 +144,11 @@ impl Fleet {
 /// The binary, run in `folder` with nothing of this process's environment.
 pub fn leasehold(folder: impl AsRef<Path>) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_leasehold"));
-    command.current_dir(folder).env_clear().env("LEASEHOLD_CACHE_DIR", env!("CARGO_TARGET_TMPDIR"));
+    command
+        .current_dir(folder)
+        .env_clear()
+        .envs(crate::support::site::mutant())
+        .env("LEASEHOLD_CACHE_DIR", env!("CARGO_TARGET_TMPDIR"));
     command
 }
 

@@ -126,6 +126,7 @@ fn a_deleted_wal_is_not_written_over_a_database_that_has_moved_on() {
 
     delete(&site, &["-wal", "-shm"]);
     site.output("lease add new");
+    site.lock_sqlite().execute_batch("COMMIT; PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
     add(&api, "later");
 
     assert_eq!(keys(&site), ["first", "later", "new"]);

@@ -272,16 +272,18 @@ fn a_workers_health_can_be_watched_through_an_outage_of_the_store() {
 
 #[test]
 fn with_short_jobs_a_broken_worker_is_set_aside_and_restored_by_one_that_it_finishes() {
-    let mut world = world_with(300);
+    let mut world = world_with(600);
     let job = |work: Work| async move {
-        work.sleep(BEAT * 3).await;
+        // Of unequal lengths, so that the sound worker is never idle.
+        let number: u32 = work.lease.key().trim_start_matches("key-").parse()?;
+        work.sleep(BEAT * (1 + number % 7)).await;
         match work.fault() {
             Some(_) => Err("it cannot work".into()),
             None => Ok(work.lease.finish().await?),
         }
     };
     let [_, broken] =
-        ["sound", "broken"].map(|name| world.start_with(name, |it| it.max_leases(2), job));
+        ["sound", "broken"].map(|name| world.start_with(name, |it| it.max_leases(6), job));
     world.break_worker(broken, AT_ONCE);
     world.run_for(D);
     let coordinator = world.coordinator(broken);
@@ -291,7 +293,7 @@ fn with_short_jobs_a_broken_worker_is_set_aside_and_restored_by_one_that_it_fini
     world.heal();
     world.run_until("it is restored", D * 5, |world| !is_set_aside(world));
 
-    assert!(world.status().leases.finished < 200, "the queue ran dry");
+    assert!(world.status().leases.finished < 500, "the queue ran dry");
 }
 
 #[test]

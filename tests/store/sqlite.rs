@@ -118,7 +118,7 @@ async fn a_write_that_lands_in_a_deleted_file_is_not_acknowledged() {
     let stranger = Connection::open(&path).unwrap();
     stranger.execute_batch("BEGIN IMMEDIATE").unwrap();
     let deletion = async {
-        tokio::time::sleep(Duration::from_millis(300)).await;
+        tokio::time::sleep(Duration::from_secs(1)).await;
         std::fs::remove_file(&path).unwrap();
         stranger.execute_batch("ROLLBACK").unwrap();
     };

@@ -1,5 +1,6 @@
 //! A scratch folder and a store, on which to run the real binary.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -22,6 +23,11 @@ const BRISK: [(&str, &str); 2] =
 /// An unoptimised emulator that shares its core cannot answer brisk workers within their timeouts.
 const UNHURRIED: [(&str, &str); 2] =
     [("LEASEHOLD_LEASE_DURATION", "4s"), ("LEASEHOLD_STOP_MARGIN", "600ms")];
+
+/// The variable that selects a break in a build that `tests/mutants/run` has made.
+pub fn mutant() -> Option<(&'static str, OsString)> {
+    std::env::var_os("BROKEN").map(|name| ("BROKEN", name))
+}
 
 pub struct Site {
     folder: TempDir,
@@ -52,8 +58,7 @@ impl Site {
         let (mut command, folder) = (Command::new(program), self.folder.path());
         command.current_dir(folder).env_clear().envs(self.timing.iter().copied());
         command.env("PATH", std::env::var_os("PATH").unwrap());
-        // It selects the mutant in a build that `tests/mutants/run` has made.
-        command.envs(std::env::var_os("BROKEN").map(|name| ("BROKEN", name)));
+        command.envs(mutant());
         command.env("HOME", folder).env("TMPDIR", folder);
         command.env("LEASEHOLD_CACHE_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"));
         command.env("AWS_EC2_METADATA_DISABLED", "true");
