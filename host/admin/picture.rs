@@ -71,8 +71,8 @@ impl Picture {
         found.workers.sort_by(|one, other| (&one.name, &one.id).cmp(&(&other.name, &other.id)));
         share_out(&found.leases, &mut found.workers);
         mark_namesakes(&mut found.workers);
-        let concerns = verdict::concerns(&found);
         let leases = found.leases.iter().collect();
+        let concerns = verdict::concerns(&found, leases);
         let (health, verdict) = verdict::verdict(&concerns, leases);
         let status = Status {
             app: app.to_owned(),

@@ -14,13 +14,13 @@ const REASONS: usize = 4;
 const LATE_ROUND: u64 = 2;
 
 /// The gravest first.
-pub(super) fn concerns(found: &Findings) -> Vec<Concern> {
+pub(super) fn concerns(found: &Findings, counts: LeaseCounts) -> Vec<Concern> {
     let mut concerns = Vec::from_iter(found.write_blocker.clone().map(|cause| Concern {
         cause: Some(cause),
         ..Concern::new(Health::Bad, "The store is locked".into())
     }));
     concerns.extend(of_leadership(found));
-    concerns.extend(of_leases(&found.leases));
+    concerns.extend(of_leases(&found.leases, counts));
     concerns.extend(of_workers(&found.workers));
     concerns.extend(found.policy.error.iter().map(|error| {
         let (name, state) = (&found.policy.active.name, found.policy.state);
@@ -67,7 +67,7 @@ fn of_leadership(found: &Findings) -> Option<Concern> {
     })
 }
 
-fn of_leases(leases: &[LeaseInfo]) -> Vec<Concern> {
+fn of_leases(leases: &[LeaseInfo], counts: LeaseCounts) -> Vec<Concern> {
     use LeaseState::{Failing, Stalled, Unheld, Unreadable};
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for lease in leases {
@@ -86,7 +86,6 @@ fn of_leases(leases: &[LeaseInfo]) -> Vec<Concern> {
         concerns.extend((!rest.is_empty()).then(|| of_group(&rest, Some("other reasons"))));
     }
     // A few failing leases are a warning, so that an outage still stands out beside them.
-    let counts = LeaseCounts::from_iter(leases);
     if counts.failing > counts.held + counts.moving + counts.stalled {
         let failing = concerns.iter_mut().filter(|it| it.state == Some(Failing));
         failing.for_each(|concern| concern.health = Health::Bad);

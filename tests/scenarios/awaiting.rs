@@ -7,7 +7,8 @@ use leasehold::unstable::Kind;
 use serde_json::json;
 
 use super::unled::Unled;
-use crate::simulation::tap::{Treatment, Verb};
+use crate::simulation::network::Verb;
+use crate::simulation::tap::Treatment;
 use crate::simulation::{BEAT, D, by_hand};
 
 impl Unled {

@@ -7,7 +7,8 @@ use serde_json::json;
 use super::unled::idle;
 use super::{fleet, world_with};
 use crate::simulation::by_hand::{self, id};
-use crate::simulation::tap::{Tap, Verb};
+use crate::simulation::network::Verb;
+use crate::simulation::tap::Tap;
 use crate::simulation::{BEAT, D};
 use crate::support::component::{policy_that, provocation};
 

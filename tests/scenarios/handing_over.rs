@@ -8,8 +8,9 @@ use serde_json::json;
 
 use super::Notes;
 use super::unled::{NOTHING, Unled, idle};
+use crate::simulation::network::Verb;
 use crate::simulation::network::{Outage, Weather};
-use crate::simulation::tap::{Treatment, Verb};
+use crate::simulation::tap::Treatment;
 use crate::simulation::work::Work;
 use crate::simulation::{BEAT, D, by_hand};
 

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::viewer::Viewer;
 use crate::simulation::by_hand::{self, id};
-use crate::simulation::tap::{Treatment, Verb};
+use crate::simulation::network::Verb;
+use crate::simulation::tap::Treatment;
 
 /// So many that the sweep does not reach the other keys during a story.
 const MANY: usize = 900;

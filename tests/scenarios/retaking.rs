@@ -7,7 +7,8 @@ use serde_json::json;
 
 use super::unled::{NOTHING, Unled, idle};
 use super::{Notes, fleet};
-use crate::simulation::tap::{Treatment, Verb};
+use crate::simulation::network::Verb;
+use crate::simulation::tap::Treatment;
 use crate::simulation::work::Work;
 use crate::simulation::{BEAT, D, by_hand};
 

@@ -6,7 +6,8 @@ use leasehold::unstable::Kind;
 use serde_json::json;
 
 use super::viewer::{Viewer, numbered};
-use crate::simulation::tap::{Treatment, Verb};
+use crate::simulation::network::Verb;
+use crate::simulation::tap::Treatment;
 use crate::simulation::{BEAT, by_hand};
 
 impl Viewer {

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use super::world_with;
 use crate::simulation::executor::ProcessId;
-use crate::simulation::tap::{Tap, Verb};
+use crate::simulation::network::Verb;
+use crate::simulation::tap::Tap;
 use crate::simulation::work::Work;
 use crate::simulation::world::World;
 use crate::simulation::{BEAT, by_hand};

@@ -12,20 +12,12 @@ use leasehold::{Builder, Coordinator, HandlerResult, Store};
 
 use super::D;
 use super::executor::{Executor, ProcessId};
+use super::network::Verb;
 use super::work::Work;
 use super::world::World;
 
 /// How long a call takes that the tap answers itself.
 const LATENCY: Duration = Duration::from_millis(5);
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verb {
-    Get,
-    GetMany,
-    List,
-    Write,
-    Delete,
-}
 
 #[derive(Clone, Debug)]
 pub struct Call {
