@@ -7,14 +7,14 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use crate::fleet::rows::check_format;
-use crate::fleet::source::KeySource;
-use crate::fleet::worker::{Config, Ledger, Worker, WorkerHealth};
-use crate::handle::{Handler, boxed};
+use crate::leader::KeySource;
+use crate::lease::{Handler, boxed};
 use crate::member::{DEFAULT_LEASE_DURATION, Timing, default_name};
 use crate::names::{Labels, WorkerName, check_attribute_name, check_labels};
 use crate::policy::Sandbox;
-use crate::runtime::{Env, Lane};
+use crate::runtime::{Env, Executor};
 use crate::store::Client;
+use crate::worker::{Config, Worker, WorkerHealth, WorkerState};
 use crate::{Admin, Error, HandlerResult, Lease, Result, Store};
 
 pub(crate) const DEFAULT_HANDOFF_TIMEOUT: Duration = Duration::from_secs(20);
@@ -61,12 +61,12 @@ impl Coordinator {
 
     /// The leases that this worker holds now, in the order of their keys.
     pub fn held(&self) -> Vec<Lease> {
-        self.worker.ledger().leases().cloned().collect()
+        self.worker.state().leases().cloned().collect()
     }
 
     /// The lease for this key, if this worker holds it now.
     pub fn lease(&self, key: &str) -> Option<Lease> {
-        self.worker.ledger().lease(key).cloned()
+        self.worker.state().lease(key).cloned()
     }
 
     /// How this worker fares now. It makes no call to the store, so it suits a liveness probe.
@@ -89,7 +89,7 @@ impl Coordinator {
     /// Reports a measurement of this worker to policies. One named `cpu` replaces the built-in one.
     pub fn set_metric(&self, name: &str, value: f64) -> Result<()> {
         check_attribute_name("metric name", name)?;
-        let metrics = &mut self.worker.ledger().metrics;
+        let metrics = &mut self.worker.state().metrics;
         if !value.is_finite() {
             return Err(Error::Invalid(format!("the metric {name:?} must be a finite number")));
         } else if metrics.len() >= MAX_METRICS && !metrics.contains_key(name) {
@@ -103,7 +103,7 @@ impl Coordinator {
 
     /// Keeps the leases that this worker holds, and takes no more.
     pub fn stop_taking(&self) {
-        self.worker.ledger().closed = true;
+        self.worker.state().closed = true;
     }
 
     /// Hands every lease over, and leaves the fleet. This takes about three beats and the time that
@@ -228,7 +228,7 @@ impl Builder {
                 handler,
                 source: self.source,
             }),
-            ledger: Arc::new(Mutex::new(Ledger::new(timing))),
+            state: Arc::new(Mutex::new(WorkerState::new(timing))),
             leaving: CancellationToken::new(),
         };
         let coordinator =
@@ -237,7 +237,7 @@ impl Builder {
         // A client's connections live on the lane that first uses them, so even joining runs there.
         let (joined, outcome) = tokio::sync::oneshot::channel();
         let left = coordinator.left.clone().drop_guard();
-        env.spawn_detached(Lane::Protocol, async move {
+        env.spawn_detached(Executor::Protocol, async move {
             let _left = left;
             let member = worker.join().await;
             let _ = joined.send(member.as_ref().map(drop).map_err(Clone::clone));

@@ -35,24 +35,27 @@
 
 #[cfg(feature = "fleet")]
 mod admin;
+#[cfg(any(feature = "dynamodb", feature = "kinesis"))]
+mod aws;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+#[cfg(feature = "http")]
+mod console;
 #[cfg(feature = "fleet")]
 mod coordinator;
 mod error;
 #[cfg(feature = "fleet")]
 mod fleet;
 #[cfg(feature = "fleet")]
-mod handle;
-#[cfg(feature = "fleet")]
 mod history;
-#[cfg(feature = "http")]
-mod http;
 #[cfg(feature = "kcl")]
 pub mod kcl;
 #[cfg(feature = "kinesis")]
 pub mod kinesis;
+#[cfg(feature = "fleet")]
+mod leader;
+mod lease;
 #[cfg(feature = "cli")]
 mod loopback;
 mod member;
@@ -60,38 +63,39 @@ mod metrics;
 mod names;
 pub mod permit;
 #[cfg(feature = "fleet")]
+mod placement;
+#[cfg(feature = "fleet")]
 mod policy;
+#[cfg(feature = "cli")]
+mod policy_simulator;
 mod runtime;
 #[cfg(feature = "cli")]
 mod sidecar;
 mod store;
 #[cfg(feature = "cli")]
 mod supervisor;
-mod tenancy;
-#[cfg(all(feature = "cli", feature = "kinesis"))]
-mod transfer;
-#[cfg(feature = "cli")]
-mod trial;
 #[cfg(feature = "fleet")]
 #[doc(hidden)]
 pub mod unstable;
+#[cfg(feature = "fleet")]
+mod worker;
 
 #[cfg(feature = "fleet")]
 pub use self::admin::{Admin, LeaseFilter, NewLease, Topic};
+#[cfg(feature = "http")]
+pub use self::console::{Access, router};
 #[cfg(feature = "fleet")]
 pub use self::coordinator::{Builder, Coordinator};
-pub use self::error::{Error, LossReason, Result};
+pub use self::error::{Cause, Error, LossReason, Result};
 #[cfg(feature = "fleet")]
-pub use self::fleet::worker::WorkerHealth;
-#[cfg(feature = "fleet")]
-pub use self::handle::{HandlerResult, Lease};
-#[cfg(feature = "http")]
-pub use self::http::{Access, router};
+pub use self::lease::{HandlerResult, Lease};
 pub use self::metrics::metrics;
 pub use self::names::{Checkpoint, Key, Labels, PolicyName, Token, WorkerName};
 #[cfg(feature = "dynamodb")]
 pub use self::store::DynamoDbTable;
 pub use self::store::{Digest, Store};
+#[cfg(feature = "fleet")]
+pub use self::worker::WorkerHealth;
 
 /// What [`Admin`] tells of a fleet.
 #[cfg(feature = "fleet")]
@@ -101,7 +105,7 @@ pub mod info {
         LeaseState, Listing, PolicyInfo, PolicyState, PolicyStatus, Status, SyncPlan, WorkerInfo,
         WorkerState,
     };
-    pub use crate::fleet::placement::{Balance, PlannedMove, Preview, Shadowing, WorkerShare};
     pub use crate::history::{Event, EventItem, EventKind};
+    pub use crate::placement::{Balance, PlannedMove, Preview, Shadowing, WorkerShare};
     pub use crate::policy::{Activation, SavedLease, SavedWorker, Snapshot};
 }

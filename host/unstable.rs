@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use crate::member::Timing;
 pub use crate::policy::{Sandbox, contract};
+#[cfg(feature = "cli")]
+pub use crate::policy_simulator::{Score, Workload, simulate};
 use crate::runtime::Env;
-pub use crate::runtime::{Instant, Lane, Runtime};
+pub use crate::runtime::{Executor, Instant, Runtime};
 #[cfg(feature = "dynamodb")]
 pub use crate::store::dynamodb::{part_of, partitions};
 pub use crate::store::{
     Backend, Change, Collection, Condition, Kind, Page, Row, StoreError, StoreResult, Written,
 };
-#[cfg(feature = "cli")]
-pub use crate::trial::{Score, Workload, simulate};
 use crate::{Admin, Builder, Result, Store, permit};
 
 pub fn backend_of(store: &Store) -> Arc<dyn Backend> {

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use futures_util::future::BoxFuture;
 use leasehold::Builder;
-use leasehold::unstable::{Instant, Lane, Runtime, Sandbox, builder_on};
+use leasehold::unstable::{Executor, Instant, Runtime, Sandbox, builder_on};
 use tokio::runtime::Handle;
 
 pub struct Crowd {
@@ -46,8 +46,8 @@ impl Runtime for Crowd {
         fastrand::u64(..)
     }
 
-    fn spawn(&self, lane: Lane, task: BoxFuture<'static, ()>) {
-        if lane == Lane::Renewer { &self.renewer } else { &self.others }.spawn(task);
+    fn spawn(&self, executor: Executor, task: BoxFuture<'static, ()>) {
+        if executor == Executor::Renewer { &self.renewer } else { &self.others }.spawn(task);
     }
 
     fn spawn_blocking(&self, job: Box<dyn FnOnce() + Send>) {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use leasehold::unstable::{self, Kind, Lane, Row, Runtime, Sandbox};
+use leasehold::unstable::{self, Executor, Kind, Row, Runtime, Sandbox};
 use leasehold::{Admin, Coordinator, Lease};
 
 use crate::machines::{Machine, abandon_all, run_for, sleep, true_time};
@@ -60,7 +60,7 @@ impl Fleet {
         let command =
             command(unstable::admin_on(store, D, machine.clone(), Sandbox::shared()).unwrap());
         let (done, outcome) = std::sync::mpsc::channel();
-        machine.spawn(Lane::User, Box::pin(async move { done.send(command.await).unwrap() }));
+        machine.spawn(Executor::User, Box::pin(async move { done.send(command.await).unwrap() }));
         self.run_until("the operator is done", |_| outcome.try_recv().map(Result::unwrap).is_ok());
     }
 
@@ -87,7 +87,7 @@ impl Fleet {
                 sleep(REPORT_INTERVAL.mul_f64(fastrand::f64())).await;
                 record_loads(&worker, number, &load).await;
             };
-            machine.spawn(Lane::User, Box::pin(life));
+            machine.spawn(Executor::User, Box::pin(life));
             self.machines.push(machine);
         }
     }

@@ -13,7 +13,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
-use leasehold::unstable::{Instant, Lane, Runtime};
+use leasehold::unstable::{Executor, Instant, Runtime};
 
 use crate::stopwatch::cpu_time;
 
@@ -142,7 +142,7 @@ impl Drop for Sleep {
 
 #[derive(Default)]
 pub struct Machine {
-    lanes: [Arc<Core>; 3],
+    executors: [Arc<Core>; 3],
     blocking: Arc<Core>,
     dead: Arc<AtomicBool>,
 }
@@ -153,7 +153,7 @@ impl Machine {
     }
 
     pub fn cpu_time(&self) -> Duration {
-        let cores = self.lanes.iter().chain([&self.blocking]);
+        let cores = self.executors.iter().chain([&self.blocking]);
         Duration::from_nanos(cores.map(|core| core.worked.load(Relaxed)).sum())
     }
 
@@ -181,8 +181,8 @@ impl Runtime for Machine {
         fastrand::u64(..)
     }
 
-    fn spawn(&self, lane: Lane, task: BoxFuture<'static, ()>) {
-        self.start(&self.lanes[lane as usize], task);
+    fn spawn(&self, executor: Executor, task: BoxFuture<'static, ()>) {
+        self.start(&self.executors[executor as usize], task);
     }
 
     fn spawn_blocking(&self, job: Box<dyn FnOnce() + Send>) {

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Admin;
-use crate::fleet::placement::{Board, Briefing, Preview, rehearse};
 use crate::fleet::rows::Settings;
 use crate::history::{EventItem, EventKind};
+use crate::placement::{PlacementState, PolicyContext, Preview, dry_run};
 use crate::policy::{Activation, Policy, Snapshot, fallback, reference};
 use crate::{Error, Result};
 
@@ -34,10 +34,13 @@ impl Admin {
     pub async fn preview_policy(&self, policy: &str, settings: Option<Value>) -> Result<Preview> {
         let (activation, policy) = self.prepare(policy, settings).await?;
         let fallback = self.shared.sandbox.load(self.client(), fallback().digest).await?;
-        let (board, seed) = (self.board().await?, self.client().env.random());
-        let briefing =
-            Briefing { settings: activation.settings.to_string(), seed, ..Briefing::default() };
-        Ok(self.in_sandbox(move || rehearse(board, briefing, &policy, &fallback)).await?.0)
+        let (placement, seed) = (self.placement().await?, self.client().env.random());
+        let context = PolicyContext {
+            settings: activation.settings.to_string(),
+            seed,
+            ..PolicyContext::default()
+        };
+        Ok(self.in_sandbox(move || dry_run(placement, context, &policy, &fallback)).await?.0)
     }
 
     /// Has the leader run a candidate beside the active policy, without acting on its plans.
@@ -83,12 +86,14 @@ impl Admin {
 
     /// The fleet as a policy would see it now, to simulate policies on.
     pub async fn snapshot(&self) -> Result<Snapshot> {
-        Ok(Snapshot::of(self.board().await?.question(Briefing::default()).into_snapshot()))
+        Ok(Snapshot::of(
+            self.placement().await?.policy_input(PolicyContext::default()).into_snapshot(),
+        ))
     }
 
-    async fn board(&self) -> Result<Board> {
-        self.picture().await?;
-        self.shared.source.board().await
+    async fn placement(&self) -> Result<PlacementState> {
+        self.fleet_snapshot().await?;
+        self.shared.source.placement().await
     }
 
     async fn prepare(

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Findings, LeaseInfo, LeaseState, PolicyStatus, WorkerInfo, WorkerState};
-use crate::fleet::placement::Standing;
-use crate::fleet::view::{Mentions, View, Whereabouts, Worker};
+use super::{LeaseInfo, LeaseState, PolicyStatus, RawSnapshot, WorkerInfo, WorkerState};
+use crate::fleet::view::{AssignmentInfo, FleetView, LeaseLocation, WorkerView};
+use crate::lease::LeaseRow;
 use crate::names::{Key, MemberId};
+use crate::placement::WorkerStatus;
 use crate::store::Unreadable;
-use crate::tenancy::LeaseRow;
 
 /// Why a lease does not run, and what an operator can do about it.
 type Why = (String, Option<&'static str>);
@@ -20,7 +20,7 @@ const MANY_BEATS_A_SECOND: f64 = 2_000.0;
 const MORE_ROOM: Option<&str> = Some("Start another worker, or make room on one.");
 
 pub(super) struct Describer<'a> {
-    view: &'a View,
+    view: &'a FleetView,
     now_ms: u64,
     states: BTreeMap<MemberId, WorkerState>,
     /// The keys that some living worker declines.
@@ -35,7 +35,7 @@ pub(super) struct Describer<'a> {
 pub(super) struct Basis(u64, Option<MemberId>, BTreeMap<MemberId, WorkerState>, &'static str);
 
 impl<'a> Describer<'a> {
-    pub fn new(view: &'a View, now_ms: u64) -> Self {
+    pub fn new(view: &'a FleetView, now_ms: u64) -> Self {
         let states =
             view.workers().iter().map(|(&id, it)| (id, worker_state(view, id, it, now_ms)));
         let (states, declined) = (states.collect(), BTreeSet::new());
@@ -47,16 +47,16 @@ impl<'a> Describer<'a> {
         describer
     }
 
-    fn living(&self, id: Option<MemberId>) -> Option<&'a Worker> {
+    fn living(&self, id: Option<MemberId>) -> Option<&'a WorkerView> {
         id.filter(|id| self.states.get(id) != Some(&WorkerState::Dead))
             .and_then(|id| self.view.workers().get(&id))
     }
 
-    fn living_workers(&self) -> impl Iterator<Item = &'a Worker> {
+    fn living_workers(&self) -> impl Iterator<Item = &'a WorkerView> {
         self.states.keys().filter_map(|&id| self.living(Some(id)))
     }
 
-    fn leader(&self) -> Option<&'a Worker> {
+    fn leader(&self) -> Option<&'a WorkerView> {
         self.living(self.view.leadership.holder())
     }
 
@@ -78,10 +78,10 @@ impl<'a> Describer<'a> {
         Basis(revision, leader, self.states.clone(), self.unplaced.0)
     }
 
-    pub fn findings(&self, leases: Arc<[LeaseInfo]>) -> Findings {
+    pub fn raw_snapshot(&self, leases: Arc<[LeaseInfo]>) -> RawSnapshot {
         let (settings, leader) = (&self.view.settings, self.leader());
         let health = leader.and_then(|it| it.report.as_ref()).map(|report| report.policy.clone());
-        Findings {
+        RawSnapshot {
             read_at_ms: self.now_ms,
             leader: leader.map(|leader| leader.row.name.clone()),
             last_round_at_ms: leader.and_then(|leader| leader.row.round_at_ms),
@@ -99,7 +99,7 @@ impl<'a> Describer<'a> {
     fn warnings(&self) -> Vec<String> {
         let view = self.view;
         let leaderless = self.leader().is_none() && self.living_workers().next().is_some();
-        let unreadable = view.leases.strays() + view.roster.unreadable();
+        let unreadable = view.leases.strays() + view.members.unreadable();
         let warnings = [
             leaderless.then(|| "There is no leader, so nothing moves until one is elected".into()),
             (unreadable > 0).then(|| format!("Rows that cannot be read: {unreadable}")),
@@ -112,7 +112,7 @@ impl<'a> Describer<'a> {
         warnings.into_iter().flatten().chain(reported.into_iter().take(10).cloned()).collect()
     }
 
-    fn worker(&self, id: MemberId, Worker { row, report, .. }: &Worker) -> WorkerInfo {
+    fn worker(&self, id: MemberId, WorkerView { row, report, .. }: &WorkerView) -> WorkerInfo {
         let leads = self.leader().is_some() && self.view.leadership.holder() == Some(id);
         WorkerInfo {
             leader: leads,
@@ -138,7 +138,7 @@ impl<'a> Describer<'a> {
         &self,
         key: &Key,
         row: Result<&LeaseRow, &Unreadable>,
-        mentions: Mentions,
+        assigned: AssignmentInfo,
     ) -> LeaseInfo {
         let row = match row {
             Ok(row) => row,
@@ -150,8 +150,8 @@ impl<'a> Describer<'a> {
                 };
             }
         };
-        let (lease, owner) = (self.view.whereabouts(key, row, mentions), self.living(row.holder));
-        let next = mentions.assignees.iter().copied().find(|&id| Some(id) != row.holder);
+        let (lease, owner) = (self.view.location(key, row, assigned), self.living(row.holder));
+        let next = assigned.assignees.iter().copied().find(|&id| Some(id) != row.holder);
         let next = self.living(next);
         let state = self.state(lease, owner, next);
         let why = match (owner, state) {
@@ -172,7 +172,7 @@ impl<'a> Describer<'a> {
             taken_at_ms: row.taken_at_ms,
             checkpoint: row.checkpoint.clone(),
             checkpoint_at_ms: row.checkpoint.as_ref().and(row.checkpoint_at_ms),
-            load: mentions.load,
+            load: assigned.load,
             pin: row.pin.clone(),
             parents: row.parents.clone(),
             labels: row.labels.clone(),
@@ -183,14 +183,15 @@ impl<'a> Describer<'a> {
 
     fn state(
         &self,
-        lease: Whereabouts,
-        owner: Option<&Worker>,
-        next: Option<&Worker>,
+        lease: LeaseLocation,
+        owner: Option<&WorkerView>,
+        next: Option<&WorkerView>,
     ) -> LeaseState {
-        let Whereabouts { key, row, .. } = lease;
-        let stalls = |it: &Worker| it.report.as_ref().is_some_and(|it| it.stalled.contains(key));
+        let LeaseLocation { key, row, .. } = lease;
+        let stalls =
+            |it: &WorkerView| it.report.as_ref().is_some_and(|it| it.stalled.contains(key));
         // The gap in a handoff is no cause for alarm.
-        let awaited = |next: &Worker| {
+        let awaited = |next: &WorkerView| {
             row.handed_over_at_ms.is_some() && obstacle(self.view, key, row, next).is_none()
         };
         match owner {
@@ -206,8 +207,8 @@ impl<'a> Describer<'a> {
         }
     }
 
-    fn why_unheld(&self, lease: Whereabouts) -> Why {
-        let Whereabouts { key, row, .. } = lease;
+    fn why_unheld(&self, lease: LeaseLocation) -> Why {
+        let LeaseLocation { key, row, .. } = lease;
         if row.finished {
             return (
                 "it is finished".into(),
@@ -242,7 +243,7 @@ impl<'a> Describer<'a> {
     fn why_unplaced(&self) -> (&'static str, Option<&'static str>) {
         let open = self.states.iter().filter(|&(_, &state)| state == WorkerState::Live);
         let open: Vec<_> = open.map(|(id, _)| &self.view.workers()[id]).collect();
-        let is_full = |worker: &&Worker| {
+        let is_full = |worker: &&WorkerView| {
             worker.row.max_leases.is_some_and(|cap| worker.assigned_keys().count() >= cap as usize)
         };
         if self.living_workers().next().is_none() {
@@ -260,19 +261,19 @@ impl<'a> Describer<'a> {
     }
 }
 
-fn declines(worker: &Worker, key: &Key) -> bool {
+fn declines(worker: &WorkerView, key: &Key) -> bool {
     worker.report.as_ref().is_some_and(|report| report.declined.contains(key))
 }
 
 /// What keeps a worker from taking a lease that is meant for it.
-fn obstacle(view: &View, key: &Key, row: &LeaseRow, worker: &Worker) -> Option<Why> {
+fn obstacle(view: &FleetView, key: &Key, row: &LeaseRow, worker: &WorkerView) -> Option<Why> {
     let name = &worker.row.name;
     Some(if declines(worker, key) {
         let why = "gave it back or has a stuck handler for it, and no other worker can take it";
         (format!("{name} {why}"), MORE_ROOM)
     } else if worker.report.as_ref().is_some_and(|report| report.closed) {
         (format!("{name} has stopped taking leases, and no other worker can take it"), MORE_ROOM)
-    } else if row.holder.is_some_and(|id| !view.roster.row(id).is_some_and(|it| it.ended)) {
+    } else if row.holder.is_some_and(|id| !view.members.row(id).is_some_and(|it| it.ended)) {
         (format!("{name} waits for its last holder's lease to run out"), None)
     } else {
         return None;
@@ -289,22 +290,22 @@ fn too_many_beats(lease_durations: impl Iterator<Item = Duration>) -> Option<Str
     })
 }
 
-fn worker_state(view: &View, id: MemberId, worker: &Worker, now_ms: u64) -> WorkerState {
+fn worker_state(view: &FleetView, id: MemberId, worker: &WorkerView, now_ms: u64) -> WorkerState {
     // One look at a counter cannot tell whether it moves, so until then the beat's time is used.
     let stamped = Duration::from_millis(now_ms.saturating_sub(worker.row.beat_at_ms));
-    let silence = view.roster.get(id).map_or(stamped, |seen| match seen.was_seen_beating() {
+    let silence = view.members.get(id).map_or(stamped, |seen| match seen.was_seen_beating() {
         true => seen.silence(),
         false => seen.silence().max(stamped),
     });
-    match Standing::of(view, id, worker) {
+    match WorkerStatus::of(view, id, worker) {
         _ if silence > worker.row.duration() => WorkerState::Dead,
-        Standing::Leaving => WorkerState::Leaving,
+        WorkerStatus::Leaving => WorkerState::Leaving,
         _ if silence > worker.row.duration() / 4 => WorkerState::Silent,
-        Standing::Silent => WorkerState::Silent,
-        Standing::Draining => WorkerState::Draining,
-        Standing::Closed => WorkerState::Closed,
-        Standing::SetAside => WorkerState::SetAside,
-        Standing::Open | Standing::Suspect => WorkerState::Live,
+        WorkerStatus::Silent => WorkerState::Silent,
+        WorkerStatus::Draining => WorkerState::Draining,
+        WorkerStatus::Closed => WorkerState::Closed,
+        WorkerStatus::SetAside => WorkerState::SetAside,
+        WorkerStatus::Open | WorkerStatus::Suspect => WorkerState::Live,
     }
 }
 

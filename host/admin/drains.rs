@@ -3,7 +3,7 @@
 use std::future::ready;
 use std::time::Duration;
 
-use super::{Admin, Drain, LeaseInfo, Picture};
+use super::{Admin, Drain, FleetSnapshot, LeaseInfo};
 use crate::fleet::rows::Settings;
 use crate::history::{EventItem, EventKind};
 use crate::names::WorkerName;
@@ -16,7 +16,7 @@ impl Admin {
     /// if it is pinned there, or if no other worker has room.
     pub async fn drain(&self, worker: &str) -> Result<()> {
         let worker = WorkerName::new(worker)?;
-        let held = self.picture().await?.workers_named(&worker).map(|it| it.leases).sum();
+        let held = self.fleet_snapshot().await?.workers_named(&worker).map(|it| it.leases).sum();
         let drain = |mut settings: Settings| {
             settings.drains.entry(worker.clone()).or_insert(held);
             let full = format!("{MAX_DRAINS} names are drained; undrain some first");
@@ -40,15 +40,16 @@ impl Admin {
         let env = &self.client().env;
         let (give_up, mut most) = (env.now() + timeout, None);
         loop {
-            let picture = self.picture().await?;
-            let left: Vec<_> = picture.leases.iter().filter(|it| is_with(it, worker)).collect();
+            let fleet_snapshot = self.fleet_snapshot().await?;
+            let left: Vec<_> =
+                fleet_snapshot.leases.iter().filter(|it| is_with(it, worker)).collect();
             let gone =
                 most.replace(left.len()).map_or(0, |most: usize| most.saturating_sub(left.len()));
             self.progress.iter().for_each(|progress| progress(gone));
             if left.is_empty() {
                 return Ok(());
             } else if env.now() >= give_up {
-                return Err(not_drained(&picture, worker, &left));
+                return Err(not_drained(&fleet_snapshot, worker, &left));
             }
             env.sleep_until(give_up.min(env.now() + self.refresh_interval())).await;
         }
@@ -67,7 +68,7 @@ impl Admin {
         if let Some(timeout) = wait {
             self.await_empty(worker, timeout).await?;
         }
-        let drain = self.picture().await?.drain_of(worker).cloned();
+        let drain = self.fleet_snapshot().await?.drain_of(worker).cloned();
         drain.ok_or_else(|| Error::Conflict(format!("someone has undrained {worker} meanwhile")))
     }
 
@@ -86,15 +87,15 @@ fn is_with(lease: &LeaseInfo, worker: &str) -> bool {
     [&lease.owner, &lease.destination].iter().any(|name| name.as_deref() == Some(worker))
 }
 
-fn not_drained(picture: &Picture, worker: &str, left: &[&LeaseInfo]) -> Error {
+fn not_drained(fleet_snapshot: &FleetSnapshot, worker: &str, left: &[&LeaseInfo]) -> Error {
     let pinned = left.iter().find(|lease| lease.pin.as_deref() == Some(worker));
-    let why = if picture.drain_of(worker).is_none() {
+    let why = if fleet_snapshot.drain_of(worker).is_none() {
         "it is not being drained".into()
     } else if let Some(lease) = pinned {
         format!("{:?} is pinned there", lease.key)
     } else if left.iter().any(|lease| lease.destination.is_some()) {
         "its handlers are still finishing".into()
-    } else if picture.status.leader.is_none() {
+    } else if fleet_snapshot.status.leader.is_none() {
         "there is no leader".into()
     } else {
         "no other worker has been found for them".to_owned()

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use futures_util::{StreamExt, stream};
 
 use super::Admin;
-use super::reading::no_such_lease;
+use super::queries::no_such_lease;
 use crate::fleet::rows::note_changes;
 use crate::history::{EventItem, EventKind};
+use crate::lease::{LeaseRow, RowWrite};
 use crate::names::Key;
 use crate::store::{FAN_OUT, Kind, Row, Written};
-use crate::tenancy::{LeaseRow, Write};
 use crate::{Error, Result};
 
 /// Keys are announced in batches, so that work starts before a long list is stored.
@@ -18,7 +18,7 @@ const BATCH: usize = 1_000;
 const MAX_RACES: usize = 100;
 
 /// A write, and how the history tells of it.
-pub(super) type Edit = (Write, EventItem);
+pub(super) type Edit = (RowWrite, EventItem);
 
 /// The edit that a row needs, if any.
 pub(super) trait Decide: Fn(&Key, Option<&LeaseRow>) -> Result<Option<Edit>> + Sync {}
@@ -94,7 +94,7 @@ impl Admin {
         }
         drop(edits);
         note_changes(self.client(), &changed).await;
-        self.forget_what_was_read().await;
+        self.invalidate_caches().await;
         outcome
     }
 

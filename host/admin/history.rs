@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::reading::place_of;
-use super::{Admin, LeaseInfo, Listing, Picture};
-use crate::history::{Annals, Draft, Event, EventItem, EventKind, Ring, Subject};
+use super::queries::place_of;
+use super::{Admin, FleetSnapshot, LeaseInfo, Listing};
+use crate::history::{Draft, Event, EventItem, EventKind, EventLog, Ring, Subject};
 use crate::names::Key;
 use crate::{Error, Result};
 
@@ -68,12 +68,19 @@ impl Topic {
 }
 
 impl Explanation {
-    pub(crate) fn new(lease: LeaseInfo, picture: &Picture, annals: &Annals) -> Self {
+    pub(crate) fn new(
+        lease: LeaseInfo,
+        fleet_snapshot: &FleetSnapshot,
+        event_log: &EventLog,
+    ) -> Self {
         let topic = Topic::Lease(lease.key.to_string());
-        let events = annals.events.iter().filter_map(|(_, event)| topic.part_of(event));
+        let events = event_log.events.iter().filter_map(|(_, event)| topic.part_of(event));
         Self {
             summary: lease.summary(),
-            children: picture.children_of(&lease.key).map(|child| child.key.clone()).collect(),
+            children: fleet_snapshot
+                .children_of(&lease.key)
+                .map(|child| child.key.clone())
+                .collect(),
             events: events.take(EVENTS_EXPLAINED).collect(),
             lease,
         }
@@ -84,7 +91,7 @@ impl Admin {
     /// Why a lease runs where it does, or why it does not run.
     pub async fn explain(&self, key: &str) -> Result<Explanation> {
         let lease = self.lease(key).await?;
-        Ok(Explanation::new(lease, &*self.picture().await?, &*self.annals().await?))
+        Ok(Explanation::new(lease, &*self.fleet_snapshot().await?, &*self.event_log().await?))
     }
 
     /// Up to `limit` events (at most 1,000), newest first: moves, joins, deaths and what operators
@@ -95,12 +102,12 @@ impl Admin {
         limit: usize,
         cursor: Option<&str>,
     ) -> Result<Listing<Event>> {
-        self.annals().await?.page(topic, limit, cursor)
+        self.event_log().await?.page(topic, limit, cursor)
     }
 
-    pub(crate) async fn annals(&self) -> Result<Arc<Annals>> {
+    pub(crate) async fn event_log(&self) -> Result<Arc<EventLog>> {
         let read = async { Ok(self.shared.history.lock().await.read(self.client()).await?) };
-        self.shared.annals.get(read).await
+        self.shared.event_log.get(read).await
     }
 
     /// Call this once a change is made. `items` may be the first of `count`.
@@ -114,11 +121,11 @@ impl Admin {
         {
             tracing::warn!(%error, "the change is made, but is missing from the history");
         }
-        self.shared.annals.forget().await;
+        self.shared.event_log.forget().await;
     }
 }
 
-impl Annals {
+impl EventLog {
     pub(crate) fn page(
         &self,
         topic: &Topic,

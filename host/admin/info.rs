@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::lease::Failure;
 use crate::names::{Checkpoint, Key, Labels, Token, WorkerName};
-use crate::tenancy::Failure;
 
 /// One lease. Times are in milliseconds since the Unix epoch, by the clock of whoever wrote them.
 #[derive(Clone, Debug, Serialize)]

@@ -5,12 +5,12 @@ use std::convert::Infallible;
 
 use super::Admin;
 use super::editing::distinct_keys;
-use super::reading::no_such_lease;
+use super::queries::no_such_lease;
 use crate::fleet::rows::{ChangeLog, read_floor};
 use crate::history::{EventItem, EventKind};
+use crate::lease::LeaseRow;
 use crate::names::{Incarnation, Key, Labels, check_labels};
 use crate::store::{Change, Kind};
-use crate::tenancy::LeaseRow;
 use crate::{Error, Result};
 
 const MAX_PARENTS: usize = 16;
@@ -153,9 +153,9 @@ impl Admin {
         if changes.saturating_add(keys.len() as u64) <= MAX_LEASES as u64 {
             return Ok(());
         }
-        let picture = self.picture().await?;
-        let present = picture.leases.len();
-        let new = keys.iter().filter(|key| picture.lease(key).is_none()).count();
+        let fleet_snapshot = self.fleet_snapshot().await?;
+        let present = fleet_snapshot.leases.len();
+        let new = keys.iter().filter(|key| fleet_snapshot.lease(key).is_none()).count();
         if new > 0 && present + new > MAX_LEASES {
             return Err(Error::Invalid(format!(
                 "the fleet has {present} leases, and {new} more would pass the limit of \

@@ -4,21 +4,21 @@ mod activation;
 mod describe;
 mod drains;
 mod editing;
+mod fleet_snapshot;
+mod health;
 mod history;
-mod importing;
+mod import;
 mod info;
+mod key_sync;
 mod keys;
-mod memo;
-mod own_fleet;
-mod picture;
+mod lease_operations;
+mod native_fleet;
 mod policies;
 mod pools;
-mod reading;
+mod queries;
 mod settings;
 mod status;
-mod steering;
-mod sync;
-mod verdict;
+mod ttl_cache;
 
 use std::fmt;
 use std::sync::Arc;
@@ -27,24 +27,24 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 
 pub use self::activation::ActivationRecord;
+pub(crate) use self::fleet_snapshot::{FleetSnapshot, RawSnapshot, Source};
 pub use self::history::{Explanation, Topic};
-pub(crate) use self::importing::Imported;
+pub(crate) use self::import::Imported;
 pub use self::info::{LeaseInfo, LeaseState, Listing, WorkerInfo, WorkerState};
+pub use self::key_sync::SyncPlan;
 pub use self::keys::NewLease;
 pub(crate) use self::keys::{MAX_LEASES, in_words};
-use self::memo::Memo;
-use self::own_fleet::OwnFleet;
-pub(crate) use self::picture::{Findings, Picture, Source};
+use self::native_fleet::NativeFleet;
 pub use self::policies::PolicyInfo;
-pub use self::reading::LeaseFilter;
-pub(crate) use self::reading::{cursor_after, no_such_lease};
+pub use self::queries::LeaseFilter;
+pub(crate) use self::queries::{cursor_after, no_such_lease};
 pub use self::status::{
     Busiest, Concern, Drain, Health, LeaseCounts, PolicyState, PolicyStatus, Status,
 };
-pub use self::sync::SyncPlan;
+use self::ttl_cache::TtlCache;
 use crate::Result;
 use crate::fleet::rows::check_format;
-use crate::history::{Annals, EventKind, Reader};
+use crate::history::{EventKind, EventLog, Reader};
 use crate::member::{DEFAULT_LEASE_DURATION, Timing};
 use crate::permit::PoolInfo;
 use crate::policy::Sandbox;
@@ -75,10 +75,10 @@ struct Shared {
     sandbox: Arc<Sandbox>,
     source: Arc<dyn Source>,
     history: Mutex<Reader>,
-    picture: Memo<Arc<Picture>>,
-    annals: Memo<Arc<Annals>>,
-    policies: Memo<Vec<PolicyInfo>>,
-    pools: Memo<Vec<PoolInfo>>,
+    fleet_snapshot: TtlCache<Arc<FleetSnapshot>>,
+    event_log: TtlCache<Arc<EventLog>>,
+    policies: TtlCache<Vec<PolicyInfo>>,
+    pools: TtlCache<Vec<PoolInfo>>,
 }
 
 impl Admin {
@@ -97,7 +97,7 @@ impl Admin {
     pub(crate) fn new(store: Store, timing: Timing, env: Env, sandbox: Arc<Sandbox>) -> Self {
         let (app, timeout) = (store.app.to_string(), timing.call_timeout().max(MIN_CALL_TIMEOUT));
         let client = Client::new(store.backend, &store.app, env, timeout);
-        let source = Arc::new(OwnFleet::new(client.clone(), timing));
+        let source = Arc::new(NativeFleet::new(client.clone(), timing));
         Self::over(source, app, client, timing, sandbox)
     }
 
@@ -112,10 +112,10 @@ impl Admin {
         let (env, interval) = (&client.env, source.interval());
         let shared = Shared {
             history: Mutex::default(),
-            picture: Memo::new(env.clone(), interval),
-            annals: Memo::new(env.clone(), interval),
-            policies: Memo::new(env.clone(), interval),
-            pools: Memo::new(env.clone(), interval),
+            fleet_snapshot: TtlCache::new(env.clone(), interval),
+            event_log: TtlCache::new(env.clone(), interval),
+            policies: TtlCache::new(env.clone(), interval),
+            pools: TtlCache::new(env.clone(), interval),
             app,
             client,
             timing,
@@ -154,8 +154,8 @@ impl Admin {
     }
 
     /// So that whoever made a change sees it in their next read.
-    async fn forget_what_was_read(&self) {
-        self.shared.picture.forget().await;
+    async fn invalidate_caches(&self) {
+        self.shared.fleet_snapshot.forget().await;
         self.shared.policies.forget().await;
     }
 }

@@ -144,7 +144,7 @@ impl Admin {
         for info in &doomed {
             self.client().delete(Kind::Policies, &info.row_key(), &Condition::default()).await?;
         }
-        self.forget_what_was_read().await;
+        self.invalidate_caches().await;
         let items = doomed.iter().map(PolicyInfo::as_item).collect();
         self.record(EventKind::Discarded, doomed.len(), items).await;
         Ok(doomed)
@@ -227,9 +227,9 @@ impl Admin {
         info.uploaded_at_ms = Some(client.env.wall_ms());
         let change = Change::to(&info).remove("stock");
         client
-            .write_repeatably(Kind::Policies, &info.row_key(), &Condition::default(), &change)
+            .write_idempotent(Kind::Policies, &info.row_key(), &Condition::default(), &change)
             .await?;
-        self.forget_what_was_read().await;
+        self.invalidate_caches().await;
         Ok(info)
     }
 

@@ -32,7 +32,7 @@ impl Admin {
         Settings::from_row(row.as_ref()).map_err(|fault| {
             Error::StoreUnusable(format!(
                 "the fleet's settings cannot be read ({fault}); mend or delete the row \"settings\""
-            ))
+            ).into())
         })
     }
 
@@ -49,7 +49,7 @@ impl Admin {
     {
         self.shared.source.admit(kind, &[]).await?;
         let replaced = self.write_settings(edit).await?;
-        self.forget_what_was_read().await;
+        self.invalidate_caches().await;
         if let Some(before) = replaced {
             self.record(kind, 1, vec![tell(&before)]).await;
         }
@@ -75,7 +75,7 @@ impl Admin {
             let change = Change::to(&edited);
             replaced = Some(present);
             let sent =
-                self.client().write_repeatably(Kind::Control, Settings::KEY, &unchanged, &change);
+                self.client().write_idempotent(Kind::Control, Settings::KEY, &unchanged, &change);
             if let Written::Applied(_) = sent.await? {
                 return Ok(replaced);
             }

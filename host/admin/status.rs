@@ -6,9 +6,9 @@ use serde::Serialize;
 
 use super::info::states;
 use super::{LeaseInfo, LeaseState};
-use crate::fleet::placement::Shadowing;
 use crate::fleet::rows::{PolicyHealth, Settings};
 use crate::names::{Key, WorkerName};
+use crate::placement::Shadowing;
 use crate::policy::Activation;
 
 /// The fleet at a glance. Times are in milliseconds since the Unix epoch.

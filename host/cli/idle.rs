@@ -57,7 +57,7 @@ fn when_idle(command: &str, flag: &str, has: impl Fn(&str) -> bool) -> Option<&'
     })
 }
 
-#[cfg(all(test, feature = "kinesis"))]
+#[cfg(test)]
 mod tests {
     use clap::CommandFactory;
 

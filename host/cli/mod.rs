@@ -4,9 +4,7 @@ mod demo;
 mod history;
 mod idle;
 mod input;
-#[cfg(feature = "kcl")]
 mod kcl;
-#[cfg_attr(not(feature = "kinesis"), path = "kinesis/absent.rs")]
 mod kinesis;
 mod lease;
 mod logging;
@@ -63,7 +61,6 @@ enum Command {
     Serve {
         #[command(flatten)]
         options: serve::Options,
-        #[cfg(feature = "kcl")]
         #[command(flatten, next_help_heading = "With --kcl-table")]
         lead: kcl::lead::Options,
     },
@@ -84,7 +81,6 @@ enum Command {
     /// List moves, joins, deaths and what operators did, newest first
     History(history::Options),
     /// Copy checkpoints from or to a lease table of the Kinesis Client Library
-    #[cfg(feature = "kinesis")]
     Kcl(kcl::transfer::Options),
     /// Print a script that teaches a shell to complete these commands
     Completions { shell: clap_complete::Shell },
@@ -155,7 +151,6 @@ fn execute(command: Command, fleet: &FleetOptions) -> Result<ExitCode> {
         match command {
             Command::Work(work) => return work.run(fleet).await,
             Command::Demo(options) => demo::run(options, fleet).await?,
-            #[cfg(feature = "kcl")]
             Command::Serve { options, lead } if lead.lead => {
                 kcl::lead::run(options, &lead, fleet).await?
             }
@@ -167,7 +162,6 @@ fn execute(command: Command, fleet: &FleetOptions) -> Result<ExitCode> {
             Command::Freeze(format) => set_frozen(true, fleet, format).await?,
             Command::Thaw(format) => set_frozen(false, fleet, format).await?,
             Command::History(options) => history::run(options, fleet).await?,
-            #[cfg(feature = "kinesis")]
             Command::Kcl(options) => return kcl::transfer::run(options, fleet).await,
             Command::Completions { shell } => print_completions(shell),
             Command::Policy(options) => policy::run(options, fleet).await?,
@@ -196,7 +190,7 @@ fn print_completions(shell: clap_complete::Shell) {
 }
 
 fn system(action: &str) -> impl Fn(std::io::Error) -> Error {
-    move |error| Error::System(format!("cannot {action}: {error}"))
+    move |error| Error::System(format!("cannot {action}: {error}").into())
 }
 
 #[cfg(test)]

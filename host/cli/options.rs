@@ -61,7 +61,6 @@ pub(super) struct FleetOptions {
     )]
     write_capacity: Option<u32>,
 
-    #[cfg(feature = "kcl")]
     #[command(flatten)]
     pub kcl: super::kcl::TableOptions,
 }
@@ -82,7 +81,6 @@ impl FleetOptions {
     }
 
     pub fn location(&self) -> Result<&Location> {
-        #[cfg(feature = "kcl")]
         if self.kcl.kcl_table.is_some() {
             let fault = "this command does not work on a KCL table; leave out --kcl-table";
             return Err(Error::Invalid(fault.into()));
@@ -116,14 +114,12 @@ impl FleetOptions {
 
     pub async fn open_at(&self, location: &Location, create: bool) -> Result<Store> {
         let store = match location {
-            #[cfg(feature = "dynamodb")]
             Location::DynamoDb(name) => Store::dynamodb(self.dynamodb_table(name, create)?).await?,
             _ => Store::open_location(location, create).await?,
         };
         store.app(&self.app)
     }
 
-    #[cfg(feature = "dynamodb")]
     pub fn dynamodb_table(&self, name: &str, create: bool) -> Result<crate::DynamoDbTable> {
         let table = crate::DynamoDbTable::new(name);
         let table = if create { table } else { table.must_exist() };
@@ -135,7 +131,6 @@ impl FleetOptions {
     }
 
     pub async fn admin(&self, if_missing: IfMissing) -> Result<Admin> {
-        #[cfg(feature = "kcl")]
         if self.kcl.kcl_table.is_some() {
             return Ok(self.kcl_admin(if_missing).await?.acting_as(&self.operator()));
         }

@@ -19,7 +19,7 @@ use super::input::token;
 use super::options::{FleetOptions, IfMissing, address};
 use super::output::say;
 use super::startup;
-use crate::http::{Listener, Problem, console, discard_unread_body, server};
+use crate::console::{Listener, Problem, console, discard_unread_body, server};
 use crate::supervisor::Signals;
 use crate::{Access, Admin, Error, Result};
 

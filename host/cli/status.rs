@@ -19,8 +19,8 @@ pub(super) struct Options {
 }
 
 pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<ExitCode> {
-    let picture = fleet.admin(IfMissing::Refuse).await?.picture().await?;
-    options.format.print(&picture.status, |status| {
+    let fleet_snapshot = fleet.admin(IfMissing::Refuse).await?.fleet_snapshot().await?;
+    options.format.print(&fleet_snapshot.status, |status| {
         let adds_to_it = |it: &&Concern| {
             it.summary != status.verdict
                 || it.cause.is_some()
@@ -28,10 +28,10 @@ pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<ExitCo
                 || !it.keys.is_empty()
         };
         let concerns: String = status.concerns.iter().filter(adds_to_it).map(concern).collect();
-        let (verdict, workers) = (&status.verdict, worker::list(&picture.workers));
+        let (verdict, workers) = (&status.verdict, worker::list(&fleet_snapshot.workers));
         format!("{verdict}.\n{concerns}\n{}\n{workers}", summary(status))
     });
-    Ok(ExitCode::from(match picture.status.health {
+    Ok(ExitCode::from(match fleet_snapshot.status.health {
         Health::Warning if options.check => 6,
         Health::Bad if options.check => 7,
         _ => 0,

@@ -5,15 +5,15 @@
 
 mod event;
 mod reader;
-mod scribe;
+mod writer;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use self::event::{Event, EventItem, EventKind};
 pub(crate) use self::event::{Sample, Subject};
-pub(crate) use self::reader::{Annals, Reader};
-pub(crate) use self::scribe::Scribe;
+pub(crate) use self::reader::{EventLog, Reader};
+pub(crate) use self::writer::HistoryWriter;
 use crate::store::{Binary, Change, Client, Condition, Kind, Row, StoreResult, Written};
 
 /// Part of the stored format.
@@ -93,14 +93,14 @@ impl Draft {
             Some(number) => number,
             None => {
                 let next = Change::default().increment(self.ring.name());
-                let drawn = client.write_repeatably(Kind::History, COUNTS, &always, &next).await?;
+                let drawn = client.write_idempotent(Kind::History, COUNTS, &always, &next).await?;
                 let Written::Applied(counts) = drawn else { return Ok(()) };
                 *self.number.insert(self.ring.count_in(&counts))
             }
         };
         let page = Change::to(&Page { number, entries: self.entries.clone() });
         client
-            .write_repeatably(Kind::History, &self.ring.key(number), &always, &page)
+            .write_idempotent(Kind::History, &self.ring.key(number), &always, &page)
             .await
             .map(drop)
     }

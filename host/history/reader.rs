@@ -13,7 +13,7 @@ const LOOKS_FOR_A_PAGE: u32 = 30;
 
 /// All that the history holds.
 #[derive(Default)]
-pub(crate) struct Annals {
+pub(crate) struct EventLog {
     /// Newest first, each under a text that sorts in the same way and never changes.
     pub events: Vec<(String, Arc<Event>)>,
     /// Oldest first.
@@ -24,7 +24,7 @@ pub(crate) struct Reader {
     fleet: Pages<Event>,
     operators: Pages<Event>,
     balance: Pages<Sample>,
-    annals: Arc<Annals>,
+    event_log: Arc<EventLog>,
 }
 
 struct Pages<T> {
@@ -43,13 +43,13 @@ impl Default for Reader {
             fleet: Pages::new(Ring::Fleet),
             operators: Pages::new(Ring::Operators),
             balance: Pages::new(Ring::Balance),
-            annals: Arc::default(),
+            event_log: Arc::default(),
         }
     }
 }
 
 impl Reader {
-    pub async fn read(&mut self, client: &Client) -> StoreResult<Arc<Annals>> {
+    pub async fn read(&mut self, client: &Client) -> StoreResult<Arc<EventLog>> {
         let counts = client.get(Kind::History, COUNTS).await?.unwrap_or_default();
         self.fleet.catch_up(client, Ring::Fleet.count_in(&counts)).await?;
         self.operators.catch_up(client, Ring::Operators.count_in(&counts)).await?;
@@ -57,12 +57,12 @@ impl Reader {
         let flags =
             [&mut self.fleet.changed, &mut self.operators.changed, &mut self.balance.changed];
         if flags.map(std::mem::take).contains(&true) {
-            self.annals = Arc::new(self.compile());
+            self.event_log = Arc::new(self.compile());
         }
-        Ok(Arc::clone(&self.annals))
+        Ok(Arc::clone(&self.event_log))
     }
 
-    fn compile(&self) -> Annals {
+    fn compile(&self) -> EventLog {
         // A new leader cannot know which joins and deaths its predecessor recorded.
         let mut told = BTreeSet::new();
         let events = self.fleet.numbered().chain(self.operators.numbered());
@@ -73,7 +73,7 @@ impl Reader {
         events.sort_by(|one, other| other.0.cmp(&one.0));
         let mut balance: Vec<_> = self.balance.numbered().map(|(_, sample)| **sample).collect();
         balance.sort_by_key(|sample| sample.at_ms);
-        Annals { events, balance }
+        EventLog { events, balance }
     }
 }
 

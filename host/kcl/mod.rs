@@ -11,30 +11,29 @@
 //! KCL's protocol promises less than Leasehold's own. Above all, a Java worker that steals a lease
 //! starts at once, while its victim learns of that only at its next write.
 
-mod books;
 mod leader;
-mod outlook;
-mod pass;
-mod position;
+mod loops;
+mod metadata_store;
+mod observations;
 pub(crate) mod rows;
-mod shards;
-mod sightings;
+mod shard_leases;
+mod shard_sync;
 mod table;
 mod timers;
+#[cfg(feature = "cli")]
+pub(crate) mod transfer;
+mod view;
 mod watcher;
 mod worker;
 
-#[cfg(all(feature = "cli", feature = "kinesis"))]
-pub(crate) use self::books::STAND_IN;
 pub use self::leader::{Leader, LeaderBuilder};
-pub use self::position::{Position, SequenceNumber};
+pub(crate) use self::metadata_store::PLACEHOLDER;
 pub use self::rows::{LeaseRecord, Mode, Pending, Shard};
-#[cfg(feature = "kinesis")]
-pub(crate) use self::shards::Keeper;
-#[cfg(all(feature = "cli", feature = "kinesis"))]
-pub(crate) use self::table::Survey;
+pub(crate) use self::shard_sync::Keeper;
+pub(crate) use self::table::Scan;
 pub use self::table::{LeaseTable, Written};
 pub use self::timers::Timers;
 pub(crate) use self::watcher::inspect;
 pub use self::watcher::watch;
 pub use self::worker::{Assignment, Builder, Coordinator, Update};
+pub use crate::kinesis::position::{Position, SequenceNumber};

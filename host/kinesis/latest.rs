@@ -5,10 +5,10 @@ use std::time::{Duration, SystemTime};
 use tokio::time::sleep;
 
 use super::Cursor;
-use super::fault::Fault;
+use super::client::StreamClient;
+use super::error::KinesisError;
 use super::poller::{SHORTEST_GAP, names_children};
 use super::reader::MAX_RECORDS;
-use super::service::Service;
 use crate::kcl::{Position, SequenceNumber};
 
 /// The subsequence number that stands for all the parts of a record. No delivered record has it, so
@@ -23,19 +23,19 @@ const MOST_READS: u32 = 20;
 /// The KCL checkpoint from which reading goes on at `time`: the last record before it, or
 /// `TRIM_HORIZON` if there is none. `None` if a few reads do not find it.
 pub(super) async fn position_at(
-    service: &Service,
+    client: &StreamClient,
     shard: &str,
     time: SystemTime,
-) -> Result<Option<Position>, Fault> {
+) -> Result<Option<Position>, KinesisError> {
     let starts = LOOK_BACK.into_iter().filter_map(|span| time.checked_sub(span).map(Cursor::At));
     let mut reads = 0;
     for start in starts.chain([Cursor::Oldest]) {
-        let (mut iterator, mut last) = (service.seek(shard, &start).await?, None);
+        let (mut iterator, mut last) = (client.seek(shard, &start).await?, None);
         loop {
             let Some(page) = iterator.filter(|_| reads < MOST_READS) else { return Ok(None) };
             reads += 1;
             sleep(SHORTEST_GAP).await;
-            let reply = service.read(&page, MAX_RECORDS).await?;
+            let reply = client.read(&page, MAX_RECORDS).await?;
             let earlier = reply.records.iter().take_while(|record| {
                 let arrived = record.approximate_arrival_timestamp.map(SystemTime::try_from);
                 matches!(arrived, Some(Ok(arrived)) if arrived < time)

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 pub(crate) type HashRange = RangeInclusive<u128>;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Listed {
+pub(crate) struct ListedShard {
     pub id: String,
     /// They may have expired, and are then not listed themselves.
     pub parents: Vec<String>,
@@ -15,13 +15,13 @@ pub(crate) struct Listed {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Listing {
-    shards: BTreeMap<String, Listed>,
+pub(crate) struct ShardListing {
+    shards: BTreeMap<String, ListedShard>,
     children: BTreeMap<String, Vec<String>>,
 }
 
-impl FromIterator<Listed> for Listing {
-    fn from_iter<I: IntoIterator<Item = Listed>>(shards: I) -> Self {
+impl FromIterator<ListedShard> for ShardListing {
+    fn from_iter<I: IntoIterator<Item = ListedShard>>(shards: I) -> Self {
         let shards: BTreeMap<_, _> = shards.into_iter().map(|it| (it.id.clone(), it)).collect();
         let mut children = BTreeMap::<_, Vec<_>>::new();
         for shard in shards.values() {
@@ -33,17 +33,17 @@ impl FromIterator<Listed> for Listing {
     }
 }
 
-impl Listing {
-    pub fn get(&self, id: &str) -> Option<&Listed> {
+impl ShardListing {
+    pub fn get(&self, id: &str) -> Option<&ListedShard> {
         self.shards.get(id)
     }
 
     /// In the order of their ids. Kinesis numbers shards as it makes them, so parents come first.
-    pub fn shards(&self) -> impl DoubleEndedIterator<Item = &Listed> {
+    pub fn shards(&self) -> impl DoubleEndedIterator<Item = &ListedShard> {
         self.shards.values()
     }
 
-    pub fn children_of(&self, id: &str) -> impl Iterator<Item = &Listed> {
+    pub fn children_of(&self, id: &str) -> impl Iterator<Item = &ListedShard> {
         self.children.get(id).into_iter().flatten().map(|child| &self.shards[child])
     }
 
@@ -62,7 +62,10 @@ impl Listing {
 }
 
 /// The first part of `whole` that none of these shards covers.
-fn first_gap<'a>(whole: &HashRange, shards: impl Iterator<Item = &'a Listed>) -> Option<HashRange> {
+fn first_gap<'a>(
+    whole: &HashRange,
+    shards: impl Iterator<Item = &'a ListedShard>,
+) -> Option<HashRange> {
     let mut ranges: Vec<_> = shards.map(|shard| &shard.hash_range).collect();
     ranges.sort_by_key(|range| range.start());
     let mut next = *whole.start();

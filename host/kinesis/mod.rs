@@ -9,27 +9,27 @@
 //!
 //! Both work on a [KCL table](crate::kcl) too.
 
+mod client;
 mod cursor;
-mod fault;
-mod keeper;
+mod error;
 mod latest;
-mod listing;
+pub(crate) mod listing;
 mod names;
-mod plan;
+mod native_leases;
+pub(crate) mod plan;
 mod poller;
+pub(crate) mod position;
 mod reader;
 mod record;
-mod service;
-mod source;
 mod streams;
-mod sync;
+pub(crate) mod sync;
 mod warnings;
 
 pub use self::cursor::{Cursor, Start};
 pub(crate) use self::latest::WHOLE_RECORD;
 #[cfg(all(test, feature = "cli"))]
-pub(crate) use self::listing::Listed;
-pub(crate) use self::listing::Listing;
+pub(crate) use self::listing::ListedShard;
+pub(crate) use self::listing::ShardListing;
 pub use self::names::StreamId;
 pub(crate) use self::names::{hash_range_in, labels, split_key};
 pub(crate) use self::poller::Poller;

@@ -29,19 +29,19 @@ impl StreamId {
         Key::new(format!("{self}:{shard}"))
     }
 
-    pub(crate) fn is_namesake_of(&self, other: &Self) -> bool {
+    pub(crate) fn has_same_name(&self, other: &Self) -> bool {
         (&self.account, &self.name) == (&other.account, &other.name)
     }
 
     /// KCL never checks the creation time that it is configured with, and many applications give
     /// it a number such as 1. So only a possible, earlier time names a stream that was deleted.
     pub(crate) fn was_replaced_by(&self, present: &Self) -> bool {
-        self.is_namesake_of(present) && (KINESIS_LAUNCH..present.created).contains(&self.created)
+        self.has_same_name(present) && (KINESIS_LAUNCH..present.created).contains(&self.created)
     }
 
     /// What leases call this stream, of the names that they have for any that was not replaced.
     pub(crate) fn in_use_among(&self, names: impl Iterator<Item = Self>) -> Option<Self> {
-        let current = names.filter(|it| it.is_namesake_of(self));
+        let current = names.filter(|it| it.has_same_name(self));
         current.max_by_key(|it| (it == self, it.created))
     }
 }

@@ -7,12 +7,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Cursor;
-use super::listing::{HashRange, Listed, Listing};
-use crate::fleet::source::Stage;
+use super::listing::{HashRange, ListedShard, ShardListing};
+use crate::leader::LeaseStage;
 
 /// When the children of a split or a merge get their leases. They wait for their parents either way.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Births {
+pub(crate) enum ChildCreation {
     /// As soon as they are listed.
     Ahead,
     /// Once a parent has ended, as KCL has it.
@@ -21,19 +21,19 @@ pub(crate) enum Births {
 
 /// Where a line of shards is entered, if none of its ancestors has a lease.
 #[derive(Clone)]
-pub(super) struct Entry {
+pub(super) struct InitialPosition {
     pub start: Cursor,
     /// The shards that had closed before then.
-    pub bygone: BTreeSet<String>,
+    pub closed_before: BTreeSet<String>,
 }
 
-impl Entry {
-    pub const OLDEST: Self = Self { start: Cursor::Oldest, bygone: BTreeSet::new() };
+impl InitialPosition {
+    pub const OLDEST: Self = Self { start: Cursor::Oldest, closed_before: BTreeSet::new() };
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) struct Birth<'a> {
-    pub shard: &'a Listed,
+pub(crate) struct NewShardLease<'a> {
+    pub shard: &'a ListedShard,
     pub start: Cursor,
     /// It follows no shard that has a lease.
     pub enters: bool,
@@ -42,16 +42,16 @@ pub(crate) struct Birth<'a> {
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Plan<'a> {
     /// Parents first. The rest of the plan holds only once all of these are made.
-    pub births: Vec<Birth<'a>>,
+    pub creations: Vec<NewShardLease<'a>>,
     /// Finished, and no longer needed to show that.
     pub retired: Vec<String>,
     /// Unfinished, although their shards have left the stream.
     pub expired: Vec<String>,
-    pub flaw: Option<Flaw>,
+    pub inconsistency: Option<Inconsistency>,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub(super) enum Flaw {
+pub(super) enum Inconsistency {
     #[error("its list of shards leaves a gap in the hash space, from {} to {}", .0.start(), .0.end())]
     Gap(HashRange),
     #[error("{0} has a lease, but is not among its shards")]
@@ -65,8 +65,8 @@ pub(super) enum Flaw {
 
 /// One stream's shards, and the leases that they have, by shard id.
 pub(super) struct Lineage<'a> {
-    listing: &'a Listing,
-    leases: BTreeMap<String, Stage>,
+    listing: &'a ShardListing,
+    leases: BTreeMap<String, LeaseStage>,
     /// The shards with an ancestor that has a lease.
     reached: BTreeSet<&'a str>,
     /// The shards that have no lease, and never will.
@@ -74,11 +74,12 @@ pub(super) struct Lineage<'a> {
 }
 
 impl<'a> Lineage<'a> {
-    pub fn new(listing: &'a Listing, leases: BTreeMap<String, Stage>) -> Self {
+    pub fn new(listing: &'a ShardListing, leases: BTreeMap<String, LeaseStage>) -> Self {
         let is_leased = |id: &str| leases.contains_key(id);
         let reached = descendants(listing, is_leased);
         let awaited = descendants(listing, |id| {
-            listing.get(id).is_some() && leases.get(id).is_some_and(|it| *it != Stage::Finished)
+            listing.get(id).is_some()
+                && leases.get(id).is_some_and(|it| *it != LeaseStage::Finished)
         });
         let mut done = BTreeSet::new();
         for shard in listing.shards().rev() {
@@ -91,56 +92,60 @@ impl<'a> Lineage<'a> {
     }
 
     pub fn has_begun(&self) -> bool {
-        self.leases.values().any(|stage| *stage != Stage::Unread)
+        self.leases.values().any(|stage| *stage != LeaseStage::Unread)
     }
 
-    pub fn plan(&self, entry: &Entry, when: Births) -> Plan<'a> {
+    pub fn plan(&self, initial: &InitialPosition, when: ChildCreation) -> Plan<'a> {
         // Whole generations may have expired behind such a lease, and with them the way to its heirs.
         let has_fallen_behind = self.leases.keys().any(|id| self.listing.has_dropped(id));
-        let mut births = match has_fallen_behind {
-            true => self.births(&Entry::OLDEST, when),
-            false => self.births(entry, when),
+        let mut creations = match has_fallen_behind {
+            true => self.creations(&InitialPosition::OLDEST, when),
+            false => self.creations(initial, when),
         };
-        if let Some(flaw) = self.doubt() {
+        if let Some(inconsistency) = self.find_inconsistency() {
             // A shard that is missing may be the parent or the descendant of any other.
-            let is_gap = matches!(flaw, Flaw::Gap(_));
-            births.retain(|Birth { shard, enters, .. }| {
+            let is_gap = matches!(inconsistency, Inconsistency::Gap(_));
+            creations.retain(|NewShardLease { shard, enters, .. }| {
                 let parents_are_known = shard.parents.iter().all(|id| self.leases.contains_key(id));
                 shard.open && parents_are_known && (is_gap || !enters)
             });
-            return Plan { births, flaw: Some(flaw), ..Plan::default() };
+            return Plan { creations, inconsistency: Some(inconsistency), ..Plan::default() };
         }
-        let (mut plan, born) =
-            (Plan::default(), BTreeSet::from_iter(births.iter().map(|it| &it.shard.id)));
+        let (mut plan, created) =
+            (Plan::default(), BTreeSet::from_iter(creations.iter().map(|it| &it.shard.id)));
         for (id, &stage) in &self.leases {
-            let mut heirs = (self.listing.children_of(id))
+            let mut children = (self.listing.children_of(id))
                 .filter(|child| !self.done.contains(child.id.as_str()))
-                .map(|child| (self.leases.get(&child.id), born.contains(&child.id)));
+                .map(|child| (self.leases.get(&child.id), created.contains(&child.id)));
             match self.listing.get(id) {
-                None if heirs.any(|(lease, born)| lease.is_none() && !born) => {}
-                None if stage == Stage::Finished => plan.retired.push(id.clone()),
+                None if children.any(|(lease, created)| lease.is_none() && !created) => {}
+                None if stage == LeaseStage::Finished => plan.retired.push(id.clone()),
                 None => plan.expired.push(id.clone()),
-                Some(_) if stage != Stage::Finished => {}
-                Some(shard) if shard.open => plan.flaw = Some(Flaw::FinishedEarly(id.clone())),
+                Some(_) if stage != LeaseStage::Finished => {}
+                Some(shard) if shard.open => {
+                    plan.inconsistency = Some(Inconsistency::FinishedEarly(id.clone()))
+                }
                 Some(shard) if shard.parents.iter().any(|it| self.leases.contains_key(it)) => {}
-                Some(_) if heirs.any(|(lease, _)| lease.is_none_or(|it| *it == Stage::Unread)) => {}
+                Some(_)
+                    if children
+                        .any(|(lease, _)| lease.is_none_or(|it| *it == LeaseStage::Unread)) => {}
                 Some(_) => plan.retired.push(id.clone()),
             }
         }
-        Plan { births, ..plan }
+        Plan { creations, ..plan }
     }
 
     /// Why the listing cannot be taken for the whole stream as it is now.
-    fn doubt(&self) -> Option<Flaw> {
+    fn find_inconsistency(&self) -> Option<Inconsistency> {
         let is_newer =
             |id: &&String| self.listing.get(id).is_none() && !self.listing.has_dropped(id);
-        let newer = || self.leases.keys().find(is_newer).cloned().map(Flaw::Unlisted);
-        self.listing.gap().map(Flaw::Gap).or_else(newer)
+        let newer = || self.leases.keys().find(is_newer).cloned().map(Inconsistency::Unlisted);
+        self.listing.gap().map(Inconsistency::Gap).or_else(newer)
     }
 
-    fn births(&self, entry: &Entry, when: Births) -> Vec<Birth<'a>> {
-        let is_reached = |shard: &Listed| self.reached.contains(shard.id.as_str());
-        let (mut births, mut due) = (Vec::new(), BTreeSet::new());
+    fn creations(&self, initial: &InitialPosition, when: ChildCreation) -> Vec<NewShardLease<'a>> {
+        let is_reached = |shard: &ListedShard| self.reached.contains(shard.id.as_str());
+        let (mut creations, mut due) = (Vec::new(), BTreeSet::new());
         for shard in self.listing.shards() {
             if self.leases.contains_key(&shard.id) || self.done.contains(shard.id.as_str()) {
                 continue;
@@ -149,27 +154,27 @@ impl<'a> Lineage<'a> {
             if follows_a_new_lease || is_reached(shard) {
                 let has_ended = |id: &String| {
                     self.listing.get(id).is_none()
-                        || self.leases.get(id).is_none_or(|it| *it == Stage::Finished)
+                        || self.leases.get(id).is_none_or(|it| *it == LeaseStage::Finished)
                 };
                 let is_time = !follows_a_new_lease && shard.parents.iter().any(has_ended);
-                if when == Births::Ahead || is_time {
-                    births.push(Birth { shard, start: Cursor::Oldest, enters: false });
+                if when == ChildCreation::Ahead || is_time {
+                    creations.push(NewShardLease { shard, start: Cursor::Oldest, enters: false });
                 }
             // A Java worker ends one parent of a merge only once the other has a lease too.
-            } else if !entry.bygone.contains(&shard.id)
+            } else if !initial.closed_before.contains(&shard.id)
                 || self.listing.children_of(&shard.id).any(is_reached)
             {
-                births.push(Birth { shard, start: entry.start.clone(), enters: true });
+                creations.push(NewShardLease { shard, start: initial.start.clone(), enters: true });
             } else {
                 continue;
             }
             due.insert(&shard.id);
         }
-        births
+        creations
     }
 }
 
-fn descendants(listing: &Listing, of: impl Fn(&str) -> bool) -> BTreeSet<&str> {
+fn descendants(listing: &ShardListing, of: impl Fn(&str) -> bool) -> BTreeSet<&str> {
     let mut found = BTreeSet::new();
     for shard in listing.shards() {
         if shard.parents.iter().any(|parent| of(parent) || found.contains(parent.as_str())) {

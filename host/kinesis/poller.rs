@@ -5,9 +5,9 @@ use std::time::{Duration, UNIX_EPOCH};
 use aws_sdk_kinesis::operation::get_records::GetRecordsOutput;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::fault::{Fault, Kind};
+use super::client::{StreamDescription, hash_range, jitter};
+use super::error::{ErrorKind, KinesisError};
 use super::latest::position_at;
-use super::service::{Description, hash_range, jitter};
 use super::streams::Stream;
 use super::{Cursor, Reader, Record, Shard};
 use crate::kcl::rows::ResolvedLatest;
@@ -69,17 +69,17 @@ impl<'a> Poller<'a> {
         let (mut backoff, mut failures) = (self.reader.poll_interval, 0);
         self.resolve_latest().await?;
         while self.cursor != Cursor::End {
-            let fault = match Box::pin(self.fetch()).await {
+            let error = match Box::pin(self.fetch()).await {
                 Ok(fetched) => return Ok(Some(fetched)),
-                Err(fault) => fault,
+                Err(error) => error,
             };
-            tracing::debug!(key = ?self.lease.key(), %fault, "a read failed");
-            failures += u32::from(fault.kind != Kind::Throttled);
-            match fault.kind {
-                Kind::Missing | Kind::Lasting => return Err(fault.into()),
-                _ if failures == FAILURES => return Err(fault.into()),
-                Kind::Expired => self.iterator = None,
-                Kind::Throttled | Kind::Passing | Kind::ExpiredToken => {
+            tracing::debug!(key = ?self.lease.key(), %error, "a read failed");
+            failures += u32::from(error.kind != ErrorKind::Throttled);
+            match error.kind {
+                ErrorKind::Missing | ErrorKind::Permanent => return Err(error.into()),
+                _ if failures == FAILURES => return Err(error.into()),
+                ErrorKind::Expired => self.iterator = None,
+                ErrorKind::Throttled | ErrorKind::Transient | ErrorKind::ExpiredToken => {
                     // Records may be waiting, so throttling that lasts shows as a stall.
                     self.lease.report_backlog(u64::MAX);
                     self.next_read = Instant::now() + backoff + jitter(backoff) / 2;
@@ -101,8 +101,8 @@ impl<'a> Poller<'a> {
         if self.cursor != Cursor::Latest {
             return Ok(());
         }
-        let (service, lease) = (&self.stream.service, self.lease);
-        let time = service.describe().await?.time;
+        let (client, lease) = (&self.stream.client, self.lease);
+        let time = client.describe().await?.time;
         let now = Cursor::At(time);
         let Some(assignment) = Assignment::of(lease) else {
             self.retry(|| lease.checkpoint(now.to_string())).await?;
@@ -112,19 +112,19 @@ impl<'a> Poller<'a> {
         self.retry(|| assignment.resolve_latest(ResolvedLatest::Time(time))).await?;
         self.cursor = now;
         // Java cannot read the time, so it is replaced by a checkpoint if one can be found.
-        match Box::pin(position_at(service, &self.shard.id, time)).await {
+        match Box::pin(position_at(client, &self.shard.id, time)).await {
             Ok(Some(position)) => {
                 let position = ResolvedLatest::Position(position);
                 self.retry(|| assignment.resolve_latest(position.clone())).await?;
             }
             Ok(None) => {}
-            Err(fault) => tracing::debug!(key = ?lease.key(), %fault, "LATEST is kept as a time"),
+            Err(error) => tracing::debug!(key = ?lease.key(), %error, "LATEST is kept as a time"),
         }
         self.next_read = Instant::now() + SHORTEST_GAP;
         Ok(())
     }
 
-    async fn fetch(&mut self) -> Result<Fetched, Fault> {
+    async fn fetch(&mut self) -> Result<Fetched, KinesisError> {
         sleep_until(self.next_read).await;
         self.next_read = Instant::now() + SHORTEST_GAP;
         if self.iterator.is_none() {
@@ -132,7 +132,7 @@ impl<'a> Poller<'a> {
             self.expects_cursor = matches!(self.cursor, Cursor::After { .. });
         }
         let iterator = self.iterator.as_deref().unwrap_or_default();
-        let reply = self.stream.service.read(iterator, self.reader.max_records).await?;
+        let reply = self.stream.client.read(iterator, self.reader.max_records).await?;
         let mut is_closed = false;
         if reply.next_shard_iterator.is_none() {
             is_closed = names_children(&reply) || self.is_listed_as_closed().await?;
@@ -141,13 +141,13 @@ impl<'a> Poller<'a> {
         self.absorb(reply, is_closed)
     }
 
-    async fn is_listed_as_closed(&self) -> Result<bool, Fault> {
-        let listing = self.stream.service.list(None).await?;
+    async fn is_listed_as_closed(&self) -> Result<bool, KinesisError> {
+        let listing = self.stream.client.list(None).await?;
         Ok(listing.get(&self.shard.id).is_some_and(|shard| !shard.open))
     }
 
-    async fn seek(&self) -> Result<String, Fault> {
-        let iterator = self.stream.service.seek(&self.shard.id, &self.cursor).await;
+    async fn seek(&self) -> Result<String, KinesisError> {
+        let iterator = self.stream.client.seek(&self.shard.id, &self.cursor).await;
         // Afterwards, so that the iterator cannot be of a stream that was made in between.
         let now = self.check_identity().await?;
         // A time before the stream existed was never in it.
@@ -157,28 +157,33 @@ impl<'a> Poller<'a> {
         {
             self.report_aged_out();
         }
-        iterator?.ok_or_else(|| Fault::nonsense(&self.shard.stream.name, "no iterator"))
+        iterator?.ok_or_else(|| KinesisError::bad_response(&self.shard.stream.name, "no iterator"))
     }
 
-    async fn check_identity(&self) -> Result<Description, Fault> {
-        let (named, now) = (&self.shard.stream, self.stream.service.describe().await?);
+    async fn check_identity(&self) -> Result<StreamDescription, KinesisError> {
+        let (named, now) = (&self.shard.stream, self.stream.client.describe().await?);
         if self.stream.was_replaced(named, &now.id, Assignment::of(self.lease).is_some()) {
             let text = format!("the stream {:?} was deleted, and made again", named.name);
-            return Err(Fault { kind: Kind::Missing, text });
+            return Err(KinesisError { kind: ErrorKind::Missing, cause: text.into() });
         }
         Ok(now)
     }
 
     /// `is_closed` says that the reply has no iterator, and that the shard is closed.
-    fn absorb(&mut self, reply: GetRecordsOutput, is_closed: bool) -> Result<Fetched, Fault> {
+    fn absorb(
+        &mut self,
+        reply: GetRecordsOutput,
+        is_closed: bool,
+    ) -> Result<Fetched, KinesisError> {
         let names_children = names_children(&reply);
         let bytes: usize = reply.records.iter().map(|it| it.data.as_ref().len()).sum();
         let behind = reply.millis_behind_latest.and_then(|it| it.try_into().ok());
         let behind = Duration::from_millis(behind.unwrap_or_default());
         let is_full = reply.records.len() >= self.reader.max_records.into();
         let records = reply.records.into_iter().map(Record::unpack).collect::<Option<Vec<_>>>();
-        let nonsense = || Fault::nonsense(&self.shard.stream.name, "a bad sequence number");
-        let mut records: Vec<_> = records.ok_or_else(nonsense)?.into_iter().flatten().collect();
+        let bad_response =
+            || KinesisError::bad_response(&self.shard.stream.name, "a bad sequence number");
+        let mut records: Vec<_> = records.ok_or_else(bad_response)?.into_iter().flatten().collect();
 
         // Whether the reply begins at the cursor's record. `None` if it is empty.
         let mut has_cursor = None;

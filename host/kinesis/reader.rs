@@ -58,8 +58,8 @@ impl Reader {
     /// that is throttled. 1 s by default; from 200 ms to 4 minutes.
     pub fn poll_interval(self, poll_interval: Duration) -> Result<Self> {
         if !(SHORTEST_GAP..=LONGEST_POLL).contains(&poll_interval) {
-            let fault = "the poll interval is out of range; choose between 200ms and 4m";
-            return Err(Error::Invalid(fault.into()));
+            let error = "the poll interval is out of range; choose between 200ms and 4m";
+            return Err(Error::Invalid(error.into()));
         }
         Ok(Self { poll_interval, ..self })
     }
@@ -105,7 +105,7 @@ impl Reader {
         F: Future<Output = HandlerResult>,
     {
         let mut poller = Poller::new(self, lease)?;
-        let mut done = Done { lease, unstored: None, stored_at: Instant::now() };
+        let mut done = Checkpointer { lease, unstored: None, stored_at: Instant::now() };
         let reading = async {
             loop {
                 let Fetched { records, behind } = tokio::select! {
@@ -143,20 +143,20 @@ impl Reader {
 }
 
 /// How far the user's handler has come.
-struct Done<'a> {
+struct Checkpointer<'a> {
     lease: &'a Lease,
     unstored: Option<Cursor>,
     stored_at: Instant,
 }
 
-impl Done<'_> {
+impl Checkpointer<'_> {
     /// A store that is only slow is no reason to stop reading.
     async fn try_to_store(&mut self) -> Result<()> {
         let Some(cursor) = &self.unstored else { return Ok(()) };
         match self.lease.checkpoint(cursor.to_string()).await {
             Ok(()) => (self.unstored, self.stored_at) = (None, Instant::now()),
             Err(Error::StoreUnavailable(error)) => {
-                tracing::debug!(key = ?self.lease.key(), error, "a checkpoint is put off");
+                tracing::debug!(key = ?self.lease.key(), %error, "a checkpoint is put off");
             }
             Err(error) => return Err(error),
         }

@@ -7,15 +7,15 @@ use std::time::{Duration, SystemTime};
 
 use aws_config::SdkConfig;
 
-use super::fault::{Fault, Kind};
-use super::listing::Listing;
+use super::client::{StreamClient, StreamDescription, jitter};
+use super::error::{ErrorKind, KinesisError};
+use super::listing::ShardListing;
 use super::names::{Address, split_key};
-use super::service::{Description, Service, jitter};
 use super::warnings::Warnings;
 use super::{Cursor, Start, StreamId};
+use crate::aws::{load_config, with_credentials};
 use crate::kcl::Assignment;
 use crate::runtime::lock;
-use crate::store::dynamodb::{load_config, with_credentials};
 use crate::{Error, Lease, Result};
 
 const FIRST_WAIT: Duration = Duration::from_secs(1);
@@ -29,27 +29,28 @@ pub struct Streams {
 }
 
 pub(super) struct Stream {
-    pub service: Service,
+    pub client: StreamClient,
     /// As it was when this process connected.
-    pub first: Description,
+    pub first: StreamDescription,
     pub warnings: Warnings,
     /// The creation times that a stream of this name is known to have had.
-    lives: Mutex<BTreeSet<u64>>,
+    creation_times: Mutex<BTreeSet<u64>>,
 }
 
 impl Stream {
-    fn new(service: Service, first: Description) -> Self {
-        let lives = Mutex::new([first.id.created].into());
-        Self { service, first, warnings: Warnings::default(), lives }
+    fn new(client: StreamClient, first: StreamDescription) -> Self {
+        let creation_times = Mutex::new([first.id.created].into());
+        Self { client, first, warnings: Warnings::default(), creation_times }
     }
 
-    pub fn note_life(&self, id: &StreamId) {
-        lock(&self.lives).insert(id.created);
+    pub fn note_creation_time(&self, id: &StreamId) {
+        lock(&self.creation_times).insert(id.created);
     }
 
     /// On a KCL table even a possible time may be made up, and Java workers may be using it.
     pub fn was_replaced(&self, named: &StreamId, present: &StreamId, on_kcl: bool) -> bool {
-        named.was_replaced_by(present) && (!on_kcl || lock(&self.lives).contains(&named.created))
+        named.was_replaced_by(present)
+            && (!on_kcl || lock(&self.creation_times).contains(&named.created))
     }
 }
 
@@ -93,9 +94,9 @@ impl Streams {
         let start = match (Assignment::of(lease), lease.last_checkpoint()) {
             (Some(it), _) => {
                 Cursor::of_kcl_lease(&it.record(), self.start.time()).ok_or_else(|| {
-                    let fault = "the checkpoint is AT_TIMESTAMP, and a KCL table does not hold the \
+                    let error = "the checkpoint is AT_TIMESTAMP, and a KCL table does not hold the \
                              time; give it as the initial position (--kinesis-start)";
-                    Error::Invalid(fault.into())
+                    Error::Invalid(error.into())
                 })?
             }
             (None, Some(checkpoint)) => checkpoint.parse()?,
@@ -118,7 +119,7 @@ impl Streams {
 
     fn stream_of(&self, key: &str, on_kcl: bool) -> Result<&Stream> {
         let stream = match (split_key(key).0, &*self.all) {
-            (Some(named), all) => all.iter().find(|it| it.first.id.is_namesake_of(&named)),
+            (Some(named), all) => all.iter().find(|it| it.first.id.has_same_name(&named)),
             (None, [only]) if on_kcl => Some(only),
             (None, _) => None,
         };
@@ -130,14 +131,14 @@ impl Streams {
     }
 
     /// The shards of the stream that a KCL lease belongs to.
-    pub(crate) async fn list_beside(&self, key: &str) -> Result<Listing> {
-        Ok(self.stream_of(key, true)?.service.list(None).await?)
+    pub(crate) async fn list_beside(&self, key: &str) -> Result<ShardListing> {
+        Ok(self.stream_of(key, true)?.client.list(None).await?)
     }
 
     /// The shards of one of these streams, with every page read. `None` for any other stream.
-    pub(crate) async fn list(&self, stream: &StreamId) -> Result<Option<Listing>> {
-        match self.all.iter().find(|it| it.first.id.is_namesake_of(stream)) {
-            Some(stream) => Ok(Some(stream.service.list(None).await?)),
+    pub(crate) async fn list(&self, stream: &StreamId) -> Result<Option<ShardListing>> {
+        match self.all.iter().find(|it| it.first.id.has_same_name(stream)) {
+            Some(stream) => Ok(Some(stream.client.list(None).await?)),
             None => Ok(None),
         }
     }
@@ -182,14 +183,14 @@ impl Builder {
 
     async fn connect_with(self, waits: bool) -> Result<Streams> {
         let addresses = self.check()?;
-        let config = load_config(self.sdk_config).await.map_err(Fault::from)?;
+        let config = load_config(self.sdk_config).await.map_err(KinesisError::from)?;
         let shared = retry_if(waits, || async { Ok(with_credentials(&config).await?) }).await?;
         let mut all = Vec::<Stream>::new();
         for address in addresses {
-            let service = Service::new(address, &shared)?;
-            let first = retry_if(waits, || service.describe()).await?;
-            match all.iter().find(|it| it.first.id.is_namesake_of(&first.id)) {
-                None => all.push(Stream::new(service, first)),
+            let client = StreamClient::new(address, &shared)?;
+            let first = retry_if(waits, || client.describe()).await?;
+            match all.iter().find(|it| it.first.id.has_same_name(&first.id)) {
+                None => all.push(Stream::new(client, first)),
                 Some(same) if same.first.arn == first.arn => {}
                 Some(other) => {
                     return Err(Error::Invalid(format!(
@@ -204,25 +205,27 @@ impl Builder {
     }
 
     fn check(&self) -> Result<Vec<Address>> {
-        let fault = match self.start {
+        let error = match self.start {
             _ if self.streams.is_empty() => "no stream is named; give at least one",
             Start::At(time) if !(SystemTime::UNIX_EPOCH..=SystemTime::now()).contains(&time) => {
                 "Kinesis cannot start at a time that is yet to come, or before 1970; give another"
             }
             _ => return self.streams.iter().map(|text| text.parse()).collect(),
         };
-        Err(Error::Invalid(fault.into()))
+        Err(Error::Invalid(error.into()))
     }
 }
 
-async fn retry_if<T, F>(waits: bool, call: impl Fn() -> F) -> Result<T, Fault>
+async fn retry_if<T, F>(waits: bool, call: impl Fn() -> F) -> Result<T, KinesisError>
 where
-    F: Future<Output = Result<T, Fault>>,
+    F: Future<Output = Result<T, KinesisError>>,
 {
     let mut wait = FIRST_WAIT;
     loop {
         match call().await {
-            Err(error @ Fault { kind: Kind::Throttled | Kind::Passing, .. }) if waits => {
+            Err(error @ KinesisError { kind: ErrorKind::Throttled | ErrorKind::Transient, .. })
+                if waits =>
+            {
                 tracing::warn!(%error, "waiting for Kinesis");
             }
             outcome => return outcome,

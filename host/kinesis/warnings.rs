@@ -15,18 +15,18 @@ pub(super) struct Warnings(Mutex<Known>);
 
 #[derive(Default)]
 struct Known {
-    happenings: VecDeque<(Instant, String)>,
+    events: VecDeque<(Instant, String)>,
     last_pass_failed: bool,
     trouble: Option<String>,
 }
 
 impl Warnings {
-    pub fn note(&self, happening: String) {
-        let happenings = &mut lock(&self.0).happenings;
-        if !happenings.iter().any(|(_, known)| *known == happening) {
-            tracing::warn!("{happening}");
-            happenings.push_front((Instant::now(), happening));
-            happenings.truncate(SHOWN);
+    pub fn note(&self, event: String) {
+        let events = &mut lock(&self.0).events;
+        if !events.iter().any(|(_, known)| *known == event) {
+            tracing::warn!("{event}");
+            events.push_front((Instant::now(), event));
+            events.truncate(SHOWN);
         }
     }
 
@@ -47,7 +47,7 @@ impl Warnings {
 
     pub fn current(&self) -> Vec<String> {
         let known = &mut *lock(&self.0);
-        known.happenings.retain(|(at, _)| at.elapsed() < SHOWN_FOR);
-        known.trouble.iter().chain(known.happenings.iter().map(|(_, it)| it)).cloned().collect()
+        known.events.retain(|(at, _)| at.elapsed() < SHOWN_FOR);
+        known.trouble.iter().chain(known.events.iter().map(|(_, it)| it)).cloned().collect()
     }
 }

@@ -14,7 +14,7 @@ use axum::routing::post;
 
 use super::secret::Secret;
 use super::server::{Arrival, Arrived};
-use crate::http::Problem;
+use crate::console::Problem;
 use crate::runtime::lock;
 use crate::{Checkpoint, Error, Lease};
 

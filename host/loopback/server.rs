@@ -12,8 +12,8 @@ use axum::{Extension, Router};
 use tokio::sync::Semaphore;
 use tower_http::timeout::RequestBodyTimeoutLayer;
 
-use crate::http::extract::host_name;
-use crate::http::{Listener, Problem, discard_unread_body};
+use crate::console::extract::host_name;
+use crate::console::{Listener, Problem, discard_unread_body};
 use crate::{Error, Result};
 
 const MAX_BODY_BYTES: usize = 64 * 1024;

@@ -7,11 +7,11 @@
 use std::sync::{Arc, Weak};
 
 use super::{Member, MemberRow};
-use crate::runtime::{Env, Lane, drift, lock};
+use crate::runtime::{Env, Executor, drift, lock};
 use crate::store::{Client, Condition, Kind, StoreError, StoreResult};
 
 /// An acknowledged take. Drop it before the release is sent.
-pub(crate) struct Take {
+pub(crate) struct UnconfirmedTake {
     /// For the protocol's lane. A member's takes all have the same client and kind.
     pub client: Client,
     pub kind: Kind,
@@ -22,22 +22,22 @@ pub(crate) struct Take {
 
 impl Member {
     /// The member lapses if the take turns out to be lost.
-    pub fn watch_take(&self, take: Take) -> Arc<Take> {
+    pub fn watch_take(&self, take: UnconfirmedTake) -> Arc<UnconfirmedTake> {
         let take = Arc::new(take);
         lock(&self.unconfirmed).push(Arc::downgrade(&take));
         take
     }
 
-    pub(super) fn new_takes(&self) -> Vec<Weak<Take>> {
+    pub(super) fn new_takes(&self) -> Vec<Weak<UnconfirmedTake>> {
         std::mem::take(&mut lock(&self.unconfirmed))
     }
 
     /// A beat that was sent after these takes must have been acknowledged.
-    pub(super) fn confirm_takes(self: &Arc<Self>, takes: Vec<Weak<Take>>) {
+    pub(super) fn confirm_takes(self: &Arc<Self>, takes: Vec<Weak<UnconfirmedTake>>) {
         let Some(first) = takes.iter().find_map(Weak::upgrade) else { return };
         let (member, client, kind) = (Arc::clone(self), first.client.clone(), first.kind);
-        first.client.env.spawn_detached(Lane::Protocol, async move {
-            match member.validity.guard(is_any_lost(&client, kind, &takes)).await {
+        first.client.env.spawn_detached(Executor::Protocol, async move {
+            match member.deadline.guard(is_any_lost(&client, kind, &takes)).await {
                 Some(Ok(true)) => {
                     member.lapse_on_lost_writes(&client.env);
                     tracing::debug!("a take was lost by the store");
@@ -50,7 +50,7 @@ impl Member {
 
     pub(super) fn lapse_on_lost_writes(&self, env: &Env) {
         self.writes_lost_at.get_or_init(|| env.now());
-        self.validity.end_now();
+        self.deadline.end_now();
         env.log(|| {
             tracing::warn!(
                 "the store has lost writes, as when it is emptied or restored; this process \
@@ -79,7 +79,11 @@ impl Member {
     }
 }
 
-async fn is_any_lost(client: &Client, kind: Kind, takes: &[Weak<Take>]) -> StoreResult<bool> {
+async fn is_any_lost(
+    client: &Client,
+    kind: Kind,
+    takes: &[Weak<UnconfirmedTake>],
+) -> StoreResult<bool> {
     let held = || takes.iter().filter_map(Weak::upgrade);
     let keys: std::collections::BTreeSet<_> = held().map(|take| take.key.clone()).collect();
     let rows = client.get_many(kind, keys).await?;

@@ -1,22 +1,22 @@
 //! One life of a process: a row whose counter it raises each beat, which renews all its leases.
 
+mod deadline;
+mod failure_detector;
+mod heartbeat;
 mod lost_writes;
-mod renewer;
-mod roster;
 mod row;
 mod timing;
-mod validity;
 
 use std::sync::{Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use tokio::sync::{Notify, Semaphore, watch};
 
-pub(crate) use self::lost_writes::Take;
-pub(crate) use self::roster::{Roster, Sighting};
+pub(crate) use self::deadline::Deadline;
+pub(crate) use self::failure_detector::{FailureDetector, Observation};
+pub(crate) use self::lost_writes::UnconfirmedTake;
 pub(crate) use self::row::{MemberRow, Role, SetAside, stated_duration};
 pub(crate) use self::timing::{DEFAULT_LEASE_DURATION, Timing};
-pub(crate) use self::validity::Validity;
 use crate::names::MemberId;
 use crate::runtime::{Env, Instant, ProtocolMonitor};
 use crate::store::{
@@ -29,16 +29,16 @@ const WRITE_SLOTS: usize = 16;
 pub(crate) struct Member {
     pub id: MemberId,
     pub timing: Timing,
-    pub validity: Validity,
+    pub deadline: Deadline,
     own_row: watch::Sender<OwnRow>,
-    news: watch::Sender<News>,
+    announcement: watch::Sender<Announcement>,
     beat_now: Notify,
     /// Why the latest beat failed.
     beat_error: watch::Sender<Option<StoreError>>,
     write_slots: Semaphore,
     /// A member that could not release or checkpoint must not keep its leases.
     pub protocol: ProtocolMonitor,
-    unconfirmed: Mutex<Vec<Weak<Take>>>,
+    unconfirmed: Mutex<Vec<Weak<UnconfirmedTake>>>,
     writes_lost_at: OnceLock<Instant>,
 }
 
@@ -50,21 +50,21 @@ pub(crate) struct OwnRow {
 
 /// What the next beat announces.
 #[derive(Clone, Copy)]
-struct News {
+struct Announcement {
     leaving: bool,
     report: Option<Digest>,
     round_at_ms: Option<u64>,
 }
 
 /// A member whose row may not exist yet.
-pub(crate) struct Applicant {
+pub(crate) struct PendingMember {
     id: MemberId,
     row: MemberRow,
     timing: Timing,
     first_sent: Instant,
 }
 
-impl Applicant {
+impl PendingMember {
     pub fn new(client: &Client, row: MemberRow, timing: Timing) -> Self {
         Self { id: MemberId(client.env.random()), row, timing, first_sent: client.env.now() }
     }
@@ -81,9 +81,9 @@ impl Applicant {
         Ok(Member {
             id: self.id,
             timing: self.timing,
-            validity: Validity::until(sent + self.timing.term(), client.env.clone()),
+            deadline: Deadline::until(sent + self.timing.term(), client.env.clone()),
             own_row: watch::Sender::new(OwnRow { row: self.row.clone(), received: sent }),
-            news: watch::Sender::new(News {
+            announcement: watch::Sender::new(Announcement {
                 leaving: false,
                 report: self.row.report,
                 round_at_ms: None,
@@ -132,15 +132,15 @@ impl Member {
     }
 
     pub fn announce_report(&self, report: Digest) {
-        self.news.send_modify(|news| news.report = Some(report));
+        self.announcement.send_modify(|announcement| announcement.report = Some(report));
     }
 
     pub fn announce_round(&self, at_ms: u64) {
-        self.news.send_modify(|news| news.round_at_ms = Some(at_ms));
+        self.announcement.send_modify(|announcement| announcement.round_at_ms = Some(at_ms));
     }
 
     pub fn announce_leaving(&self) {
-        self.news.send_modify(|news| news.leaving = true);
+        self.announcement.send_modify(|announcement| announcement.leaving = true);
         self.beat_now.notify_one();
     }
 
@@ -165,7 +165,7 @@ impl Member {
 }
 
 /// Ends one of this process's own lives. Its handlers must have stopped, or had their margin.
-pub(crate) async fn end_own_life(
+pub(crate) async fn end_own_member(
     client: &Client,
     id: MemberId,
     successor: Option<MemberId>,
@@ -173,7 +173,7 @@ pub(crate) async fn end_own_life(
     let change =
         MemberRow::ending().set("successor", successor).set("leaving", successor.is_none());
     let key = id.to_string();
-    client.write_repeatably(Kind::Members, &key, &Condition::present(), &change).await.map(drop)
+    client.write_idempotent(Kind::Members, &key, &Condition::present(), &change).await.map(drop)
 }
 
 /// Deletes the row of a member that has ended. A failure leaves it for the next collector.

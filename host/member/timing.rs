@@ -49,7 +49,7 @@ impl Timing {
     }
 
     /// How often to look for something that is about to happen.
-    pub fn brisk_poll(self) -> Duration {
+    pub fn fast_poll(self) -> Duration {
         self.beat() / 10
     }
 

@@ -8,8 +8,8 @@ use super::row::{Overlap, PoolRow, Resizing, check_size, no_such_pool, slot_key}
 use super::standing::Standing;
 use super::{AcquireError, PoolName};
 use crate::Result;
+use crate::lease::RowWrite;
 use crate::store::{Client, Kind, Written};
-use crate::tenancy::Write;
 
 /// The loser of a race for the pool's row waits up to this many times as long as its attempt took.
 const WIDEST_BACKOFF: u32 = 64;
@@ -65,7 +65,7 @@ impl Desk {
             if after == before {
                 return Ok(before);
             }
-            let Write { condition, change } = after.replacement();
+            let RowWrite { condition, change } = after.replacement();
             match self.client.write(Kind::Pools, &self.pool, &condition, &change).await? {
                 Written::Applied(_) => return Ok(before),
                 Written::Refused(_) => tracing::debug!("a change of a queue lost a race"),
@@ -77,8 +77,8 @@ impl Desk {
 
     /// If this fails, the waiters at the front find the free id within a beat.
     pub async fn announce_release(&self) {
-        let Write { condition, change } = PoolRow::note_of_release();
-        let noted = self.client.write_repeatably(Kind::Pools, &self.pool, &condition, &change);
+        let RowWrite { condition, change } = PoolRow::note_of_release();
+        let noted = self.client.write_idempotent(Kind::Pools, &self.pool, &condition, &change);
         if let Err(error) = noted.await {
             tracing::debug!(%error, "could not announce a release");
         }

@@ -3,8 +3,8 @@ use std::time::Duration;
 use humantime::format_duration;
 
 use super::{MAX_WAITERS, PoolName};
-use crate::Error;
 use crate::store::StoreError;
+use crate::{Cause, Error};
 
 /// Why a call got no permit. It has left the queue, and no holder was disturbed.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -87,8 +87,12 @@ impl From<AcquireError> for Error {
     fn from(error: AcquireError) -> Self {
         match error {
             AcquireError::Store(error) => error,
-            AcquireError::Lapsed { .. } => Self::StoreUnavailable(error.to_string()),
-            AcquireError::Damaged { .. } => Self::StoreUnusable(error.to_string()),
+            AcquireError::Lapsed { .. } => {
+                Self::StoreUnavailable(Cause::new(error.to_string(), error))
+            }
+            AcquireError::Damaged { .. } => {
+                Self::StoreUnusable(Cause::new(error.to_string(), error))
+            }
             AcquireError::SizeMismatch { .. }
             | AcquireError::TimedOut { .. }
             | AcquireError::QueueFull { .. } => Self::Conflict(error.to_string()),

@@ -8,7 +8,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::PoolName;
 use super::desk::Desk;
 use crate::LossReason;
-use crate::member::{Timing, Validity};
+use crate::member::{Deadline, Timing};
 use crate::names::Token;
 
 /// However long the lease duration, a holder that awaits a resizing reads the pool's row this often.
@@ -34,7 +34,7 @@ pub(super) struct Terms {
     pub id: u32,
     pub size: u32,
     pub token: Token,
-    pub validity: Validity,
+    pub deadline: Deadline,
 }
 
 /// The caller's end of a claim. Dropping it tells the claim's task to clear up.
@@ -75,13 +75,13 @@ impl Permit {
     /// Whether this process holds the permit at this moment, by its own clock. Once false, always
     /// false. It makes no call to the store.
     pub fn is_held(&self) -> bool {
-        self.validity().is_valid()
+        self.deadline().is_in_future()
     }
 
     /// Completes when the permit is no longer held, because no beat was applied in time. Stop at
     /// once: after the stopping margin another process may have the id.
     pub async fn lost(&self) -> LossReason {
-        self.validity().lapsed().await;
+        self.deadline().lapsed().await;
         LossReason::Lapsed
     }
 
@@ -108,8 +108,8 @@ impl Permit {
         self.tether.cut().await;
     }
 
-    pub(crate) fn validity(&self) -> &Validity {
-        &self.terms.validity
+    pub(crate) fn deadline(&self) -> &Deadline {
+        &self.terms.deadline
     }
 }
 

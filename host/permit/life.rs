@@ -10,10 +10,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::desk::Desk;
 use crate::member::{
-    Applicant, Member, MemberRow, Role, Roster, Timing, collect_member, end_own_life,
+    FailureDetector, Member, MemberRow, PendingMember, Role, Timing, collect_member, end_own_member,
 };
 use crate::names::WorkerName;
-use crate::runtime::{Lane, Task};
+use crate::runtime::{Executor, Task};
 use crate::store::{Client, Condition, Kind, StoreError, StoreResult};
 
 /// Between them, an application's members sweep about once in this many lease durations.
@@ -44,7 +44,7 @@ impl Claimant {
     /// It stops waiting for the store once the claim is `dropped`.
     pub async fn enter(&self, dropped: &CancellationToken) -> StoreResult<Arc<Life>> {
         let mut present = self.life.lock().await;
-        if let Some(life) = present.0.upgrade().filter(|life| life.member.validity.is_valid()) {
+        if let Some(life) = present.0.upgrade().filter(|life| life.member.deadline.is_in_future()) {
             return Ok(life);
         }
         if let Some(last) = &present.1 {
@@ -53,8 +53,10 @@ impl Claimant {
         let (client, member) = (&self.desk.client, Arc::new(self.join(dropped).await?));
         let (renewed, renewer_client) = (Arc::clone(&member), self.renewer_client.clone());
         let chores = [
-            client.env.spawn(Lane::Renewer, async move { renewed.renew(&renewer_client).await }),
-            client.env.spawn(Lane::Protocol, sweep(client.clone(), self.timing)),
+            client
+                .env
+                .spawn(Executor::Renewer, async move { renewed.renew(&renewer_client).await }),
+            client.env.spawn(Executor::Protocol, sweep(client.clone(), self.timing)),
         ];
         let life = Arc::new(Life { member, _chores: chores });
         *present = (Arc::downgrade(&life), Some(Arc::clone(&life.member)));
@@ -65,11 +67,11 @@ impl Claimant {
     pub async fn exit(&self, life: Arc<Life>) {
         let Some(life) = Arc::into_inner(life) else { return };
         let (client, id) = (&self.desk.client, life.member.id);
-        let has_lapsed = !life.member.validity.is_valid();
+        let has_lapsed = !life.member.deadline.is_in_future();
         drop(life);
         let outcome = match has_lapsed {
             // Rows may still name it, and whoever clears them must be able to see that it has ended.
-            true => end_own_life(client, id, None).await,
+            true => end_own_member(client, id, None).await,
             false => {
                 client.delete(Kind::Members, &id.to_string(), &Condition::present()).await.map(drop)
             }
@@ -82,10 +84,10 @@ impl Claimant {
     async fn join(&self, dropped: &CancellationToken) -> StoreResult<Member> {
         let (client, timing) = (&self.desk.client, self.timing);
         let row = MemberRow::claimant(self.name.clone(), timing, client.env.wall_ms());
-        let applicant = Applicant::new(client, row, timing);
+        let pending = PendingMember::new(client, row, timing);
         let (give_up, mut warned) = (client.env.now() + timing.term(), false);
         loop {
-            match applicant.join(client).await {
+            match pending.join(client).await {
                 Err(error @ StoreError::Unavailable(_))
                     if client.env.now() < give_up && !dropped.is_cancelled() =>
                 {
@@ -103,29 +105,31 @@ impl Claimant {
 /// However a life ends, the renewer's timer goes with it, so whoever awaits a lapse is told now.
 impl Drop for Life {
     fn drop(&mut self) {
-        self.member.validity.end_now();
+        self.member.deadline.end_now();
     }
 }
 
 /// Collects the claimants that died while no pool's rows named them, which no look would find.
 async fn sweep(client: Client, timing: Timing) {
-    let (mut roster, mut crowd) = (Roster::default(), 1);
+    let (mut detector, mut crowd) = (FailureDetector::default(), 1);
     loop {
         client.env.sleep(client.env.jitter(timing.lease * SWEEP_INTERVAL * crowd)).await;
         // Those that had ended by the last sweep, so that their own pools have had time to see it.
-        let ended: Vec<_> = roster.rows().filter(|(_, row)| row.ended).map(|(id, _)| id).collect();
+        let ended: Vec<_> =
+            detector.rows().filter(|(_, row)| row.ended).map(|(id, _)| id).collect();
         for id in ended {
             collect_member(&client, id).await;
         }
-        if let Err(error) = roster.survey(&client, None).await {
+        if let Err(error) = detector.observe_all(&client, None).await {
             tracing::debug!(%error, "could not list the members");
             continue;
         }
-        let claimants = roster.rows().filter(|(_, row)| row.role == Role::Claimant);
+        let claimants = detector.rows().filter(|(_, row)| row.role == Role::Claimant);
         let claimants: Vec<_> = claimants.map(|(id, _)| id).collect();
-        roster.retain(|id| claimants.binary_search(&id).is_ok());
-        roster.end_silent(&client, timing.retry()).await;
-        let living = roster.rows().filter(|(_, row)| row.seems_alive(client.env.wall_ms())).count();
+        detector.retain(|id| claimants.binary_search(&id).is_ok());
+        detector.end_silent_members(&client, timing.retry()).await;
+        let living =
+            detector.rows().filter(|(_, row)| row.seems_alive(client.env.wall_ms())).count();
         crowd = living.clamp(1, 10_000) as u32;
     }
 }

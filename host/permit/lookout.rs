@@ -8,7 +8,7 @@ use super::desk::Desk;
 use super::error::Outcome;
 use super::row::{PoolRow, Waiter, slot_key};
 use super::standing::Standing;
-use crate::member::{Roster, Timing, collect_member};
+use crate::member::{FailureDetector, Timing, collect_member};
 use crate::names::ClaimId;
 use crate::runtime::Instant;
 use crate::store::{Change, FAN_OUT, Kind};
@@ -21,12 +21,12 @@ const SLOWEST_POLL: Duration = Duration::from_millis(250);
 pub(super) struct Lookout<'a> {
     desk: &'a Desk,
     timing: Timing,
-    roster: Roster,
+    detector: FailureDetector,
 }
 
 impl<'a> Lookout<'a> {
     pub fn new(desk: &'a Desk, timing: Timing) -> Self {
-        Self { desk, timing, roster: Roster::default() }
+        Self { desk, timing, detector: FailureDetector::default() }
     }
 
     /// Reads the whole pool, ends the occupants that have been silent for long enough, and clears
@@ -64,7 +64,7 @@ impl<'a> Lookout<'a> {
     pub fn has_doubts(&self, standing: &Standing) -> bool {
         let now_ms = self.desk.client.env.wall_ms();
         let seems_alive = |id| {
-            let Some(sighting) = self.roster.get(id) else { return false };
+            let Some(sighting) = self.detector.get(id) else { return false };
             sighting.row().is_some_and(|row| sighting.was_seen_beating() || row.seems_alive(now_ms))
         };
         standing.occupants().into_keys().any(|id| !standing.ended.contains(&id) && !seems_alive(id))
@@ -85,7 +85,7 @@ impl<'a> Lookout<'a> {
             let first = &pool.queue[0];
             if ahead >= SENTRIES && env.now() >= probed + self.timing.beat() {
                 probed = env.now();
-                self.roster.probe(client, [first.member].into()).await?;
+                self.detector.observe_some(client, [first.member].into()).await?;
             }
             let next_poll = env.now() + poll_interval(self.timing, ahead);
             let next_look = self.next_look(looked);
@@ -104,23 +104,23 @@ impl<'a> Lookout<'a> {
 
     fn next_look(&self, last: Instant) -> Instant {
         let next_beat = last + self.timing.beat();
-        self.roster.next_due().map_or(next_beat, |due| due.min(next_beat))
+        self.detector.next_due().map_or(next_beat, |due| due.min(next_beat))
     }
 
     /// If the first waiter has died, the other sentries may have died with it.
     fn is_failing(&self, waiter: &Waiter) -> bool {
-        let silence = self.roster.get(waiter.member).map(|sighting| sighting.silence());
+        let silence = self.detector.get(waiter.member).map(|sighting| sighting.silence());
         silence > Some(waiter.duration() / 2)
-            || self.roster.has_ended(waiter.member, waiter.duration())
+            || self.detector.has_ended(waiter.member, waiter.duration())
     }
 
     async fn read(&mut self) -> Outcome<Standing> {
         let (client, mut standing) = (&self.desk.client, self.desk.read_with_slots().await?);
         let occupants = standing.occupants();
-        self.roster.retain(|id| occupants.contains_key(&id));
-        self.roster.probe(client, occupants.keys().copied().collect()).await?;
-        self.roster.end_silent(client, self.timing.retry()).await;
-        let ended = occupants.into_iter().filter(|&(id, lease)| self.roster.has_ended(id, lease));
+        self.detector.retain(|id| occupants.contains_key(&id));
+        self.detector.observe_some(client, occupants.keys().copied().collect()).await?;
+        self.detector.end_silent_members(client, self.timing.retry()).await;
+        let ended = occupants.into_iter().filter(|&(id, lease)| self.detector.has_ended(id, lease));
         standing.ended = ended.map(|(id, _)| id).collect();
         Ok(standing)
     }

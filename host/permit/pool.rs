@@ -15,7 +15,7 @@ use super::life::Claimant;
 use super::survey::inspect;
 use super::{AcquireError, Builder, Overlap, Permit, PoolInfo, PoolName, resize};
 use crate::names::ClaimId;
-use crate::runtime::{Lane, lock};
+use crate::runtime::{Executor, lock};
 use crate::{Error, Result, Store, metrics};
 
 /// The ids from 0 up to a size, each of which has one holder at a time.
@@ -120,7 +120,7 @@ impl Pool {
         let verdict = metrics::Outcome::of_write(&answer, Option::is_some);
         metrics::operation("acquire", verdict, env.now().since(started));
         let refusal = match answer {
-            Ok(Some(terms)) if terms.validity.is_valid() => {
+            Ok(Some(terms)) if terms.deadline.is_in_future() => {
                 let (desk, timing) = (self.desk.clone(), self.claimant.timing);
                 return Ok(Some(Permit { terms, tether, desk, timing }));
             }
@@ -146,7 +146,7 @@ impl Pool {
         let claimant = Arc::clone(&self.claimant);
         let claim = Claim { claimant, id: ClaimId(env.random()), will_wait, dropped };
         let (cleared, (reply, answer)) = (cleared.drop_guard(), oneshot::channel());
-        env.spawn_detached(Lane::Protocol, async move {
+        env.spawn_detached(Executor::Protocol, async move {
             let _cleared = cleared;
             claim.run(reply).await;
         });

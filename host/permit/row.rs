@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::error::Outcome;
 use super::{AcquireError, MAX_SIZE, MAX_WAITERS, PoolName};
+use crate::lease::{LeaseRow, RowWrite};
 use crate::member::stated_duration;
 use crate::names::{ClaimId, MemberId};
 use crate::store::{Change, Condition, FORMAT, Row, Unreadable};
-use crate::tenancy::{LeaseRow, Write};
 use crate::{Error, Result};
 
 /// No counter gets this far by counting, and one that did could not be raised for long.
@@ -144,7 +144,7 @@ impl PoolRow {
     }
 
     /// Stores this size and queue, if the row is still at the version that was read.
-    pub fn replacement(&self) -> Write {
+    pub fn replacement(&self) -> RowWrite {
         let condition = match self.is_unused() {
             true => Condition::absent(),
             false => Condition::present().equals("version", self.version),
@@ -154,11 +154,14 @@ impl PoolRow {
             .set("extent", self.extent)
             .set("resizing", self.resizing)
             .set("queue", &self.queue);
-        Write { condition, change }
+        RowWrite { condition, change }
     }
 
-    pub fn note_of_release() -> Write {
-        Write { condition: Condition::present(), change: Change::default().increment("releases") }
+    pub fn note_of_release() -> RowWrite {
+        RowWrite {
+            condition: Condition::present(),
+            change: Change::default().increment("releases"),
+        }
     }
 }
 

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::row::{PoolRow, Waiter, decode_slot, slot_key};
+use crate::lease::LeaseRow;
 use crate::names::{ClaimId, MemberId};
 use crate::store::{Row, Unreadable};
-use crate::tenancy::LeaseRow;
 
 /// A pool's row, and its slots as read after that. A claim moves from the queue to a slot, so in
 /// that order none is missed.

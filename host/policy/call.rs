@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use wasmtime::{Engine, ResourceLimiter, Store, Trap, UpdateDeadline};
 
 use super::bindings::{self, PolicyPre};
+use super::borrowed_snapshot::{BorrowedSnapshot, InputLease};
 use super::budget::{Budget, MIB, Reservation};
 use super::contract::{self, Decision, Description, Snapshot};
 use super::footprint::Instances;
-use super::lent::{LentSnapshot, Listed};
 use crate::store::Digest;
 
 const MAX_STATE_BYTES: usize = MIB;
@@ -116,19 +116,19 @@ impl Policy {
     }
 
     pub fn plan(&self, fleet: &Snapshot) -> Result<Outcome<Decision>, PolicyFailure> {
-        self.plan_for(fleet, &Vec::from_iter(fleet.leases.iter().map(Listed::from)))
+        self.plan_for(fleet, &Vec::from_iter(fleet.leases.iter().map(InputLease::from)))
     }
 
     /// With these leases in place of the snapshot's own.
     pub fn plan_for(
         &self,
         fleet: &Snapshot,
-        leases: &[Listed<&str>],
+        leases: &[InputLease<&str>],
     ) -> Result<Outcome<Decision>, PolicyFailure> {
         self.call(leases.len(), |planner, store| {
             let plan = planner.func_plan().func().typed(&*store)?;
             let (answer,): (Result<Decision, String>,) =
-                plan.call(store, (LentSnapshot::new(fleet, leases),))?;
+                plan.call(store, (BorrowedSnapshot::new(fleet, leases),))?;
             Ok(answer.and_then(|mut decision| {
                 if decision.state.len() > MAX_STATE_BYTES {
                     return Err("it returned more than 1 MiB of state".into());

@@ -1,12 +1,12 @@
 //! Running WebAssembly policies, and keeping them in the store.
 
+mod borrowed_snapshot;
 mod budget;
 mod cache;
 mod call;
 mod child;
 mod compiler;
 mod footprint;
-mod lent;
 mod link;
 mod refusals;
 pub(crate) mod samples;
@@ -20,8 +20,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::borrowed_snapshot::InputLease;
 pub(crate) use self::call::{Policy, PolicyFailure};
-pub(crate) use self::lent::Listed;
 pub(crate) use self::link::identify;
 pub use self::sandbox::Sandbox;
 pub use self::saved::{SavedLease, SavedWorker, Snapshot};
@@ -82,7 +82,6 @@ pub(crate) async fn fetch(client: &Client, digest: Digest) -> Result<Vec<u8>> {
 
 impl Sandbox {
     /// This blocks while it is compiled.
-    #[cfg(feature = "cli")]
     pub(crate) fn fallback(&self) -> Result<Arc<Policy>, PolicyFailure> {
         self.compile_known(fallback().digest, fallback().bytes)
     }

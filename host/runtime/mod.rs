@@ -7,7 +7,6 @@ mod cpu;
 pub(crate) mod job_control;
 pub(crate) mod memory;
 mod monitor;
-#[cfg(feature = "cli")]
 pub(crate) mod retry;
 mod system;
 
@@ -24,7 +23,6 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 pub(crate) use self::monitor::ProtocolMonitor;
-#[cfg(feature = "cli")]
 pub(crate) use system::machine_now;
 
 /// A reading of one process's monotonic clock.
@@ -47,7 +45,7 @@ impl Add<Duration> for Instant {
 
 /// Where a task runs. No lane can starve another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lane {
+pub enum Executor {
     /// Beats, and the timer that ends a member's validity.
     Renewer,
     /// The rest of the protocol.
@@ -67,7 +65,7 @@ pub trait Runtime: Send + Sync + 'static {
     /// Sixty-four random bits.
     fn random(&self) -> u64;
     /// Runs a task to its end.
-    fn spawn(&self, lane: Lane, task: BoxFuture<'static, ()>);
+    fn spawn(&self, executor: Executor, task: BoxFuture<'static, ()>);
     /// Runs a long computation where it holds up no task.
     fn spawn_blocking(&self, job: Box<dyn FnOnce() + Send>);
     /// The percentage of its CPU allowance that the worker has used since the last call.
@@ -135,17 +133,21 @@ impl Env {
 
     pub fn spawn<T: Send + 'static>(
         &self,
-        lane: Lane,
+        executor: Executor,
         work: impl Future<Output = T> + Send + 'static,
     ) -> Task<T> {
         let (sender, output) = oneshot::channel();
         let (work, abort) = abortable(work.map(|output| sender.send(output).is_ok()));
-        self.spawn_detached(lane, work.map(drop));
+        self.spawn_detached(executor, work.map(drop));
         Task { output, abort }
     }
 
-    pub fn spawn_detached(&self, lane: Lane, work: impl Future<Output = ()> + Send + 'static) {
-        self.0.spawn(lane, work.boxed());
+    pub fn spawn_detached(
+        &self,
+        executor: Executor,
+        work: impl Future<Output = ()> + Send + 'static,
+    ) {
+        self.0.spawn(executor, work.boxed());
     }
 
     /// For the renewer's lane, which must not wait for a subscriber that blocks.

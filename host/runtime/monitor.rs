@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::{Env, Instant, Lane, Task, lock};
+use super::{Env, Executor, Instant, Task, lock};
 
 pub(crate) struct ProtocolMonitor {
     env: Env,
@@ -17,7 +17,7 @@ impl ProtocolMonitor {
     pub fn new(env: &Env, limit: Duration) -> Self {
         let last_ran = Arc::new(Mutex::new(env.now()));
         let (clock, ran) = (env.clone(), Arc::clone(&last_ran));
-        let ticker = env.spawn(Lane::Protocol, async move {
+        let ticker = env.spawn(Executor::Protocol, async move {
             loop {
                 *lock(&ran) = clock.now();
                 clock.sleep(limit / 4).await;

@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use super::cpu::CpuMeter;
-use super::{Env, Instant, Lane, Runtime, lock};
+use super::{Env, Executor, Instant, Runtime, lock};
 use crate::{Error, Result};
 
 /// Timers do not count the time for which the machine sleeps, so none is set for longer than this.
@@ -47,7 +47,7 @@ impl Env {
 
 /// The thread ends when the sender is dropped.
 fn start_thread(name: &str) -> Result<(Handle, oneshot::Sender<()>)> {
-    let refused = |error| Error::System(format!("cannot start the {name} thread: {error}"));
+    let refused = |error| Error::System(format!("cannot start the {name} thread: {error}").into());
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(refused)?;
     let handle = runtime.handle().clone();
@@ -91,11 +91,11 @@ impl Runtime for System {
         high ^ low
     }
 
-    fn spawn(&self, lane: Lane, task: BoxFuture<'static, ()>) {
-        match lane {
-            Lane::Renewer => self.renewer.spawn(task),
-            Lane::Protocol => self.protocol.spawn(task),
-            Lane::User => self.user.spawn(task),
+    fn spawn(&self, executor: Executor, task: BoxFuture<'static, ()>) {
+        match executor {
+            Executor::Renewer => self.renewer.spawn(task),
+            Executor::Protocol => self.protocol.spawn(task),
+            Executor::User => self.user.spawn(task),
         };
     }
 

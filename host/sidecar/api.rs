@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 
 use super::book::{Answer, Cursor};
 use super::{Applicant, Sidecar};
-use crate::http::extract::parse_json;
-use crate::http::{Pass, Problem};
+use crate::console::extract::parse_json;
+use crate::console::{Pass, Problem};
 use crate::loopback::Secret;
 use crate::runtime::{lock, millis};
 

@@ -207,7 +207,7 @@ impl Book {
                 let within_ms = client_ms(received, line.unasked_at + self.terms.handoff_timeout);
                 events.push(Event::StopRequested { holding: id.clone(), within_ms });
             }
-            valid_until = valid_until.min(*lease.validity().deadlines().borrow());
+            valid_until = valid_until.min(*lease.deadline().deadlines().borrow());
         }
         Ok(Answer { cursor, valid_for_ms: client_ms(received, valid_until), events })
     }

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::book::Terms;
 use self::client::{Client, Releases};
-use crate::http::{Pass, Problem};
+use crate::console::{Pass, Problem};
 use crate::loopback::{Holdings, LocalServer, Secret};
 use crate::member::default_name;
 use crate::runtime::lock;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Change, Condition, Row};
+use super::{Change, Condition, Row, StoreResult};
 
 /// A kind of row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -84,20 +84,6 @@ pub enum Written {
     Refused(Option<Row>),
 }
 
-/// A call that got no answer. If it was a write it may have happened, or may yet.
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum StoreError {
-    /// Slow, throttled, locked or out of reach. It may pass.
-    #[error("{0}")]
-    Unavailable(String),
-    /// It will not pass until someone mends something.
-    #[error("{0}")]
-    Unusable(String),
-}
-
-/// The result of a call to a store.
-pub type StoreResult<T> = Result<T, StoreError>;
-
 /// The most keys that one call to [`Backend::get_many`] may name.
 pub(crate) const BATCH_LIMIT: usize = 100;
 
@@ -150,14 +136,5 @@ pub trait Backend: Send + Sync + 'static {
     /// What keeps everyone from writing although reads succeed, if the store can tell.
     async fn write_blocker(&self) -> Option<String> {
         None
-    }
-}
-
-impl From<StoreError> for crate::Error {
-    fn from(error: StoreError) -> Self {
-        match error {
-            StoreError::Unavailable(cause) => Self::StoreUnavailable(cause),
-            StoreError::Unusable(cause) => Self::StoreUnusable(cause),
-        }
     }
 }

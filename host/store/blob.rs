@@ -94,10 +94,9 @@ fn chunk_key(digest: Digest, index: impl fmt::Display) -> String {
 impl Client {
     pub async fn put_blob(&self, bytes: &[u8]) -> StoreResult<Digest> {
         if bytes.len() > MAX_BLOB_BYTES {
-            return Err(StoreError::Unusable(format!(
-                "{} bytes are too many to store",
-                bytes.len()
-            )));
+            return Err(StoreError::Unusable(
+                format!("{} bytes are too many to store", bytes.len()).into(),
+            ));
         }
         let (digest, stamp) = (Digest::of(bytes), Incarnation(self.env.random()));
         let whole = |bytes| Piece { stamp, chunks: 0, data: Some(Binary::new(bytes)) };
@@ -126,7 +125,7 @@ impl Client {
 
     async fn put_head(&self, digest: Digest, head: &Piece) -> StoreResult<()> {
         let (key, change) = (digest.to_string(), Change::to(head));
-        self.write_repeatably(Kind::Blobs, &key, &Condition::default(), &change).await.map(drop)
+        self.write_idempotent(Kind::Blobs, &key, &Condition::default(), &change).await.map(drop)
     }
 
     /// `None` if the value is missing or damaged.

@@ -101,7 +101,7 @@ impl Client {
 
     /// A few attempts, for a write that does no harm if it lands twice, or is refused because it
     /// had landed.
-    pub async fn write_repeatably(
+    pub async fn write_idempotent(
         &self,
         kind: Kind,
         key: &str,
@@ -171,7 +171,7 @@ impl Client {
     async fn timed<T>(&self, call: impl Future<Output = StoreResult<T>>) -> StoreResult<T> {
         self.env.within(self.timeout, call).await.unwrap_or_else(|| {
             let timeout = humantime::format_duration(self.timeout);
-            Err(StoreError::Unavailable(format!("no answer within {timeout}")))
+            Err(StoreError::Unavailable(format!("no answer within {timeout}").into()))
         })
     }
 }

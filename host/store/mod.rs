@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 
-pub use self::backend::{Backend, Collection, Kind, Page, StoreError, StoreResult, Written};
+pub use self::backend::{Backend, Collection, Kind, Page, Written};
 pub use self::blob::Digest;
 pub(crate) use self::blob::{Piece, pack, unpack};
 pub(crate) use self::client::{Client, FAN_OUT, FULL_PAGE, WIDE_FAN_OUT};
@@ -23,6 +23,7 @@ pub(crate) use self::client::{Client, FAN_OUT, FULL_PAGE, WIDE_FAN_OUT};
 pub use self::dynamodb::DynamoDbTable;
 pub(crate) use self::row::{Binary, FORMAT, Unreadable};
 pub use self::row::{Change, Condition, Row};
+pub use crate::error::{StoreError, StoreResult};
 use crate::names::AppName;
 use crate::{Error, Result};
 

@@ -165,7 +165,9 @@ impl Change {
                 Edit::Increment => {
                     let count = row.0.get(name).map_or(Some(0), Value::as_u64);
                     let count = count.and_then(|count| count.checked_add(1)).ok_or_else(|| {
-                        super::StoreError::Unusable(format!("attribute {name:?} is not a counter"))
+                        super::StoreError::Unusable(
+                            format!("attribute {name:?} is not a counter").into(),
+                        )
                     })?;
                     row.0.insert(name.clone(), count.into())
                 }

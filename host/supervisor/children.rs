@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::census::Census;
 use super::orders::{self, ChildId, Ending, Event, Inbox, Launch, Order};
 use super::{Signals, kernel, own_binary, stdio};
-use crate::member::Validity;
+use crate::member::Deadline;
 use crate::runtime::lock;
 use crate::{Error, LossReason, Result, metrics};
 
@@ -48,7 +48,8 @@ impl Child {
 impl Children {
     /// Starts the watchdog, which is this same binary, and passes signals on to its children.
     pub fn start(stop_margin: Duration) -> Result<Self> {
-        let refused = |error| Error::System(format!("cannot start the watchdog process: {error}"));
+        let refused =
+            |error| Error::System(format!("cannot start the watchdog process: {error}").into());
         let (mut watchdog, socket) = spawn_watchdog().map_err(refused)?;
         let (orders, events) = orders::connect(socket).map_err(refused)?;
         let (running, watchdog_gone) = (Arc::default(), CancellationToken::new());
@@ -72,7 +73,7 @@ impl Children {
     pub async fn run(
         &self,
         launch: Launch,
-        validity: &Validity,
+        validity: &Deadline,
         stop: impl Future<Output = ()>,
         lost: impl Future<Output = LossReason>,
     ) -> Result<Ending> {
@@ -107,7 +108,7 @@ impl Children {
         };
         tokio::select! {
             biased;
-            Ok(outcome) = outcome => outcome.map_err(Error::System),
+            Ok(outcome) = outcome => outcome.map_err(|it| Error::System(it.into())),
             error = self.broken() => Err(error),
             never = steer => never,
         }

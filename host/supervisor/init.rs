@@ -18,8 +18,9 @@ pub(crate) fn is_needed() -> bool {
 pub(crate) async fn run() -> Result<ExitCode> {
     let (mut stops, mut exits) = (Signals::to_stop()?, Signals::catch([libc::SIGCHLD])?);
     let mut others = Signals::to_pass_on();
-    let copy = start_copy()
-        .map_err(|error| Error::System(format!("cannot start the worker's process: {error}")))?;
+    let copy = start_copy().map_err(|error| {
+        Error::System(format!("cannot start the worker's process: {error}").into())
+    })?;
     loop {
         tokio::select! {
             signal = stops.next() => drop(kernel::signals::send(copy, signal)),

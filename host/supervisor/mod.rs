@@ -130,7 +130,7 @@ impl Supervisor {
                 sleep(TIME_TO_LEAVE).await;
             }
         };
-        self.children.run(launch, lease.validity(), stop, lease.lost()).await
+        self.children.run(launch, lease.deadline(), stop, lease.lost()).await
     }
 }
 

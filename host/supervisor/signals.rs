@@ -38,7 +38,7 @@ pub(crate) struct Signals {
 impl Signals {
     pub fn catch(signals: impl IntoIterator<Item = c_int>) -> Result<Self> {
         let caught: std::io::Result<_> = signals.into_iter().map(stream).collect();
-        let refused = |error| Error::System(format!("cannot catch signals: {error}"));
+        let refused = |error| Error::System(format!("cannot catch signals: {error}").into());
         Ok(Self { streams: caught.map_err(refused)?, first: None })
     }
 

@@ -34,7 +34,7 @@ fn a_holder_and_a_whole_queue_that_die_together_hold_up_the_last_for_under_two_d
     let _permit = claimants[0].acquire().unwrap();
     let waiters: Vec<_> = claimants[1..].iter().map(|it| it.queue()).collect();
     world.run_for(D);
-    processes[..11].iter().for_each(|&process| world.executor.crash(process));
+    processes[..11].iter().for_each(|&process| world.scheduler.crash(process));
 
     let permit = world.permit(&waiters[10], D * 2);
     claimants[11].release(permit);
@@ -46,7 +46,7 @@ fn a_pool_that_is_only_ever_tried_gets_over_a_dead_holder() {
     let (world, processes) = world_of();
     let [holder, cron] = processes.map(|process| world.claimant(process, 1));
     let _permit = holder.acquire().unwrap();
-    world.executor.crash(holder.process);
+    world.scheduler.crash(holder.process);
     assert!(cron.try_acquire().is_none());
 
     world.run_for(D * 5);
@@ -71,7 +71,7 @@ fn a_living_holder_frees_a_dead_ones_id_although_no_one_waits() {
     let (world, processes) = world_of();
     let [doomed, survivor, newcomer] = processes.map(|process| world.claimant(process, 3));
     let _permits = [&doomed, &survivor].map(|it| it.acquire().unwrap());
-    world.executor.crash(doomed.process);
+    world.scheduler.crash(doomed.process);
     world.run_for(D * 4);
     assert_eq!(world.rows(Kind::Members).len(), 1);
     assert_eq!(newcomer.acquire().unwrap().id(), 0);
@@ -84,7 +84,7 @@ fn a_claimant_that_died_before_it_queued_is_collected() {
     let (_permit, pool) = (holder.acquire().unwrap(), doomed.pool.clone());
     world.call(doomed.process, async move { pool.acquire().await });
     world.run_until("it joins", BEAT, |world| world.rows(Kind::Members).len() == 2);
-    world.executor.crash(doomed.process);
+    world.scheduler.crash(doomed.process);
     world.run_until("it is collected", D * 20, |world| world.rows(Kind::Members).len() == 1);
 }
 

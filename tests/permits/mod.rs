@@ -11,7 +11,7 @@ use std::time::Duration;
 use leasehold::permit::{AcquireError, Permit, Pool, PoolInfo};
 use leasehold::unstable::Kind;
 
-use crate::simulation::executor::ProcessId;
+use crate::simulation::scheduler::ProcessId;
 use crate::simulation::world::{Pending, World};
 use crate::simulation::{BEAT, D};
 

@@ -51,7 +51,7 @@ fn a_holder_that_asks_again_goes_to_the_back() {
     let [first, second] = processes.map(|process| world.claimant(process, 1));
     let permit = first.acquire().unwrap();
     let waiter = second.queue();
-    world.stall(second.process, &[leasehold::unstable::Lane::Protocol]);
+    world.stall(second.process, &[leasehold::unstable::Executor::Protocol]);
     first.release(permit);
 
     assert!(first.try_acquire().is_none());

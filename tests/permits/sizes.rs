@@ -41,7 +41,7 @@ fn another_size_is_refused_with_both_numbers_until_the_pool_is_idle() {
 fn a_pool_whose_holders_are_long_dead_takes_a_new_size() {
     let (world, [one, other]) = world_of();
     let _permit = world.claimant(one, 4).acquire().unwrap();
-    world.executor.crash(one);
+    world.scheduler.crash(one);
     world.run_for(D * 2);
     let permit = world.permit(&world.claimant(other, 2).queue(), D + BEAT);
     assert_eq!((permit.id(), permit.size()), (0, 2));
@@ -156,7 +156,7 @@ fn a_resizing_waits_for_a_dead_holder_only_until_it_has_lapsed() {
     let (world, [one, other]) = world_of();
     let (_permit, next) = (world.claimant(one, 1).acquire().unwrap(), world.claimant(other, 2));
     next.resize(2).unwrap();
-    world.executor.crash(one);
+    world.scheduler.crash(one);
     let waiter = next.queue();
     world.run_for(D - BEAT);
     assert!(!waiter.is_done());

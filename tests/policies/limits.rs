@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
-use leasehold::unstable::{Instant, Lane, Runtime, Sandbox, admin_on, builder_on};
+use leasehold::unstable::{Executor, Instant, Runtime, Sandbox, admin_on, builder_on};
 use leasehold::{Admin, Error, Store};
 use tokio::runtime::Handle;
 
@@ -43,7 +43,7 @@ impl Runtime for Tokio {
         fastrand::u64(..)
     }
 
-    fn spawn(&self, _: Lane, task: BoxFuture<'static, ()>) {
+    fn spawn(&self, _: Executor, task: BoxFuture<'static, ()>) {
         self.0.spawn(task);
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use leasehold::unstable::{Kind, Lane};
+use leasehold::unstable::{Executor, Kind};
 use leasehold::{Coordinator, Error, Store, WorkerHealth};
 use serde_json::json;
 
@@ -72,7 +72,7 @@ fn a_frozen_holder_holds_until_its_deadline_and_gets_no_new_margin_when_it_wakes
 
     world.run_for(D);
     world.thaw(worker);
-    world.stall(worker, &[Lane::Protocol, Lane::User]);
+    world.stall(worker, &[Executor::Protocol, Executor::User]);
     world.run_for(MOMENT);
     world.thaw(worker);
     world.run_for(Duration::ZERO);
@@ -93,7 +93,7 @@ fn a_holder_writes_nothing_past_its_deadline_although_its_timer_is_held_up() {
     };
     let (world, worker) = lone_holder(|it| it, handler);
 
-    world.stall(worker, &[Lane::Renewer]);
+    world.stall(worker, &[Executor::Renewer]);
     let calls = note_calls(&world);
     world.run_for(D * 3 / 2);
 
@@ -179,7 +179,7 @@ fn a_member_whose_row_is_ended_or_altered_stops_at_its_next_beat_and_rejoins_at_
         let (world, worker) = lone_holder(|it| it, idle);
         let old = only_member(&world);
 
-        world.stall(worker, &[Lane::Protocol, Lane::User]);
+        world.stall(worker, &[Executor::Protocol, Executor::User]);
         edit(&world, Kind::Members, &old, &change);
         world.run_for(BEAT + MOMENT);
         assert_eq!(world.holder("key-0"), None, "{change}");
@@ -198,7 +198,7 @@ fn a_member_stops_beating_once_its_protocol_thread_has_been_stuck_for_a_duration
     let (world, worker) = lone_holder(|it| it, idle);
     let (calls, stuck_at) = (note_calls(&world), world.now());
 
-    world.stall(worker, &[Lane::Protocol]);
+    world.stall(worker, &[Executor::Protocol]);
     world.run_for(D * 2);
 
     let went_on_for = *calls.times(is_beat).last().unwrap() - stuck_at;

@@ -7,8 +7,8 @@ use leasehold::WorkerHealth;
 use leasehold::info::{Health, LeaseState, WorkerState};
 
 use super::{fleet, world_with};
-use crate::simulation::executor::ProcessId;
 use crate::simulation::network::{Outage, Weather};
+use crate::simulation::scheduler::ProcessId;
 use crate::simulation::work::Work;
 use crate::simulation::world::World;
 use crate::simulation::{BEAT, D};

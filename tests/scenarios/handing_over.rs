@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use leasehold::unstable::{Kind, Lane};
+use leasehold::unstable::{Executor, Kind};
 use leasehold::{Error, Lease, LossReason};
 use serde_json::json;
 
@@ -173,7 +173,7 @@ fn a_lease_write_that_keeps_failing_does_not_keep_a_lapsed_worker_from_rejoining
 fn a_stuck_handlers_lease_is_freed_and_is_not_taken_there_again_until_it_has_ended() {
     let rig = Unled::with(1, |it| it.handoff_timeout(BEAT), idle);
     rig.hold("key-0");
-    rig.world.stall(rig.worker, &[Lane::User]);
+    rig.world.stall(rig.worker, &[Executor::User]);
     rig.assign(NOTHING);
     rig.world.run_until("it is free", BEAT * 4, |_| rig.row("key-0")["holder"].is_null());
 

@@ -7,8 +7,8 @@ use leasehold::{Error, LossReason};
 use serde_json::{Value, json};
 
 use super::store_calls::*;
-use crate::simulation::executor::ProcessId;
 use crate::simulation::network::Fate;
+use crate::simulation::scheduler::ProcessId;
 use crate::simulation::world::{Pending, World};
 use crate::simulation::{BEAT, D};
 

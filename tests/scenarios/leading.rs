@@ -1,7 +1,7 @@
 //! Leaders that die, stall or are deposed.
 
 use leasehold::WorkerHealth;
-use leasehold::unstable::Lane;
+use leasehold::unstable::Executor;
 
 use super::{fleet, world_with};
 use crate::simulation::network::{Outage, Weather};
@@ -38,7 +38,7 @@ fn a_worker_whose_protocol_thread_is_stuck_loses_its_leases_and_its_leadership()
         let (world, workers @ [_, _, _]) = fleet(120);
         let (stuck, coordinator) = (workers[victim], world.coordinator(workers[victim]));
 
-        world.stall(stuck, &[Lane::Protocol]);
+        world.stall(stuck, &[Executor::Protocol]);
         world.run_for(D * 2 + BEAT * 4);
 
         assert_eq!((world.placement().len(), world.keys_of(stuck).len()), (120, 0));
@@ -57,7 +57,7 @@ fn a_protocol_thread_that_is_held_up_for_a_while_costs_no_lease() {
     let (world, [worker, _]) = fleet(4);
     let holdings = ["key-0", "key-1", "key-2", "key-3"].map(|key| world.holder(key));
 
-    world.stall(worker, &[Lane::Protocol]);
+    world.stall(worker, &[Executor::Protocol]);
     world.run_for(D * 14 / 10);
     world.thaw(worker);
     world.run_for(D * 2);

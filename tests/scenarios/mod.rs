@@ -42,8 +42,8 @@ use std::time::Duration;
 use leasehold::info::LeaseInfo;
 
 use crate::simulation::D;
-use crate::simulation::executor::ProcessId;
 use crate::simulation::network::Reply;
+use crate::simulation::scheduler::ProcessId;
 use crate::simulation::world::World;
 
 /// A fleet with no worker yet, and the keys `key-0` and so on.
@@ -105,10 +105,10 @@ impl World {
 
     /// Each take from now on: when, of which key, and by whom. It replaces any other hook.
     fn note_takes(&self) -> Notes<(Duration, String, ProcessId)> {
-        let (takes, executor) = (Notes::new(), self.executor.clone());
+        let (takes, scheduler) = (Notes::new(), self.scheduler.clone());
         let notes = takes.clone();
         self.on_write(move |write| {
-            write.is_take().then(|| notes.add((executor.now(), write.key.clone(), write.by)));
+            write.is_take().then(|| notes.add((scheduler.now(), write.key.clone(), write.by)));
             Reply::Deliver
         });
         takes

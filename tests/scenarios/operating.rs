@@ -195,9 +195,9 @@ fn a_drained_worker_keeps_the_leases_that_no_one_else_can_take() {
 fn a_join_moves_no_more_leases_than_it_must_and_no_more_than_the_budget_at_once() {
     let (mut world, [_]) = fleet(100);
     let moves = Notes::new();
-    let (notes, executor) = (moves.clone(), world.executor.clone());
+    let (notes, scheduler) = (moves.clone(), world.scheduler.clone());
     world.on_write(move |write| {
-        write.is_release().then(|| notes.add(executor.now()));
+        write.is_release().then(|| notes.add(scheduler.now()));
         Reply::Deliver
     });
 

@@ -1,6 +1,6 @@
 //! Processes that stop for a while, and stores that do.
 
-use leasehold::unstable::Lane;
+use leasehold::unstable::Executor;
 use leasehold::{Error, LossReason};
 
 use super::{Notes, fleet, world_with};
@@ -58,18 +58,18 @@ fn a_worker_whose_requests_hang_stops_its_handlers_before_any_successor_starts()
 #[test]
 fn a_beat_that_is_answered_after_the_deadline_renews_nothing() {
     let (world, [worker]) = fleet(1);
-    let (executor, (_, token)) = (world.executor.clone(), world.holder("key-0").unwrap());
+    let (scheduler, (_, token)) = (world.scheduler.clone(), world.holder("key-0").unwrap());
     let beat_landed = Notes::new();
     let notes = beat_landed.clone();
     world.on_write(move |write| {
         if write.is_beat() && notes.all().is_empty() {
-            executor.stall(worker, &[Lane::Renewer]);
+            scheduler.stall(worker, &[Executor::Renewer]);
             notes.add(());
         }
         Reply::Deliver
     });
     world.run_until("a beat lands", D, |_| !beat_landed.all().is_empty());
-    world.stall(worker, &[Lane::Renewer]);
+    world.stall(worker, &[Executor::Renewer]);
 
     // Its reply is read when the term that it was to extend has just run out.
     world.run_until("the holding lapses", D, |world| world.holder("key-0").is_none());

@@ -8,9 +8,9 @@ use serde_json::json;
 
 use super::store_calls::*;
 use super::world_with;
-use crate::simulation::executor::ProcessId;
 use crate::simulation::machine::START_DATE;
 use crate::simulation::network::Fate;
+use crate::simulation::scheduler::ProcessId;
 use crate::simulation::world::{Pending, World};
 use crate::simulation::{BEAT, D};
 

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::store_calls::*;
 use super::world_with;
-use crate::simulation::executor::ProcessId;
 use crate::simulation::network::Fate;
+use crate::simulation::scheduler::ProcessId;
 use crate::simulation::work::Work;
 use crate::simulation::world::{Pending, World};
 use crate::simulation::{BEAT, D};

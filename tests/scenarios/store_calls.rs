@@ -7,9 +7,9 @@ use leasehold::{Builder, HandlerResult};
 use serde_json::Value;
 
 use super::{Notes, world_with};
-use crate::simulation::executor::ProcessId;
 use crate::simulation::machine::START_DATE;
 use crate::simulation::network::{Call, Fate, Verb, at_once};
+use crate::simulation::scheduler::ProcessId;
 use crate::simulation::work::Work;
 use crate::simulation::world::{World, collection};
 use crate::simulation::{BEAT, D};

@@ -8,8 +8,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::world_with;
-use crate::simulation::executor::ProcessId;
 use crate::simulation::network::Verb;
+use crate::simulation::scheduler::ProcessId;
 use crate::simulation::tap::Tap;
 use crate::simulation::work::Work;
 use crate::simulation::world::World;

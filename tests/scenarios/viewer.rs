@@ -7,8 +7,8 @@ use leasehold::info::{LeaseInfo, Status};
 use leasehold::unstable::{self, Kind, Sandbox};
 use serde_json::{Value, json};
 
-use crate::simulation::executor::ProcessId;
 use crate::simulation::network::Verb;
+use crate::simulation::scheduler::ProcessId;
 use crate::simulation::tap::Tap;
 use crate::simulation::world::World;
 use crate::simulation::{BEAT, D, by_hand};

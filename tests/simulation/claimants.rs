@@ -7,13 +7,13 @@ use fastrand::Rng;
 use futures_util::future::join_all;
 use leasehold::Store;
 use leasehold::permit::{AcquireError, Permit, Pool};
-use leasehold::unstable::Lane;
+use leasehold::unstable::Executor;
 use tokio_util::sync::CancellationToken;
 
 use super::checker::{Call, Checker};
-use super::executor::{Executor, ProcessId};
 use super::journal::Journal;
 use super::machine::Machine;
+use super::scheduler::{ProcessId, Scheduler};
 use super::world::World;
 use super::{BEAT, D};
 
@@ -29,7 +29,7 @@ struct Claimant {
     surroundings: (Store, Arc<Machine>),
     /// From then on it makes no new call, and gives nothing up.
     calm: CancellationToken,
-    executor: Executor,
+    scheduler: Scheduler,
     checker: Checker,
     journal: Journal,
 }
@@ -49,12 +49,12 @@ pub fn start(world: &mut World, name: &str, mut rng: Rng, calm: CancellationToke
         margin: lease / [10, 10, 100, 3][rng.usize(..4)],
         surroundings: world.surroundings(process),
         calm,
-        executor: world.executor.clone(),
+        scheduler: world.scheduler.clone(),
         checker: world.checker.clone(),
         journal: world.journal.clone(),
     };
     let leave = world.workers[&process].leave.clone();
-    world.executor.spawn(process, Lane::User, async move {
+    world.scheduler.spawn(process, Executor::User, async move {
         leave.run_until_cancelled(claimant.live(rng)).await;
     });
     process
@@ -72,7 +72,7 @@ pub fn resize(world: &World, mut rng: Rng, calm: CancellationToken) {
         let pool = pool.open().await?;
         if overlap { pool.resize_with_overlap(size).await } else { pool.resize(size).await }
     };
-    world.executor.spawn(world.operator, Lane::User, async move {
+    world.scheduler.spawn(world.operator, Executor::User, async move {
         calm.run_until_cancelled(resizing).await;
     });
 }
@@ -97,7 +97,7 @@ impl Claimant {
 
     async fn thread(&self, pool: &Pool, size: u32, mut rng: Rng) {
         for _ in 0..3 {
-            self.executor.sleep((BEAT * 3).mul_f64(rng.f64().powi(3))).await;
+            self.scheduler.sleep((BEAT * 3).mul_f64(rng.f64().powi(3))).await;
             if self.calm.is_cancelled() {
                 return;
             }
@@ -118,7 +118,7 @@ impl Claimant {
             2 => tokio::select! {
                 biased;
                 permit = pool.acquire() => permit.map(Some),
-                () = self.executor.sleep(BEAT.mul_f64(rng.f64().powi(2))) => {
+                () = self.scheduler.sleep(BEAT.mul_f64(rng.f64().powi(2))) => {
                     self.journal.count("a call was dropped");
                     Ok(None)
                 }
@@ -131,7 +131,7 @@ impl Claimant {
         let permit = Arc::new(permit);
         call.granted(&permit);
         let work = async {
-            self.executor.sleep((D * 2).mul_f64(rng.f64().powi(3))).await;
+            self.scheduler.sleep((D * 2).mul_f64(rng.f64().powi(3))).await;
             if self.calm.is_cancelled() {
                 std::future::pending().await
             }
@@ -140,7 +140,7 @@ impl Claimant {
             biased;
             _ = permit.lost() => {
                 self.journal.count("a permit was lost");
-                self.executor.sleep(self.margin * 3 / 4).await;
+                self.scheduler.sleep(self.margin * 3 / 4).await;
             }
             () = work => {}
         }

@@ -11,7 +11,7 @@ use tracing::subscriber::Interest;
 use tracing::{Event, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use super::executor::Executor;
+use super::scheduler::Scheduler;
 
 const LINES_SHOWN: usize = 150;
 
@@ -19,7 +19,7 @@ pub type Counts = BTreeMap<String, u64>;
 
 #[derive(Clone)]
 pub struct Journal {
-    executor: Executor,
+    scheduler: Scheduler,
     /// Seeds run without a history, for speed. One that fails is run again with it.
     detailed: bool,
     pages: Arc<Mutex<Pages>>,
@@ -46,13 +46,13 @@ thread_local! {
 
 impl Journal {
     /// It hears whatever the product logs on this thread, until it is closed.
-    pub fn open(executor: &Executor, detailed: bool) -> Self {
+    pub fn open(scheduler: &Scheduler, detailed: bool) -> Self {
         static SUBSCRIBE: Once = Once::new();
         SUBSCRIBE.call_once(|| {
             tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Listener))
                 .unwrap();
         });
-        let journal = Self { executor: executor.clone(), detailed, pages: Arc::default() };
+        let journal = Self { scheduler: scheduler.clone(), detailed, pages: Arc::default() };
         LISTENING.set(Some(journal.clone()));
         journal
     }
@@ -68,7 +68,7 @@ impl Journal {
     pub fn write(&self, who: &str, key: Option<&str>, text: impl FnOnce() -> String) {
         if self.detailed {
             let line = Line {
-                at: self.executor.now(),
+                at: self.scheduler.now(),
                 who: who.into(),
                 key: key.map(Into::into),
                 text: text(),

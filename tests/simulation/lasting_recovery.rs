@@ -8,8 +8,8 @@ use leasehold::info::Health;
 use leasehold::unstable::Kind;
 
 use super::checker::Violation;
-use super::executor::ProcessId;
 use super::recovery::{must_run, pin};
+use super::scheduler::ProcessId;
 use super::storm::LONGEST_DURATION;
 use super::world::World;
 use super::{BEAT, D};

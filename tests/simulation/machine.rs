@@ -4,9 +4,9 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
-use leasehold::unstable::{Instant, Lane, Runtime};
+use leasehold::unstable::{Executor, Instant, Runtime};
 
-use super::executor::{Executor, ProcessId};
+use super::scheduler::{ProcessId, Scheduler};
 
 const MILLION: u128 = 1_000_000;
 /// The true date at which a run begins, since the Unix epoch.
@@ -22,7 +22,7 @@ pub struct Clocks {
 }
 
 pub struct Machine {
-    executor: Executor,
+    scheduler: Scheduler,
     process: ProcessId,
     /// Millionths of true time: within 1% of a million.
     rate: u128,
@@ -33,12 +33,12 @@ pub struct Machine {
 
 impl Machine {
     /// With `skewed`, its clock is often as fast or as slow as is allowed.
-    pub fn new(executor: &Executor, process: ProcessId, skewed: bool, wrong_date: bool) -> Self {
-        let mut rng = executor.rng();
+    pub fn new(scheduler: &Scheduler, process: ProcessId, skewed: bool, wrong_date: bool) -> Self {
+        let mut rng = scheduler.rng();
         let rates = [990_000, 1_010_000, rng.u128(990_000..=1_010_000)];
         let wrong_by = Duration::from_secs(if wrong_date { rng.u64(..1_000_000) } else { 0 });
         Self {
-            executor: executor.clone(),
+            scheduler: scheduler.clone(),
             process,
             rate: if skewed { rates[rng.usize(..3)] } else { MILLION },
             boot: Duration::from_millis(rng.u64(..1_000_000_000)),
@@ -63,32 +63,32 @@ fn nanos(count: u128) -> Duration {
 
 impl Runtime for Machine {
     fn now(&self) -> Instant {
-        Instant(self.origin() + nanos(self.executor.now().as_nanos() * self.rate / MILLION))
+        Instant(self.origin() + nanos(self.scheduler.now().as_nanos() * self.rate / MILLION))
     }
 
     fn wall_time(&self) -> SystemTime {
-        self.wall + self.executor.now()
+        self.wall + self.scheduler.now()
     }
 
     fn sleep_until(&self, deadline: Instant) -> BoxFuture<'static, ()> {
         let local = deadline.0.saturating_sub(self.origin()).as_nanos();
-        Box::pin(self.executor.sleep_until(nanos((local * MILLION).div_ceil(self.rate))))
+        Box::pin(self.scheduler.sleep_until(nanos((local * MILLION).div_ceil(self.rate))))
     }
 
     fn random(&self) -> u64 {
-        self.executor.rng().u64(..)
+        self.scheduler.rng().u64(..)
     }
 
-    fn spawn(&self, lane: Lane, task: BoxFuture<'static, ()>) {
-        self.executor.spawn(self.process, lane, task);
+    fn spawn(&self, executor: Executor, task: BoxFuture<'static, ()>) {
+        self.scheduler.spawn(self.process, executor, task);
     }
 
     /// Now and then a job takes longer than a round will wait for a policy.
     fn spawn_blocking(&self, job: Box<dyn FnOnce() + Send>) {
-        let mut rng = self.executor.rng();
+        let mut rng = self.scheduler.rng();
         let longest_ms = if rng.u8(..30) == 0 { 400 } else { 5 };
-        let busy = self.executor.sleep(Duration::from_millis(rng.u64(..longest_ms)));
-        self.executor.spawn(self.process, Lane::Protocol, async move {
+        let busy = self.scheduler.sleep(Duration::from_millis(rng.u64(..longest_ms)));
+        self.scheduler.spawn(self.process, Executor::Protocol, async move {
             busy.await;
             job();
         });

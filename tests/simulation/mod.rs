@@ -3,7 +3,6 @@
 pub mod by_hand;
 mod checker;
 mod claimants;
-pub mod executor;
 mod journal;
 mod lasting_recovery;
 pub mod machine;
@@ -11,6 +10,7 @@ pub mod network;
 mod operator;
 mod permit_recovery;
 mod recovery;
+pub mod scheduler;
 mod seeds;
 pub mod snapshot;
 mod storm;

@@ -8,13 +8,14 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use leasehold::unstable::{
-    Backend, Change, Collection, Condition, Kind, Lane, Page, Row, StoreError, StoreResult, Written,
+    Backend, Change, Collection, Condition, Executor, Kind, Page, Row, StoreError, StoreResult,
+    Written,
 };
 use serde_json::Value;
 
 use super::D;
 use super::checker::Checker;
-use super::executor::{Executor, NETWORK, ProcessId};
+use super::scheduler::{NETWORK, ProcessId, Scheduler};
 
 /// No write lands later than this after it was sent, unless [`Outage::Delay`] holds it back.
 pub const LATEST_LANDING: Duration = Duration::from_millis(D.as_millis() as u64 * 17 / 4);
@@ -120,7 +121,7 @@ pub struct Call {
 
 #[derive(Clone)]
 pub struct Network {
-    pub executor: Executor,
+    pub scheduler: Scheduler,
     pub rows: Arc<dyn Backend>,
     pub checker: Checker,
     pub weather: Arc<Mutex<BTreeMap<ProcessId, Weather>>>,
@@ -182,7 +183,7 @@ impl Wire {
     }
 
     fn fate(&self, is_write: bool, lists_members: bool) -> Fate {
-        let (weather, mut rng) = (self.weather(), self.0.executor.rng());
+        let (weather, mut rng) = (self.weather(), self.0.scheduler.rng());
         let mut leg = || match rng.f64() < weather.slow {
             true => (D / 5).mul_f64(rng.f64()),
             false => Duration::from_micros(rng.u64(500..15_000)),
@@ -212,7 +213,7 @@ impl Wire {
         let drawn = self.fate(is_write, verb == Verb::List && kind == Kind::Members);
         let mut router = self.0.router.lock().unwrap();
         let Some(router) = router.as_mut() else { return drawn };
-        let (at, change) = (self.0.executor.now(), change.cloned().unwrap_or_default());
+        let (at, change) = (self.0.scheduler.now(), change.cloned().unwrap_or_default());
         router(&Call { at, by: self.1, verb, kind, keys: keys.to_vec(), change }).unwrap_or(drawn)
     }
 
@@ -222,20 +223,20 @@ impl Wire {
         fate: Fate,
         serve: impl FnOnce(&Self) -> (StoreResult<T>, Reply) + Send + 'static,
     ) -> StoreResult<T> {
-        let (executor, wire) = (&self.0.executor, self.clone());
+        let (scheduler, wire) = (&self.0.scheduler, self.clone());
         let (reply, answer) = tokio::sync::oneshot::channel();
         if let Some(lands_after) = fate.lands_after {
-            executor.spawn(NETWORK, Lane::Protocol, async move {
-                wire.0.executor.sleep(lands_after).await;
+            scheduler.spawn(NETWORK, Executor::Protocol, async move {
+                wire.0.scheduler.sleep(lands_after).await;
                 if let ((outcome, Reply::Deliver), Some(back)) = (serve(&wire), fate.answered_after)
                 {
-                    wire.0.executor.sleep(back).await;
+                    wire.0.scheduler.sleep(back).await;
                     reply.send(outcome).ok();
                 }
             });
         }
         if fate.reset {
-            executor.sleep(Duration::from_millis(5)).await;
+            scheduler.sleep(Duration::from_millis(5)).await;
             return Err(match fate.denied {
                 true => StoreError::Unusable("denied".into()),
                 false => StoreError::Unavailable("throttled or reset".into()),
@@ -304,7 +305,7 @@ impl Backend for Wire {
         limit: usize,
     ) -> StoreResult<Page> {
         let limit =
-            if self.weather().short_pages { self.0.executor.rng().usize(1..6) } else { limit };
+            if self.weather().short_pages { self.0.scheduler.rng().usize(1..6) } else { limit };
         let lists_members = from.kind == Kind::Members;
         *self.0.member_listings.lock().unwrap().entry(self.1).or_default() +=
             u64::from(lists_members);

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use fastrand::Rng;
-use leasehold::unstable::Lane;
+use leasehold::unstable::Executor;
 use leasehold::{Admin, NewLease, Result};
 use tokio_util::sync::CancellationToken;
 
@@ -81,13 +81,13 @@ impl Command {
 
 /// Starts the command, and does not wait for it. It is broken off when the storm ends.
 pub fn issue(world: &World, command: Command, mut rng: Rng, calm: CancellationToken) {
-    let (admin, executor) = (world.admin.clone(), world.executor.clone());
+    let (admin, scheduler) = (world.admin.clone(), world.scheduler.clone());
     let wait = super::D.mul_f64([0.1, 1.0, 12.0][rng.usize(..3)]);
-    world.executor.spawn(world.operator, Lane::User, async move {
+    world.scheduler.spawn(world.operator, Executor::User, async move {
         tokio::select! {
             biased;
             () = calm.cancelled() => {}
-            _ = carry_out(&admin, command, rng, executor.sleep(wait)) => {}
+            _ = carry_out(&admin, command, rng, scheduler.sleep(wait)) => {}
         }
     });
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use leasehold::permit::{AcquireError, Permit, Pool};
-use leasehold::unstable::{Kind, Lane};
+use leasehold::unstable::{Executor, Kind};
 
 use super::checker::{Violation, claims_in};
 use super::claimants::{LARGEST_SIZE, POOLS};
@@ -35,10 +35,10 @@ pub fn recover(world: &mut World) -> Duration {
     require(world, POOLS[0], is_whole, || format!("no dead ends: an idle pool gives {ids:?}"));
     let took = world.now() - started;
 
-    if world.executor.rng().u8(..4) == 0 {
+    if world.scheduler.rng().u8(..4) == 0 {
         await_collection(world);
     }
-    world.executor.spawn(rescuer, Lane::User, async move { drop(permits) });
+    world.scheduler.spawn(rescuer, Executor::User, async move { drop(permits) });
     world.run_for(BEAT);
     let left = world.rows(Kind::Pools).get(POOLS[0]).map(claims_in).unwrap();
     require(world, POOLS[0], left.is_empty(), || format!("its queue keeps {left:?}"));

@@ -29,7 +29,7 @@ pub fn recover(world: &mut World) -> Duration {
     world.run_for(LATEST_LANDING.saturating_sub(took));
     world.operate(async |admin| admin.activate_policy("count-based", None).await).unwrap();
     await_rest(world);
-    if world.executor.rng().u8(..3) == 0 {
+    if world.scheduler.rng().u8(..3) == 0 {
         add_again_once_collected(world);
     }
     took

@@ -126,7 +126,7 @@ fn run(subject: &Subject, seed: u64, detailed: bool) -> Run {
     (subject.storm)(&mut world).rage(&mut world);
     let recovery = (subject.recover)(&mut world);
     Run {
-        trace: world.executor.trace(),
+        trace: world.scheduler.trace(),
         counts: world.journal.counts(),
         recovery,
         history: world.journal.history(None),

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use leasehold::unstable::{Change, Condition, Kind, Row};
 
-use super::executor::NETWORK;
 use super::network::at_once;
+use super::scheduler::NETWORK;
 use super::world::{World, collection};
 
 pub const KINDS: [Kind; 9] = [

@@ -5,12 +5,12 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use fastrand::Rng;
-use leasehold::unstable::{Kind, Lane};
+use leasehold::unstable::{Executor, Kind};
 use tokio_util::sync::CancellationToken;
 
-use super::executor::{LANES, ProcessId};
 use super::network::{Outage, Weather};
 use super::operator::{self, Command, KEYS, NAMES};
+use super::scheduler::{EXECUTORS, ProcessId};
 use super::snapshot::Snapshot;
 use super::work::{Mischief, Work};
 use super::world::World;
@@ -89,7 +89,7 @@ fn some_of<T>(rng: &mut Rng, all: impl IntoIterator<Item = T>) -> Vec<T> {
 
 impl Storm {
     pub fn new(world: &mut World) -> Self {
-        let mut rng = world.executor.rng();
+        let mut rng = world.scheduler.rng();
         world.skewed_clocks = rng.u8(..4) > 0;
         world.wrong_dates = world.skewed_clocks;
         let faults = [
@@ -210,7 +210,7 @@ impl Storm {
         world.set_all_weather(Weather::default());
         world.workers.keys().for_each(|&process| world.thaw(process));
         let stuck = world.checker.facts().stuck.clone();
-        stuck.into_iter().for_each(|process| world.stall(process, &[Lane::Protocol]));
+        stuck.into_iter().for_each(|process| world.stall(process, &[Executor::Protocol]));
     }
 
     fn start(&mut self, world: &mut World, name: &'static str) {
@@ -235,10 +235,10 @@ impl Storm {
                     it.max_leases(cap)
                 })
         };
-        let (executor, mischief, calm) =
-            (world.executor.clone(), self.mischief.clone(), self.calm.clone());
+        let (scheduler, mischief, calm) =
+            (world.scheduler.clone(), self.mischief.clone(), self.calm.clone());
         let handler = move |work: Work| {
-            let (mut rng, calm) = (executor.rng(), calm.clone());
+            let (mut rng, calm) = (scheduler.rng(), calm.clone());
             let mischief = rng.choice(&mischief).copied().filter(|_| rng.bool());
             async move {
                 match mischief {
@@ -287,8 +287,8 @@ impl Storm {
             }
             Event::Freeze | Event::StallOneLane => {
                 self.reach_some_await(world, victim);
-                let one: [Lane; 1] = [LANES[self.rng.usize(..LANES.len())]];
-                world.stall(victim, if matches!(event, Event::Freeze) { &LANES } else { &one });
+                let one: [Executor; 1] = [EXECUTORS[self.rng.usize(..EXECUTORS.len())]];
+                world.stall(victim, if matches!(event, Event::Freeze) { &EXECUTORS } else { &one });
                 self.later(world, lasting, Sequel::Thaw(victim));
             }
             Event::Outage(outage) => {
@@ -323,7 +323,7 @@ impl Storm {
                 world.run_for(BEAT * 2);
                 let seen = world.member_listings(leader);
                 world.run_while(BEAT * 2, |world| world.member_listings(leader) == seen);
-                world.stall(leader, &[Lane::Protocol]);
+                world.stall(leader, &[Executor::Protocol]);
                 world.set_weather(victim, usual);
                 // Nothing else strikes meanwhile, or few of these would be played to the end.
                 world.run_for(D);
@@ -341,7 +341,7 @@ impl Storm {
             }
             Event::StickProtocol => {
                 self.reach_some_await(world, victim);
-                world.stall(victim, &[Lane::Protocol]);
+                world.stall(victim, &[Executor::Protocol]);
                 world.checker.facts().stuck.insert(victim);
             }
             Event::Restore => {

@@ -11,8 +11,8 @@ use leasehold::unstable::{
 use leasehold::{Builder, Coordinator, HandlerResult, Store};
 
 use super::D;
-use super::executor::{Executor, ProcessId};
 use super::network::Verb;
+use super::scheduler::{ProcessId, Scheduler};
 use super::work::Work;
 use super::world::World;
 
@@ -60,7 +60,7 @@ type Rule = (Treatment, Box<dyn Fn(&Call) -> bool + Send>);
 
 #[derive(Clone)]
 pub struct Tap {
-    executor: Executor,
+    scheduler: Scheduler,
     wire: Arc<OnceLock<Arc<dyn Backend>>>,
     calls: Arc<Mutex<Vec<Call>>>,
     rules: Arc<Mutex<Vec<Rule>>>,
@@ -69,7 +69,7 @@ pub struct Tap {
 impl Tap {
     fn new(world: &World) -> Self {
         let (wire, calls, rules) = Default::default();
-        Self { executor: world.executor.clone(), wire, calls, rules }
+        Self { scheduler: world.scheduler.clone(), wire, calls, rules }
     }
 
     /// Use `unstable::store_over` on it for a store.
@@ -122,7 +122,7 @@ impl Tap {
     }
 
     fn call(&self, verb: Verb, to: &Collection, keys: &[impl ToString]) -> Call {
-        let (at, keys) = (self.executor.now(), keys.iter().map(ToString::to_string).collect());
+        let (at, keys) = (self.scheduler.now(), keys.iter().map(ToString::to_string).collect());
         Call { at, verb, kind: to.kind, keys, limit: 0, change: Change::default() }
     }
 
@@ -134,15 +134,15 @@ impl Tap {
         match treatment {
             None => Ok(false),
             Some(Treatment::Delay(delay)) => {
-                self.executor.sleep(delay).await;
+                self.scheduler.sleep(delay).await;
                 Ok(false)
             }
             Some(Treatment::Refuse) => {
-                self.executor.sleep(LATENCY).await;
+                self.scheduler.sleep(LATENCY).await;
                 Ok(true)
             }
             Some(Treatment::Fail) => {
-                self.executor.sleep(LATENCY).await;
+                self.scheduler.sleep(LATENCY).await;
                 Err(StoreError::Unusable("denied".into()))
             }
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use leasehold::{HandlerResult, Lease};
 
 use super::checker::{Checker, Progress};
-use super::executor::{Executor, ProcessId, Sleep};
+use super::scheduler::{ProcessId, Scheduler, Sleep};
 use super::{BEAT, D};
 
 /// Lasting reasons for handlers to fail, each with how long a run takes to do so.
@@ -23,24 +23,29 @@ pub struct Work {
     pub lease: Lease,
     pub done: u64,
     pub process: ProcessId,
-    executor: Executor,
+    scheduler: Scheduler,
     checker: Checker,
 }
 
 impl Work {
-    pub fn begin(lease: Lease, process: ProcessId, executor: &Executor, checker: &Checker) -> Self {
+    pub fn begin(
+        lease: Lease,
+        process: ProcessId,
+        scheduler: &Scheduler,
+        checker: &Checker,
+    ) -> Self {
         checker.handler_started(process, &lease);
         let done =
             lease.last_checkpoint().and_then(|it| Progress::parse(&it)).unwrap_or_default().1;
-        Self { lease, done, process, executor: executor.clone(), checker: checker.clone() }
+        Self { lease, done, process, scheduler: scheduler.clone(), checker: checker.clone() }
     }
 
     pub fn now(&self) -> Duration {
-        self.executor.now()
+        self.scheduler.now()
     }
 
     pub fn sleep(&self, span: Duration) -> Sleep {
-        self.executor.sleep(span)
+        self.scheduler.sleep(span)
     }
 
     /// Waits, and returns false if it is asked to stop first.

@@ -5,15 +5,15 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use leasehold::info::Status;
-use leasehold::unstable::{self, Backend, Collection, Kind, Lane, Row, Sandbox};
+use leasehold::unstable::{self, Backend, Collection, Executor, Kind, Row, Sandbox};
 use leasehold::{Admin, Builder, Coordinator, HandlerResult, Store};
 use tokio_util::sync::CancellationToken;
 
 use super::checker::{Checker, Violation};
-use super::executor::{Executor, LANES, ProcessId};
 use super::journal::Journal;
 use super::machine::{Clocks, Machine};
 use super::network::{Applied, Call, Fate, Network, Reply, Weather, Wire, at_once};
+use super::scheduler::{EXECUTORS, ProcessId, Scheduler};
 use super::work::Work;
 use super::{BEAT, D};
 
@@ -24,7 +24,7 @@ static SANDBOX: LazyLock<Arc<Sandbox>> = LazyLock::new(|| Sandbox::with_fuel(3_0
 const MAX_STEPS_AT_ONCE: u32 = 100_000;
 
 pub struct World {
-    pub executor: Executor,
+    pub scheduler: Scheduler,
     pub journal: Journal,
     pub checker: Checker,
     pub skewed_clocks: bool,
@@ -61,11 +61,11 @@ impl<T> Pending<T> {
 
 impl World {
     pub fn new(seed: u64, detailed: bool) -> Self {
-        let executor = Executor::new(seed);
-        let journal = Journal::open(&executor, detailed);
-        let checker = Checker::new(&executor, &journal);
+        let scheduler = Scheduler::new(seed);
+        let journal = Journal::open(&scheduler, detailed);
+        let checker = Checker::new(&scheduler, &journal);
         let network = Network {
-            executor: executor.clone(),
+            scheduler: scheduler.clone(),
             rows: unstable::backend_of(&Store::memory()),
             checker: checker.clone(),
             weather: Arc::default(),
@@ -79,11 +79,11 @@ impl World {
             [(ProcessId(0), "store".into()), (operator, "operator".into())].into();
         checker.facts().operators.insert(operator);
         let store = unstable::store_over(Wire(network.clone(), operator));
-        let machine = Arc::new(Machine::new(&executor, operator, false, false));
+        let machine = Arc::new(Machine::new(&scheduler, operator, false, false));
         let admin = unstable::admin_on(store, D, machine, Arc::clone(&SANDBOX)).unwrap();
         let workers = BTreeMap::new();
         Self {
-            executor,
+            scheduler,
             journal,
             checker,
             skewed_clocks: false,
@@ -97,7 +97,7 @@ impl World {
     }
 
     pub fn now(&self) -> Duration {
-        self.executor.now()
+        self.scheduler.now()
     }
 
     pub fn start(&mut self, name: &str) -> ProcessId {
@@ -116,17 +116,17 @@ impl World {
         let (name, slot, leave) =
             (worker.name.clone(), Arc::clone(&worker.coordinator), worker.leave.clone());
         let (store, machine) = self.surroundings(process);
-        let (executor, checker) = (self.executor.clone(), self.checker.clone());
-        let handler = move |lease| handler(Work::begin(lease, process, &executor, &checker));
-        let executor = self.executor.clone();
-        self.executor.spawn(process, Lane::User, async move {
+        let (scheduler, checker) = (self.scheduler.clone(), self.checker.clone());
+        let handler = move |lease| handler(Work::begin(lease, process, &scheduler, &checker));
+        let scheduler = self.scheduler.clone();
+        self.scheduler.spawn(process, Executor::User, async move {
             let coordinator = loop {
                 let builder =
                     configure(Coordinator::builder(store.clone()).name(&name).lease_duration(D));
                 let builder = unstable::builder_on(builder, machine.clone(), Arc::clone(&SANDBOX));
                 match builder.start(handler.clone()).await {
                     Ok(coordinator) => break Arc::new(coordinator),
-                    Err(_) => executor.sleep(BEAT).await,
+                    Err(_) => scheduler.sleep(BEAT).await,
                 }
             };
             *slot.lock().unwrap() = Some(Arc::clone(&coordinator));
@@ -149,7 +149,7 @@ impl World {
     }
 
     pub fn surroundings(&self, process: ProcessId) -> (Store, Arc<Machine>) {
-        let machine = Machine::new(&self.executor, process, self.skewed_clocks, self.wrong_dates);
+        let machine = Machine::new(&self.scheduler, process, self.skewed_clocks, self.wrong_dates);
         let machine = machine.with_clocks(self.clocks.clone());
         (unstable::store_over(Wire(self.network.clone(), process)), Arc::new(machine))
     }
@@ -161,17 +161,17 @@ impl World {
 
     pub fn crash(&mut self, process: ProcessId) {
         self.say(process, "CRASHES");
-        self.executor.crash(process);
+        self.scheduler.crash(process);
         self.workers.get_mut(&process).unwrap().crashed = true;
     }
 
     pub fn freeze(&self, process: ProcessId) {
-        self.stall(process, &LANES);
+        self.stall(process, &EXECUTORS);
     }
 
-    pub fn stall(&self, process: ProcessId, lanes: &[Lane]) {
-        self.say(process, &format!("STALLS {lanes:?}"));
-        self.executor.stall(process, lanes);
+    pub fn stall(&self, process: ProcessId, executors: &[Executor]) {
+        self.say(process, &format!("STALLS {executors:?}"));
+        self.scheduler.stall(process, executors);
         self.checker.facts().stalled_until.insert(process, Duration::MAX);
     }
 
@@ -185,7 +185,7 @@ impl World {
             .map(|until| std::mem::replace(until, now.min(*until)));
         if was == Some(Duration::MAX) {
             self.say(process, "RESUMES");
-            self.executor.resume(process);
+            self.scheduler.resume(process);
         }
     }
 
@@ -238,7 +238,7 @@ impl World {
     ) -> Pending<T> {
         let outcome = Arc::new(Mutex::new(None));
         let slot = Arc::clone(&outcome);
-        self.executor.spawn(process, Lane::User, async move {
+        self.scheduler.spawn(process, Executor::User, async move {
             let done = work.await;
             *slot.lock().unwrap() = Some(done);
         });
@@ -252,7 +252,7 @@ impl World {
 
     /// Runs one task, and checks the promises.
     pub fn step(&self, limit: Duration) -> Option<ProcessId> {
-        let ran = self.executor.step(limit);
+        let ran = self.scheduler.step(limit);
         if let Some(process) = ran.filter(|_| self.journal.is_detailed()) {
             self.journal.sign(&self.checker.facts().names[&process]);
         }
@@ -356,7 +356,7 @@ pub fn collection(kind: Kind) -> Collection {
 impl Drop for World {
     fn drop(&mut self) {
         self.journal.close();
-        self.executor.clear();
+        self.scheduler.clear();
         self.network.hook.lock().unwrap().take();
         self.network.router.lock().unwrap().take();
     }

@@ -16,7 +16,7 @@ use tokio::process::{Child, Command};
 use tokio::sync::Mutex;
 
 use crate::cli::system;
-use crate::http::{Params, Problem};
+use crate::console::{Params, Problem};
 use crate::member::Timing;
 use crate::runtime::job_control::{StopGuard, defer_stops};
 use crate::store::Location;
@@ -128,7 +128,7 @@ async fn freeze(State(crew): State<Arc<Crew>>, Params(Victim { name }): Params<V
     drop(roll);
     tokio::spawn(async move {
         // A signal takes a moment to stop every thread.
-        tokio::time::sleep(crew.timing.brisk_poll()).await;
+        tokio::time::sleep(crew.timing.fast_poll()).await;
         drop(writers_held_off);
         tokio::time::sleep(crew.timing.lease * 3).await;
         crew.state.lock().await.workers.get(&name).map(|child| signal(child, Signal::CONT))
@@ -155,8 +155,8 @@ async fn heat(
     admin: Extension<Admin>,
     Params(fuel): Params<Fuel>,
 ) -> Pressed {
-    let picture = admin.picture().await?;
-    let any = || fastrand::choice(picture.leases.iter()).map(|lease| lease.key.clone());
+    let fleet_snapshot = admin.fleet_snapshot().await?;
+    let any = || fastrand::choice(fleet_snapshot.leases.iter()).map(|lease| lease.key.clone());
     let key = fuel.key.or_else(any).ok_or_else(|| Error::Conflict("there is no lease".into()))?;
     let until = (SystemTime::now() + HEAT).duration_since(SystemTime::UNIX_EPOCH);
     let order = format!("{} {key}\n", until.unwrap_or_default().as_secs());

@@ -1,7 +1,6 @@
 //! The flags that point a command at a KCL lease table.
 
 pub(super) mod lead;
-#[cfg(feature = "kinesis")]
 pub(super) mod transfer;
 mod worker;
 

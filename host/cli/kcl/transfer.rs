@@ -8,8 +8,8 @@ use humantime::format_duration;
 use crate::cli::options::{FleetOptions, IfMissing};
 use crate::cli::output::{Format, note, one_line, or_dash, progress_bar, table};
 use crate::kcl::LeaseTable;
+use crate::kcl::transfer::{Action, Direction, Ends, Look, Plan, Report, Transfer};
 use crate::kinesis::Start;
-use crate::transfer::{Action, Direction, Ends, Look, Plan, Report, Transfer};
 use crate::{Admin, Error, Result};
 
 #[derive(clap::Args)]

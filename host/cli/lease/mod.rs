@@ -192,7 +192,7 @@ async fn steer(admin: &Admin, steering: Steering) -> Result<(Key, String)> {
             (key, format!("will be with {worker} in a few beats"))
         }
         Steering::Pin { key, worker, consent } => {
-            if admin.picture().await?.workers_named(&worker).next().is_none() {
+            if admin.fleet_snapshot().await?.workers_named(&worker).next().is_none() {
                 consent.ask(&format!("No worker is named {worker}. Stop {key} until one is?"))?;
             }
             admin.pin(&key, &worker).await?;

@@ -7,7 +7,7 @@ use crate::cli::input::{read, read_text};
 use crate::cli::output::note;
 use crate::info::Snapshot;
 use crate::policy::{MAX_COMPONENT_BYTES, Policy, Sandbox};
-use crate::trial::Workload;
+use crate::policy_simulator::Workload;
 use crate::{Error, Result};
 
 const MAX_SNAPSHOT_BYTES: usize = 512 << 20;
@@ -39,5 +39,5 @@ fn parse_snapshot(text: &str) -> Result<Snapshot, String> {
 
 pub(super) fn write(file: &Path, bytes: &[u8]) -> Result<()> {
     std::fs::write(file, bytes)
-        .map_err(|error| Error::System(format!("cannot write {}: {error}", file.display())))
+        .map_err(|error| Error::System(format!("cannot write {}: {error}", file.display()).into()))
 }

@@ -64,8 +64,9 @@ pub(super) fn run(Options { folder }: Options, format: Format) -> Result<()> {
         let text = (template.replace("{{name}}", &name).replace("{{steps}}", STEPS))
             .replace("{{version}}", env!("CARGO_PKG_VERSION"));
         let file = folder.join(file);
-        create(&file, &text)
-            .map_err(|error| Error::System(format!("cannot write {}: {error}", file.display())))?;
+        create(&file, &text).map_err(|error| {
+            Error::System(format!("cannot write {}: {error}", file.display()).into())
+        })?;
     }
     format.print(&Project { name: &name, folder: &shown }, |_| {
         let folder = shlex::try_quote(&shown).unwrap_or_default();

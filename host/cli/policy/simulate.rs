@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::{Settings, files};
 use crate::cli::output::{Format, or_dash, table};
 use crate::policy::{Policy, STOCK, Sandbox};
-use crate::trial::{Score, Workload, simulate};
+use crate::policy_simulator::{Score, Workload, simulate};
 use crate::{Error, Result};
 
 #[derive(clap::Args)]
@@ -53,7 +53,9 @@ pub(super) fn run(options: Options, format: Format) -> Result<()> {
         .collect();
     format.print(&runs, |runs| show(runs));
     match runs.iter().find(|run| run.error.is_some()) {
-        Some(run) => Err(Error::System(format!("{} failed on {}", run.policy, run.workload))),
+        Some(run) => {
+            Err(Error::System(format!("{} failed on {}", run.policy, run.workload).into()))
+        }
         None => Ok(()),
     }
 }

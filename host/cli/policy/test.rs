@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Settings, files};
 use crate::cli::output::Format;
-use crate::fleet::placement::replay;
+use crate::placement::replay;
 use crate::policy::contract::Snapshot;
 use crate::policy::{Policy, PolicyFailure, Sandbox, samples};
 use crate::{Error, Result};
@@ -49,7 +49,7 @@ pub(super) fn run(options: Options, format: Format) -> Result<()> {
     format.print(&checks, |checks| checks.iter().map(show).collect());
     match checks.iter().filter(|check| check.failed()).count() {
         0 => Ok(()),
-        failed => Err(Error::System(format!("{failed} of {} checks failed", checks.len()))),
+        failed => Err(Error::System(format!("{failed} of {} checks failed", checks.len()).into())),
     }
 }
 

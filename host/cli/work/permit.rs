@@ -179,7 +179,7 @@ impl Options {
                 reason = permit.lost() => reason,
             }
         };
-        let ending = children.run(launch, permit.validity(), asked.cancelled(), lost).await?;
+        let ending = children.run(launch, permit.deadline(), asked.cancelled(), lost).await?;
         if ending.interrupted && !asked.is_cancelled() {
             return Err(Error::Conflict(format!(
                 "the command was stopped, because its permit of the pool {:?} was lost: the store \

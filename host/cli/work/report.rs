@@ -84,9 +84,9 @@ fn verdict(status: StatusCode, answer: &[u8]) -> Result<()> {
         StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE => Error::Invalid(detail),
         StatusCode::CONFLICT => Error::Conflict(detail),
         StatusCode::SERVICE_UNAVAILABLE => {
-            let preamble = Error::StoreUnavailable(String::new()).to_string();
-            Error::StoreUnavailable(detail.trim_start_matches(&preamble).to_owned())
+            let preamble = Error::StoreUnavailable("".into()).to_string();
+            Error::StoreUnavailable(detail.trim_start_matches(&preamble).into())
         }
-        _ => Error::System(format!("the lease's worker refused the request: {detail}")),
+        _ => Error::System(format!("the lease's worker refused the request: {detail}").into()),
     })
 }

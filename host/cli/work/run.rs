@@ -26,13 +26,11 @@ pub(in crate::cli) struct Options {
     #[command(flatten, next_help_heading = "This worker")]
     worker: WorkerOptions,
 
-    #[cfg(feature = "kcl")]
     #[command(flatten, next_help_heading = "With --kcl-table")]
     kcl: crate::cli::kcl::WorkerOptions,
 }
 
 pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
-    #[cfg(feature = "kcl")]
     if fleet.kcl.kcl_table.is_some() {
         return run_on_kcl(options, fleet).await;
     }
@@ -55,7 +53,6 @@ pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
     work(supervisor, signals, options.shards.add(worker.admin()), worker.shutdown()).await
 }
 
-#[cfg(feature = "kcl")]
 async fn run_on_kcl(options: Options, fleet: &FleetOptions) -> Result<()> {
     let Options { job, server, kinesis, worker, kcl, .. } = options;
     worker.builder(Store::memory(), fleet)?.check()?;

@@ -9,7 +9,7 @@ use crate::cli::input::token;
 use crate::cli::options::{FleetOptions, IfMissing, address};
 use crate::cli::output::say;
 use crate::cli::startup;
-use crate::http::Pass;
+use crate::console::Pass;
 use crate::loopback::LocalServer;
 use crate::sidecar::{Sidecar, Terms};
 use crate::supervisor::Signals;

@@ -1,16 +1,16 @@
 //! What the fleet stores, and each write that it makes.
 
-mod changes;
-mod floor;
+mod change_log;
 mod report;
 mod settings;
+mod version_floor;
 
 use std::collections::BTreeSet;
 
-pub(crate) use self::changes::{ChangeLog, Changes, note_changes};
-pub(crate) use self::floor::{raise_floor, read_floor};
-pub(crate) use self::report::{Holding, PolicyHealth, Report};
+pub(crate) use self::change_log::{ChangeLog, Changes, note_changes};
+pub(crate) use self::report::{PolicyHealth, Report, ReportedLease};
 pub(crate) use self::settings::{Settings, check_format};
+pub(crate) use self::version_floor::{raise_floor, read_floor};
 use crate::names::Key;
 
 /// The keys that one member should hold. It is stored as a document, and never changed.

@@ -2,8 +2,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::fleet::placement::Shadowing;
 use crate::names::{Key, Labels, Token};
+use crate::placement::Shadowing;
 use crate::policy::{Activation, PolicyFailure};
 use crate::store::Digest;
 
@@ -18,7 +18,7 @@ pub(crate) struct Report {
     pub at_ms: u64,
     pub labels: Labels,
     pub metrics: BTreeMap<String, f64>,
-    pub held: BTreeMap<Key, Holding>,
+    pub held: BTreeMap<Key, ReportedLease>,
     /// The latest error of each lease here that is failing.
     pub failing: BTreeMap<Key, String>,
     pub declined: BTreeSet<Key>,
@@ -36,7 +36,7 @@ pub(crate) struct Report {
 
 /// A token, and the smoothed load.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Holding(pub Token, pub Option<f64>);
+pub(crate) struct ReportedLease(pub Token, pub Option<f64>);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -100,7 +100,8 @@ mod tests {
 
     fn report(cpu: f64, loads: [f64; 2]) -> Report {
         let held = ["a", "b"].into_iter().zip(loads);
-        let held = held.map(|(key, load)| (Key::new(key).unwrap(), Holding(Token(2), Some(load))));
+        let held =
+            held.map(|(key, load)| (Key::new(key).unwrap(), ReportedLease(Token(2), Some(load))));
         Report { metrics: [("cpu".into(), cpu)].into(), held: held.collect(), ..Report::default() }
     }
 

@@ -51,11 +51,11 @@ pub(crate) async fn check_format(client: &Client, record: bool) -> Result<()> {
     let row = client.get(Kind::Control, Settings::KEY).await?;
     match Settings::from_row(row.as_ref()) {
         Err(newer @ Unreadable::Newer(_)) => {
-            Err(Error::StoreUnusable(format!("this store cannot be opened: {newer}")))
+            Err(Error::StoreUnusable(format!("this store cannot be opened: {newer}").into()))
         }
         Ok(settings) if record && row.is_none() => {
             let (absent, change) = (Condition::absent(), Change::to(&settings));
-            client.write_repeatably(Kind::Control, Settings::KEY, &absent, &change).await?;
+            client.write_idempotent(Kind::Control, Settings::KEY, &absent, &change).await?;
             Ok(())
         }
         _ => Ok(()),

@@ -1,33 +1,33 @@
 //! A copy of the fleet's state, which the leader, its standbys and consoles keep in memory.
 
-mod catalogue;
-mod mirror;
+mod lease_index;
+mod reflector;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-pub(crate) use self::catalogue::{Catalogue, Gist, Mentions};
-pub(crate) use self::mirror::Mirror;
-use super::rows::{Assignment, Holding, Report, Settings};
-use crate::member::{MemberRow, Roster};
+pub(crate) use self::lease_index::{AssignmentInfo, LeaseIndex, LeaseSummary};
+pub(crate) use self::reflector::Reflector;
+use super::rows::{Assignment, Report, ReportedLease, Settings};
+use crate::lease::LeaseRow;
+use crate::member::{FailureDetector, MemberRow};
 use crate::names::{Key, MemberId};
 use crate::runtime::Instant;
 use crate::store::{Digest, Row, Unreadable};
-use crate::tenancy::LeaseRow;
 
 /// For a lookup with each lease. Ids are random, so the quickest hash will do.
 pub(crate) type ByMember<T> = HashMap<MemberId, T, foldhash::fast::FixedState>;
 
 #[derive(Default)]
-pub(crate) struct View {
-    pub roster: Roster,
+pub(crate) struct FleetView {
+    pub members: FailureDetector,
     pub settings: Settings,
     /// While the row is unreadable, `settings` is what it last said.
     pub settings_fault: Option<Unreadable>,
     pub leadership: Leadership,
-    pub leases: Catalogue,
+    pub leases: LeaseIndex,
     /// The members that have not ended, and that no later life has replaced.
-    workers: BTreeMap<MemberId, Worker>,
+    workers: BTreeMap<MemberId, WorkerView>,
     /// Keys whose row, assignment and report may disagree. They are read again at each beat.
     unsettled: BTreeSet<Key>,
     /// Rises whenever something changes that placement depends on.
@@ -35,7 +35,7 @@ pub(crate) struct View {
 }
 
 #[derive(Clone)]
-pub(crate) struct Worker {
+pub(crate) struct WorkerView {
     pub row: MemberRow,
     /// `None` if the one that the row names has gone missing.
     pub assignment: Option<Arc<Assignment>>,
@@ -44,7 +44,7 @@ pub(crate) struct Worker {
     pub report_seen: Instant,
 }
 
-impl Worker {
+impl WorkerView {
     pub fn assigned_keys(&self) -> impl Iterator<Item = &Key> {
         self.assignment.iter().flat_map(|keys| keys.iter())
     }
@@ -59,20 +59,20 @@ impl Worker {
 
 /// A lease, with where it is and where it is meant to be.
 #[derive(Clone, Copy)]
-pub(crate) struct Whereabouts<'a> {
+pub(crate) struct LeaseLocation<'a> {
     pub key: &'a Key,
     pub row: &'a LeaseRow,
-    pub gist: Gist,
-    pub mentions: Mentions<'a>,
+    pub summary: LeaseSummary,
+    pub assigned: AssignmentInfo<'a>,
     /// Only one that lives.
-    pub holder: Option<(MemberId, &'a Worker)>,
+    pub holder: Option<(MemberId, &'a WorkerView)>,
 }
 
-impl Whereabouts<'_> {
+impl LeaseLocation<'_> {
     /// A key that is assigned twice, or never, stays with its holder.
     pub fn destination(&self) -> Option<MemberId> {
         let holder = self.holder.map(|(id, _)| id);
-        self.mentions.assignees.iter().copied().min_by_key(|&id| Some(id) != holder).or(holder)
+        self.assigned.assignees.iter().copied().min_by_key(|&id| Some(id) != holder).or(holder)
     }
 
     pub fn is_claimed(&self) -> bool {
@@ -81,8 +81,8 @@ impl Whereabouts<'_> {
 
     fn is_settled(&self) -> bool {
         match self.holder {
-            Some((id, _)) => self.mentions.assignees == [id] && self.is_claimed(),
-            None => self.mentions.assignees.is_empty(),
+            Some((id, _)) => self.assigned.assignees == [id] && self.is_claimed(),
+            None => self.assigned.assignees.is_empty(),
         }
     }
 }
@@ -106,40 +106,40 @@ impl Leadership {
     }
 }
 
-impl View {
+impl FleetView {
     pub fn revision(&self) -> u64 {
         self.revision
     }
 
-    pub fn workers(&self) -> &BTreeMap<MemberId, Worker> {
+    pub fn workers(&self) -> &BTreeMap<MemberId, WorkerView> {
         &self.workers
     }
 
-    pub fn whereabouts<'a>(
+    pub fn location<'a>(
         &'a self,
         key: &'a Key,
         row: &'a LeaseRow,
-        mentions: Mentions<'a>,
-    ) -> Whereabouts<'a> {
+        assigned: AssignmentInfo<'a>,
+    ) -> LeaseLocation<'a> {
         let holder = row.holder.and_then(|id| Some((id, self.workers.get(&id)?)));
-        Whereabouts { key, row, gist: Gist::of(row), mentions, holder }
+        LeaseLocation { key, row, summary: LeaseSummary::of(row), assigned, holder }
     }
 
     /// The runnable leases in the order of their keys, less those that a handler of the key's last
     /// incarnation still has. Leaving such a key unassigned makes that handler finish.
-    pub fn placeable(&self) -> impl Iterator<Item = Whereabouts<'_>> {
+    pub fn placeable(&self) -> impl Iterator<Item = LeaseLocation<'_>> {
         let workers: ByMember<_> = self.workers.iter().map(|(&id, it)| (id, it)).collect();
-        let leases = self.leases.runnable().map(move |(key, row, gist, mentions)| {
-            let holder = gist.holder.and_then(|id| Some((id, *workers.get(&id)?)));
-            Whereabouts { key, row, gist, mentions, holder }
+        let leases = self.leases.runnable().map(move |(key, row, summary, assigned)| {
+            let holder = summary.holder.and_then(|id| Some((id, *workers.get(&id)?)));
+            LeaseLocation { key, row, summary, assigned, holder }
         });
-        leases.filter(|lease| lease.gist.was_taken || !lease.is_claimed())
+        leases.filter(|lease| lease.summary.was_taken || !lease.is_claimed())
     }
 
     /// Takes in a lease row that was just read.
     fn absorb(&mut self, key: Key, row: Option<&Row>) {
         self.revision += u64::from(self.leases.store(&key, row));
-        let settled = |row| self.whereabouts(&key, row, self.leases.mentions(&key)).is_settled();
+        let settled = |row| self.location(&key, row, self.leases.assigned(&key)).is_settled();
         if self.leases.row(&key).is_none_or(settled) {
             self.unsettled.remove(&key);
         } else {
@@ -150,16 +150,16 @@ impl View {
     /// Records an assignment that this process has just written.
     pub fn adopt(&mut self, id: MemberId, row: MemberRow, assignment: Arc<Assignment>) {
         if let Some(known) = self.workers.get(&id) {
-            let worker = Worker { row, assignment: Some(assignment), ..known.clone() };
+            let worker = WorkerView { row, assignment: Some(assignment), ..known.clone() };
             self.replace_worker(id, Some(worker));
         }
     }
 
     /// Only the keys that a worker gained or lost are looked at, so a beat at rest costs nothing
     /// for each lease.
-    fn replace_worker(&mut self, id: MemberId, new: Option<Worker>) {
+    fn replace_worker(&mut self, id: MemberId, new: Option<WorkerView>) {
         let old = self.workers.remove(&id);
-        let assignment_of = |it: &Worker| (it.row.assignment, it.assignment.is_some());
+        let assignment_of = |it: &WorkerView| (it.row.assignment, it.assignment.is_some());
         if old.as_ref().map(assignment_of) != new.as_ref().map(assignment_of) {
             self.reassign(id, old.as_ref(), new.as_ref());
         }
@@ -170,9 +170,10 @@ impl View {
         self.workers.extend(new.map(|worker| (id, worker)));
     }
 
-    fn reassign(&mut self, id: MemberId, old: Option<&Worker>, new: Option<&Worker>) {
-        let [old, new] = [old, new]
-            .map(|worker| BTreeSet::from_iter(worker.into_iter().flat_map(Worker::assigned_keys)));
+    fn reassign(&mut self, id: MemberId, old: Option<&WorkerView>, new: Option<&WorkerView>) {
+        let [old, new] = [old, new].map(|worker| {
+            BTreeSet::from_iter(worker.into_iter().flat_map(WorkerView::assigned_keys))
+        });
         old.difference(&new).for_each(|key| self.leases.unassign(key, id));
         new.difference(&old).for_each(|key| self.leases.assign(key, id));
         self.unsettled.extend(old.symmetric_difference(&new).map(|&key| key.clone()));
@@ -180,7 +181,7 @@ impl View {
     }
 
     fn rereport(&mut self, old: Option<&Report>, new: Option<&Report>) {
-        for (key, &Holding(_, load)) in new.iter().flat_map(|report| &report.held) {
+        for (key, &ReportedLease(_, load)) in new.iter().flat_map(|report| &report.held) {
             load.into_iter().for_each(|load| self.leases.note_load(key, load));
         }
         let [old, new] = [old, new]

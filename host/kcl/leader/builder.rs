@@ -6,14 +6,14 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{Candidate, Leader, Manner};
-use crate::kcl::books::Books;
-use crate::kcl::pass::follow_regime;
-use crate::kcl::shards::Keeper;
+use super::{Candidate, ElectionMode, Leader};
+use crate::kcl::loops::follow_migration;
+use crate::kcl::metadata_store::MetadataStore;
+use crate::kcl::shard_sync::Keeper;
 use crate::kcl::watcher::{Role, console};
 use crate::kcl::{LeaseTable, Mode, Timers};
 use crate::member::default_name;
-use crate::runtime::{Env, Lane};
+use crate::runtime::{Env, Executor};
 use crate::{Error, Result, Store};
 
 /// The settings of a [`Leader`]. They are checked by [`start`](Self::start).
@@ -58,12 +58,12 @@ impl LeaderBuilder {
         }
         let (intervals, env) = (timers.check()?, Env::with_own_threads()?);
         table.check_safe_to_write().await?;
-        let regime = table.regime().await?;
-        table.survey(regime).await?;
+        let migration = table.migration().await?;
+        table.survey(migration).await?;
         if let Some(keeper) = &keeper {
             keeper.check(&table).await?;
         }
-        if regime.mode() == Mode::Taker {
+        if migration.mode() == Mode::Taker {
             tracing::warn!("this fleet is in taker mode, and has no leader until it changes");
         }
         if cap.is_none() {
@@ -71,21 +71,21 @@ impl LeaderBuilder {
                 "no worker is capped; if Java sets maxLeasesForWorker, give it as --max-leases"
             );
         }
-        let books = Books::open(store, &env, intervals).await?;
+        let metadata = MetadataStore::open(store, &env, intervals).await?;
         let (name, cap) = (default_name(), cap.unwrap_or(u32::MAX));
         let candidate =
-            Candidate::new(&table, &books, &name, Manner::Insistent, cap, keeper).await?;
+            Candidate::new(&table, &metadata, &name, ElectionMode::Preempt, cap, keeper).await?;
         let (stop, gone) = (CancellationToken::new(), CancellationToken::new());
         let (stopped, guard) = (stop.clone(), gone.clone().drop_guard());
         let (own_table, own_env) = (candidate.table.clone(), env.clone());
-        env.spawn_detached(Lane::Protocol, async move {
-            let (_gone, regime) = (guard, watch::Sender::new(regime));
+        env.spawn_detached(Executor::Protocol, async move {
+            let (_gone, migration) = (guard, watch::Sender::new(migration));
             tokio::select! {
-                () = candidate.contend(regime.subscribe(), stopped) => {}
-                () = follow_regime(&own_table, &own_env, intervals.lease(), &regime) => {}
+                () = candidate.contend(migration.subscribe(), stopped) => {}
+                () = follow_migration(&own_table, &own_env, intervals.lease(), &migration) => {}
             }
         });
-        Ok(Leader { admin: console(table, books, Role::Leading), stop, gone })
+        Ok(Leader { admin: console(table, metadata, Role::Leading), stop, gone })
     }
 }
 

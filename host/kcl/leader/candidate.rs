@@ -6,14 +6,14 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::lock::{INSISTENT, Manner, Tenure};
+use super::lock::{ElectionMode, HeldLock, PREEMPTING};
 use super::round::Rounds;
 use crate::kcl::LeaseTable;
-use crate::kcl::books::Books;
-use crate::kcl::pass::Passes;
-use crate::kcl::rows::Regime;
-use crate::kcl::shards::{self, Keeper};
-use crate::kcl::sightings::LockSighting;
+use crate::kcl::loops::LoopMonitor;
+use crate::kcl::metadata_store::MetadataStore;
+use crate::kcl::observations::LockObservation;
+use crate::kcl::rows::MigrationState;
+use crate::kcl::shard_sync::{self, Keeper};
 use crate::kcl::timers::Intervals;
 use crate::runtime::Env;
 use crate::{Error, Result};
@@ -25,12 +25,12 @@ const UNFIT_FOR: u32 = 30;
 
 pub(crate) struct Candidate {
     pub(super) table: LeaseTable,
-    pub(super) books: Books,
+    pub(super) metadata: MetadataStore,
     pub(super) env: Env,
     pub(super) intervals: Intervals,
     /// What the lock calls it.
     pub(super) holder: String,
-    pub(super) manner: Manner,
+    pub(super) election_mode: ElectionMode,
     /// The most leases that it gives one worker.
     pub(super) cap: u32,
     pub(super) keeper: Option<Arc<dyn Keeper>>,
@@ -39,50 +39,58 @@ pub(crate) struct Candidate {
 impl Candidate {
     pub(in crate::kcl) async fn new(
         table: &LeaseTable,
-        books: &Books,
+        metadata: &MetadataStore,
         name: &str,
-        manner: Manner,
+        election_mode: ElectionMode,
         cap: u32,
         keeper: Option<Arc<dyn Keeper>>,
     ) -> Result<Self> {
-        let (env, intervals) = (books.client.env.clone(), books.intervals);
-        let holder =
-            if manner == Manner::Insistent { format!("{INSISTENT}{name}") } else { name.into() };
-        let (table, books) =
-            (table.reconnect(intervals.timing.call_timeout()), books.reconnect().await?);
-        Ok(Self { table, books, env, intervals, holder, manner, cap, keeper })
+        let (env, intervals) = (metadata.client.env.clone(), metadata.intervals);
+        let holder = if election_mode == ElectionMode::Preempt {
+            format!("{PREEMPTING}{name}")
+        } else {
+            name.into()
+        };
+        let (table, metadata) =
+            (table.reconnect(intervals.timing.call_timeout()), metadata.reconnect().await?);
+        Ok(Self { table, metadata, env, intervals, holder, election_mode, cap, keeper })
     }
 
     /// Returns once it is told to stop, and has resigned.
-    pub async fn contend(self, mut regimes: watch::Receiver<Regime>, stop: CancellationToken) {
+    pub async fn contend(
+        self,
+        mut migrations: watch::Receiver<MigrationState>,
+        stop: CancellationToken,
+    ) {
         while !stop.is_cancelled() {
-            let (regime, over) = (*regimes.borrow_and_update(), stop.child_token());
+            let (migration, over) = (*migrations.borrow_and_update(), stop.child_token());
             let change = async {
-                let changed = regimes.wait_for(|it| it.lock_place() != regime.lock_place());
+                let changed = migrations.wait_for(|it| it.lock_layout() != migration.lock_layout());
                 over.run_until_cancelled(async { changed.await.is_ok() }).await;
                 over.cancel();
             };
-            let standing = async {
-                if regime.lock_place().is_some() {
-                    self.stand(regime, &over).await;
+            let status = async {
+                if migration.lock_layout().is_some() {
+                    self.stand(migration, &over).await;
                 }
             };
-            tokio::join!(change, Box::pin(standing));
+            tokio::join!(change, Box::pin(status));
         }
     }
 
-    async fn stand(&self, regime: Regime, over: &CancellationToken) {
-        let (mut seen, mut passes) = (LockSighting::default(), Passes::of("election"));
+    async fn stand(&self, migration: MigrationState, over: &CancellationToken) {
+        let (mut seen, mut monitor) = (LockObservation::default(), LoopMonitor::of("election"));
         while !over.is_cancelled() {
             let mut pause = self.intervals.lease() / 2;
-            if let Ok(Some((tenure, rounds))) = passes.run(self.run_for(regime, &mut seen)).await {
+            if let Ok(Some((held, rounds))) = monitor.run(self.run_for(migration, &mut seen)).await
+            {
                 let outcome = tokio::select! {
                     biased;
-                    () = tenure.keep() => Err(Error::Conflict("the lock has lapsed, or was taken".into())),
-                    outcome = self.lead(&tenure, rounds, over) => outcome,
-                    never = shards::audit(self.keeper.as_ref(), &self.table, &self.env, self.intervals) => match never {},
+                    () = held.keep() => Err(Error::Conflict("the lock has lapsed, or was taken".into())),
+                    outcome = self.lead(&held, rounds, over) => outcome,
+                    never = shard_sync::audit(self.keeper.as_ref(), &self.table, &self.env, self.intervals) => match never {},
                 };
-                tenure.resign().await;
+                held.resign().await;
                 pause = self.pause_after(outcome);
             }
             over.run_until_cancelled(self.env.sleep(pause)).await;
@@ -91,41 +99,41 @@ impl Candidate {
 
     async fn run_for(
         &self,
-        regime: Regime,
-        seen: &mut LockSighting,
-    ) -> Result<Option<(Tenure<'_>, Rounds<'_>)>> {
-        if self.look(regime.layout, seen).await?.is_none() {
+        migration: MigrationState,
+        seen: &mut LockObservation,
+    ) -> Result<Option<(HeldLock<'_>, Rounds<'_>)>> {
+        if self.look(migration.layout, seen).await?.is_none() {
             return Ok(None);
         }
-        let rounds = Rounds::prepare(self, regime).await?;
+        let rounds = Rounds::prepare(self, migration).await?;
         // On a large table, a live holder's heartbeats would always outdate the first look.
-        let Some(wait) = self.look(regime.layout, seen).await? else { return Ok(None) };
-        let tenure = self.take_lock(regime.layout, seen.lock(), wait).await?;
-        if tenure.is_some() {
+        let Some(wait) = self.look(migration.layout, seen).await? else { return Ok(None) };
+        let held = self.take_lock(migration.layout, seen.lock(), wait).await?;
+        if held.is_some() {
             let from = seen.lock().map(|lock| lock.holder.as_str());
             tracing::info!(from, waiting = ?wait, "took the leader's lock");
         }
-        Ok(tenure.map(|tenure| (tenure, rounds)))
+        Ok(held.map(|held| (held, rounds)))
     }
 
     /// Writes that have been sent are awaited, so that none is in flight when the lock is released.
     async fn lead(
         &self,
-        tenure: &Tenure<'_>,
+        held: &HeldLock<'_>,
         mut rounds: Rounds<'_>,
         over: &CancellationToken,
     ) -> Result<()> {
-        let (mut passes, mut failures) = (Passes::of("round"), 0);
+        let (mut monitor, mut failures) = (LoopMonitor::of("round"), 0);
         while !over.is_cancelled() {
             let started = self.env.now();
-            let waiting = started < tenure.acts_from;
+            let waiting = started < held.acts_from;
             let round = async {
                 match over.run_until_cancelled(rounds.plan(waiting)).await.transpose()? {
-                    Some(steps) if !waiting => rounds.act(steps, &tenure.validity).await,
+                    Some(steps) if !waiting => rounds.act(steps, &held.deadline).await,
                     _ => Ok(()),
                 }
             };
-            failures = match passes.run(round).await {
+            failures = match monitor.run(round).await {
                 Ok(()) => 0,
                 Err(error) if failures + 1 == FAILURES_TO_RESIGN => return Err(error),
                 Err(_) => failures + 1,

@@ -9,32 +9,32 @@ use std::time::Duration;
 use super::Candidate;
 use crate::Result;
 use crate::kcl::Written;
-use crate::kcl::pass::Passes;
-use crate::kcl::rows::{Claim, Layout, Lock};
-use crate::kcl::sightings::LockSighting;
-use crate::member::Validity;
+use crate::kcl::loops::LoopMonitor;
+use crate::kcl::observations::LockObservation;
+use crate::kcl::rows::{Layout, Lock, LockOwner};
+use crate::member::Deadline;
 use crate::runtime::Instant;
 
 /// It starts the name of an insistent holder, so that two of them do not fight.
-pub(super) const INSISTENT: &str = "leasehold-lead/";
+pub(super) const PREEMPTING: &str = "leasehold-lead/";
 
-pub(crate) fn is_insistent(holder: &str) -> bool {
-    holder.starts_with(INSISTENT)
+pub(crate) fn is_preempting(holder: &str) -> bool {
+    holder.starts_with(PREEMPTING)
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Manner {
+pub(crate) enum ElectionMode {
     /// Waits for the lock to be free, as a Java worker does.
-    Patient,
+    Wait,
     /// Takes it from any worker.
-    Insistent,
+    Preempt,
 }
 
-pub(super) struct Tenure<'a> {
+pub(super) struct HeldLock<'a> {
     candidate: &'a Candidate,
     layout: Layout,
-    claim: Claim,
-    pub validity: Validity,
+    owner: LockOwner,
+    pub deadline: Deadline,
     /// From then on, no earlier leader can be acting.
     pub acts_from: Instant,
 }
@@ -43,15 +43,15 @@ pub(super) struct Tenure<'a> {
 fn wait_after_taking(
     lock: Option<&Lock>,
     expired: bool,
-    manner: Manner,
+    election_mode: ElectionMode,
     pass: Duration,
 ) -> Option<Duration> {
     // A pass that began just before its leader's time ran out goes on to its end.
     match lock.filter(|lock| !lock.released) {
         None => Some(Duration::ZERO),
         Some(_) if expired => Some(pass),
-        Some(_) if manner == Manner::Patient => None,
-        Some(live) if is_insistent(&live.holder) => None,
+        Some(_) if election_mode == ElectionMode::Wait => None,
+        Some(live) if is_preempting(&live.holder) => None,
         Some(live) => Some(live.trusted_for() + pass),
     }
 }
@@ -61,11 +61,11 @@ impl Candidate {
     pub(super) async fn look(
         &self,
         layout: Layout,
-        seen: &mut LockSighting,
+        seen: &mut LockObservation,
     ) -> Result<Option<Duration>> {
         seen.observe(self.table.lock(layout).await?, self.env.now());
         let expired = seen.has_expired(self.env.now());
-        Ok(wait_after_taking(seen.lock(), expired, self.manner, self.intervals.lease()))
+        Ok(wait_after_taking(seen.lock(), expired, self.election_mode, self.intervals.lease()))
     }
 
     /// If the reply is lost, the row expires like any other.
@@ -74,45 +74,45 @@ impl Candidate {
         layout: Layout,
         seen: Option<&Lock>,
         wait: Duration,
-    ) -> Result<Option<Tenure<'_>>> {
-        let (claim, sent) = (Claim::new(&self.holder), self.env.now());
-        let acquisition = claim.acquisition(seen, wait.max(self.intervals.lease()));
+    ) -> Result<Option<HeldLock<'_>>> {
+        let (owner, sent) = (LockOwner::new(&self.holder), self.env.now());
+        let acquisition = owner.acquisition(seen, wait.max(self.intervals.lease()));
         let Written::Applied(_) = self.table.write_lock(layout, acquisition).await? else {
             return Ok(None);
         };
-        let validity = Validity::until(sent + self.intervals.timing.term(), self.env.clone());
-        Ok(Some(Tenure {
+        let deadline = Deadline::until(sent + self.intervals.timing.term(), self.env.clone());
+        Ok(Some(HeldLock {
             candidate: self,
             layout,
-            claim,
-            validity,
+            owner,
+            deadline,
             acts_from: self.env.now() + wait,
         }))
     }
 }
 
-impl Tenure<'_> {
+impl HeldLock<'_> {
     /// Returns when the lock is lost.
     pub async fn keep(&self) {
         let Candidate { table, env, intervals, .. } = self.candidate;
         let heartbeats = async {
-            let mut passes = Passes::of("lock");
+            let mut monitor = LoopMonitor::of("lock");
             loop {
                 env.sleep(intervals.lease() / 5).await;
                 let sent = env.now();
                 let heartbeat =
-                    self.claim.heartbeat(self.acts_from.since(sent).max(intervals.lease()));
-                match passes.run(table.write_lock(self.layout, heartbeat)).await {
+                    self.owner.heartbeat(self.acts_from.since(sent).max(intervals.lease()));
+                match monitor.run(table.write_lock(self.layout, heartbeat)).await {
                     Ok(Written::Applied(_)) => {
-                        self.validity.extend_to(sent + intervals.timing.term())
+                        self.deadline.extend_to(sent + intervals.timing.term())
                     }
-                    Ok(Written::Refused(_)) => return self.validity.end_now(),
+                    Ok(Written::Refused(_)) => return self.deadline.end_now(),
                     Err(_) => {}
                 }
             }
         };
         tokio::select! {
-            () = self.validity.watch_deadline() => {}
+            () = self.deadline.watch_deadline() => {}
             () = heartbeats => {}
         }
     }
@@ -121,7 +121,7 @@ impl Tenure<'_> {
     pub async fn resign(self) {
         let Candidate { table, env, .. } = self.candidate;
         if env.now() >= self.acts_from
-            && let Err(error) = table.delete_lock(self.layout, self.claim.is_held()).await
+            && let Err(error) = table.delete_lock(self.layout, self.owner.is_held()).await
         {
             tracing::warn!(%error, "could not release the leader's lock; it will expire");
         }
@@ -130,7 +130,7 @@ impl Tenure<'_> {
 
 #[cfg(test)]
 mod tests {
-    use super::Manner::{Insistent, Patient};
+    use super::ElectionMode::{Preempt, Wait};
     use super::*;
 
     #[test]
@@ -139,16 +139,17 @@ mod tests {
         let held_by = |holder: &str, released| {
             Some(Lock { holder: holder.into(), duration, version: "v".into(), released })
         };
-        for (lock, expired, manner, seconds) in [
-            (None, false, Patient, Some(0)),
-            (held_by("java", true), false, Patient, Some(0)),
-            (held_by("java", false), true, Patient, Some(10)),
-            (held_by("java", false), false, Patient, None),
-            (held_by("java", false), false, Insistent, Some(133)),
-            (held_by("leasehold-lead/other", false), false, Insistent, None),
-            (held_by("leasehold-lead/other", false), true, Insistent, Some(10)),
+        for (lock, expired, election_mode, seconds) in [
+            (None, false, Wait, Some(0)),
+            (held_by("java", true), false, Wait, Some(0)),
+            (held_by("java", false), true, Wait, Some(10)),
+            (held_by("java", false), false, Wait, None),
+            (held_by("java", false), false, Preempt, Some(133)),
+            (held_by("leasehold-lead/other", false), false, Preempt, None),
+            (held_by("leasehold-lead/other", false), true, Preempt, Some(10)),
         ] {
-            let wait = wait_after_taking(lock.as_ref(), expired, manner, Duration::from_secs(10));
+            let wait =
+                wait_after_taking(lock.as_ref(), expired, election_mode, Duration::from_secs(10));
             assert_eq!(wait.map(|it| it.as_secs()), seconds, "{lock:?}, expired: {expired}");
         }
     }

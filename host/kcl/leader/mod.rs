@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::builder::LeaderBuilder;
 pub(super) use self::candidate::Candidate;
-pub(super) use self::lock::{Manner, is_insistent};
+pub(super) use self::lock::{ElectionMode, is_preempting};
 use super::LeaseTable;
 use crate::Admin;
 

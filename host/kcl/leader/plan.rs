@@ -1,27 +1,27 @@
 //! From where a board wants each lease, to the writes that KCL's protocol allows now.
 
-use crate::fleet::placement::Board;
 use crate::history::EventItem;
 use crate::kcl::LeaseRecord;
-use crate::kcl::outlook::Outlook;
-use crate::kcl::rows::Write;
+use crate::kcl::rows::ItemUpdate;
+use crate::kcl::view::KclView;
 use crate::names::{Key, WorkerName};
+use crate::placement::PlacementState;
 
 pub(super) struct Step {
     pub key: Key,
-    pub write: Write,
+    pub write: ItemUpdate,
     /// The lease has a new holder once this is written.
     pub is_immediate: bool,
     pub reason: String,
     pub item: EventItem,
 }
 
-pub(super) fn steps(outlook: &Outlook, board: &Board) -> Vec<Step> {
-    let moves = board.moves().filter_map(|planned| {
-        let (lease, to) = (outlook.survey.leases.get(&planned.key)?, planned.to?);
-        let renewed = outlook.sightings.get(&lease.key).is_some_and(|it| it.renewed);
+pub(super) fn steps(view: &KclView, placement: &PlacementState) -> Vec<Step> {
+    let moves = placement.moves().filter_map(|planned| {
+        let (lease, to) = (view.survey.leases.get(&planned.key)?, planned.to?);
+        let renewed = view.observations.get(&lease.key).is_some_and(|it| it.renewed);
         // A finished shard has no processor that a handoff could ask to stop.
-        if outlook.is_vacant(lease) || (lease.is_finished() && lease.successor.is_none()) {
+        if view.is_vacant(lease) || (lease.is_finished() && lease.successor.is_none()) {
             Some(step(lease, &to, lease.transfer(&to), true, planned.reason))
         } else if renewed && lease.successor.is_none() {
             Some(step(lease, &to, lease.handoff(&to), false, planned.reason))
@@ -29,8 +29,8 @@ pub(super) fn steps(outlook: &Outlook, board: &Board) -> Vec<Step> {
             None
         }
     });
-    let stuck = outlook.leases().filter(|(lease, sighting)| {
-        sighting.is_stuck_in_handoff(outlook.now, outlook.intervals) && !outlook.is_vacant(lease)
+    let stuck = view.leases().filter(|(lease, observation)| {
+        observation.is_stuck_in_handoff(view.now, view.intervals) && !view.is_vacant(lease)
     });
     let stuck = stuck.filter_map(|(lease, _)| {
         let reason = "its handoff was stuck".to_owned();
@@ -42,7 +42,7 @@ pub(super) fn steps(outlook: &Outlook, board: &Board) -> Vec<Step> {
 fn step(
     lease: &LeaseRecord,
     to: &WorkerName,
-    write: Write,
+    write: ItemUpdate,
     is_immediate: bool,
     reason: String,
 ) -> Step {

@@ -8,14 +8,14 @@ use futures_util::{StreamExt, stream};
 use super::Candidate;
 use super::plan::{Step, steps};
 use crate::Result;
-use crate::fleet::leader::{Advisor, Policies};
-use crate::history::{Event, EventItem, EventKind, Scribe};
+use crate::history::{Event, EventItem, EventKind, HistoryWriter};
 use crate::kcl::Written;
-use crate::kcl::books::Bulletin;
-use crate::kcl::outlook::Outlook;
-use crate::kcl::pass::Passes;
-use crate::kcl::rows::Regime;
-use crate::member::Validity;
+use crate::kcl::loops::LoopMonitor;
+use crate::kcl::metadata_store::LeaderStatus;
+use crate::kcl::rows::MigrationState;
+use crate::kcl::view::KclView;
+use crate::leader::{PolicyLoader, PolicyRunner};
+use crate::member::Deadline;
 use crate::names::WorkerName;
 use crate::policy::Sandbox;
 use crate::runtime::Instant;
@@ -28,12 +28,12 @@ const SWEEP: u32 = 30;
 
 pub(super) struct Rounds<'a> {
     candidate: &'a Candidate,
-    regime: Regime,
-    outlook: Outlook,
-    policies: Policies,
-    advisor: Advisor,
-    scribe: Scribe,
-    bookkeeping: Passes,
+    migration: MigrationState,
+    view: KclView,
+    policies: PolicyLoader,
+    policy_runner: PolicyRunner,
+    history: HistoryWriter,
+    metadata_syncs: LoopMonitor,
     next_sweep: Instant,
     /// Each worker of the last round, with whether it had lapsed. `None` before the first.
     met: Option<BTreeSet<(WorkerName, bool)>>,
@@ -41,22 +41,23 @@ pub(super) struct Rounds<'a> {
 
 impl<'a> Rounds<'a> {
     /// Fails if it could not lead, so that the lock stays with one who can.
-    pub async fn prepare(candidate: &'a Candidate, regime: Regime) -> Result<Self> {
-        let Candidate { env, intervals, books, table, .. } = candidate;
-        let mut outlook = Outlook::new(*intervals, env.now());
-        books.choose_first_policy().await?;
-        books.read(&mut outlook.directions).await?;
-        outlook.absorb(table.survey(regime).await?, env.now(), env.wall_ms());
-        let mut policies = Policies::new(books.client.clone(), Sandbox::shared(), intervals.timing);
-        policies.follow(&outlook.directions.settings);
+    pub async fn prepare(candidate: &'a Candidate, migration: MigrationState) -> Result<Self> {
+        let Candidate { env, intervals, metadata, table, .. } = candidate;
+        let mut view = KclView::new(*intervals, env.now());
+        metadata.choose_first_policy().await?;
+        metadata.read(&mut view.operator).await?;
+        view.absorb(table.survey(migration).await?, env.now(), env.wall_ms());
+        let mut policies =
+            PolicyLoader::new(metadata.client.clone(), Sandbox::shared(), intervals.timing);
+        policies.follow(&view.operator.settings);
         Ok(Self {
             candidate,
-            regime,
-            outlook,
+            migration,
+            view,
             policies,
-            advisor: Advisor::new(env.clone(), intervals.timing),
-            scribe: Scribe::new(books.client.clone(), intervals.lease()),
-            bookkeeping: Passes::of("bookkeeping"),
+            policy_runner: PolicyRunner::new(env.clone(), intervals.timing),
+            history: HistoryWriter::new(metadata.client.clone(), intervals.lease()),
+            metadata_syncs: LoopMonitor::of("bookkeeping"),
             next_sweep: env.now(),
             met: None,
         })
@@ -65,45 +66,45 @@ impl<'a> Rounds<'a> {
     /// Reads and decides. If our own store does not answer in time, the last directions stand.
     pub async fn plan(&mut self, waiting: bool) -> Result<Vec<Step>> {
         let Candidate { env, table, intervals, cap, .. } = self.candidate;
-        env.within(intervals.timing.call_timeout(), self.keep_books(waiting)).await;
-        self.outlook.absorb(table.survey(self.regime).await?, env.now(), env.wall_ms());
-        self.policies.follow(&self.outlook.directions.settings);
+        env.within(intervals.timing.call_timeout(), self.sync_metadata(waiting)).await;
+        self.view.absorb(table.survey(self.migration).await?, env.now(), env.wall_ms());
+        self.policies.follow(&self.view.operator.settings);
         if waiting {
             return Ok(Vec::new());
         }
-        let mut board = self.outlook.board(*cap, |sighting| !sighting.renewed);
-        self.advisor.advise(&mut board, &mut self.policies).await;
-        let balance = board.resulting_balance();
+        let mut placement = self.view.placement(*cap, |observation| !observation.renewed);
+        self.policy_runner.advise(&mut placement, &mut self.policies).await;
+        let balance = placement.resulting_balance();
         let ratio = balance.load_ratio.or(balance.count_ratio);
-        ratio.into_iter().for_each(|ratio| self.scribe.sample_balance(ratio));
-        Ok(steps(&self.outlook, &board))
+        ratio.into_iter().for_each(|ratio| self.history.sample_balance(ratio));
+        Ok(steps(&self.view, &placement))
     }
 
-    async fn keep_books(&mut self, waiting: bool) {
-        let Candidate { books, holder, keeper, .. } = self.candidate;
+    async fn sync_metadata(&mut self, waiting: bool) {
+        let Candidate { metadata, holder, keeper, .. } = self.candidate;
         let (policy, warnings) =
-            (self.advisor.health(), crate::kcl::shards::warnings(keeper.as_ref()));
-        let bulletin = Bulletin { holder: holder.clone(), waiting, policy, warnings };
-        let (spent, directions) = (self.outlook.spent_requests(), &mut self.outlook.directions);
+            (self.policy_runner.health(), crate::kcl::shard_sync::warnings(keeper.as_ref()));
+        let leader_status = LeaderStatus { holder: holder.clone(), waiting, policy, warnings };
+        let (spent, operator) = (self.view.spent_requests(), &mut self.view.operator);
         let pass = async {
-            for (key, row) in directions.leases.iter_mut().filter(|(key, _)| spent.contains(key)) {
-                books.clear_move_request(key, row).await?;
+            for (key, row) in operator.leases.iter_mut().filter(|(key, _)| spent.contains(key)) {
+                metadata.clear_move_request(key, row).await?;
             }
-            books.read(directions).await?;
-            if directions.bulletin.as_ref() != Some(&bulletin) {
-                books.post(&bulletin).await?;
+            metadata.read(operator).await?;
+            if operator.leader_status.as_ref() != Some(&leader_status) {
+                metadata.post(&leader_status).await?;
             }
             Ok(())
         };
         // A failure has been recorded, and the next round tries again.
-        let _ = self.bookkeeping.run(pass).await;
+        let _ = self.metadata_syncs.run(pass).await;
     }
 
     /// Sends nothing once the lock has lapsed. It fails if there were writes and none was answered.
-    pub async fn act(&mut self, steps: Vec<Step>, lock: &Validity) -> Result<()> {
+    pub async fn act(&mut self, steps: Vec<Step>, lock: &Deadline) -> Result<()> {
         let Candidate { env, table, .. } = self.candidate;
         let writes = steps.into_iter().map(|step| async move {
-            let written = match lock.is_valid() {
+            let written = match lock.is_in_future() {
                 true => table.write(&step.key, step.write.clone()).await?,
                 false => Written::Refused(None),
             };
@@ -119,21 +120,21 @@ impl<'a> Rounds<'a> {
         for (step, written) in outcomes.into_iter().flatten() {
             if let Written::Applied(row) = written {
                 if step.is_immediate {
-                    self.outlook.sightings.restart(&row, env.now());
+                    self.view.observations.restart(&row, env.now());
                 }
                 moves.push((step.reason, step.item));
             }
         }
-        let mut news = self.comings_and_goings();
-        news.extend(self.scribe.moves(moves.into_iter()));
-        self.scribe.record(news);
+        let mut news = self.membership_events();
+        news.extend(self.history.moves(moves.into_iter()));
+        self.history.record(news);
         self.delete_stale_workers(lock).await
     }
 
-    fn comings_and_goings(&mut self) -> Vec<Event> {
+    fn membership_events(&mut self) -> Vec<Event> {
         let event =
-            |kind, name: &str| Event::new(self.outlook.now_ms, kind, vec![EventItem::of(name)]);
-        let workers = self.outlook.workers.iter();
+            |kind, name: &str| Event::new(self.view.now_ms, kind, vec![EventItem::of(name)]);
+        let workers = self.view.workers.iter();
         let present: BTreeSet<_> =
             workers.map(|(name, it)| (name.clone(), it.has_lapsed())).collect();
         let news = match &self.met {
@@ -148,8 +149,8 @@ impl<'a> Rounds<'a> {
         news
     }
 
-    async fn delete_stale_workers(&mut self, lock: &Validity) -> Result<()> {
-        let Outlook { survey, now, now_ms, intervals, .. } = &self.outlook;
+    async fn delete_stale_workers(&mut self, lock: &Deadline) -> Result<()> {
+        let KclView { survey, now, now_ms, intervals, .. } = &self.view;
         if *now < self.next_sweep {
             return Ok(());
         }
@@ -160,9 +161,9 @@ impl<'a> Rounds<'a> {
             self.next_sweep = *now + intervals.lease() * SWEEP;
         }
         for row in stale {
-            if lock.is_valid() {
+            if lock.is_in_future() {
                 let table = &self.candidate.table;
-                table.delete_worker(self.regime.layout, &row.name, row.is_unchanged()).await?;
+                table.delete_worker(self.migration.layout, &row.name, row.is_unchanged()).await?;
             }
         }
         Ok(())

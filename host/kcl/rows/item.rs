@@ -73,12 +73,12 @@ pub(super) fn measurement(value: f64) -> AttributeValue {
 
 /// A conditional change of named attributes. All others are kept.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Write {
+pub(crate) struct ItemUpdate {
     pub expected: HashMap<String, ExpectedAttributeValue>,
     pub updates: HashMap<String, AttributeValueUpdate>,
 }
 
-impl Write {
+impl ItemUpdate {
     /// `None` expects the attribute to be absent.
     pub fn expect(mut self, name: &str, value: impl Into<Option<AttributeValue>>) -> Self {
         let expected = match value.into() {

@@ -10,10 +10,10 @@ use aws_sdk_dynamodb::types::AttributeValue;
 use serde::{Deserialize, Serialize};
 
 use super::item::{from_count, from_number, from_text, measurement, number};
-use super::{Item, Malformed, RESERVED_KEYS, Write, text};
+use super::{Item, ItemUpdate, Malformed, RESERVED_KEYS, text};
 use crate::kcl::Position;
+use crate::lease::Failure;
 use crate::names::{Key, Labels, WorkerName};
-use crate::tenancy::Failure;
 use crate::{Error, Result};
 
 pub(crate) const LEASE_KEY: &str = "leaseKey";
@@ -32,8 +32,8 @@ const STREAM: &str = "streamName";
 const SHARD_ID: &str = "shardId";
 /// Ours alone, in milliseconds since the Unix epoch. Java keeps attributes that it does not know.
 const LATEST_AT: &str = "leaseholdLatestAt";
-/// Ours alone: a [`Trouble`], as JSON.
-const TROUBLE: &str = "leaseholdTrouble";
+/// Ours alone: a [`LeaseHealth`], as JSON.
+const HEALTH: &str = "leaseholdTrouble";
 /// The year 10000, from which a time cannot be written as text.
 const END_OF_TIME_MS: u64 = 253_402_300_800_000;
 
@@ -72,7 +72,7 @@ pub(crate) enum ResolvedLatest {
 
 /// What a holder of ours says of a lease that does not progress.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Trouble {
+pub(crate) struct LeaseHealth {
     /// Java never clears the attribute, so it counts only while this worker holds the lease.
     pub holder: WorkerName,
     pub failure: Option<Failure>,
@@ -101,7 +101,7 @@ pub struct LeaseRecord {
     pub checkpoint: Position,
     /// If the checkpoint is `LATEST`, when a reader of ours first began there.
     pub(crate) latest_at: Option<SystemTime>,
-    pub(crate) trouble: Option<Trouble>,
+    pub(crate) health: Option<LeaseHealth>,
     /// A prepared checkpoint.
     pub pending: Option<Pending>,
     /// Its smoothed throughput, in KiB a second.
@@ -141,7 +141,7 @@ impl Shard {
     }
 
     /// Java cannot read a range of one hash key, and can do without.
-    pub(crate) fn legible_to_java(self) -> Self {
+    pub(crate) fn readable_by_java(self) -> Self {
         Self { hash_range: self.hash_range.filter(|it| it.start() < it.end()), ..self }
     }
 
@@ -156,7 +156,7 @@ impl Shard {
     }
 
     /// Refuses what Java would fail to read, since one such row stops its every scan.
-    pub(crate) fn creation(&self, start: &Position) -> Result<Write> {
+    pub(crate) fn creation(&self, start: &Position) -> Result<ItemUpdate> {
         let is_stream = |name: &str| match name.split(':').collect::<Vec<_>>()[..] {
             [account, stream, epoch] => {
                 account.len() == 12
@@ -178,7 +178,7 @@ impl Shard {
             "it would wait for itself"
         } else {
             let range = self.hash_range.as_ref();
-            let write = Write::default().expect(LEASE_KEY, None).set(COUNTER, number(0));
+            let write = ItemUpdate::default().expect(LEASE_KEY, None).set(COUNTER, number(0));
             return Ok(with_position(write, CHECKPOINT, Some(start))
                 .set(SWITCHES, number(0))
                 .set_if_known(PARENTS, string_set(&self.parents))
@@ -227,7 +227,7 @@ impl LeaseRecord {
             switches: item.required(SWITCHES, from_count)?,
             checkpoint,
             latest_at,
-            trouble: item.text(TROUBLE).and_then(|json| serde_json::from_str(json).ok()),
+            health: item.text(HEALTH).and_then(|json| serde_json::from_str(json).ok()),
             pending: position(item, PENDING)?.map(|position| Pending { position, state }),
             throughput: item.optional(THROUGHPUT, from_number::<f64>)?.filter(|it| *it >= 0.0),
         })
@@ -256,31 +256,35 @@ impl LeaseRecord {
     }
 
     /// The row exists, with the same holder and successor.
-    fn same_owners(&self) -> Write {
+    fn same_owners(&self) -> ItemUpdate {
         let giver = self.successor.as_ref().and(self.holder.as_ref());
-        (Write::default().expect(LEASE_KEY, text(&self.key)))
+        (ItemUpdate::default().expect(LEASE_KEY, text(&self.key)))
             .expect(OWNER, self.owner().map(text))
             .expect(CHECKPOINT_OWNER, giver.map(text))
     }
 
     /// Raises the counter of a row that has not changed.
-    fn next(&self) -> Write {
+    fn next(&self) -> ItemUpdate {
         self.same_owners().expect(COUNTER, number(self.counter)).increment(COUNTER)
     }
 
-    pub(crate) fn renewal(&self, throughput: Option<f64>) -> Write {
+    pub(crate) fn renewal(&self, throughput: Option<f64>) -> ItemUpdate {
         self.next().set_if_known(THROUGHPUT, throughput.map(measurement))
     }
 
-    pub(crate) fn with_trouble(&self, write: Write, trouble: Option<&Trouble>) -> Write {
-        match trouble == self.trouble.as_ref() {
+    pub(crate) fn with_health(
+        &self,
+        write: ItemUpdate,
+        health: Option<&LeaseHealth>,
+    ) -> ItemUpdate {
+        match health == self.health.as_ref() {
             true => write,
-            false => write.set(TROUBLE, trouble.map(|it| text(serde_json::json!(it)))),
+            false => write.set(HEALTH, health.map(|it| text(serde_json::json!(it)))),
         }
     }
 
     /// A take, a steal or an assignment. Unlike Java's assignment, it loses to a renewal.
-    pub(crate) fn transfer(&self, to: &WorkerName) -> Write {
+    pub(crate) fn transfer(&self, to: &WorkerName) -> ItemUpdate {
         let write = self.next().set(OWNER, text(to)).set(CHECKPOINT_OWNER, None);
         if self.owner().is_some_and(|owner| owner != to) {
             write.increment(SWITCHES)
@@ -290,29 +294,29 @@ impl LeaseRecord {
     }
 
     /// It leaves the counter alone, so that the holder goes on renewing.
-    pub(crate) fn handoff(&self, to: &WorkerName) -> Write {
+    pub(crate) fn handoff(&self, to: &WorkerName) -> ItemUpdate {
         let giver = self.holder.as_ref().map(text);
         self.same_owners().set(OWNER, text(to)).set(CHECKPOINT_OWNER, giver)
     }
 
     /// Finishes a handoff although its holder is still renewing.
-    pub(crate) fn forced_finish(&self) -> Write {
+    pub(crate) fn forced_finish(&self) -> ItemUpdate {
         self.same_owners().increment(COUNTER).set(CHECKPOINT_OWNER, None)
     }
 
     /// Leaves the lease to its successor, or else free.
-    pub(crate) fn release(&self) -> Write {
-        let heir = self.successor.as_ref().filter(|_| self.successor != self.holder);
-        self.next().set(CHECKPOINT_OWNER, None).set(OWNER, heir.map(text))
+    pub(crate) fn release(&self) -> ItemUpdate {
+        let successor = self.successor.as_ref().filter(|_| self.successor != self.holder);
+        self.next().set(CHECKPOINT_OWNER, None).set(OWNER, successor.map(text))
     }
 
-    pub(crate) fn checkpointing(&self, position: &Position) -> Write {
+    pub(crate) fn checkpointing(&self, position: &Position) -> ItemUpdate {
         let write = with_position(self.next(), CHECKPOINT, Some(position));
         let write = if *position == Position::Latest { write } else { write.set(LATEST_AT, None) };
         with_position(write, PENDING, None).set(PENDING_STATE, None).set(SWITCHES, number(0))
     }
 
-    pub(crate) fn resolving_latest(&self, to: &ResolvedLatest) -> Write {
+    pub(crate) fn resolving_latest(&self, to: &ResolvedLatest) -> ItemUpdate {
         match to {
             ResolvedLatest::Time(time) => {
                 let since = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
@@ -324,23 +328,23 @@ impl LeaseRecord {
         }
     }
 
-    pub(crate) fn preparing(&self, pending: &Pending) -> Write {
+    pub(crate) fn preparing(&self, pending: &Pending) -> ItemUpdate {
         let state = pending.state.clone().map(|bytes| AttributeValue::B(Blob::new(bytes)));
         with_position(self.next(), PENDING, Some(&pending.position)).set(PENDING_STATE, state)
     }
 
-    pub(crate) fn finishing(&self, children: &[Shard]) -> Write {
+    pub(crate) fn finishing(&self, children: &[Shard]) -> ItemUpdate {
         let ids: Vec<_> = children.iter().map(|child| child.id.clone()).collect();
         Self::with_children(self.checkpointing(&Position::ShardEnd), &ids)
     }
 
     /// A checkpoint from outside the fleet. It frees the lease: a Java holder that woke to find its
     /// own name, and the counter one higher, would take that for its own renewal.
-    pub(crate) fn advancing(&self, position: &Position) -> Write {
+    pub(crate) fn advancing(&self, position: &Position) -> ItemUpdate {
         self.checkpointing(position).set(OWNER, None).set(CHECKPOINT_OWNER, None)
     }
 
-    pub(crate) fn with_children(write: Write, ids: &[String]) -> Write {
+    pub(crate) fn with_children(write: ItemUpdate, ids: &[String]) -> ItemUpdate {
         write.set_if_known(CHILDREN, string_set(ids))
     }
 }
@@ -353,7 +357,11 @@ fn position(item: &Item, [name, subsequence]: [&str; 2]) -> Result<Option<Positi
     item.optional(name, |it| Position::from_parts(it.as_s().ok()?, subsequence).ok())
 }
 
-fn with_position(write: Write, [name, subsequence]: [&str; 2], to: Option<&Position>) -> Write {
+fn with_position(
+    write: ItemUpdate,
+    [name, subsequence]: [&str; 2],
+    to: Option<&Position>,
+) -> ItemUpdate {
     let parts = to.map(Position::parts);
     write.set(name, parts.map(|it| text(it.0))).set(subsequence, parts.map(|it| number(it.1)))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::item::from_text;
-use super::{Item, Malformed, Write, text};
+use super::{Item, ItemUpdate, Malformed, text};
 use crate::runtime::{drift, millis};
 
 const HOLDER: &str = "ownerName";
@@ -44,30 +44,30 @@ impl Lock {
 }
 
 /// One tenure of the lock. All its versions start alike, so a lost reply cannot disown the row.
-pub(crate) struct Claim {
+pub(crate) struct LockOwner {
     holder: String,
     mark: String,
 }
 
-impl Claim {
+impl LockOwner {
     pub fn new(holder: &str) -> Self {
         Self { holder: holder.to_owned(), mark: Uuid::new_v4().to_string()[..MARK_LENGTH].into() }
     }
 
-    pub fn acquisition(&self, seen: Option<&Lock>, duration: Duration) -> Write {
-        let unchanged = Write::default().expect(VERSION, seen.map(|lock| text(&lock.version)));
+    pub fn acquisition(&self, seen: Option<&Lock>, duration: Duration) -> ItemUpdate {
+        let unchanged = ItemUpdate::default().expect(VERSION, seen.map(|lock| text(&lock.version)));
         self.stamp(unchanged, duration).set(HOLDER, text(&self.holder)).set(RELEASED, None)
     }
 
-    pub fn heartbeat(&self, duration: Duration) -> Write {
+    pub fn heartbeat(&self, duration: Duration) -> ItemUpdate {
         self.stamp(self.is_held(), duration)
     }
 
-    pub fn is_held(&self) -> Write {
-        Write::default().expect(HOLDER, text(&self.holder)).expect_prefix(VERSION, &self.mark)
+    pub fn is_held(&self) -> ItemUpdate {
+        ItemUpdate::default().expect(HOLDER, text(&self.holder)).expect_prefix(VERSION, &self.mark)
     }
 
-    fn stamp(&self, write: Write, duration: Duration) -> Write {
+    fn stamp(&self, write: ItemUpdate, duration: Duration) -> ItemUpdate {
         let version = format!("{}{}", self.mark, &Uuid::new_v4().to_string()[MARK_LENGTH..]);
         write.set(VERSION, text(version)).set(DURATION, text(millis(duration)))
     }

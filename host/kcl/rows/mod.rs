@@ -3,19 +3,19 @@
 mod item;
 mod lease;
 mod lock;
-mod regime;
+mod migration;
 mod worker;
 
-pub(crate) use self::item::{Item, Malformed, Write, text};
+pub(crate) use self::item::{Item, ItemUpdate, Malformed, text};
 pub(super) use self::lease::{LEASE_KEY, OWNER};
+pub(crate) use self::lease::{LeaseHealth, ResolvedLatest};
 pub use self::lease::{LeaseRecord, Pending, Shard};
-pub(crate) use self::lease::{ResolvedLatest, Trouble};
-pub(super) use self::lock::{Claim, Lock};
-pub use self::regime::Mode;
-pub(super) use self::regime::{Layout, Migration, Regime};
+pub(super) use self::lock::{Lock, LockOwner};
+pub use self::migration::Mode;
+pub(super) use self::migration::{ClientVersion, Layout, MigrationState};
 pub(super) use self::worker::WorkerRow;
 
 /// Since KCL 3.5, it tells the kinds of row in a lease table apart. A row without it is a lease.
 pub(super) const ENTITY_TYPE: &str = "entityType";
 /// In a single table, no lease and no worker may have one of these.
-pub(super) const RESERVED_KEYS: [&str; 3] = [Lock::KEY, Migration::KEY, Layout::KEY];
+pub(super) const RESERVED_KEYS: [&str; 3] = [Lock::KEY, ClientVersion::KEY, Layout::KEY];

@@ -7,7 +7,7 @@ use aws_sdk_dynamodb::types::AttributeValue;
 
 use super::item::{from_count, from_number, from_text, measurement, number};
 use super::lease::COUNTER;
-use super::{Item, Malformed, Write};
+use super::{Item, ItemUpdate, Malformed};
 use crate::names::WorkerName;
 
 const UPDATED: &str = "lut";
@@ -64,13 +64,13 @@ impl WorkerRow {
     }
 
     /// With no samples, a leader judges the worker by its throughput.
-    pub fn report(now_ms: u64, cpu: &[f64]) -> Write {
+    pub fn report(now_ms: u64, cpu: &[f64]) -> ItemUpdate {
         let of_cpu = |values| {
             let lists = (!cpu.is_empty()).then(|| (CPU.to_owned(), AttributeValue::L(values)));
             AttributeValue::M(lists.into_iter().collect())
         };
         // In a single table, a worker named like a shard must not write over its lease.
-        (Write::default().expect(COUNTER, None))
+        (ItemUpdate::default().expect(COUNTER, None))
             .set(UPDATED, number(now_ms / 1000))
             .set(SERIES, of_cpu(cpu.iter().copied().map(measurement).collect()))
             .set(RANGES, of_cpu(vec![number(100)]))
@@ -80,12 +80,12 @@ impl WorkerRow {
     }
 
     /// The condition for a worker to delete its own row.
-    pub fn is_no_lease() -> Write {
-        Write::default().expect(COUNTER, None)
+    pub fn is_no_lease() -> ItemUpdate {
+        ItemUpdate::default().expect(COUNTER, None)
     }
 
-    pub fn is_unchanged(&self) -> Write {
-        Write::default().expect(UPDATED, number(self.updated))
+    pub fn is_unchanged(&self) -> ItemUpdate {
+        ItemUpdate::default().expect(UPDATED, number(self.updated))
     }
 }
 

@@ -10,7 +10,7 @@ use aws_sdk_dynamodb::types::{
 };
 
 use crate::Error;
-use crate::kcl::rows::{Item, Write, text};
+use crate::kcl::rows::{Item, ItemUpdate, text};
 use crate::metrics::{self, Outcome};
 use crate::store::StoreError;
 use crate::store::dynamodb::{NO_TABLE, Schema, charge, reconnect};
@@ -22,12 +22,12 @@ const REFUSED: &str = "ConditionalCheckFailedException";
 
 /// One of the fleet's three tables.
 #[derive(Clone, Debug)]
-pub(super) struct Place {
+pub(super) struct TableRef {
     pub name: String,
     pub schema: &'static Schema,
 }
 
-impl Place {
+impl TableRef {
     pub fn key_attribute(&self) -> &'static str {
         self.schema.keys[0]
     }
@@ -85,7 +85,7 @@ impl Client {
         Self { sdk: reconnect(sdk), timeout }
     }
 
-    pub async fn get(&self, from: &Place, key: &str) -> Result<Option<Item>> {
+    pub async fn get(&self, from: &TableRef, key: &str) -> Result<Option<Item>> {
         let request = self.sdk.get_item().table_name(&from.name).set_key(from.key(key));
         let request = request.consistent_read(true).return_consumed_capacity(TOTAL);
         let reply = self.read("GetItem", from, || request.clone().send()).await?;
@@ -94,15 +94,15 @@ impl Client {
     }
 
     /// It is eventually consistent, at half the price: whatever it decides is a conditional write.
-    pub async fn scan(&self, from: &Place) -> Result<Scanned> {
+    pub async fn scan(&self, from: &TableRef) -> Result<Scanned> {
         self.scan_as(from, None).await
     }
 
-    pub async fn scan_consistently(&self, from: &Place) -> Result<Scanned> {
+    pub async fn scan_consistently(&self, from: &TableRef) -> Result<Scanned> {
         self.scan_as(from, Some(true)).await
     }
 
-    async fn scan_as(&self, from: &Place, consistent: Option<bool>) -> Result<Scanned> {
+    async fn scan_as(&self, from: &TableRef, consistent: Option<bool>) -> Result<Scanned> {
         let request = self.sdk.scan().table_name(&from.name).return_consumed_capacity(TOTAL);
         let request = request.set_consistent_read(consistent);
         let (mut all, mut start) = (Scanned::default(), None);
@@ -122,7 +122,7 @@ impl Client {
     /// The entries of an index whose partition key, `name`, has this value.
     pub async fn query(
         &self,
-        of: &Place,
+        of: &TableRef,
         index: &str,
         name: &str,
         value: &str,
@@ -144,7 +144,12 @@ impl Client {
         }
     }
 
-    pub async fn write(&self, to: &Place, key: &str, write: Write) -> Result<Written<Item>> {
+    pub async fn write(
+        &self,
+        to: &TableRef,
+        key: &str,
+        write: ItemUpdate,
+    ) -> Result<Written<Item>> {
         let request = (self.sdk.update_item().table_name(&to.name).set_key(to.key(key)))
             .set_expected(Some(write.expected))
             .set_attribute_updates(Some(write.updates))
@@ -169,7 +174,7 @@ impl Client {
     }
 
     /// Says whether the condition held.
-    pub async fn delete(&self, from: &Place, key: &str, condition: Write) -> Result<bool> {
+    pub async fn delete(&self, from: &TableRef, key: &str, condition: ItemUpdate) -> Result<bool> {
         let request = (self.sdk.delete_item().table_name(&from.name).set_key(from.key(key)))
             .set_expected(Some(condition.expected).filter(|it| !it.is_empty()))
             .return_consumed_capacity(TOTAL);
@@ -185,7 +190,7 @@ impl Client {
     async fn read<T, E, F>(
         &self,
         action: &'static str,
-        on: &Place,
+        on: &TableRef,
         send: impl Fn() -> F,
     ) -> Result<T>
     where
@@ -206,7 +211,7 @@ impl Client {
     pub async fn call<T, E>(
         &self,
         action: &'static str,
-        on: &Place,
+        on: &TableRef,
         exchange: impl Future<Output = std::result::Result<T, SdkError<E>>>,
     ) -> Result<T>
     where

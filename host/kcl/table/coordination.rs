@@ -5,65 +5,79 @@ use aws_sdk_dynamodb::types::{
     ProvisionedThroughput, TableDescription,
 };
 
-use super::client::{Place, if_it_exists};
+use super::client::{TableRef, if_it_exists};
 use super::{LeaseTable, Written};
+use crate::aws::COMPLETE;
 use crate::kcl::rows::{
-    ENTITY_TYPE, Item, LEASE_KEY, Layout, Lock, Migration, OWNER, Regime, WorkerRow, Write, text,
+    ClientVersion, ENTITY_TYPE, Item, ItemUpdate, LEASE_KEY, Layout, Lock, MigrationState, OWNER,
+    WorkerRow, text,
 };
 use crate::names::{Key, WorkerName};
-use crate::store::dynamodb::{COMPLETE, string_keys};
+use crate::store::dynamodb::string_keys;
 use crate::{Error, Result};
 
 const OWNER_INDEX: &str = "LeaseOwnerToLeaseKeyIndex";
 
 impl LeaseTable {
-    pub(crate) async fn regime(&self) -> Result<Regime> {
+    pub(crate) async fn migration(&self) -> Result<MigrationState> {
         let layout = if_it_exists(self.client.get(&self.coordinator, Layout::KEY).await)?;
         let layout = layout.map_or(Layout::SingleTable, |row| Layout::read(row.as_ref()));
-        let place = self.choose(layout, &self.coordinator);
-        let migration = Migration::read(self.client.get(place, Migration::KEY).await?.as_ref());
-        let migration = migration.map_err(|fault| {
-            let (key, table) = (Migration::KEY, &place.name);
-            Error::StoreUnusable(format!("the row {key:?} of {table:?} states no mode: {fault}"))
+        let table_ref = self.choose(layout, &self.coordinator);
+        let client_version =
+            ClientVersion::read(self.client.get(table_ref, ClientVersion::KEY).await?.as_ref());
+        let client_version = client_version.map_err(|fault| {
+            let (key, table) = (ClientVersion::KEY, &table_ref.name);
+            Error::StoreUnusable(
+                format!("the row {key:?} of {table:?} states no mode: {fault}").into(),
+            )
         })?;
-        Ok(Regime { layout, migration })
+        Ok(MigrationState { layout, client_version })
     }
 
     /// Puts a fleet that has no migration row into leader mode, with the layout that every KCL 3 reads.
-    pub(crate) async fn found_leader_mode(&self, by: &WorkerName, now_ms: u64) -> Result<()> {
+    pub(crate) async fn start_leader_mode(&self, by: &WorkerName, now_ms: u64) -> Result<()> {
         self.create_side_table(&self.coordinator).await?;
-        let founding = Migration::founding(by, now_ms);
-        self.client.write(&self.coordinator, Migration::KEY, founding).await?;
+        let first_row = ClientVersion::first_row(by, now_ms);
+        self.client.write(&self.coordinator, ClientVersion::KEY, first_row).await?;
         Ok(())
     }
 
     pub(crate) async fn lock(&self, layout: Layout) -> Result<Option<Lock>> {
-        let place = self.choose(layout, &self.coordinator);
-        let item = self.client.get(place, Lock::KEY).await?;
-        item.map(|item| self.read(place, &item, Lock::read)).transpose().map_err(|fault| {
-            let table = &place.name;
+        let table_ref = self.choose(layout, &self.coordinator);
+        let item = self.client.get(table_ref, Lock::KEY).await?;
+        item.map(|item| self.read(table_ref, &item, Lock::read)).transpose().map_err(|fault| {
+            let table = &table_ref.name;
             Error::Conflict(format!("the leader's lock in {table:?} is malformed: {fault}"))
         })
     }
 
-    pub(crate) async fn write_lock(&self, layout: Layout, write: Write) -> Result<Written<Item>> {
-        let (place, write) =
+    pub(crate) async fn write_lock(
+        &self,
+        layout: Layout,
+        write: ItemUpdate,
+    ) -> Result<Written<Item>> {
+        let (table_ref, write) =
             (self.choose(layout, &self.coordinator), tag(write, layout, Lock::ENTITY));
-        Ok(self.client.write(place, Lock::KEY, write).await?)
+        Ok(self.client.write(table_ref, Lock::KEY, write).await?)
     }
 
-    pub(crate) async fn delete_lock(&self, layout: Layout, condition: Write) -> Result<bool> {
+    pub(crate) async fn delete_lock(&self, layout: Layout, condition: ItemUpdate) -> Result<bool> {
         Ok(self.client.delete(self.choose(layout, &self.coordinator), Lock::KEY, condition).await?)
     }
 
     /// Creates the table of workers if it is missing.
-    pub(crate) async fn report(&self, layout: Layout, name: &WorkerName, row: Write) -> Result<()> {
-        let (place, row) =
+    pub(crate) async fn report(
+        &self,
+        layout: Layout,
+        name: &WorkerName,
+        row: ItemUpdate,
+    ) -> Result<()> {
+        let (table_ref, row) =
             (self.choose(layout, &self.workers), tag(row, layout, WorkerRow::ENTITY));
-        let mut written = self.client.write(place, name, row.clone()).await;
+        let mut written = self.client.write(table_ref, name, row.clone()).await;
         if layout == Layout::SideTables && written.as_ref().is_err_and(|it| it.table_is_missing) {
-            self.create_side_table(place).await?;
-            written = self.client.write(place, name, row).await;
+            self.create_side_table(table_ref).await?;
+            written = self.client.write(table_ref, name, row).await;
         }
         match written? {
             Written::Applied(_) => Ok(()),
@@ -77,7 +91,7 @@ impl LeaseTable {
         &self,
         layout: Layout,
         name: &WorkerName,
-        condition: Write,
+        condition: ItemUpdate,
     ) -> Result<bool> {
         let deleted = self.client.delete(self.choose(layout, &self.workers), name, condition).await;
         Ok(if_it_exists(deleted)?.unwrap_or_default())
@@ -90,10 +104,10 @@ impl LeaseTable {
     }
 
     /// Starts to build the index of owners, unless the table has it.
-    pub(crate) async fn provide_index(&self) -> Result<()> {
-        let (client, place) = (&self.client, &self.leases);
-        let describe = Box::pin(client.sdk.describe_table().table_name(&place.name).send());
-        let table = client.call("DescribeTable", place, describe).await?.table;
+    pub(crate) async fn ensure_owner_index(&self) -> Result<()> {
+        let (client, table_ref) = (&self.client, &self.leases);
+        let describe = Box::pin(client.sdk.describe_table().table_name(&table_ref.name).send());
+        let table = client.call("DescribeTable", table_ref, describe).await?.table;
         let mut indexes = table.iter().flat_map(TableDescription::global_secondary_indexes);
         if indexes.any(|index| index.index_name() == Some(OWNER_INDEX)) {
             return Ok(());
@@ -104,25 +118,25 @@ impl LeaseTable {
             .projection(Projection::builder().projection_type(ProjectionType::KeysOnly).build())
             .set_provisioned_throughput(table.as_ref().and_then(capacity_of));
         let addition = GlobalSecondaryIndexUpdate::builder().create(index.build().expect(COMPLETE));
-        let request = (client.sdk.update_table().table_name(&place.name))
+        let request = (client.sdk.update_table().table_name(&table_ref.name))
             .set_attribute_definitions(Some(definitions))
             .global_secondary_index_updates(addition.build());
-        client.call("UpdateTable", place, Box::pin(request.send())).await?;
-        tracing::info!(table = place.name, "creating the index of lease owners");
+        client.call("UpdateTable", table_ref, Box::pin(request.send())).await?;
+        tracing::info!(table = table_ref.name, "creating the index of lease owners");
         Ok(())
     }
 
-    async fn create_side_table(&self, place: &Place) -> Result<()> {
-        Box::pin(self.pattern.sibling(&place.name).open_as(place.schema)).await.map(drop)
+    async fn create_side_table(&self, table_ref: &TableRef) -> Result<()> {
+        Box::pin(self.pattern.sibling(&table_ref.name).open_as(table_ref.schema)).await.map(drop)
     }
 
-    fn choose<'a>(&'a self, layout: Layout, side_table: &'a Place) -> &'a Place {
+    fn choose<'a>(&'a self, layout: Layout, side_table: &'a TableRef) -> &'a TableRef {
         if layout == Layout::SingleTable { &self.leases } else { side_table }
     }
 }
 
 /// Among the leases, a row that does not say what it is would pass for one.
-fn tag(write: Write, layout: Layout, entity: &str) -> Write {
+fn tag(write: ItemUpdate, layout: Layout, entity: &str) -> ItemUpdate {
     write.set_if_known(ENTITY_TYPE, (layout == Layout::SingleTable).then(|| text(entity)))
 }
 

@@ -2,7 +2,7 @@
 
 mod client;
 mod coordination;
-mod survey;
+mod scan;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -10,9 +10,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use self::client::Written;
-use self::client::{Client, Place};
-pub(crate) use self::survey::Survey;
-use super::rows::{ENTITY_TYPE, Item, LEASE_KEY, Malformed, Write};
+use self::client::{Client, TableRef};
+pub(crate) use self::scan::Scan;
+use super::rows::{ENTITY_TYPE, Item, ItemUpdate, LEASE_KEY, Malformed};
 use super::{LeaseRecord, Mode, Position, Shard};
 use crate::names::{Key, WorkerName};
 use crate::runtime::lock;
@@ -40,9 +40,9 @@ pub struct LeaseTable {
     client: Client,
     /// How to create a side table.
     pattern: Arc<DynamoDbTable>,
-    leases: Place,
-    coordinator: Place,
-    workers: Place,
+    leases: TableRef,
+    coordinator: TableRef,
+    workers: TableRef,
     /// The malformed rows that have been logged, by table and key.
     reported: Arc<Mutex<BTreeSet<(String, String)>>>,
 }
@@ -51,12 +51,13 @@ impl LeaseTable {
     /// Creates the table if it is missing and `table` allows that, and waits until it is ready.
     pub async fn open(table: DynamoDbTable) -> Result<Self> {
         let client = Client::new(&table.open_as(&LEASES).await?, CALL_TIMEOUT);
-        let place = |suffix, schema| Place { name: format!("{}{suffix}", table.name()), schema };
+        let table_ref =
+            |suffix, schema| TableRef { name: format!("{}{suffix}", table.name()), schema };
         Ok(Self {
             client,
-            leases: place("", &LEASES),
-            coordinator: place("-CoordinatorState", &COORDINATOR),
-            workers: place("-WorkerMetricStats", &WORKERS),
+            leases: table_ref("", &LEASES),
+            coordinator: table_ref("-CoordinatorState", &COORDINATOR),
+            workers: table_ref("-WorkerMetricStats", &WORKERS),
             pattern: Arc::new(table),
             reported: Arc::default(),
         })
@@ -68,8 +69,8 @@ impl LeaseTable {
 
     /// Whoever is going to write calls this first. To watch a global table does no harm.
     pub(crate) async fn check_safe_to_write(&self) -> Result<()> {
-        for place in [&self.leases, &self.coordinator, &self.workers] {
-            refuse_eventual_replicas(&self.client.sdk, &place.name).await?;
+        for table_ref in [&self.leases, &self.coordinator, &self.workers] {
+            refuse_eventual_replicas(&self.client.sdk, &table_ref.name).await?;
         }
         Ok(())
     }
@@ -95,7 +96,7 @@ impl LeaseTable {
 
     /// The mode that the migration row states. Without that row, workers take.
     pub async fn mode(&self) -> Result<Mode> {
-        Ok(self.regime().await?.mode())
+        Ok(self.migration().await?.mode())
     }
 
     /// Every lease, in the order of their keys. Malformed rows are logged once, and left out.
@@ -118,7 +119,7 @@ impl LeaseTable {
 
     /// Deletes a lease with its checkpoint, whoever holds it.
     pub async fn delete(&self, lease: &LeaseRecord) -> Result<()> {
-        self.client.delete(&self.leases, &lease.key, Write::default()).await?;
+        self.client.delete(&self.leases, &lease.key, ItemUpdate::default()).await?;
         Ok(())
     }
 
@@ -151,7 +152,7 @@ impl LeaseTable {
         self.write(&seen.key, seen.release()).await
     }
 
-    pub(crate) async fn write(&self, key: &Key, write: Write) -> Result<Written<LeaseRecord>> {
+    pub(crate) async fn write(&self, key: &Key, write: ItemUpdate) -> Result<Written<LeaseRecord>> {
         let read = |item| self.read(&self.leases, &item, LeaseRecord::read).ok();
         Ok(match self.client.write(&self.leases, key, write).await? {
             Written::Applied(item) => read(item).map_or(Written::Refused(None), Written::Applied),
@@ -166,7 +167,7 @@ impl LeaseTable {
 
     fn read<T>(
         &self,
-        from: &Place,
+        from: &TableRef,
         item: &Item,
         parse: impl FnOnce(&Item) -> Result<T, Malformed>,
     ) -> Result<T, Malformed> {

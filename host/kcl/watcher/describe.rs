@@ -5,24 +5,24 @@ use std::time::Duration;
 
 use super::Known;
 use crate::admin::{LeaseInfo, LeaseState, WorkerInfo, WorkerState};
-use crate::fleet::placement::Standing;
-use crate::kcl::outlook::{Acquaintance, id_of};
-use crate::kcl::rows::Trouble;
-use crate::kcl::sightings::Sighting;
+use crate::kcl::observations::LeaseObservation;
+use crate::kcl::rows::LeaseHealth;
+use crate::kcl::view::{WorkerObservation, id_of};
 use crate::kcl::{LeaseRecord, Mode};
 use crate::names::{Checkpoint, Key, WorkerName};
+use crate::placement::WorkerStatus;
 
 /// Why a lease is in its state, and what an operator can do about it.
 type Why = Option<(String, Option<&'static str>)>;
 
 impl Known {
     fn is_led(&self) -> bool {
-        self.regime.is_some_and(|regime| regime.mode() == Mode::Leader)
+        self.migration.is_some_and(|migration| migration.mode() == Mode::Leader)
     }
 
     pub(super) fn lease(&self, key: &Key) -> Option<LeaseInfo> {
-        let outlook = &self.outlook;
-        if let Some(fault) = outlook.survey.malformed_leases.get(key.as_str()) {
+        let view = &self.view;
+        if let Some(fault) = view.survey.malformed_leases.get(key.as_str()) {
             return Some(LeaseInfo {
                 why: Some(format!("its row is malformed: {fault}")),
                 remedy: Some(
@@ -31,10 +31,10 @@ impl Known {
                 ..LeaseInfo::new(key.clone(), LeaseState::Unreadable)
             });
         }
-        let (lease, sighting) = outlook.survey.leases.get(key).zip(outlook.sightings.get(key))?;
-        let stopped = sighting.has_stopped(outlook.now, outlook.intervals);
+        let (lease, observation) = view.survey.leases.get(key).zip(view.observations.get(key))?;
+        let stopped = observation.has_stopped(view.now, view.intervals);
         let owner = lease.holder.clone().filter(|_| !stopped);
-        let (state, why) = self.state(lease, sighting, stopped);
+        let (state, why) = self.state(lease, observation, stopped);
         let (why, remedy) = why.filter(|_| owner.is_none() || state == LeaseState::Stalled).unzip();
         Some(
             LeaseInfo {
@@ -45,24 +45,26 @@ impl Known {
                 remedy: remedy.flatten().map(str::to_owned),
                 checkpoint: Checkpoint::new(lease.checkpoint.to_string()).ok(),
                 load: lease.bytes_a_second(),
-                pin: outlook.pin(key),
+                pin: view.pin(key),
                 parents: lease.parent_keys().collect(),
                 labels: lease.stream_label(),
-                details: details(lease, stopped.then(|| sighting.still_for(outlook.now))),
+                details: details(lease, stopped.then(|| observation.still_for(view.now))),
                 ..LeaseInfo::new(key.clone(), state)
             }
-            .with_failure(
-                trouble(lease).and_then(|it| it.failure.as_ref()),
-                outlook.intervals.lease(),
-            ),
+            .with_failure(health(lease).and_then(|it| it.failure.as_ref()), view.intervals.lease()),
         )
     }
 
-    fn state(&self, lease: &LeaseRecord, sighting: &Sighting, stopped: bool) -> (LeaseState, Why) {
-        let outlook = &self.outlook;
+    fn state(
+        &self,
+        lease: &LeaseRecord,
+        observation: &LeaseObservation,
+        stopped: bool,
+    ) -> (LeaseState, Why) {
+        let view = &self.view;
         if lease.is_finished() {
             return (LeaseState::Finished, Some(("its shard has ended".into(), None)));
-        } else if let Some(parent) = outlook.survey.awaited_parent(lease) {
+        } else if let Some(parent) = view.survey.awaited_parent(lease) {
             let why = format!("it waits for its parent {parent} to finish");
             return (LeaseState::Waiting, Some((why, None)));
         }
@@ -72,7 +74,7 @@ impl Known {
         });
         match (&lease.holder, &lease.successor) {
             (None, _) => {
-                let pinned = outlook.pin(&lease.key).map(|pin| format!(", and is pinned to {pin}"));
+                let pinned = view.pin(&lease.key).map(|pin| format!(", and is pinned to {pin}"));
                 (
                     LeaseState::Unheld,
                     Some((format!("it has no owner{}", pinned.unwrap_or_default()), remedy)),
@@ -82,7 +84,7 @@ impl Known {
                 LeaseState::Unheld,
                 Some((format!("its counter has stopped under {holder}"), remedy)),
             ),
-            (_, Some(next)) if sighting.is_stuck_in_handoff(outlook.now, outlook.intervals) => {
+            (_, Some(next)) if observation.is_stuck_in_handoff(view.now, view.intervals) => {
                 let remedy =
                     "Restart that worker, or lead with Leasehold, which finishes such handoffs.";
                 (
@@ -90,14 +92,14 @@ impl Known {
                     Some((format!("its handoff to {next} is stuck"), Some(remedy))),
                 )
             }
-            _ if trouble(lease).is_some_and(|it| it.failure.is_some()) => {
+            _ if health(lease).is_some_and(|it| it.failure.is_some()) => {
                 (LeaseState::Failing, None)
             }
-            _ if trouble(lease).is_some_and(|it| it.stalled) => {
+            _ if health(lease).is_some_and(|it| it.stalled) => {
                 let why = "work is waiting and its handler makes no progress";
                 (LeaseState::Stalled, Some((why.into(), Some("Look at that worker's logs."))))
             }
-            (_, None) if !sighting.awaits_pickup() => (LeaseState::Held, None),
+            (_, None) if !observation.awaits_pickup() => (LeaseState::Held, None),
             _ => (LeaseState::Moving, None),
         }
     }
@@ -105,18 +107,18 @@ impl Known {
     pub(super) fn worker(
         &self,
         name: &WorkerName,
-        worker: &Acquaintance,
+        worker: &WorkerObservation,
         leader: bool,
     ) -> WorkerInfo {
-        let state = match self.outlook.standing(name, worker) {
+        let state = match self.view.status(name, worker) {
             _ if worker.has_lapsed() => WorkerState::Dead,
-            Standing::Silent => WorkerState::Silent,
-            Standing::Draining => WorkerState::Draining,
-            Standing::Closed => WorkerState::Closed,
+            WorkerStatus::Silent => WorkerState::Silent,
+            WorkerStatus::Draining => WorkerState::Draining,
+            WorkerStatus::Closed => WorkerState::Closed,
             _ => WorkerState::Live,
         };
-        let row = self.outlook.survey.workers.get(name);
-        let reported = row.map(|row| format!("{} ago", in_seconds(row.age(self.outlook.now_ms))));
+        let row = self.view.survey.workers.get(name);
+        let reported = row.map(|row| format!("{} ago", in_seconds(row.age(self.view.now_ms))));
         WorkerInfo {
             leader,
             metrics: row.map(|row| row.metrics()).unwrap_or_default(),
@@ -126,8 +128,8 @@ impl Known {
     }
 }
 
-fn trouble(lease: &LeaseRecord) -> Option<&Trouble> {
-    lease.trouble.as_ref().filter(|it| lease.holder.as_ref() == Some(&it.holder))
+fn health(lease: &LeaseRecord) -> Option<&LeaseHealth> {
+    lease.health.as_ref().filter(|it| lease.holder.as_ref() == Some(&it.holder))
 }
 
 fn details(lease: &LeaseRecord, stopped_for: Option<Duration>) -> BTreeMap<String, String> {

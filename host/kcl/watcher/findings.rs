@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use super::Known;
 use super::describe::present;
-use crate::admin::{Findings, PolicyStatus};
+use crate::admin::{PolicyStatus, RawSnapshot};
 use crate::kcl::Mode;
-use crate::kcl::books::Bulletin;
-use crate::kcl::leader::is_insistent;
-use crate::kcl::rows::{Layout, Migration, Regime};
+use crate::kcl::leader::is_preempting;
+use crate::kcl::metadata_store::LeaderStatus;
+use crate::kcl::rows::{ClientVersion, Layout, MigrationState};
 use crate::names::{Key, WorkerName};
 
 /// On demand, in US East.
@@ -17,18 +17,18 @@ const DOLLARS_A_READ_UNIT: f64 = 0.125e-6;
 const MONTH: Duration = Duration::from_secs(30 * 24 * 3600);
 
 impl Known {
-    pub(super) fn findings(&self, regime: Regime) -> Findings {
-        let (outlook, survey) = (&self.outlook, &self.outlook.survey);
-        let settings = &outlook.directions.settings;
+    pub(super) fn raw_snapshot(&self, migration: MigrationState) -> RawSnapshot {
+        let (view, survey) = (&self.view, &self.view.survey);
+        let settings = &view.operator.settings;
         let malformed = survey.malformed_leases.keys().filter_map(|key| Key::new(key).ok());
         let keys: BTreeSet<_> = survey.leases.keys().cloned().chain(malformed).collect();
-        let workers = outlook.workers.iter();
-        let policy = match self.bulletin() {
-            Some(bulletin) => PolicyStatus::new(settings, bulletin.policy.clone()),
+        let workers = view.workers.iter();
+        let policy = match self.leader_status() {
+            Some(leader_status) => PolicyStatus::new(settings, leader_status.policy.clone()),
             None => PolicyStatus::idle(settings),
         };
-        Findings {
-            read_at_ms: outlook.now_ms,
+        RawSnapshot {
+            read_at_ms: view.now_ms,
             leader: self.leader().and_then(|name| WorkerName::new(name).ok()),
             last_round_at_ms: None,
             policy,
@@ -38,44 +38,44 @@ impl Known {
                 .map(|(name, it)| self.worker(name, it, self.leader() == Some(name)))
                 .collect(),
             leases: keys.iter().filter_map(|key| self.lease(key)).collect(),
-            warnings: self.warnings(regime, keys.len()),
+            warnings: self.warnings(migration, keys.len()),
             write_blocker: None,
             details: present([
-                ("KCL mode", Some(mode_in_words(regime))),
-                ("KCL tables", Some(self.layout_in_words(regime))),
-                ("Placement", Some(self.placement(regime).into())),
-                ("Cost of watching", Some(cost(self.units(regime), outlook.intervals.scan))),
+                ("KCL mode", Some(mode_in_words(migration))),
+                ("KCL tables", Some(self.layout_in_words(migration))),
+                ("Placement", Some(self.placement(migration).into())),
+                ("Cost of watching", Some(cost(self.units(migration), view.intervals.scan))),
             ]),
         }
     }
 
     fn leader(&self) -> Option<&str> {
         let lock =
-            self.lock.lock().filter(|it| !it.released && !self.lock.has_expired(self.outlook.now));
+            self.lock.lock().filter(|it| !it.released && !self.lock.has_expired(self.view.now));
         lock.map(|lock| lock.holder.as_str())
     }
 
     /// If the leader is ours, and shares our store.
-    fn bulletin(&self) -> Option<&Bulletin> {
-        self.outlook.directions.bulletin.as_ref().filter(|it| self.leader() == Some(&it.holder))
+    fn leader_status(&self) -> Option<&LeaderStatus> {
+        self.view.operator.leader_status.as_ref().filter(|it| self.leader() == Some(&it.holder))
     }
 
-    fn placement(&self, regime: Regime) -> &'static str {
-        match (regime.mode(), self.bulletin(), self.leader()) {
+    fn placement(&self, migration: MigrationState) -> &'static str {
+        match (migration.mode(), self.leader_status(), self.leader()) {
             (Mode::Taker, ..) => "by each worker, by count; no policy, pin or drain is in force",
             (_, Some(_), _) => "by the active policy",
-            (_, _, Some(leader)) if is_insistent(leader) => {
+            (_, _, Some(leader)) if is_preempting(leader) => {
                 "by a Leasehold leader with another store"
             }
             _ => "by the fleet's own leader; no policy, pin or drain shown here is in force",
         }
     }
 
-    fn warnings(&self, regime: Regime, listed: usize) -> Vec<String> {
-        let survey = &self.outlook.survey;
-        let leaderless = regime.mode() == Mode::Leader && self.leader().is_none();
-        let waiting = self.bulletin().filter(|it| it.waiting);
-        let audit = self.bulletin().into_iter().flat_map(|it| it.warnings.clone());
+    fn warnings(&self, migration: MigrationState, listed: usize) -> Vec<String> {
+        let survey = &self.view.survey;
+        let leaderless = migration.mode() == Mode::Leader && self.leader().is_none();
+        let waiting = self.leader_status().filter(|it| it.waiting);
+        let audit = self.leader_status().into_iter().flat_map(|it| it.warnings.clone());
         let unlisted = survey.leases.len() + survey.malformed_leases.len() - listed;
         let workers = survey.malformed_workers.iter();
         let warnings = [
@@ -96,10 +96,10 @@ impl Known {
         warnings.into_iter().flatten().chain(audit).chain(workers).collect()
     }
 
-    fn layout_in_words(&self, regime: Regime) -> String {
-        let leases = self.outlook.survey.leases.values();
+    fn layout_in_words(&self, migration: MigrationState) -> String {
+        let leases = self.view.survey.leases.values();
         let streams: BTreeSet<_> = leases.filter_map(|it| it.shard.stream.as_ref()).collect();
-        let tables = match regime.layout {
+        let tables = match migration.layout {
             Layout::SideTables => "a lease table with side tables",
             Layout::SingleTable => "a single table",
         };
@@ -110,19 +110,19 @@ impl Known {
     }
 
     /// Besides the scans, a look reads the two migration rows, and the lock.
-    fn units(&self, regime: Regime) -> f64 {
-        self.outlook.survey.units + 2.0 + f64::from(regime.mode() == Mode::Leader)
+    fn units(&self, migration: MigrationState) -> f64 {
+        self.view.survey.units + 2.0 + f64::from(migration.mode() == Mode::Leader)
     }
 }
 
-fn mode_in_words(regime: Regime) -> String {
-    let state = match regime.migration {
-        Migration::NotBegun => "KCL 2",
-        Migration::RolledBack => "rolled back to KCL 2",
-        Migration::Upgrading => "upgrading to KCL 3",
-        Migration::Upgraded => "KCL 3",
+fn mode_in_words(migration: MigrationState) -> String {
+    let state = match migration.client_version {
+        ClientVersion::NotBegun => "KCL 2",
+        ClientVersion::RolledBack => "rolled back to KCL 2",
+        ClientVersion::Upgrading => "upgrading to KCL 3",
+        ClientVersion::Upgraded => "KCL 3",
     };
-    format!("{} ({state})", regime.mode())
+    format!("{} ({state})", migration.mode())
 }
 
 fn cost(units: f64, interval: Duration) -> String {

@@ -9,15 +9,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::sync::Mutex;
 
-use super::books::Books;
-use super::outlook::{Outlook, Viewpoint};
-use super::rows::Regime;
-use super::sightings::{LockSighting, Sighting};
+use super::metadata_store::MetadataStore;
+use super::observations::{LeaseObservation, LockObservation};
+use super::rows::MigrationState;
+use super::view::{KclView, Viewpoint};
 use super::{LeaseTable, Timers};
-use crate::admin::{Findings, LeaseInfo, Source, no_such_lease};
-use crate::fleet::placement::Board;
+use crate::admin::{LeaseInfo, RawSnapshot, Source, no_such_lease};
 use crate::history::EventKind;
 use crate::names::Key;
+use crate::placement::PlacementState;
 use crate::policy::Sandbox;
 use crate::runtime::Env;
 use crate::{Admin, Error, Result, Store};
@@ -45,8 +45,8 @@ async fn open(
     timers: Timers,
     role: Role,
 ) -> Result<Admin> {
-    let books = Books::open(store, &Env::on_current_runtime(), timers.check()?).await?;
-    Ok(console(table, books, role))
+    let metadata = MetadataStore::open(store, &Env::on_current_runtime(), timers.check()?).await?;
+    Ok(console(table, metadata, role))
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -57,36 +57,36 @@ pub(super) enum Role {
     Leading,
 }
 
-pub(super) fn console(table: LeaseTable, books: Books, role: Role) -> Admin {
+pub(super) fn console(table: LeaseTable, metadata: MetadataStore, role: Role) -> Admin {
     let (name, client, intervals) =
-        (table.name().to_owned(), books.client.clone(), books.intervals);
-    let outlook = Outlook::new(intervals, client.env.now());
-    let known = Known { outlook, regime: None, lock: LockSighting::default(), lock_fault: None };
-    let watcher = Watcher { table, books, role, known: Mutex::new(known) };
+        (table.name().to_owned(), metadata.client.clone(), metadata.intervals);
+    let view = KclView::new(intervals, client.env.now());
+    let known = Known { view, migration: None, lock: LockObservation::default(), lock_fault: None };
+    let watcher = Watcher { table, metadata, role, known: Mutex::new(known) };
     Admin::over(Arc::new(watcher), name, client, intervals.timing, Sandbox::shared())
 }
 
 struct Watcher {
     table: LeaseTable,
-    books: Books,
+    metadata: MetadataStore,
     role: Role,
     known: Mutex<Known>,
 }
 
 struct Known {
-    outlook: Outlook,
-    regime: Option<Regime>,
-    lock: LockSighting,
+    view: KclView,
+    migration: Option<MigrationState>,
+    lock: LockObservation,
     lock_fault: Option<String>,
 }
 
 impl Watcher {
-    async fn look(&self, known: &mut Known) -> Result<Regime> {
-        let (env, regime) = (&self.books.client.env, self.table.regime().await?);
-        self.books.read(&mut known.outlook.directions).await?;
-        known.outlook.viewpoint = Viewpoint::Onlooker(regime.mode());
-        known.outlook.absorb(self.table.survey(regime).await?, env.now(), env.wall_ms());
-        let lock = match regime.lock_place() {
+    async fn look(&self, known: &mut Known) -> Result<MigrationState> {
+        let (env, migration) = (&self.metadata.client.env, self.table.migration().await?);
+        self.metadata.read(&mut known.view.operator).await?;
+        known.view.viewpoint = Viewpoint::Observer(migration.mode());
+        known.view.absorb(self.table.survey(migration).await?, env.now(), env.wall_ms());
+        let lock = match migration.lock_layout() {
             Some(place) => self.table.lock(place).await,
             None => Ok(None),
         };
@@ -95,29 +95,29 @@ impl Watcher {
             lock => lock.as_ref().map(|_| None).map_err(Clone::clone)?,
         };
         known.lock.observe(lock.unwrap_or_default(), env.now());
-        known.regime = Some(regime);
-        Ok(regime)
+        known.migration = Some(migration);
+        Ok(migration)
     }
 }
 
 #[async_trait]
 impl Source for Watcher {
     fn interval(&self) -> Duration {
-        self.books.intervals.scan
+        self.metadata.intervals.scan
     }
 
-    async fn survey(&self) -> Result<Findings> {
-        let (known, env) = (&mut *self.known.lock().await, &self.books.client.env);
-        let is_thorough = self.role == Role::Inspecting && known.regime.is_none();
-        let mut regime = self.look(known).await?;
-        let intervals = self.books.intervals;
-        let enough = known.outlook.now + intervals.lease();
-        let in_doubt = |it: &Outlook| it.leases().any(|(_, it)| it.holder.is_some() && !it.renewed);
-        while is_thorough && known.outlook.now <= enough && in_doubt(&known.outlook) {
+    async fn survey(&self) -> Result<RawSnapshot> {
+        let (known, env) = (&mut *self.known.lock().await, &self.metadata.client.env);
+        let is_thorough = self.role == Role::Inspecting && known.migration.is_none();
+        let mut migration = self.look(known).await?;
+        let intervals = self.metadata.intervals;
+        let enough = known.view.now + intervals.lease();
+        let in_doubt = |it: &KclView| it.leases().any(|(_, it)| it.holder.is_some() && !it.renewed);
+        while is_thorough && known.view.now <= enough && in_doubt(&known.view) {
             env.sleep(intervals.scan.min(intervals.renew)).await;
-            regime = self.look(known).await?;
+            migration = self.look(known).await?;
         }
-        Ok(known.findings(regime))
+        Ok(known.raw_snapshot(migration))
     }
 
     async fn read_leases(&self, keys: &[Key]) -> Result<Vec<LeaseInfo>> {
@@ -125,8 +125,8 @@ impl Source for Watcher {
         Ok(keys.iter().filter_map(|key| known.lease(key)).collect())
     }
 
-    async fn board(&self) -> Result<Board> {
-        Ok(self.known.lock().await.outlook.board(u32::MAX, Sighting::awaits_pickup))
+    async fn placement(&self) -> Result<PlacementState> {
+        Ok(self.known.lock().await.view.placement(u32::MAX, LeaseObservation::awaits_pickup))
     }
 
     fn allows(&self, change: EventKind) -> Result<()> {
@@ -140,7 +140,7 @@ impl Source for Watcher {
                 )));
             }
         };
-        if !self.books.durable && !without_a_store {
+        if !self.metadata.durable && !without_a_store {
             return Err(Error::Conflict(format!(
                 "KCL's tables have no place to record what is {change}; add --store, here and for the leader"
             )));
@@ -152,7 +152,7 @@ impl Source for Watcher {
         self.allows(change)?;
         for key in keys {
             self.table.lease(key).await?.ok_or_else(|| no_such_lease(key))?;
-            self.books.provide_stand_in(key).await?;
+            self.metadata.ensure_placeholder(key).await?;
         }
         Ok(())
     }

@@ -4,22 +4,22 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 
-use super::rules::{Candidate, Choice};
-use super::tenure::Tenure;
+use super::owned_lease::OwnedLease;
+use super::take_rules::{LeaseCandidate, TakeChoice};
 use super::{Worker, holding};
-use crate::kcl::pass::Passes;
-use crate::kcl::sightings::Sightings;
+use crate::kcl::loops::LoopMonitor;
+use crate::kcl::observations::LeaseObservations;
 use crate::kcl::{LeaseRecord, Mode};
 use crate::names::Key;
-use crate::runtime::{Instant, Lane, lock};
+use crate::runtime::{Executor, Instant, lock};
 use crate::store::FAN_OUT;
 use crate::{Error, Result};
 
 /// Whoever has this is the only one to add to the worker's leases.
 pub(super) struct Acquirer {
-    sightings: Sightings,
-    takes: Passes,
-    discoveries: Passes,
+    observations: LeaseObservations,
+    takes: LoopMonitor,
+    discoveries: LoopMonitor,
     /// Until then, a lease may bear this worker's name while another process still runs it: the
     /// victim of a steal, or an earlier process of this name.
     adopt_after: Instant,
@@ -27,8 +27,8 @@ pub(super) struct Acquirer {
 
 impl Acquirer {
     pub fn new(adopt_after: Instant) -> Self {
-        let (takes, discoveries) = (Passes::of("take"), Passes::of("discover"));
-        Self { sightings: Sightings::default(), takes, discoveries, adopt_after }
+        let (takes, discoveries) = (LoopMonitor::of("take"), LoopMonitor::of("discover"));
+        Self { observations: LeaseObservations::default(), takes, discoveries, adopt_after }
     }
 }
 
@@ -45,9 +45,9 @@ enum Start {
 impl Worker {
     /// A pass that has begun is never cut short, so that what it writes is adopted or freed.
     async fn keep_acquiring(self: &Arc<Self>) {
-        let mut regime = self.regime.subscribe();
+        let mut migration = self.migration.subscribe();
         while !self.closed.is_cancelled() {
-            let (mode, started) = (regime.borrow_and_update().mode(), self.env.now());
+            let (mode, started) = (migration.borrow_and_update().mode(), self.env.now());
             // A failure has been recorded, and the next pass tries again.
             let next = match mode {
                 Mode::Taker => {
@@ -62,7 +62,7 @@ impl Worker {
             };
             tokio::select! {
                 () = self.closed.cancelled() => {}
-                _ = regime.wait_for(|it| it.mode() != mode) => {}
+                _ = migration.wait_for(|it| it.mode() != mode) => {}
                 () = self.env.sleep_until(next) => {}
             }
         }
@@ -92,7 +92,7 @@ impl Worker {
     }
 
     pub(super) async fn take_pass(self: &Arc<Self>) -> Result<Vec<Key>> {
-        let Acquirer { sightings, takes, adopt_after, .. } = &mut *self.acquirer.lock().await;
+        let Acquirer { observations, takes, adopt_after, .. } = &mut *self.acquirer.lock().await;
         if self.closed.is_cancelled() {
             return Err(Error::Conflict("this worker has stopped taking leases".into()));
         } else if self.mode() == Mode::Leader {
@@ -100,28 +100,28 @@ impl Worker {
                 "a leader assigns this fleet's leases, so none is taken".into(),
             ));
         }
-        takes.run(self.take(sightings, adopt_after)).await
+        takes.run(self.take(observations, adopt_after)).await
     }
 
     async fn take(
         self: &Arc<Self>,
-        sightings: &mut Sightings,
+        observations: &mut LeaseObservations,
         adopt_after: &mut Instant,
     ) -> Result<Vec<Key>> {
         let (survey, now) = (self.table.scan().await?, self.env.now());
-        sightings.observe(&survey, now);
-        let mut leases: Vec<_> = sightings.of(&survey).collect();
+        observations.observe(&survey, now);
+        let mut leases: Vec<_> = observations.of(&survey).collect();
         fastrand::Rng::with_seed(self.env.random()).shuffle(&mut leases);
-        let candidates = leases.iter().map(|(lease, sighting)| Candidate {
+        let candidates = leases.iter().map(|(lease, observation)| LeaseCandidate {
             holder: lease.holder.as_deref(),
-            still_for: sighting.still_for(now),
+            still_for: observation.still_for(now),
             declined: self.declines(&lease.key),
         });
         let candidates: Vec<_> = candidates.collect();
         let rows = |chosen: Vec<usize>| chosen.into_iter().map(|it| leases[it].0.clone()).collect();
         match self.rules.choose(&self.name, &candidates, self.intervals.lease()) {
-            Choice::Take(chosen) => self.take_all(rows(chosen), Start::At(now)).await,
-            Choice::Steal(chosen) => self.steal_all(rows(chosen), adopt_after).await,
+            TakeChoice::Take(chosen) => self.take_all(rows(chosen), Start::At(now)).await,
+            TakeChoice::Steal(chosen) => self.steal_all(rows(chosen), adopt_after).await,
         }
     }
 
@@ -129,7 +129,7 @@ impl Worker {
     async fn discover(self: &Arc<Self>, adopt_after: Instant) -> Result<()> {
         let mut keys = match self.table.keys_of(&self.name).await {
             Err(unusable @ Error::StoreUnusable(_)) => {
-                self.table.provide_index().await?;
+                self.table.ensure_owner_index().await?;
                 self.table.keys_of(&self.name).await.map_err(|_| unusable)?
             }
             keys => keys?,
@@ -176,21 +176,21 @@ impl Worker {
             return Ok(None);
         }
         let steal = matches!(start, Start::AfterSteal);
-        let Some(tenure) = Tenure::take(self, seen, steal).await? else { return Ok(None) };
+        let Some(owned) = OwnedLease::take(self, seen, steal).await? else { return Ok(None) };
         let start = match start {
             Start::At(start) => start,
             Start::AfterSteal => self.env.now() + self.intervals.lease(),
         };
         if self.closed.is_cancelled() {
             if self.env.now() >= start {
-                tenure.release(&self.table).await;
+                owned.release(&self.table).await;
             }
             return Ok(None);
         }
-        let key = tenure.key.clone();
-        lock(&self.tenures).insert(key.clone(), Arc::clone(&tenure));
-        let holding = self.holdings.track_future(holding::hold(Arc::clone(self), tenure, start));
-        self.env.spawn_detached(Lane::Protocol, holding);
+        let key = owned.key.clone();
+        lock(&self.owned_leases).insert(key.clone(), Arc::clone(&owned));
+        let holding = self.holdings.track_future(holding::hold(Arc::clone(self), owned, start));
+        self.env.spawn_detached(Executor::Protocol, holding);
         Ok(Some(key))
     }
 }

@@ -8,20 +8,20 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::acquirer::Acquirer;
-use super::rules::Rules;
+use super::take_rules::TakeRules;
 use super::{Coordinator, Gauge, Worker};
-use crate::handle::{Handler, boxed};
-use crate::kcl::books::Books;
-use crate::kcl::leader::{Candidate, Manner};
-use crate::kcl::pass::Passes;
-use crate::kcl::rows::{Migration, RESERVED_KEYS, Regime};
-use crate::kcl::shards::Keeper;
+use crate::kcl::leader::{Candidate, ElectionMode};
+use crate::kcl::loops::LoopMonitor;
+use crate::kcl::metadata_store::MetadataStore;
+use crate::kcl::rows::{ClientVersion, MigrationState, RESERVED_KEYS};
+use crate::kcl::shard_sync::Keeper;
 use crate::kcl::timers::Intervals;
 use crate::kcl::watcher::{Role, console};
 use crate::kcl::{LeaseTable, Mode, Timers};
+use crate::lease::{Handler, boxed};
 use crate::member::default_name;
 use crate::names::WorkerName;
-use crate::runtime::{Env, Lane, ProtocolMonitor};
+use crate::runtime::{Env, Executor, ProtocolMonitor};
 use crate::{Error, HandlerResult, Lease, Result, Store};
 
 /// The settings of a KCL [`Coordinator`]. They are checked by [`start`](Self::start).
@@ -30,7 +30,7 @@ pub struct Builder {
     table: LeaseTable,
     name: Option<String>,
     timers: Timers,
-    rules: Rules,
+    rules: TakeRules,
     parallel_renewals: usize,
     initial_mode: Mode,
     may_lead: bool,
@@ -45,7 +45,7 @@ impl Builder {
             table,
             name: None,
             timers: Timers::default(),
-            rules: Rules { cap: usize::MAX, steals_a_pass: 1, prefer_very_old: true },
+            rules: TakeRules { cap: usize::MAX, steals_a_pass: 1, prefer_very_old: true },
             parallel_renewals: 20,
             initial_mode: Mode::Taker,
             may_lead: true,
@@ -129,19 +129,20 @@ impl Builder {
         let (name, intervals) = self.check()?;
         let env = Env::with_own_threads()?;
         self.table.check_safe_to_write().await?;
-        let regime = self.find_regime(&name, &env).await?;
+        let migration = self.find_migration(&name, &env).await?;
         if let Some(keeper) = &self.keeper {
             keeper.sync(&self.table, Some(&name)).await?;
         }
         let leases = self.table.leases().await?;
-        announce(&name, regime.mode(), intervals);
+        announce(&name, migration.mode(), intervals);
 
         let Self { table, rules, parallel_renewals, gauge, store, keeper, .. } = self;
         let cap = u32::try_from(rules.cap).unwrap_or(u32::MAX);
-        let books = Books::open(store, &env, intervals).await?;
+        let metadata = MetadataStore::open(store, &env, intervals).await?;
         let candidate = match self.may_lead {
             true => Some(
-                Candidate::new(&table, &books, &name, Manner::Patient, cap, keeper.clone()).await?,
+                Candidate::new(&table, &metadata, &name, ElectionMode::Wait, cap, keeper.clone())
+                    .await?,
             ),
             false => None,
         };
@@ -157,10 +158,10 @@ impl Builder {
             protocol: ProtocolMonitor::new(&env, intervals.lease()),
             table: table.reconnect(intervals.timing.call_timeout()),
             renewer_table: table.reconnect(intervals.timing.call_timeout()),
-            regime: watch::Sender::new(regime),
+            migration: watch::Sender::new(migration),
             acquirer: Acquirer::new(env.now() + intervals.lease()).into(),
-            renewals: Passes::of("renew").into(),
-            tenures: Mutex::default(),
+            renewals: LoopMonitor::of("renew").into(),
+            owned_leases: Mutex::default(),
             declined_until: Mutex::default(),
             holdings: TaskTracker::new(),
             closed: CancellationToken::new(),
@@ -169,13 +170,13 @@ impl Builder {
         });
         let left = CancellationToken::new();
         let (life, guard) = (Arc::clone(&worker).run(leases, candidate), left.clone().drop_guard());
-        env.spawn_detached(Lane::Protocol, async move {
+        env.spawn_detached(Executor::Protocol, async move {
             let _left = guard;
             life.await;
         });
         Ok(Coordinator {
             worker,
-            admin: console(table.clone(), books, Role::Watching),
+            admin: console(table.clone(), metadata, Role::Watching),
             table,
             left,
         })
@@ -197,13 +198,13 @@ impl Builder {
         Err(Error::Invalid(fault.into()))
     }
 
-    async fn find_regime(&self, name: &WorkerName, env: &Env) -> Result<Regime> {
-        let regime = self.table.regime().await?;
-        if regime.migration != Migration::NotBegun || self.initial_mode == Mode::Taker {
-            return Ok(regime);
+    async fn find_migration(&self, name: &WorkerName, env: &Env) -> Result<MigrationState> {
+        let migration = self.table.migration().await?;
+        if migration.client_version != ClientVersion::NotBegun || self.initial_mode == Mode::Taker {
+            return Ok(migration);
         }
-        self.table.found_leader_mode(name, env.wall_ms()).await?;
-        self.table.regime().await
+        self.table.start_leader_mode(name, env.wall_ms()).await?;
+        self.table.migration().await
     }
 }
 

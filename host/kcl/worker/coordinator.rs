@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Assignment, Builder, Update, Worker};
 use crate::kcl::{LeaseRecord, LeaseTable, Mode};
 use crate::names::{Key, Token, WorkerName};
-use crate::runtime::Lane;
+use crate::runtime::Executor;
 use crate::{Admin, Error, Lease, LossReason, Result};
 
 /// One worker on a KCL lease table, alone or among Java workers. It runs a handler for each shard
@@ -56,13 +56,13 @@ impl Coordinator {
 
     /// The leases whose handlers are running, in the order of their keys.
     pub fn held(&self) -> Vec<Lease> {
-        self.worker.tenures().iter().filter_map(|tenure| tenure.held_lease()).collect()
+        self.worker.owned_leases().iter().filter_map(|owned| owned.held_lease()).collect()
     }
 
     /// The lease for this key, if its handler is running. [`Lease::record_load`] is its throughput
     /// recorder, and counts bytes.
     pub fn lease(&self, key: &str) -> Option<Lease> {
-        self.worker.tenure(key)?.held_lease()
+        self.worker.owned(key)?.held_lease()
     }
 
     /// The shard, stream, parents, checkpoint and token of each of [`held`](Self::held).
@@ -72,7 +72,7 @@ impl Coordinator {
 
     /// Every row that this worker renews, also those that are finished or wait to run.
     pub fn owned(&self) -> Vec<LeaseRecord> {
-        self.worker.tenures().iter().map(|tenure| tenure.record()).collect()
+        self.worker.owned_leases().iter().map(|owned| owned.record()).collect()
     }
 
     /// Every lease of the fleet, read afresh.
@@ -92,20 +92,20 @@ impl Coordinator {
     /// As [`Lease::give_back`], also for a lease that waits or is finished. It is left to the
     /// others for one taker's interval. Says whether this worker had it.
     pub fn give_back(&self, key: &str) -> bool {
-        self.worker.tenure(key).inspect(|tenure| self.worker.give_up(tenure)).is_some()
+        self.worker.owned(key).inspect(|owned| self.worker.give_up(owned)).is_some()
     }
 
     /// Renews every lease now, besides the regular passes.
     pub async fn renew_now(&self) -> Result<()> {
         let worker = Arc::clone(&self.worker);
-        self.run_on(Lane::Renewer, async move { worker.renew_pass().await }).await
+        self.run_on(Executor::Renewer, async move { worker.renew_pass().await }).await
     }
 
     /// Makes a taker's pass now, and returns the keys that it took. The handler of a stolen one
     /// starts a lease duration later. In leader mode this is an [`Error::Conflict`].
     pub async fn take_now(&self) -> Result<Vec<Key>> {
         let worker = Arc::clone(&self.worker);
-        self.run_on(Lane::Protocol, async move { worker.take_pass().await }).await
+        self.run_on(Executor::Protocol, async move { worker.take_pass().await }).await
     }
 
     /// Halts taking, discovery and handoffs, and withdraws this worker's row. Renewals go on.
@@ -127,11 +127,11 @@ impl Coordinator {
     /// The pass goes on to its end even if the caller stops waiting.
     async fn run_on<T: Send + 'static>(
         &self,
-        lane: Lane,
+        executor: Executor,
         pass: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
         let (reply, outcome) = tokio::sync::oneshot::channel();
-        self.worker.env.spawn_detached(lane, async { drop(reply.send(pass.await)) });
+        self.worker.env.spawn_detached(executor, async { drop(reply.send(pass.await)) });
         outcome.await.map_err(|_| Error::protocol_stopped())?
     }
 }

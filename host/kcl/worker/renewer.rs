@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 
 use super::Worker;
-use super::tenure::Tenure;
+use super::owned_lease::OwnedLease;
 use crate::{Error, Result};
 
 impl Worker {
@@ -20,22 +20,22 @@ impl Worker {
     }
 
     pub(super) async fn renew_pass(&self) -> Result<()> {
-        let mut passes = self.renewals.lock().await;
-        let tenures = self.tenures();
-        let renewals: Vec<_> = tenures.iter().map(|tenure| self.renew(tenure)).collect();
+        let mut monitor = self.renewals.lock().await;
+        let owned_leases = self.owned_leases();
+        let renewals: Vec<_> = owned_leases.iter().map(|owned| self.renew(owned)).collect();
         let outcomes = stream::iter(renewals).buffer_unordered(self.parallel_renewals);
-        passes.run(async { outcomes.collect::<Vec<_>>().await.into_iter().collect() }).await
+        monitor.run(async { outcomes.collect::<Vec<_>>().await.into_iter().collect() }).await
     }
 
     /// A term has room for only two passes, so one that gets no answer is repeated at once.
-    async fn renew(&self, tenure: &Tenure) -> Result<()> {
+    async fn renew(&self, owned: &OwnedLease) -> Result<()> {
         if self.protocol.is_stuck() {
             let cause = "no lease is renewed while this process's protocol thread is stuck";
             return Err(Error::System(cause.into()));
         }
-        let mut outcome = tenure.renew(&self.renewer_table).await;
+        let mut outcome = owned.renew(&self.renewer_table).await;
         if matches!(outcome, Err(Error::StoreUnavailable(_))) {
-            outcome = tenure.renew(&self.renewer_table).await;
+            outcome = owned.renew(&self.renewer_table).await;
         }
         match outcome {
             Err(Error::NotHolder { .. }) => Ok(()),

@@ -3,33 +3,33 @@
 use std::sync::Arc;
 
 use super::Worker;
-use crate::kcl::pass::Passes;
+use crate::kcl::loops::LoopMonitor;
 use crate::kcl::rows::WorkerRow;
 
 impl Worker {
     /// Java leaves its row behind, and is given leases for two more intervals. We delete ours.
     pub(super) async fn keep_reporting(self: Arc<Self>) {
-        let (mut regime, mut passes) = (self.regime.subscribe(), Passes::of("report"));
+        let (mut migration, mut monitor) = (self.migration.subscribe(), LoopMonitor::of("report"));
         let (mut samples, mut last_place) = (Vec::new(), None);
         // The first reading of the CPU only starts the count.
         self.utilization();
         self.closed.run_until_cancelled(self.env.sleep(self.intervals.timing.retry())).await;
 
         while !self.closed.is_cancelled() {
-            let (place, started) = (regime.borrow_and_update().report_place(), self.env.now());
+            let (place, started) = (migration.borrow_and_update().report_layout(), self.env.now());
             samples.extend(self.utilization());
             samples.drain(..samples.len().saturating_sub(WorkerRow::SAMPLES));
             let mut pause = self.intervals.report;
             if let Some(place) = place {
                 last_place = Some(place);
                 let row = WorkerRow::report(self.env.wall_ms(), &samples);
-                if passes.run(self.table.report(place, &self.name, row)).await.is_err() {
+                if monitor.run(self.table.report(place, &self.name, row)).await.is_err() {
                     pause /= 4;
                 }
             }
             tokio::select! {
                 () = self.closed.cancelled() => {}
-                _ = regime.wait_for(|it| it.report_place() != place) => {}
+                _ = migration.wait_for(|it| it.report_layout() != place) => {}
                 () = self.env.sleep_until(started + pause) => {}
             }
         }

@@ -1,16 +1,16 @@
 //! Writing what a handler asks for.
 
 use super::assignment::Change;
-use super::tenure::Tenure;
+use super::owned_lease::OwnedLease;
 use super::{Update, Worker};
-use crate::kcl::shards::provide_children;
+use crate::kcl::shard_sync::create_children;
 use crate::kcl::{LeaseRecord, Position, Shard};
 use crate::{Error, Result};
 
 /// Every renewal is charged for the whole row.
 const MAX_STATE_BYTES: usize = 32 * 1024;
 
-pub(super) async fn apply(worker: &Worker, tenure: &Tenure, change: &Change) -> Result<()> {
+pub(super) async fn apply(worker: &Worker, owned: &OwnedLease, change: &Change) -> Result<()> {
     let table = &worker.table;
     let update = match change {
         Change::Update(update) => update,
@@ -20,14 +20,14 @@ pub(super) async fn apply(worker: &Worker, tenure: &Tenure, change: &Change) -> 
                 // An unanswered attempt has landed.
                 _ => Ok(row.renewal(None)),
             };
-            return tenure.update(table, write).await;
+            return owned.update(table, write).await;
         }
     };
     match update {
-        Update::Finish(children) => finish(worker, tenure, children).await,
-        Update::Checkpoint(Position::ShardEnd) => finish(worker, tenure, &[]).await,
+        Update::Finish(children) => finish(worker, owned, children).await,
+        Update::Checkpoint(Position::ShardEnd) => finish(worker, owned, &[]).await,
         Update::Checkpoint(to) => {
-            tenure.update(table, |row| onwards(row, to).map(|()| row.checkpointing(to))).await
+            owned.update(table, |row| onwards(row, to).map(|()| row.checkpointing(to))).await
         }
         Update::Prepare(pending) => {
             let bytes = pending.state.as_ref().map_or(0, Vec::len);
@@ -37,15 +37,15 @@ pub(super) async fn apply(worker: &Worker, tenure: &Tenure, change: &Change) -> 
                 )));
             }
             let change = |row: &_| onwards(row, &pending.position).map(|()| row.preparing(pending));
-            tenure.update(table, change).await
+            owned.update(table, change).await
         }
     }
 }
 
-async fn finish(worker: &Worker, tenure: &Tenure, known: &[Shard]) -> Result<()> {
+async fn finish(worker: &Worker, owned: &OwnedLease, known: &[Shard]) -> Result<()> {
     let (keeper, table) = (worker.keeper.as_deref(), &worker.table);
-    let children = provide_children(keeper, table, &tenure.record().shard, known).await?;
-    tenure.update(table, |row| Ok(row.finishing(&children))).await
+    let children = create_children(keeper, table, &owned.record().shard, known).await?;
+    owned.update(table, |row| Ok(row.finishing(&children))).await
 }
 
 fn onwards(row: &LeaseRecord, to: &Position) -> Result<()> {

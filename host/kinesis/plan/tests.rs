@@ -1,8 +1,8 @@
-use super::Births::{Ahead, AtShardEnd};
+use super::ChildCreation::{Ahead, AtShardEnd};
 use super::*;
 
 /// Of the first two shards, `a` splits into `c` and `d`, and then `d` and `b` merge into `e`.
-fn listing(shown: &str) -> Listing {
+fn listing(shown: &str) -> ShardListing {
     let shards = [
         ("a", "", 0..=19, false),
         ("b", "", 20..=u128::MAX, false),
@@ -13,45 +13,48 @@ fn listing(shown: &str) -> Listing {
     let shards = shards.into_iter().filter(|(id, ..)| shown.contains(id));
     let listed = |(id, parents, hash_range, open): (&str, &str, _, _)| {
         let parents = parents.chars().map(String::from).collect();
-        Listed { id: id.into(), parents, hash_range, open }
+        ListedShard { id: id.into(), parents, hash_range, open }
     };
     shards.map(listed).collect()
 }
 
-fn latest() -> Entry {
-    Entry { start: Cursor::Latest, bygone: ["a", "b", "d"].map(String::from).into() }
+fn latest() -> InitialPosition {
+    InitialPosition {
+        start: Cursor::Latest,
+        closed_before: ["a", "b", "d"].map(String::from).into(),
+    }
 }
 
 /// A lease is its shard's letter, then `+` if it has begun or `!` if it is finished. In the plan,
 /// a letter is a birth at the oldest record, or with `>` at the latest; `-` retires and `x` expires.
-fn plan(shown: &str, leases: &str, entry: &Entry, when: Births) -> String {
+fn plan(shown: &str, leases: &str, initial: &InitialPosition, when: ChildCreation) -> String {
     let leases = leases.split_whitespace().map(|word| match word.split_at(1) {
-        (id, "+") => (id.to_owned(), Stage::Begun),
-        (id, "!") => (id.to_owned(), Stage::Finished),
-        (id, _) => (id.to_owned(), Stage::Unread),
+        (id, "+") => (id.to_owned(), LeaseStage::Begun),
+        (id, "!") => (id.to_owned(), LeaseStage::Finished),
+        (id, _) => (id.to_owned(), LeaseStage::Unread),
     });
     let listing = listing(shown);
-    let plan = Lineage::new(&listing, leases.collect()).plan(entry, when);
-    let births = plan.births.iter().map(|birth| match birth.start {
+    let plan = Lineage::new(&listing, leases.collect()).plan(initial, when);
+    let creations = plan.creations.iter().map(|birth| match birth.start {
         Cursor::Oldest => birth.shard.id.clone(),
         _ => format!("{}>", birth.shard.id),
     });
-    let words = (births.chain(plan.retired.iter().map(|id| format!("-{id}"))))
+    let words = (creations.chain(plan.retired.iter().map(|id| format!("-{id}"))))
         .chain(plan.expired.iter().map(|id| format!("x{id}")))
-        .chain(plan.flaw.map(|flaw| format!("{flaw:?}")));
+        .chain(plan.inconsistency.map(|inconsistency| format!("{inconsistency:?}")));
     words.collect::<Vec<_>>().join(" ")
 }
 
 #[test]
 fn a_first_sync_enters_at_the_initial_position() {
-    let after_the_split = Entry { bygone: ["a".to_owned()].into(), ..latest() };
-    for (entry, ahead, at_shard_end) in [
-        (Entry::OLDEST, "a b c d e", "a b"),
+    let after_the_split = InitialPosition { closed_before: ["a".to_owned()].into(), ..latest() };
+    for (initial, ahead, at_shard_end) in [
+        (InitialPosition::OLDEST, "a b c d e", "a b"),
         (latest(), "c> e>", "c> e>"),
         (after_the_split, "b> c> d> e", "b> c> d>"),
     ] {
-        assert_eq!(plan("abcde", "", &entry, Ahead), ahead);
-        assert_eq!(plan("abcde", "", &entry, AtShardEnd), at_shard_end);
+        assert_eq!(plan("abcde", "", &initial, Ahead), ahead);
+        assert_eq!(plan("abcde", "", &initial, AtShardEnd), at_shard_end);
     }
 }
 
@@ -82,7 +85,7 @@ fn finished_leases_go_oldest_first_and_never_come_back() {
         ("not even for a line that lost its lease", "e+", "c"),
         ("an open shard's lease stays", "c! e+", "FinishedEarly(\"c\")"),
     ] {
-        assert_eq!(plan("abcde", leases, &Entry::OLDEST, Ahead), wanted, "{case}");
+        assert_eq!(plan("abcde", leases, &InitialPosition::OLDEST, Ahead), wanted, "{case}");
     }
 }
 
@@ -95,9 +98,9 @@ fn the_heirs_of_an_expired_shard_start_from_their_first_record() {
 
 #[test]
 fn a_partial_listing_removes_nothing_and_skips_no_parent() {
-    assert_eq!(plan("abde", "a! b! c+ d+ e+", &Entry::OLDEST, Ahead), "Gap(0..=9)");
-    assert_eq!(plan("abce", "a! b+", &Entry::OLDEST, Ahead), "c Gap(10..=19)");
-    assert_eq!(plan("abce", "", &Entry::OLDEST, Ahead), "Gap(10..=19)");
-    assert_eq!(plan("", "a+", &Entry::OLDEST, Ahead), format!("Gap(0..={})", u128::MAX));
-    assert_eq!(plan("abcde", "c+ f+", &Entry::OLDEST, Ahead), "Unlisted(\"f\")");
+    assert_eq!(plan("abde", "a! b! c+ d+ e+", &InitialPosition::OLDEST, Ahead), "Gap(0..=9)");
+    assert_eq!(plan("abce", "a! b+", &InitialPosition::OLDEST, Ahead), "c Gap(10..=19)");
+    assert_eq!(plan("abce", "", &InitialPosition::OLDEST, Ahead), "Gap(10..=19)");
+    assert_eq!(plan("", "a+", &InitialPosition::OLDEST, Ahead), format!("Gap(0..={})", u128::MAX));
+    assert_eq!(plan("abcde", "c+ f+", &InitialPosition::OLDEST, Ahead), "Unlisted(\"f\")");
 }

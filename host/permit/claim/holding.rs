@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Claim, Stop};
+use crate::lease::{HeldLease, LeaseRef, LeaseRow, RowWrite};
 use crate::member::Member;
 use crate::metrics;
 use crate::names::{Incarnation, Labels};
@@ -12,10 +13,12 @@ use crate::permit::lookout::Lookout;
 use crate::permit::row::slot_key;
 use crate::permit::standing::Standing;
 use crate::store::{Kind, Written};
-use crate::tenancy::{LeaseRow, Site, Tenancy, Write};
 
 impl Claim {
-    pub(super) async fn await_turn(&self, member: &Arc<Member>) -> Result<(Tenancy, Terms), Stop> {
+    pub(super) async fn await_turn(
+        &self,
+        member: &Arc<Member>,
+    ) -> Result<(HeldLease, Terms), Stop> {
         let mut lookout = self.lookout();
         loop {
             let attempt = match self.unless_dropped(self.find_turn(&mut lookout)).await {
@@ -58,7 +61,7 @@ impl Claim {
         member: &Arc<Member>,
         mut standing: Standing,
         id: u32,
-    ) -> Outcome<Option<(Tenancy, Terms)>> {
+    ) -> Outcome<Option<(HeldLease, Terms)>> {
         let (desk, size) = (&self.claimant.desk, standing.pool.size);
         if let Some(resizing) = standing.pool.resizing {
             desk.end_resizing(resizing).await?;
@@ -69,48 +72,48 @@ impl Claim {
             None => {
                 let slot =
                     LeaseRow::new(Incarnation(self.env().random()), Vec::new(), Labels::new());
-                let Write { condition, change } = slot.creation();
+                let RowWrite { condition, change } = slot.creation();
                 match client.write(Kind::Permits, &key, &condition, &change).await? {
                     Written::Applied(_) => slot,
                     Written::Refused(_) => return Ok(None),
                 }
             }
         };
-        let site = Site { member: Arc::clone(member), client, kind: Kind::Permits, key };
-        let Some(mut tenancy) = site.take_for(self.id, slot).await else { return Ok(None) };
+        let site = LeaseRef { member: Arc::clone(member), client, kind: Kind::Permits, key };
+        let Some(mut held) = site.take_for(self.id, slot).await else { return Ok(None) };
 
         // The size is in another row, so the take could not be conditional on it.
         match desk.read().await {
             Ok(pool) if pool.grants_under(size) => {
-                let (pool, validity) = (desk.pool.clone(), member.validity.clone());
-                let terms = Terms { pool, id, size, token: tenancy.token(), validity };
-                Ok(Some((tenancy, terms)))
+                let (pool, deadline) = (desk.pool.clone(), member.deadline.clone());
+                let terms = Terms { pool, id, size, token: held.token(), deadline };
+                Ok(Some((held, terms)))
             }
             doubt => {
                 if doubt.is_ok() {
                     tracing::debug!("a take was undone by a resizing");
                 }
-                self.release(&mut tenancy).await;
+                self.release(&mut held).await;
                 doubt.map(|_| None)
             }
         }
     }
 
     /// Returns once the holder has stopped, or has had its margin.
-    pub(super) async fn hold(&self, member: &Member, mut tenancy: Tenancy) {
+    pub(super) async fn hold(&self, member: &Member, mut held: HeldLease) {
         let holding = async {
             self.dropped.run_until_cancelled(self.patrol()).await;
-            self.release(&mut tenancy).await;
+            self.release(&mut held).await;
         };
-        member.validity.guard(async { tokio::join!(biased; holding, self.leave_queue()) }).await;
+        member.deadline.guard(async { tokio::join!(biased; holding, self.leave_queue()) }).await;
         metrics::permit_ended(!self.dropped.is_cancelled());
-        if let Err(deadline) = member.validity.check() {
+        if let Err(deadline) = member.deadline.check() {
             self.env().before(deadline + member.timing.stop_margin, self.dropped.cancelled()).await;
         }
     }
 
-    async fn release(&self, tenancy: &mut Tenancy) {
-        tenancy.release().await;
+    async fn release(&self, held: &mut HeldLease) {
+        held.release().await;
         self.claimant.desk.announce_release().await;
     }
 

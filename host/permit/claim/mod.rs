@@ -60,22 +60,22 @@ impl Claim {
             Ok(life) => life,
             Err(error) => return refuse(reply, error.into()),
         };
-        let (member, validity) = (&life.member, &life.member.validity);
+        let (member, deadline) = (&life.member, &life.member.deadline);
         let attempt = async {
             self.join_queue(member, idle_at).await?;
             drop(door);
             self.await_turn(member).await
         };
-        match validity.guard(attempt).await.filter(|_| validity.is_valid()) {
-            Some(Ok((tenancy, terms))) => {
+        match deadline.guard(attempt).await.filter(|_| deadline.is_in_future()) {
+            Some(Ok((held, terms))) => {
                 metrics::permit_granted();
                 // If the caller has gone, `dropped` says so.
                 let _ = reply.send(Ok(Some(terms)));
-                self.hold(member, tenancy).await;
+                self.hold(member, held).await;
             }
             Some(Err(stop)) => {
                 refuse(reply, stop);
-                validity.guard(self.leave_queue()).await;
+                deadline.guard(self.leave_queue()).await;
             }
             None => {
                 tracing::debug!("a waiter lapsed");

@@ -1,6 +1,6 @@
 use super::*;
-use crate::handle::{self, Grant, LoadMeter};
-use crate::member::Validity;
+use crate::lease::{self, Grant, LoadMeter};
+use crate::member::Deadline;
 use crate::runtime::{Env, machine_now};
 
 /// A client with one lease, at the default timing: a term of 8.75 s and a handoff timeout of 20 s.
@@ -32,10 +32,10 @@ impl Scene {
 }
 
 fn grant(deadline: Instant) -> Grant {
-    let validity = Validity::until(deadline, Env::on_current_runtime());
+    let until = Deadline::until(deadline, Env::on_current_runtime());
     let (key, token, labels) = (Key::new("key").unwrap(), Token(1), Labels::new());
     let load = LoadMeter::new(deadline, Duration::from_secs(1));
-    Grant::new(handle::Terms { key, token, labels, validity }, None, load).0
+    Grant::new(lease::LeaseSpec { key, token, labels, deadline: until }, None, load).0
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::*;
-use crate::runtime::{Env, Instant, Lane, Runtime, lock};
+use crate::runtime::{Env, Executor, Instant, Runtime, lock};
 use crate::store::{Backend, Collection, Page, Store, Written, memory::Memory};
 
 const TIMEOUT: Duration = Duration::from_secs(3600);
@@ -69,7 +69,7 @@ impl Runtime for Rig {
         None
     }
 
-    fn spawn(&self, _: Lane, _: BoxFuture<'static, ()>) {
+    fn spawn(&self, _: Executor, _: BoxFuture<'static, ()>) {
         unreachable!("blobs start no task")
     }
 

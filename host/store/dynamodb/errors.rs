@@ -5,11 +5,11 @@ use std::error::Error;
 use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 
 use super::item::{PARTITION_KEY, SORT_KEY};
+use crate::aws::is_clock_skew;
+use crate::error::root_cause;
 use crate::store::StoreError;
 
 pub(super) const DENIED: &str = "AccessDeniedException";
-/// The credentials are refreshed after this, so a later call may succeed.
-pub(crate) const EXPIRED_TOKEN: &str = "ExpiredTokenException";
 pub(crate) const NO_TABLE: &str = "ResourceNotFoundException";
 
 /// The keys of a kind of table, which are all strings.
@@ -44,7 +44,7 @@ impl Schema {
             Some(DENIED) => StoreError::Unusable(format!(
                 "DynamoDB denied {action} on the table {table:?}; allow dynamodb:{action} in this \
              identity's IAM policy ({message})"
-            )),
+            ).into()),
             Some(
                 "UnrecognizedClientException"
                 | "InvalidSignatureException"
@@ -54,50 +54,34 @@ impl Schema {
             Some(NO_TABLE) => StoreError::Unusable(format!(
                 "the DynamoDB table {table:?} does not exist; correct its name or the region, or \
              start a worker to create it"
-            )),
+            ).into()),
             Some("ValidationException") if message.contains("schema") => {
                 self.wrong_keys(table, message)
             }
             Some("ValidationException") => {
-                StoreError::Unusable(format!("DynamoDB refused {action} on {table:?}: {message}"))
+                StoreError::Unusable(format!("DynamoDB refused {action} on {table:?}: {message}").into())
             }
             Some(code) => {
-                StoreError::Unavailable(format!("{action} on {table:?} met {code}: {message}"))
+                StoreError::Unavailable(format!("{action} on {table:?} met {code}: {message}").into())
             }
             None => StoreError::Unavailable(format!(
                 "{action} on {table:?} got no answer; check the network, the region and the endpoint \
              ({})",
                 root_cause(error)
-            )),
+            ).into()),
         }
     }
 
     pub(super) fn wrong_keys(&self, table: &str, found: &str) -> StoreError {
         let remedy = self.remedy;
-        StoreError::Unusable(format!(
-            "the DynamoDB table {table:?} has the wrong keys ({found}); {remedy}"
-        ))
+        StoreError::Unusable(
+            format!("the DynamoDB table {table:?} has the wrong keys ({found}); {remedy}").into(),
+        )
     }
 }
 
 pub(super) fn rejected_credentials(message: &str) -> StoreError {
-    StoreError::Unusable(format!(
-        "DynamoDB rejected the AWS credentials; renew or correct them ({message})"
-    ))
-}
-
-/// The SDK learns AWS's time from such a reply, and signs the client's next call with it.
-pub(crate) fn is_clock_skew(message: &str) -> bool {
-    ["Signature expired", "Signature not yet current"].iter().any(|it| message.starts_with(it))
-}
-
-/// The error itself comes first.
-pub(super) fn causes<'a>(
-    error: &'a (dyn Error + 'static),
-) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source())
-}
-
-pub(super) fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
-    causes(error).last().unwrap_or(error)
+    StoreError::Unusable(
+        format!("DynamoDB rejected the AWS credentials; renew or correct them ({message})").into(),
+    )
 }

@@ -1,9 +1,6 @@
 //! Rows in one DynamoDB table, which many applications can share.
 
-mod config;
-mod credentials;
 mod errors;
-mod http;
 mod item;
 mod replicas;
 mod table;
@@ -22,15 +19,13 @@ use aws_sdk_dynamodb::types::{
     ReturnValuesOnConditionCheckFailure,
 };
 
-pub(crate) use self::config::{load_config, with_credentials};
 use self::errors::explain;
-pub(crate) use self::errors::{EXPIRED_TOKEN, NO_TABLE, Schema, is_clock_skew};
-pub(crate) use self::http::new_http_client;
+pub(crate) use self::errors::{NO_TABLE, Schema};
 use self::item::{Expressions, PARTITION_KEY, SORT_KEY, partition, primary_key, split};
 pub use self::item::{part_of, partitions};
 pub(crate) use self::replicas::refuse_eventual_replicas;
 pub use self::table::DynamoDbTable;
-pub(crate) use self::table::{COMPLETE, reconnect, string_keys};
+pub(crate) use self::table::{reconnect, string_keys};
 use super::{
     Backend, Change, Collection, Condition, Kind, Page, Row, StoreError, StoreResult, Written,
 };

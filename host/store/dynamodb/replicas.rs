@@ -16,13 +16,14 @@ const LEGACY_GLOBAL_TABLE: &str = "2017.11.29";
 pub(crate) async fn refuse_eventual_replicas(client: &Client, table: &str) -> StoreResult<()> {
     let own_region = client.config().region().map(AsRef::as_ref);
     match describe(client, table).await? {
-        Some(found) if replicates_eventually(&found, own_region) => {
-            Err(StoreError::Unusable(format!(
+        Some(found) if replicates_eventually(&found, own_region) => Err(StoreError::Unusable(
+            format!(
                 "the DynamoDB table {table:?} is an eventually consistent global table, where two \
                  regions can each win the same lease; remove its replicas, or name a table that \
                  is in one region"
-            )))
-        }
+            )
+            .into(),
+        )),
         _ => Ok(()),
     }
 }

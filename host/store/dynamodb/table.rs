@@ -12,12 +12,12 @@ use aws_sdk_dynamodb::types::{
     ProvisionedThroughput, ScalarAttributeType, TableDescription, TableStatus,
 };
 
-use super::errors::{DENIED, EXPIRED_TOKEN, NO_TABLE, OURS, Schema, explain, rejected_credentials};
-use super::{DynamoDb, load_config, new_http_client, refuse_eventual_replicas, with_credentials};
+use super::errors::{DENIED, NO_TABLE, OURS, Schema, explain, rejected_credentials};
+use super::{DynamoDb, refuse_eventual_replicas};
+use crate::aws::{COMPLETE, EXPIRED_TOKEN, load_config, new_http_client, with_credentials};
 use crate::store::{StoreError, StoreResult};
 use crate::{Error, Result};
 
-pub(crate) const COMPLETE: &str = "every required field is set";
 const ROLES: [KeyType; 2] = [KeyType::Hash, KeyType::Range];
 pub(super) const POLL: Duration = Duration::from_millis(250);
 /// How many calls in a row may go unanswered before the table counts as out of reach.
@@ -110,7 +110,7 @@ impl DynamoDbTable {
                 "the DynamoDB table {:?} was not ready after {}; check its status, and try again",
                 self.name,
                 humantime::format_duration(self.ready_timeout)
-            ))
+            ).into())
         })??;
         Ok(client)
     }

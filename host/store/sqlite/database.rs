@@ -79,7 +79,9 @@ impl Database {
         }
         let replaced = || {
             let path = self.path.display();
-            StoreError::Unavailable(format!("{path}: its files were just deleted or replaced"))
+            StoreError::Unavailable(
+                format!("{path}: its files were just deleted or replaced").into(),
+            )
         };
         let pool = read();
         let pool = pool.as_ref().ok_or_else(replaced)?;
@@ -129,9 +131,9 @@ impl Database {
         }
         Paths::new(&self.path).remove_wal_if_orphaned().map_err(|error| {
             let path = self.path.display();
-            StoreError::Unavailable(format!(
-                "{path}: cannot remove a deleted database's WAL: {error}"
-            ))
+            StoreError::Unavailable(
+                format!("{path}: cannot remove a deleted database's WAL: {error}").into(),
+            )
         })?;
         *pool = Some(Pool::open(&self.path, create).map_err(|error| self.explain(&error))?);
         Ok(())
@@ -162,7 +164,7 @@ impl Database {
     }
 
     fn explain(&self, error: &rusqlite::Error) -> StoreError {
-        let told = |remedy: &str| format!("{}: {error}; {remedy}", self.path.display());
+        let told = |remedy: &str| format!("{}: {error}; {remedy}", self.path.display()).into();
         match error.sqlite_error_code() {
             _ if is_locked(error) => StoreError::Unavailable(told(&self.describe_lock())),
             Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => {
@@ -264,5 +266,5 @@ pub(super) fn is_locked(error: &rusqlite::Error) -> bool {
 }
 
 fn unusable(path: &Path, fault: &str) -> StoreError {
-    StoreError::Unusable(format!("{}: {fault}", path.display()))
+    StoreError::Unusable(format!("{}: {fault}", path.display()).into())
 }

@@ -48,7 +48,7 @@ impl Sqlite {
             let _turn = (turn, defer_stops());
             database.with(create, call)
         });
-        outcome.await.map_err(|error| StoreError::Unavailable(error.to_string()))?
+        outcome.await.map_err(|error| StoreError::Unavailable(error.to_string().into()))?
     }
 
     async fn transact<T: Send + 'static>(

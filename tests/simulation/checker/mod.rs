@@ -12,15 +12,15 @@ use leasehold::unstable::Kind;
 use serde_json::Value;
 
 pub use self::permits::{Call, PoolFacts, claims_in};
-use super::executor::{Executor, ProcessId};
 use super::journal::Journal;
 use super::machine::START_DATE;
 use super::network::Applied;
+use super::scheduler::{ProcessId, Scheduler};
 use super::work::Faults;
 
 #[derive(Clone)]
 pub struct Checker {
-    executor: Executor,
+    scheduler: Scheduler,
     journal: Journal,
     facts: Arc<Mutex<Facts>>,
 }
@@ -127,8 +127,8 @@ impl Facts {
 }
 
 impl Checker {
-    pub fn new(executor: &Executor, journal: &Journal) -> Self {
-        Self { executor: executor.clone(), journal: journal.clone(), facts: Arc::default() }
+    pub fn new(scheduler: &Scheduler, journal: &Journal) -> Self {
+        Self { scheduler: scheduler.clone(), journal: journal.clone(), facts: Arc::default() }
     }
 
     pub fn facts(&self) -> MutexGuard<'_, Facts> {
@@ -139,7 +139,7 @@ impl Checker {
     pub fn check(&self) -> Result<(), Violation> {
         let mut facts = self.facts();
         let twice = facts.shared.iter().find(|key| facts.holders(key).count() > 1).cloned();
-        let excused = self.executor.now() < facts.overlap_until;
+        let excused = self.scheduler.now() < facts.overlap_until;
         facts.require(twice.is_none() || excused, twice.as_deref(), || {
             "one holder: two hold it at once".into()
         });
@@ -148,14 +148,14 @@ impl Checker {
     }
 
     pub fn store_went_back(&self, overlap: Duration) {
-        let (facts, now) = (&mut *self.facts(), self.executor.now());
+        let (facts, now) = (&mut *self.facts(), self.scheduler.now());
         self.journal.count("the store went back in time");
         (facts.went_back_at, facts.overlap_until) = (Some(now), now + overlap);
         facts.keys.values_mut().for_each(|key| key.high_water = Progress::default());
     }
 
     pub fn handler_started(&self, process: ProcessId, lease: &Lease) {
-        let (facts, now) = (&mut *self.facts(), self.executor.now());
+        let (facts, now) = (&mut *self.facts(), self.scheduler.now());
         let (key, token) = (lease.key().as_str(), lease.token().get());
         let checkpoint = lease.last_checkpoint().map(|it| it.to_string());
         self.journal.write(&facts.names[&process], Some(key), || {
@@ -268,7 +268,7 @@ impl Checker {
         };
         let ends = is_set(write.is("ended")) && !is_set(write.was("ended"));
         facts.writes.unrest += u64::from(write.is_assignment() || write.before.is_none() || ends);
-        if ends && self.executor.now() >= facts.overlap_until {
+        if ends && self.scheduler.now() >= facts.overlap_until {
             let is_its = |it: &&Running| {
                 facts.keys[it.lease.key().as_str()].takes[&it.lease.token().get()].member
                     == write.key
@@ -284,7 +284,7 @@ impl Checker {
         let key = Some(write.key.as_str());
         let by_operator = facts.operators.contains(&write.by);
         let still_held = facts.holders(&write.key).next().is_some()
-            && self.executor.now() >= facts.overlap_until;
+            && self.scheduler.now() >= facts.overlap_until;
         // A token that was chosen before the store went back cannot know of those that were lost.
         let taken_at = write.is("taken_at_ms").and_then(Value::as_u64).map(Duration::from_millis);
         let sent_before_loss =

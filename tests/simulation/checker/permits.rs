@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use super::{Checker, Facts, text};
 use crate::simulation::D;
-use crate::simulation::executor::ProcessId;
 use crate::simulation::network::Applied;
+use crate::simulation::scheduler::ProcessId;
 
 #[derive(Default)]
 pub struct PoolFacts {
@@ -138,7 +138,7 @@ impl Call {
     }
 
     pub fn granted(&self, permit: &Arc<Permit>) {
-        let (facts, now) = (&mut *self.checker.facts(), self.checker.executor.now());
+        let (facts, now) = (&mut *self.checker.facts(), self.checker.scheduler.now());
         let (id, size, token) = (permit.id(), permit.size(), permit.token().get());
         let pool = &facts.pools[&self.pool];
         let call = &pool.calls[&self.number];

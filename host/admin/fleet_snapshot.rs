@@ -1,0 +1,160 @@
+//! A fleet at one moment, whatever its protocol. All that people are shown is drawn from this.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::{Busiest, Drain, LeaseInfo, PolicyStatus, Status, WorkerInfo, WorkerState, health};
+use crate::Result;
+use crate::history::EventKind;
+use crate::names::{Key, WorkerName};
+use crate::placement::PlacementState;
+
+/// How [`Admin`](super::Admin) reaches a protocol.
+#[async_trait]
+pub(crate) trait Source: Send + Sync {
+    /// How long one survey serves.
+    fn interval(&self) -> Duration;
+
+    /// Reads the fleet. There is one call at a time, and one an interval unless an operator acts.
+    async fn survey(&self) -> Result<RawSnapshot>;
+
+    /// Those of these leases that exist, in the same order, with their checkpoints.
+    async fn read_leases(&self, keys: &[Key]) -> Result<Vec<LeaseInfo>>;
+
+    /// The fleet of the latest survey, laid out for a policy.
+    async fn placement(&self) -> Result<PlacementState>;
+
+    /// Refuses the kinds of change that the protocol lacks.
+    fn allows(&self, _change: EventKind) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called before our rows for these leases are changed.
+    async fn admit(&self, change: EventKind, _keys: &[Key]) -> Result<()> {
+        self.allows(change)
+    }
+}
+
+/// What a survey found.
+pub(crate) struct RawSnapshot {
+    pub read_at_ms: u64,
+    pub leader: Option<WorkerName>,
+    pub last_round_at_ms: Option<u64>,
+    pub policy: PolicyStatus,
+    pub frozen: bool,
+    /// With how many leases each name held when its drain began.
+    pub drains: BTreeMap<WorkerName, usize>,
+    pub workers: Vec<WorkerInfo>,
+    /// In the order of their keys. Checkpoints may be left out.
+    pub leases: Arc<[LeaseInfo]>,
+    /// Trouble that the leases and workers do not show, each as a sentence without its full stop.
+    pub warnings: Vec<String>,
+    /// What keeps everyone from writing to the store.
+    pub write_blocker: Option<String>,
+    pub details: BTreeMap<String, String>,
+}
+
+pub(crate) struct FleetSnapshot {
+    pub status: Status,
+    /// In the order of their names.
+    pub workers: Vec<WorkerInfo>,
+    /// In the order of their keys.
+    pub leases: Arc<[LeaseInfo]>,
+}
+
+impl FleetSnapshot {
+    /// Adds all that follows from the findings: each worker's share, the counts and the verdict.
+    pub fn new(app: &str, mut found: RawSnapshot) -> Self {
+        found.workers.sort_by(|one, other| (&one.name, &one.id).cmp(&(&other.name, &other.id)));
+        share_out(&found.leases, &mut found.workers);
+        mark_namesakes(&mut found.workers);
+        let leases = found.leases.iter().collect();
+        let concerns = health::concerns(&found, leases);
+        let (health, verdict) = health::verdict(&concerns, leases);
+        let status = Status {
+            app: app.to_owned(),
+            health,
+            verdict,
+            concerns,
+            workers: found.workers.iter().filter(|it| it.state != WorkerState::Dead).count(),
+            leases,
+            busiest: busiest(&found.workers),
+            drains: drains(&found),
+            frozen: found.frozen,
+            leader: found.leader,
+            last_round_at_ms: found.last_round_at_ms,
+            policy: found.policy,
+            details: found.details,
+            read_at_ms: found.read_at_ms,
+        };
+        Self { status, workers: found.workers, leases: found.leases }
+    }
+
+    pub fn lease(&self, key: &str) -> Option<&LeaseInfo> {
+        let index = self.leases.binary_search_by(|lease| lease.key.as_str().cmp(key));
+        index.ok().map(|index| &self.leases[index])
+    }
+
+    pub fn workers_named<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a WorkerInfo> {
+        self.workers.iter().filter(move |worker| *worker.name == *name)
+    }
+
+    pub fn drain_of(&self, worker: &str) -> Option<&Drain> {
+        self.status.drains.iter().find(|drain| *drain.worker == *worker)
+    }
+
+    pub fn children_of<'a>(&'a self, key: &'a Key) -> impl Iterator<Item = &'a LeaseInfo> {
+        self.leases.iter().filter(move |lease| lease.parents.contains(key))
+    }
+}
+
+fn share_out(leases: &[LeaseInfo], workers: &mut [WorkerInfo]) {
+    let mut shares = BTreeMap::<&str, (usize, f64)>::new();
+    for lease in leases {
+        if let Some(owner) = &lease.owner_id {
+            let (count, load) = shares.entry(owner).or_default();
+            (*count, *load) = (*count + 1, (*load + lease.load.unwrap_or_default()).min(f64::MAX));
+        }
+    }
+    for worker in workers {
+        (worker.leases, worker.load) = shares.get(&*worker.id).copied().unwrap_or_default();
+    }
+}
+
+/// A worker that restarts overlaps with its own silent predecessor, which is no clash.
+fn mark_namesakes(workers: &mut [WorkerInfo]) {
+    use WorkerState::{Dead, Leaving, Silent};
+    let beats = |worker: &WorkerInfo| !matches!(worker.state, Dead | Silent | Leaving);
+    for named_alike in workers.chunk_by_mut(|one, other| one.name == other.name) {
+        let clash = named_alike.iter().filter(|it| beats(it)).count() > 1;
+        named_alike.iter_mut().for_each(|worker| worker.shares_name = clash && beats(worker));
+    }
+}
+
+fn busiest(workers: &[WorkerInfo]) -> Option<Busiest> {
+    use WorkerState::{Dead, Draining, Leaving};
+    let serving = || workers.iter().filter(|it| !matches!(it.state, Dead | Draining | Leaving));
+    let by_load = serving().any(|worker| worker.load > 0.0);
+    let amount = |worker: &WorkerInfo| if by_load { worker.load } else { worker.leases as f64 };
+    let strain = |worker: &WorkerInfo| amount(worker) / worker.capacity;
+    let mean = serving().map(amount).sum::<f64>() / serving().map(|it| it.capacity).sum::<f64>();
+    let top = serving().rev().max_by(|one, other| strain(one).total_cmp(&strain(other)))?;
+    let ratio = strain(top) / mean;
+    ratio.is_finite().then(|| Busiest { worker: top.name.clone(), ratio, by_load })
+}
+
+fn drains(found: &RawSnapshot) -> Vec<Drain> {
+    let drain = |(name, &leases_at_start): (&WorkerName, _)| {
+        let named = || found.workers.iter().filter(|it| it.name == *name);
+        Drain {
+            worker: name.clone(),
+            running: named().any(|worker| worker.state != WorkerState::Dead),
+            leases_at_start,
+            leases_left: named().map(|worker| worker.leases).sum(),
+        }
+    };
+    found.drains.iter().map(drain).collect()
+}

@@ -1,0 +1,265 @@
+//! The routes for leases. A key goes in the query, where no proxy rewrites its slashes or dots.
+
+use std::collections::BTreeMap;
+
+use axum::http::StatusCode;
+use axum::{Extension, Json};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::{Caller, Paging, Reply};
+use crate::console::{JsonBody, Params, Problem};
+use crate::info::{Explanation, LeaseInfo, LeaseState, Listing, SyncPlan};
+use crate::{Error, Labels, LeaseFilter};
+
+const MAX_KEYS: usize = 10_000;
+
+pub(super) fn routes() -> OpenApiRouter {
+    OpenApiRouter::new()
+        .routes(routes!(list_leases, add_leases))
+        .routes(routes!(remove_leases))
+        .routes(routes!(sync_leases))
+        .routes(routes!(lease, remove_lease))
+        .routes(routes!(explain))
+        .routes(routes!(label))
+        .routes(routes!(pause))
+        .routes(routes!(resume))
+        .routes(routes!(rewind))
+        .routes(routes!(move_lease))
+        .routes(routes!(pin))
+        .routes(routes!(unpin))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Search {
+    /// Only those with this text in the key or in a label
+    search: Option<String>,
+    /// Only those in this state
+    state: Option<LeaseState>,
+    /// Only those that the workers of this name hold
+    worker: Option<String>,
+    /// Only those that are pinned
+    pinned: Option<bool>,
+}
+
+/// The leases, in the order of their keys
+#[utoipa::path(get, path = "/leases", params(Search, Paging), responses((status = OK, body = Listing<LeaseInfo>)))]
+async fn list_leases(
+    Extension(admin): Caller,
+    Params(Search { search, state, worker, pinned }): Params<Search>,
+    Params(page): Params<Paging>,
+) -> Reply<Listing<LeaseInfo>> {
+    let filter = LeaseFilter { search, state, worker, pinned: pinned == Some(true) };
+    Ok(Json(admin.leases(&filter, page.limit, page.cursor.as_deref()).await?))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Addition {
+    #[schema(max_items = 10000)]
+    keys: Vec<String>,
+    /// For each lease that is new.
+    #[serde(default)]
+    labels: Labels,
+    /// The leases that must finish before each new one runs.
+    #[serde(default)]
+    parents: Vec<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Added {
+    added: usize,
+}
+
+/// Make sure that keys exist
+#[utoipa::path(post, path = "/leases", request_body = Addition, responses((status = OK, body = Added)))]
+async fn add_leases(Extension(admin): Caller, JsonBody(new): JsonBody<Addition>) -> Reply<Added> {
+    Ok(Json(Added {
+        added: admin.add_alike(within_limit(new.keys)?, &new.parents, &new.labels).await?,
+    }))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Removal {
+    #[schema(max_items = 10000)]
+    keys: Vec<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Removed {
+    removed: usize,
+}
+
+/// Remove those of these keys that exist, with their checkpoints
+#[utoipa::path(post, path = "/leases/remove", request_body = Removal, responses((status = OK, body = Removed)))]
+async fn remove_leases(
+    Extension(admin): Caller,
+    JsonBody(Removal { keys }): JsonBody<Removal>,
+) -> Reply<Removed> {
+    Ok(Json(Removed { removed: admin.remove_keys(within_limit(keys)?).await? }))
+}
+
+fn within_limit(keys: Vec<String>) -> Result<Vec<String>, Problem> {
+    let detail = format!("one request may name at most {MAX_KEYS} keys; send several");
+    Some(keys)
+        .filter(|it| it.len() <= MAX_KEYS)
+        .ok_or(Problem(StatusCode::PAYLOAD_TOO_LARGE, detail))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct KeyList {
+    keys: Vec<String>,
+    /// Answer with the plan, and change nothing.
+    #[serde(default)]
+    dry_run: bool,
+    /// The sync is refused with 409 if it would remove more than this.
+    #[serde(default)]
+    max_removals: usize,
+}
+
+/// Make the keys match a list
+#[utoipa::path(post, path = "/leases/sync", request_body = KeyList, responses((status = OK, body = SyncPlan)))]
+async fn sync_leases(
+    Extension(admin): Caller,
+    JsonBody(list): JsonBody<KeyList>,
+) -> Reply<SyncPlan> {
+    let plan = admin.plan_sync(list.keys).await?;
+    if !list.dry_run {
+        if let removals = plan.remove.len()
+            && removals > list.max_removals
+        {
+            return Err(Error::Conflict(format!(
+                "this would remove {removals} of the leases; see which with dry_run, and allow it \
+                 with max_removals"
+            ))
+            .into());
+        }
+        admin.sync(&plan).await?;
+    }
+    Ok(Json(plan))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Of {
+    /// The lease's key
+    #[param(min_length = 1, max_length = 1024)]
+    key: String,
+}
+
+/// One lease
+#[utoipa::path(get, path = "/lease", params(Of), responses((status = OK, body = LeaseInfo)))]
+async fn lease(Extension(admin): Caller, Params(Of { key }): Params<Of>) -> Reply<LeaseInfo> {
+    Ok(Json(admin.lease(&key).await?))
+}
+
+/// Remove one lease, with its checkpoint
+#[utoipa::path(delete, path = "/lease", params(Of), responses((status = NO_CONTENT)))]
+async fn remove_lease(
+    Extension(admin): Caller,
+    Params(Of { key }): Params<Of>,
+) -> Result<StatusCode, Problem> {
+    match admin.remove_keys([&key]).await? {
+        0 => Err(crate::admin::no_such_lease(&key).into()),
+        _ => Ok(StatusCode::NO_CONTENT),
+    }
+}
+
+/// Why a lease runs where it does, or why it does not run
+#[utoipa::path(get, path = "/lease/explain", params(Of), responses((status = OK, body = Explanation)))]
+async fn explain(Extension(admin): Caller, Params(Of { key }): Params<Of>) -> Reply<Explanation> {
+    Ok(Json(admin.explain(&key).await?))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct LabelChanges {
+    /// A value of null removes that label. Labels that are not named stay.
+    labels: BTreeMap<String, Option<String>>,
+}
+
+/// Set or remove a lease's labels
+#[utoipa::path(post, path = "/lease/label", params(Of), request_body = LabelChanges, responses((status = OK, body = LeaseInfo)))]
+async fn label(
+    caller: Caller,
+    of: Params<Of>,
+    JsonBody(changes): JsonBody<LabelChanges>,
+) -> Reply<LeaseInfo> {
+    caller.label(&of.0.key, changes.labels).await?;
+    lease(caller, of).await
+}
+
+/// Ask a lease's handler to finish, and keep the lease from running
+#[utoipa::path(post, path = "/lease/pause", params(Of), responses((status = OK, body = LeaseInfo)))]
+async fn pause(caller: Caller, of: Params<Of>) -> Reply<LeaseInfo> {
+    caller.pause(&of.0.key).await?;
+    lease(caller, of).await
+}
+
+/// Let a paused lease run again
+#[utoipa::path(post, path = "/lease/resume", params(Of), responses((status = OK, body = LeaseInfo)))]
+async fn resume(caller: Caller, of: Params<Of>) -> Reply<LeaseInfo> {
+    caller.resume(&of.0.key).await?;
+    lease(caller, of).await
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Rewind {
+    /// Null clears it. It must be given, so that an empty body clears nothing.
+    #[serde(deserialize_with = "Option::deserialize")]
+    #[schema(required = true)]
+    checkpoint: Option<String>,
+}
+
+/// Set or clear the checkpoint of a paused lease, once its holder has let go
+#[utoipa::path(post, path = "/lease/rewind", params(Of), request_body = Rewind, responses((status = OK, body = LeaseInfo)))]
+async fn rewind(
+    caller: Caller,
+    of: Params<Of>,
+    JsonBody(to): JsonBody<Rewind>,
+) -> Reply<LeaseInfo> {
+    caller.rewind(&of.0.key, to.checkpoint.as_deref()).await?;
+    lease(caller, of).await
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Destination {
+    /// The worker's name.
+    worker: String,
+}
+
+/// Hand a lease over to another worker, once
+#[utoipa::path(post, path = "/lease/move", params(Of), request_body = Destination, responses((status = OK, body = LeaseInfo)))]
+async fn move_lease(
+    caller: Caller,
+    of: Params<Of>,
+    JsonBody(to): JsonBody<Destination>,
+) -> Reply<LeaseInfo> {
+    caller.move_lease(&of.0.key, &to.worker).await?;
+    lease(caller, of).await
+}
+
+/// Let only the worker of this name hold a lease
+#[utoipa::path(post, path = "/lease/pin", params(Of), request_body = Destination, responses((status = OK, body = LeaseInfo)))]
+async fn pin(
+    caller: Caller,
+    of: Params<Of>,
+    JsonBody(to): JsonBody<Destination>,
+) -> Reply<LeaseInfo> {
+    caller.pin(&of.0.key, &to.worker).await?;
+    lease(caller, of).await
+}
+
+/// Let the policy place a lease again
+#[utoipa::path(post, path = "/lease/unpin", params(Of), responses((status = OK, body = LeaseInfo)))]
+async fn unpin(caller: Caller, of: Params<Of>) -> Reply<LeaseInfo> {
+    caller.unpin(&of.0.key).await?;
+    lease(caller, of).await
+}

@@ -1,0 +1,242 @@
+//! Laying out the lease map, which stays small however large the fleet is.
+
+mod tiles;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+pub(super) use self::tiles::{Tile, Tiler};
+use super::place::{Page, Query, link};
+use super::words;
+use crate::admin::FleetSnapshot;
+use crate::info::{LeaseCounts, LeaseInfo, LeaseState, WorkerInfo, WorkerState};
+
+/// More workers than this fall into buckets.
+const MAX_CARDS: usize = 48;
+const SMALLEST_BUCKET: usize = 20;
+const MAX_BUCKETS: usize = 50;
+/// A label with more values than this is not grouped by.
+const MAX_GROUPS: usize = 24;
+
+pub(super) struct Map<'a> {
+    pub groups: Vec<Group<'a>>,
+    /// The leases without a holder.
+    pub idle: Vec<Tile>,
+    pub idle_count: usize,
+    pub matches: usize,
+    /// The labels that it can be grouped by.
+    pub labels: Vec<&'a str>,
+    pub grouped_by: Option<&'a str>,
+    pub by_load: bool,
+    /// Back from an open bucket.
+    pub way_out: Option<String>,
+}
+
+pub(super) struct Group<'a> {
+    pub title: Option<String>,
+    pub workers: usize,
+    pub leases: usize,
+    pub cards: Vec<Card<'a>>,
+    pub buckets: Vec<Bucket<'a>>,
+}
+
+pub(super) struct Card<'a> {
+    pub worker: &'a WorkerInfo,
+    /// Against the heaviest worker.
+    pub percent: f64,
+    pub tiles: Vec<Tile>,
+}
+
+pub(super) struct Bucket<'a> {
+    pub link: String,
+    pub first: &'a str,
+    pub last: &'a str,
+    pub workers: usize,
+    pub leases: usize,
+    pub troubled: usize,
+    /// The style of each worker, unless there are very many.
+    pub cells: Vec<&'static str>,
+}
+
+/// A worker, with those of its leases that are to be shown.
+type Holder<'a> = (&'a WorkerInfo, Vec<&'a LeaseInfo>);
+
+impl<'a> Map<'a> {
+    pub fn new(fleet_snapshot: &'a FleetSnapshot, query: &Query) -> Self {
+        let labels = groupable_labels(&fleet_snapshot.workers);
+        let wanted = query.group.as_deref().unwrap_or("zone");
+        let grouped_by = labels.iter().copied().find(|&label| label == wanted);
+        let title = |worker: &WorkerInfo| {
+            grouped_by.map(|label| match worker.labels.get(label) {
+                Some(value) => format!("{label} {value}"),
+                None => format!("no {label}"),
+            })
+        };
+        let (mut holders, mut idle) = search(fleet_snapshot, query);
+        holders.retain(|(worker, _)| {
+            query.from.as_ref().is_none_or(|from| *worker.name >= **from)
+                && query.to.as_ref().is_none_or(|to| *worker.name <= **to)
+                && (query.within.is_none() || grouped_by.is_none() || title(worker) == query.within)
+        });
+        let way_out = query.from.as_ref().map(|_| {
+            idle.clear();
+            link(Page::Overview, Query { within: None, from: None, to: None, ..query.clone() })
+        });
+
+        let lists = holders.iter().map(|(_, leases)| &leases[..]);
+        let matches = lists.clone().map(<[_]>::len).sum::<usize>() + idle.len();
+        let in_buckets =
+            holders.len() > MAX_CARDS && (query.from.is_none() || query.from != query.to);
+        let tiled = lists.take(if in_buckets { 0 } else { MAX_CARDS }).chain([&idle[..]]);
+        let tiler = Tiler::new(fleet_snapshot, query, tiled);
+        let painter =
+            Painter::new(fleet_snapshot, query, &tiler, in_buckets.then_some(holders.len()));
+        holders.truncate(if in_buckets { usize::MAX } else { MAX_CARDS });
+
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        holders
+            .into_iter()
+            .for_each(|holder| groups.entry(title(holder.0)).or_default().push(holder));
+        Self {
+            groups: groups
+                .into_iter()
+                .map(|(title, holders)| painter.group(title, &holders))
+                .collect(),
+            idle: tiler.tiles(&idle, None),
+            idle_count: idle.len(),
+            matches,
+            labels,
+            grouped_by,
+            by_load: tiler.by_load,
+            way_out,
+        }
+    }
+}
+
+fn groupable_labels(workers: &[WorkerInfo]) -> Vec<&str> {
+    let mut values = BTreeMap::<&str, BTreeSet<&str>>::new();
+    for (name, value) in workers.iter().flat_map(|worker| &worker.labels) {
+        values.entry(name).or_default().insert(value);
+    }
+    values.into_iter().filter(|(_, it)| it.len() <= MAX_GROUPS).map(|(name, _)| name).collect()
+}
+
+/// The workers that match or hold a match, and the matches that have no holder.
+fn search<'a>(
+    fleet_snapshot: &'a FleetSnapshot,
+    query: &Query,
+) -> (Vec<Holder<'a>>, Vec<&'a LeaseInfo>) {
+    let filters = [query.filter(), Query { search: None, ..query.clone() }.filter()];
+    let [matches, matches_but_for_search] = filters.each_ref().map(|it| it.matcher());
+    let sought = query.search.as_ref().map(|search| search.trim().to_lowercase());
+    let is_sought = |worker: &WorkerInfo| {
+        sought.as_ref().is_some_and(|it| worker.name.to_lowercase().contains(it))
+    };
+
+    let mut holders: Vec<Holder> =
+        fleet_snapshot.workers.iter().map(|it| (it, Vec::new())).collect();
+    let places: HashMap<_, _> = fleet_snapshot
+        .workers
+        .iter()
+        .enumerate()
+        .map(|(at, it)| (&it.id, (at, is_sought(it))))
+        .collect();
+    let mut idle = Vec::new();
+    for lease in fleet_snapshot.leases.iter() {
+        match lease.owner_id.as_ref().and_then(|id| places.get(id)) {
+            Some(&(at, true)) if matches_but_for_search(lease) => holders[at].1.push(lease),
+            Some(&(at, false)) if matches(lease) => holders[at].1.push(lease),
+            None if matches(lease) => idle.push(lease),
+            _ => {}
+        }
+    }
+    if query.is_filtering() {
+        holders.retain(|(worker, leases)| !leases.is_empty() || is_sought(worker));
+    }
+    (holders, idle)
+}
+
+struct Painter<'a> {
+    query: &'a Query,
+    tiler: &'a Tiler<'a>,
+    counts: LeaseCounts,
+    heaviest: f64,
+    mean: f64,
+    bucket_size: Option<usize>,
+}
+
+impl<'a> Painter<'a> {
+    fn new(
+        fleet_snapshot: &FleetSnapshot,
+        query: &'a Query,
+        tiler: &'a Tiler,
+        bucketed: Option<usize>,
+    ) -> Self {
+        let weights = || fleet_snapshot.workers.iter().map(|worker| tiler.weight(worker));
+        Self {
+            query,
+            tiler,
+            counts: fleet_snapshot.status.leases,
+            heaviest: weights().fold(f64::MIN_POSITIVE, f64::max),
+            mean: weights().sum::<f64>() / fleet_snapshot.workers.len().max(1) as f64,
+            bucket_size: bucketed.map(|workers| workers.div_ceil(MAX_BUCKETS).max(SMALLEST_BUCKET)),
+        }
+    }
+
+    fn group<'w>(&self, title: Option<String>, holders: &[Holder<'w>]) -> Group<'w> {
+        let card = |(worker, leases): &Holder<'w>| Card {
+            worker,
+            percent: 100.0 * self.tiler.weight(worker) / self.heaviest,
+            tiles: self.tiler.tiles(leases, Some(&worker.name)),
+        };
+        let (cards, buckets) = match self.bucket_size {
+            None => (holders.iter().map(card).collect(), Vec::new()),
+            Some(size) => {
+                (Vec::new(), holders.chunks(size).map(|it| self.bucket(&title, it)).collect())
+            }
+        };
+        let leases = holders.iter().map(|(_, leases)| leases.len()).sum();
+        Group { title, workers: holders.len(), leases, cards, buckets }
+    }
+
+    fn bucket<'w>(&self, within: &Option<String>, holders: &[Holder<'w>]) -> Bucket<'w> {
+        let (first, last) = (&holders[0].0.name, &holders[holders.len() - 1].0.name);
+        let (from, to) = (Some(first.to_string()), Some(last.to_string()));
+        let cells: Vec<_> = holders.iter().map(|holder| self.cell(holder)).collect();
+        Bucket {
+            link: link(
+                Page::Overview,
+                Query { within: within.clone(), from, to, ..self.query.clone() },
+            ),
+            first,
+            last,
+            workers: holders.len(),
+            leases: holders.iter().map(|(_, leases)| leases.len()).sum(),
+            troubled: cells.iter().filter(|&&cell| cell == "troubled").count(),
+            cells: if cells.len() <= 3 * SMALLEST_BUCKET { cells } else { Vec::new() },
+        }
+    }
+
+    fn cell(&self, (worker, leases): &Holder) -> &'static str {
+        // As a rule the counts spare a look at every lease of the fleet.
+        let has = |state, in_all| in_all > 0 && leases.iter().any(|lease| lease.state == state);
+        let is_away = matches!(worker.state, WorkerState::Silent | WorkerState::Dead);
+        let has_trouble = has(LeaseState::Stalled, self.counts.stalled)
+            || has(LeaseState::Failing, self.counts.failing);
+        if is_away || worker.state == WorkerState::SetAside || has_trouble {
+            "troubled"
+        } else if has(LeaseState::Moving, self.counts.moving) {
+            "moving"
+        } else {
+            tiles::heat(self.tiler.weight(worker) / self.mean)
+        }
+    }
+}
+
+impl Card<'_> {
+    pub fn facts(&self) -> String {
+        let WorkerInfo { leases, load, metrics, .. } = self.worker;
+        let load = (*load > 0.0).then(|| format!(" · load {}", words::amount(load)));
+        let cpu = metrics.get("cpu").map(|cpu| format!(" · CPU {cpu:.0}%"));
+        [Some(words::some(leases, "lease")), load, cpu].into_iter().flatten().collect()
+    }
+}

@@ -1,0 +1,123 @@
+//! Leases as tiles or, where there are too many, as tiles that each stand for a run of them.
+
+use crate::admin::{FleetSnapshot, cursor_after};
+use crate::console::dashboard::place::{Page, Query, link};
+use crate::console::dashboard::words;
+use crate::info::{LeaseInfo, LeaseState, WorkerInfo};
+
+/// About how much of a page its tiles may take.
+const PAGE_BYTES: usize = 220_000;
+const MAX_RUNS: usize = 18;
+/// The leases without a holder, and the workers of a small fleet, may be a great many each.
+const MAX_TILES_A_CARD: usize = 400;
+
+pub(in crate::console::dashboard) struct Tile {
+    pub link: String,
+    pub style: String,
+    pub text: String,
+    pub title: String,
+}
+
+pub(in crate::console::dashboard) struct Tiler<'a> {
+    pub by_load: bool,
+    query: &'a Query,
+    mean_load: f64,
+    most: usize,
+}
+
+impl<'a> Tiler<'a> {
+    /// `lists` are all that it will be asked to tile.
+    pub fn new<'l>(
+        fleet_snapshot: &FleetSnapshot,
+        query: &'a Query,
+        lists: impl Iterator<Item = &'l [&'l LeaseInfo]> + Clone,
+    ) -> Self {
+        let load: f64 = fleet_snapshot.workers.iter().map(|worker| worker.load).sum();
+        let held: usize = fleet_snapshot.workers.iter().map(|worker| worker.leases).sum();
+        let tiled = || lists.clone().filter(|list| list.len() <= MAX_TILES_A_CARD);
+        let bytes: usize = tiled().flatten().map(|lease| 75 + 2 * lease.key.len()).sum();
+        let room = tiled().map(<[_]>::len).sum::<usize>() * PAGE_BYTES / bytes.max(1);
+        Self {
+            by_load: load > 0.0 && query.colour.as_deref() != Some("state"),
+            query,
+            mean_load: load / held.max(1) as f64,
+            most: if bytes <= PAGE_BYTES { MAX_TILES_A_CARD } else { room / tiled().count() },
+        }
+    }
+
+    pub fn weight(&self, worker: &WorkerInfo) -> f64 {
+        (if self.by_load { worker.load } else { worker.leases as f64 }) / worker.capacity
+    }
+
+    pub fn tiles(&self, leases: &[&LeaseInfo], holder: Option<&str>) -> Vec<Tile> {
+        if leases.len() <= self.most {
+            return leases.iter().map(|lease| self.tile(lease)).collect();
+        }
+        // Leases without a holder can be listed only by state, so a run has one state.
+        let mut kinds = vec![(self.query.state, leases.to_vec())];
+        if holder.is_none() {
+            let of = |state| leases.iter().copied().filter(|it| it.state == state).collect();
+            kinds = LeaseState::ALL.iter().map(|&state| (Some(state), of(state))).collect();
+        }
+        let mut tiles = Vec::new();
+        for (state, leases) in kinds {
+            let mut query = Query { worker: holder.map(str::to_owned), state, ..Query::default() };
+            (query.search, query.pinned) = (self.query.search.clone(), self.query.pinned);
+            let runs = MAX_RUNS.min(self.most.max(1));
+            for run in leases.chunks(leases.len().div_ceil(runs).max(1)) {
+                tiles.push(self.run(run, query.clone()));
+                query.cursor = run.last().map(|lease| cursor_after(&lease.key));
+            }
+        }
+        tiles
+    }
+
+    fn tile(&self, lease: &LeaseInfo) -> Tile {
+        let facts = [
+            Some(lease.key.to_string()),
+            (lease.state != LeaseState::Held).then(|| format!(", {}", lease.state)),
+            lease.destination.as_ref().map(|worker| format!(", bound for {worker}")),
+            lease.load.map(|load| format!(", load {}", words::amount(&load))),
+            lease.pin.as_ref().map(|_| ", pinned".to_owned()),
+        ];
+        let pin = if lease.pin.is_some() { " pinned" } else { "" };
+        Tile {
+            link: words::lease(&lease.key),
+            style: self.style(lease.state, lease.load.unwrap_or_default()) + pin,
+            text: ending(&lease.key),
+            title: facts.into_iter().flatten().collect(),
+        }
+    }
+
+    fn run(&self, run: &[&LeaseInfo], query: Query) -> Tile {
+        let load: f64 = run.iter().filter_map(|lease| lease.load).sum();
+        let state = run.iter().map(|lease| lease.state).max().unwrap_or(LeaseState::Held);
+        let (first, last) = (&run[0].key, &run[run.len() - 1].key);
+        let count = words::some(&run.len(), "lease");
+        Tile {
+            link: link(Page::Leases, query),
+            style: self.style(state, load / run.len() as f64) + " run",
+            text: words::count(&run.len()),
+            title: format!("{count}, from {first:.60} to {last:.60}"),
+        }
+    }
+
+    fn style(&self, state: LeaseState, load: f64) -> String {
+        match state {
+            LeaseState::Held if self.by_load => heat(load / self.mean_load).to_owned(),
+            state => state.to_string(),
+        }
+    }
+}
+
+/// Each step is twice the load, and `h2` is the mean.
+pub(super) fn heat(against_the_mean: f64) -> &'static str {
+    let steps = [0.35, 0.7, 1.4, 2.8].into_iter().filter(|&step| against_the_mean >= step);
+    ["h0", "h1", "h2", "h3", "h4"][steps.count()]
+}
+
+/// What fits on a tile: the end of the key, which is where keys usually differ.
+fn ending(key: &str) -> String {
+    let tail = key.rsplit(['-', '_', '/', ':', '.', ' ']).find(|it| !it.is_empty()).unwrap_or(key);
+    tail.chars().skip(tail.chars().count().saturating_sub(4)).collect()
+}

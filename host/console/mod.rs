@@ -1,0 +1,89 @@
+//! The dashboard and the REST API.
+
+mod access;
+mod api;
+mod dashboard;
+pub(crate) mod extract;
+mod gauges;
+mod guard;
+#[cfg(feature = "cli")]
+mod listener;
+mod problem;
+#[cfg(feature = "cli")]
+pub(crate) mod server;
+mod unread;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::{from_fn, from_fn_with_state, map_request, map_response};
+use axum::routing::get;
+use tower_http::set_header::SetResponseHeaderLayer;
+use tower_http::trace::TraceLayer;
+
+pub use self::access::Access;
+#[cfg(feature = "cli")]
+pub(crate) use self::access::Pass;
+pub(crate) use self::extract::{JsonBody, Params};
+#[cfg(feature = "cli")]
+pub(crate) use self::listener::Listener;
+pub(crate) use self::problem::Problem;
+pub(crate) use self::unread::discard_unread_body;
+use crate::Admin;
+
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+    img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+
+/// The dashboard, the REST API, the metrics and the health checks of one fleet.
+///
+/// All its links are relative, so it works under any path and behind a reverse proxy.
+///
+/// ```
+/// # async fn example(admin: leasehold::Admin) -> leasehold::Result<()> {
+/// let access = leasehold::Access::default().admin_token("a long and random secret")?;
+/// let app = axum::Router::<()>::new().nest("/leases", leasehold::router(admin, access));
+/// # Ok(()) }
+/// ```
+pub fn router<S: Clone + Send + Sync + 'static>(admin: Admin, access: Access) -> Router<S> {
+    console(admin, access, None)
+}
+
+/// `demo` has the routes behind the demo's buttons.
+pub(crate) fn console<S>(admin: Admin, access: Access, demo: Option<Router>) -> Router<S>
+where
+    S: Clone + Send + Sync + 'static,
+{
+    let always =
+        |name, value| SetResponseHeaderLayer::if_not_present(name, HeaderValue::from_static(value));
+    let gate = Arc::new(guard::Gate { admin: admin.clone(), access });
+    let health = Router::new()
+        .route("/healthz", get(|| async { "ok\n" }))
+        .route("/readyz", get(ready))
+        .with_state(admin.clone());
+    Router::new()
+        .merge(dashboard::routes(admin, demo.is_some()))
+        .merge(api::routes())
+        .merge(demo.unwrap_or_default())
+        .route("/metrics", get(gauges::scrape))
+        .route_layer(from_fn_with_state(Arc::clone(&gate), guard::require_role))
+        .merge(dashboard::entrance(Arc::clone(&gate)))
+        .route_layer(from_fn(guard::require_same_origin))
+        .route_layer(from_fn_with_state(gate, guard::require_known_host))
+        .merge(health)
+        .layer(map_request(discard_unread_body))
+        .layer(map_response(Problem::from_plain_error))
+        .layer(always(header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY))
+        .layer(always(header::X_CONTENT_TYPE_OPTIONS, "nosniff"))
+        .layer(always(header::REFERRER_POLICY, "same-origin"))
+        .layer(always(header::CACHE_CONTROL, "no-store"))
+        .layer(TraceLayer::new_for_http().on_failure(()))
+        .with_state(())
+}
+
+/// Anyone may ask, so it does not say what is wrong with the store.
+async fn ready(State(admin): State<Admin>) -> Result<&'static str, Problem> {
+    let unready = |_| Problem(StatusCode::SERVICE_UNAVAILABLE, "the store cannot be read".into());
+    admin.fleet_snapshot().await.map(|_| "ready\n").map_err(unready)
+}

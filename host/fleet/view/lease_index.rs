@@ -1,0 +1,187 @@
+use std::collections::BTreeMap;
+
+use smallvec::SmallVec;
+
+use crate::lease::LeaseRow;
+use crate::names::{Key, MemberId};
+use crate::store::{Row, Unreadable};
+
+/// All that is known of each key, in one place: a round walks it in order, and looks nothing up.
+#[derive(Default)]
+pub(crate) struct LeaseIndex {
+    entries: BTreeMap<Key, Entry>,
+    /// Rows under a text that is no key, each with the last sweep that met it.
+    strays: BTreeMap<String, u64>,
+    sweeps: u64,
+}
+
+#[derive(Default)]
+struct Entry {
+    /// Without its checkpoint. `None` while only an assignment or a report names the key.
+    row: Option<Result<Box<LeaseRow>, Box<Unreadable>>>,
+    summary: LeaseSummary,
+    last_sweep: u64,
+    assignees: SmallVec<[MemberId; 1]>,
+    load: Option<f64>,
+}
+
+/// As much of a row as a round needs of most. Rows are large, and reading each would double its cost.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct LeaseSummary {
+    pub holder: Option<MemberId>,
+    pub is_open: bool,
+    /// Its latest take was in this incarnation.
+    pub was_taken: bool,
+    /// It has no parents, labels, pin, request to move or record of failures.
+    pub is_plain: bool,
+}
+
+impl LeaseSummary {
+    pub fn of(row: &LeaseRow) -> Self {
+        let is_steered = row.pin.is_some() || row.move_request.is_some();
+        Self {
+            holder: row.holder,
+            is_open: row.is_open(),
+            was_taken: row.taken_in == Some(row.incarnation),
+            is_plain: row.parents.is_empty()
+                && row.labels.is_empty()
+                && !is_steered
+                && row.failure.is_none(),
+        }
+    }
+}
+
+/// What assignments and reports say of one key.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct AssignmentInfo<'a> {
+    /// In the order of their ids. As a rule there is one.
+    pub assignees: &'a [MemberId],
+    /// The last load that any holder reported, so that it follows a lease when it moves.
+    pub load: Option<f64>,
+}
+
+impl Entry {
+    fn read(&self) -> Option<Result<&LeaseRow, &Unreadable>> {
+        Some(self.row.as_ref()?.as_deref().map_err(Box::as_ref))
+    }
+
+    fn readable(&self) -> Option<&LeaseRow> {
+        self.read()?.ok()
+    }
+
+    fn assigned(&self) -> AssignmentInfo<'_> {
+        AssignmentInfo { assignees: &self.assignees, load: self.load }
+    }
+}
+
+impl LeaseIndex {
+    /// False until every row has been read once.
+    pub fn is_loaded(&self) -> bool {
+        self.sweeps > 0
+    }
+
+    pub fn row(&self, key: &str) -> Option<&LeaseRow> {
+        self.entries.get(key)?.readable()
+    }
+
+    pub fn assigned(&self, key: &str) -> AssignmentInfo<'_> {
+        self.entries.get(key).map(Entry::assigned).unwrap_or_default()
+    }
+
+    /// In the order of their keys, with tombstones.
+    pub fn rows(&self) -> impl Iterator<Item = (&Key, &LeaseRow)> {
+        self.entries.iter().filter_map(|(key, entry)| Some((key, entry.readable()?)))
+    }
+
+    /// In the order of their keys, with the unreadable and without tombstones.
+    pub fn listed(
+        &self,
+    ) -> impl Iterator<Item = (&Key, Result<&LeaseRow, &Unreadable>, AssignmentInfo<'_>)> {
+        (self.entries.iter())
+            .filter(|(_, entry)| !entry.readable().is_some_and(|row| row.deleted))
+            .filter_map(|(key, entry)| Some((key, entry.read()?, entry.assigned())))
+    }
+
+    pub fn strays(&self) -> usize {
+        self.strays.len()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub(super) fn runnable(
+        &self,
+    ) -> impl Iterator<Item = (&Key, &LeaseRow, LeaseSummary, AssignmentInfo<'_>)> {
+        (self.entries.iter())
+            .filter_map(|(key, entry)| {
+                Some((key, entry.readable()?, entry.summary, entry.assigned()))
+            })
+            .filter(|(_, row, summary, _)| {
+                summary.is_open && (summary.is_plain || self.awaited_parent(row).is_none())
+            })
+    }
+
+    /// A parent that is gone holds up nothing. One that is unreadable may be unfinished, so it does.
+    pub fn awaited_parent<'a>(&self, row: &'a LeaseRow) -> Option<&'a Key> {
+        row.parents.iter().find(|&parent| {
+            let row = self.entries.get(parent).and_then(Entry::read);
+            row.is_some_and(|row| row.map_or(true, LeaseRow::blocks_children))
+        })
+    }
+
+    /// Returns whether anything but its progress has changed.
+    pub(super) fn store(&mut self, key: &Key, row: Option<&Row>) -> bool {
+        let row = row.map(|row| row.decode().map(LeaseRow::without_progress));
+        let entry = self.entries.entry(key.clone()).or_default();
+        let changed = entry.read() != row.as_ref().map(Result::as_ref);
+        if let (true, Some(Err(fault))) = (changed, &row) {
+            tracing::warn!(?key, %fault, "a lease's row is unreadable, and is left alone");
+        }
+        if changed {
+            entry.row = row.map(|row| row.map(Box::new).map_err(Box::new));
+            entry.summary = entry.readable().map(LeaseSummary::of).unwrap_or_default();
+        }
+        entry.last_sweep = self.sweeps;
+        if entry.readable().is_none_or(|row| row.deleted) {
+            entry.load = None;
+        }
+        if entry.row.is_none() && entry.assignees.is_empty() {
+            self.entries.remove(key);
+        }
+        changed
+    }
+
+    /// The member must not be among the key's assignees yet.
+    pub(super) fn assign(&mut self, key: &Key, member: MemberId) {
+        let assignees = &mut self.entries.entry(key.clone()).or_default().assignees;
+        let place = assignees.partition_point(|&id| id < member);
+        assignees.insert(place, member);
+    }
+
+    pub(super) fn unassign(&mut self, key: &Key, member: MemberId) {
+        if let Some(entry) = self.entries.get_mut(key) {
+            entry.assignees.retain(|id| *id != member);
+            entry.assignees.shrink_to_fit();
+        }
+    }
+
+    pub(super) fn note_load(&mut self, key: &Key, load: f64) {
+        self.entries.entry(key.clone()).or_default().load = Some(load);
+    }
+
+    pub(super) fn note_stray(&mut self, text: String) {
+        if self.strays.insert(text.clone(), self.sweeps).is_none() {
+            tracing::warn!(key = ?text, "a row among the leases has no valid key, and is left alone");
+        }
+    }
+
+    /// Returns the keys that this sweep did not meet, which have probably been collected.
+    pub(super) fn finish_sweep(&mut self) -> Vec<Key> {
+        let missed = self.entries.iter().filter(|(_, entry)| entry.last_sweep != self.sweeps);
+        let missed = missed.map(|(key, _)| key.clone()).collect();
+        self.strays.retain(|_, last_sweep| *last_sweep == self.sweeps);
+        self.sweeps += 1;
+        missed
+    }
+}

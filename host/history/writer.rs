@@ -1,0 +1,85 @@
+//! A leader's writing of history, which never holds up a round.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+
+use super::{Draft, Event, EventItem, EventKind, Ring, Sample};
+use crate::runtime::{Executor, Instant};
+use crate::store::{Client, StoreError};
+
+/// While the store is away, this many pages wait, and later ones are dropped.
+const BACKLOG: usize = 64;
+const ATTEMPTS: u32 = 100;
+const EVENTS_A_PAGE: usize = 200;
+const REASONS_A_ROUND: usize = 20;
+/// A smaller change of the balance is not worth a write.
+const MATERIAL_RATIO: f64 = 0.02;
+
+/// What it has been given is still written after it is dropped.
+pub(crate) struct HistoryWriter {
+    client: Client,
+    drafts: mpsc::Sender<Draft>,
+    sample_interval: Duration,
+    recorded: Option<(f64, Instant)>,
+}
+
+impl HistoryWriter {
+    pub fn new(client: Client, lease_duration: Duration) -> Self {
+        let (drafts, mut queue) = mpsc::channel::<Draft>(BACKLOG);
+        let writer = client.clone();
+        client.env.spawn_detached(Executor::Protocol, async move {
+            while let Some(mut draft) = queue.recv().await {
+                for _ in 0..ATTEMPTS {
+                    match draft.write(&writer).await {
+                        Err(StoreError::Unavailable(_)) => {
+                            writer.env.sleep(lease_duration / 10).await
+                        }
+                        Err(error) => {
+                            tracing::warn!(%error, "could not write history");
+                            break;
+                        }
+                        Ok(()) => break,
+                    }
+                }
+            }
+        });
+        Self { client, drafts, sample_interval: lease_duration * 3, recorded: None }
+    }
+
+    pub fn record(&self, events: Vec<Event>) {
+        for page in events.chunks(EVENTS_A_PAGE) {
+            let _ = self.drafts.try_send(Draft::of_events(Ring::Fleet, page.to_vec()));
+        }
+    }
+
+    /// One event for each reason. A policy may give every move its own, so the rest are lumped.
+    pub fn moves(&self, moves: impl Iterator<Item = (String, EventItem)>) -> Vec<Event> {
+        let mut by_reason = BTreeMap::<String, Vec<_>>::new();
+        for (mut reason, item) in moves {
+            if by_reason.len() >= REASONS_A_ROUND && !by_reason.contains_key(&reason) {
+                reason = "other reasons".into();
+            }
+            by_reason.entry(reason).or_default().push(item);
+        }
+        let now_ms = self.client.env.wall_ms();
+        let events = by_reason.into_iter().map(|(reason, items)| {
+            tracing::info!(leases = items.len(), reason, "assigning leases");
+            Event { reason: Some(reason), ..Event::new(now_ms, EventKind::Moved, items) }
+        });
+        events.collect()
+    }
+
+    /// Call this each round. It writes seldom, and never for a fleet at rest.
+    pub fn sample_balance(&mut self, ratio: f64) {
+        let env = &self.client.env;
+        let is_news = |(last, at): (f64, Instant)| {
+            (ratio - last).abs() >= MATERIAL_RATIO && env.now().since(at) >= self.sample_interval
+        };
+        if self.recorded.is_none_or(is_news) {
+            self.recorded = Some((ratio, env.now()));
+            let _ = self.drafts.try_send(Draft::of_sample(Sample { at_ms: env.wall_ms(), ratio }));
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! What every loop does with each of its passes.
+
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use super::LeaseTable;
+use super::rows::MigrationState;
+use crate::Result;
+use crate::metrics::{self, Outcome};
+use crate::runtime::Env;
+
+/// Records each pass's outcome and latency, and logs a failure when it is news.
+pub(super) struct LoopMonitor {
+    name: &'static str,
+    last_failure: Option<String>,
+}
+
+impl LoopMonitor {
+    pub fn of(name: &'static str) -> Self {
+        Self { name, last_failure: None }
+    }
+
+    pub async fn run<T>(&mut self, pass: impl Future<Output = Result<T>>) -> Result<T> {
+        let started = std::time::Instant::now();
+        let outcome = pass.await;
+        metrics::operation(self.name, Outcome::of(&outcome), started.elapsed());
+        let failure = outcome.as_ref().err().map(ToString::to_string);
+        if failure != self.last_failure {
+            self.last_failure.clone_from(&failure);
+            let pass = self.name;
+            // The renewer's thread has the leases' timers, so it must not wait for a subscriber.
+            tokio::task::spawn_blocking(move || match failure {
+                Some(error) => tracing::warn!(pass, error, "a pass failed; it will be repeated"),
+                None => tracing::info!(pass, "passes succeed again"),
+            });
+        }
+        outcome
+    }
+}
+
+/// Keeps `migration` current. While the migration row cannot be read, the last mode stands.
+pub(super) async fn follow_migration(
+    table: &LeaseTable,
+    env: &Env,
+    interval: Duration,
+    migration: &watch::Sender<MigrationState>,
+) {
+    let mut monitor = LoopMonitor::of("mode");
+    loop {
+        env.sleep(interval).await;
+        if let Ok(read) = monitor.run(table.migration()).await
+            && read != *migration.borrow()
+        {
+            tracing::info!(mode = %read.mode(), "the fleet's migration state has changed");
+            migration.send_replace(read);
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Reading both sides, and making sure that neither has a running fleet.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+
+use crate::kcl::{LeaseRecord, LeaseTable, PLACEHOLDER, Scan};
+use crate::lease::LeaseRow;
+use crate::member::{MemberRow, Role};
+use crate::names::Key;
+use crate::runtime::drift;
+use crate::store::{Kind, Unreadable};
+use crate::{Admin, Result};
+
+/// So that a fleet that runs is refused well before the watch would end.
+const LOOKS: u32 = 4;
+
+/// Either may be missing, if it is a target that has yet to be created.
+#[derive(Clone, Copy)]
+pub(crate) struct Ends<'a> {
+    pub table: Option<&'a LeaseTable>,
+    pub admin: Option<&'a Admin>,
+}
+
+/// Both sides, read consistently.
+#[derive(Default)]
+pub(crate) struct Look {
+    pub(super) table: Scan,
+    /// With the tombstones.
+    pub(super) leases: BTreeMap<String, Result<LeaseRow, Unreadable>>,
+    /// Those that have not ended.
+    workers: BTreeMap<String, MemberRow>,
+}
+
+impl Ends<'_> {
+    pub async fn look(self) -> Result<Look> {
+        let mut look = Look::default();
+        if let Some(table) = self.table {
+            look.table = table.scan_consistently().await?;
+        }
+        if let Some(client) = self.admin.map(Admin::client) {
+            let leases = client.list_all(Kind::Leases).await?.into_iter();
+            look.leases = leases.map(|(key, row)| (key, row.decode())).collect();
+            // Second, so that whoever holds one of those leases is among them.
+            let members = client.list_all(Kind::Members).await?.into_iter();
+            look.workers = members.filter_map(|(id, row)| Some((id, row.decode().ok()?))).collect();
+            look.workers.retain(|_, row| row.role == Role::Worker && !row.ended);
+        }
+        Ok(look)
+    }
+
+    /// Looks again for as long as `span`, and stops early at a sign of life.
+    pub async fn watch(self, first: &Look, span: Duration) -> Result<(Look, Option<String>)> {
+        let (started, mut looks) = (Instant::now(), 0);
+        loop {
+            looks += 1;
+            sleep_until(started + (span + drift(span)) * looks / LOOKS).await;
+            let look = self.look().await?;
+            let sign = look.life_in_table_since(first).or_else(|| look.life_in_store_since(first));
+            if sign.is_some() || looks == LOOKS {
+                return Ok((look, sign));
+            }
+        }
+    }
+}
+
+impl Look {
+    /// How long our own workers must be silent before all they hold has lapsed.
+    pub fn longest_lease(&self) -> Duration {
+        let held = self.leases.values().flatten().filter(|row| row.holder.is_some());
+        let durations = self.workers.values().map(MemberRow::duration);
+        durations.chain(held.map(LeaseRow::holder_duration)).max().unwrap_or_default()
+    }
+
+    pub fn life_in_table_since(&self, earlier: &Self) -> Option<String> {
+        let (now, then) = (&self.table, &earlier.table);
+        let lease = now.leases.values().find(|it| then.leases.get(&it.key) != Some(it));
+        let worker = now.workers.values().find(|it| then.workers.get(&it.name) != Some(it));
+        let sign = match (lease.map(|it| (&it.key, &it.holder)), worker) {
+            (Some((key, Some(holder))), _) => format!("the worker {holder:?} is holding {key:?}"),
+            (Some((key, None)), _) => format!("the lease {key:?} has changed"),
+            (None, worker) => format!("the worker {:?} is reporting", worker?.name),
+        };
+        Some(format!("the KCL fleet is running: {sign}"))
+    }
+
+    pub fn life_in_store_since(&self, earlier: &Self) -> Option<String> {
+        let beats = |look: &Self, id| look.workers.get(id).map(|row| row.beats);
+        let worker = self.workers.iter().find(|&(id, _)| beats(self, id) != beats(earlier, id));
+        let lease = self.leases.keys().find(|key| self.row(key) != earlier.row(key));
+        let sign = match worker {
+            Some((_, row)) => format!("the worker {:?} is beating", row.name),
+            None => format!("the lease {:?} has changed", lease?),
+        };
+        Some(format!("the Leasehold fleet is running: {sign}"))
+    }
+
+    pub(super) fn has_stand_ins(&self) -> bool {
+        self.leases
+            .values()
+            .flatten()
+            .any(|row| !row.deleted && row.labels.contains_key(PLACEHOLDER))
+    }
+
+    pub(super) fn row(&self, key: &str) -> Option<&LeaseRow> {
+        self.leases.get(key)?.as_ref().ok()
+    }
+
+    pub(super) fn record(&self, key: &Key) -> Option<&LeaseRecord> {
+        self.table.leases.get(key)
+    }
+}

@@ -1,0 +1,111 @@
+//! What Kinesis's errors mean, to the caller and to the person who has to mend them.
+
+use aws_sdk_kinesis::error::{ProvideErrorMetadata, SdkError};
+
+use crate::aws::{EXPIRED_TOKEN, is_clock_skew};
+use crate::error::root_cause;
+use crate::store::StoreError;
+use crate::{Cause, Error};
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{cause}")]
+pub(super) struct KinesisError {
+    pub kind: ErrorKind,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum ErrorKind {
+    Throttled,
+    /// An iterator or a page's token is too old.
+    Expired,
+    /// The stream or the shard.
+    Missing,
+    /// There was no answer, or one that may be different next time.
+    Transient,
+    /// The credentials have expired, and are being refreshed.
+    ExpiredToken,
+    /// It will fail until someone mends it.
+    Permanent,
+}
+
+impl KinesisError {
+    pub fn of<E>(action: &str, stream: &str, error: SdkError<E>) -> Self
+    where
+        E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
+    {
+        let message = error.message().unwrap_or("no message");
+        let met = |code| format!("{action} on the stream {stream:?} met {code}: {message}");
+        let rejected =
+            || format!("Kinesis rejected the AWS credentials; renew or correct them ({message})");
+        let (kind, text) = match error.code() {
+            Some(
+                code @ ("ProvisionedThroughputExceededException"
+                | "LimitExceededException"
+                | "KMSThrottlingException"
+                | "ThrottlingException"),
+            ) => (ErrorKind::Throttled, met(code)),
+            Some(code @ ("ExpiredIteratorException" | "ExpiredNextTokenException")) => {
+                (ErrorKind::Expired, met(code))
+            }
+            Some("ResourceNotFoundException") => (
+                ErrorKind::Missing,
+                format!(
+                    "{action} did not find the stream {stream:?} or its shard; check the name and \
+                     the region ({message})"
+                ),
+            ),
+            Some("AccessDeniedException") => (
+                ErrorKind::Permanent,
+                format!(
+                    "Kinesis denied {action} on the stream {stream:?}; allow kinesis:{action} in \
+                     this identity's IAM policy ({message})"
+                ),
+            ),
+            Some(EXPIRED_TOKEN) => (ErrorKind::ExpiredToken, rejected()),
+            Some(
+                "UnrecognizedClientException"
+                | "InvalidSignatureException"
+                | "IncompleteSignatureException"
+                | "MissingAuthenticationTokenException",
+            ) if !is_clock_skew(message) => (ErrorKind::Permanent, rejected()),
+            Some(code @ ("InvalidArgumentException" | "ValidationException")) => {
+                (ErrorKind::Permanent, met(code))
+            }
+            Some(code) => (ErrorKind::Transient, met(code)),
+            None => {
+                let cause = root_cause(&error);
+                let text = format!(
+                    "{action} on the stream {stream:?} got no answer; check the network, the \
+                     region and the endpoint ({cause})"
+                );
+                (ErrorKind::Transient, text)
+            }
+        };
+        Self { kind, cause: Cause::new(text, error) }
+    }
+
+    pub fn bad_response(stream: &str, what: impl std::fmt::Display) -> Self {
+        let cause = format!("Kinesis returned {what} for the stream {stream:?}").into();
+        Self { kind: ErrorKind::Transient, cause }
+    }
+}
+
+/// For the AWS settings and credentials, which are loaded as they are for DynamoDB.
+impl From<StoreError> for KinesisError {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Unavailable(cause) => Self { kind: ErrorKind::Transient, cause },
+            StoreError::Unusable(cause) => Self { kind: ErrorKind::Permanent, cause },
+        }
+    }
+}
+
+impl From<KinesisError> for Error {
+    fn from(error: KinesisError) -> Self {
+        match error.kind {
+            ErrorKind::Missing => Self::NotFound(error.to_string()),
+            _ => Self::Kinesis(error.cause),
+        }
+    }
+}

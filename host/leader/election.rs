@@ -1,0 +1,159 @@
+//! Becoming the leader, and giving way.
+//!
+//! Standbys mirror the fleet at every beat, so they can lead at once. Every other worker looks at
+//! leadership once in a lease duration, in case the leader and its standbys die together.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use super::Leader;
+use super::policy_loader::PolicyLoader;
+use crate::fleet::rows::LEADER;
+use crate::fleet::view::{FleetView, Leadership, Reflector};
+use crate::lease::{HeldLease, LeaseRef, LeaseRow};
+use crate::member::Observation;
+use crate::names::{Incarnation, Labels, MemberId};
+use crate::store::{Condition, Kind, StoreResult, Unreadable, Written};
+use crate::worker::Membership;
+
+/// A leader that completes no round for this many lease durations gives way.
+const STALL_LIMIT: u32 = 3;
+/// In beats. In a large fleet some other worker would see a vacancy first, and would then have to
+/// read every lease before it could lead.
+const STANDBYS_HEAD_START: u32 = 2;
+
+/// Runs for as long as the member lives.
+pub(crate) async fn contend(life: &Membership) {
+    let (env, timing) = (&life.client.env, life.member.timing);
+    let mut own_row = life.member.own_row();
+    let mut reflector = Reflector::new(life.client.clone(), timing);
+    let mut policies =
+        PolicyLoader::new(life.client.clone(), Arc::clone(&life.config.sandbox), timing);
+    // A leader that was seen at work has appointed standbys.
+    let mut expects_standbys = false;
+    loop {
+        let (standby, started) = (own_row.borrow().row.standby, env.now());
+        if !standby && reflector.view.leases.is_loaded() {
+            reflector = Reflector::new(life.client.clone(), timing);
+        }
+        let looked = match standby {
+            true => watch_fleet(life, &mut reflector, &mut policies).await,
+            false => watch_leader(life, &mut reflector).await,
+        };
+        let view = &reflector.view;
+        let vacant = vacancy(view, life.member.id).is_some();
+        if vacant && std::mem::take(&mut expects_standbys) && !standby {
+            env.sleep(timing.beat() * STANDBYS_HEAD_START).await;
+            continue;
+        }
+        let leader = view.leadership.holder().and_then(|id| view.members.get(id));
+        expects_standbys |= !vacant && leader.is_some_and(Observation::was_seen_beating);
+        let claimed = match looked {
+            Ok(()) => claim(life, &reflector.view).await,
+            Err(error) => Err(error),
+        };
+        match claimed {
+            Ok(Some(held)) => {
+                lead(life, held, &mut reflector, &mut policies).await;
+                // If it gave way because its rounds stalled, someone else should go first.
+                env.sleep(timing.lease).await;
+                reflector = Reflector::new(life.client.clone(), timing);
+            }
+            Ok(None) if standby => {
+                let (next_beat, next_ending) =
+                    (started + timing.beat(), reflector.view.members.next_due());
+                env.sleep_until(next_ending.map_or(next_beat, |due| due.min(next_beat))).await;
+            }
+            Ok(None) => {
+                let known = reflector.view.leadership.holder().is_some();
+                let pause = if known { timing.lease } else { timing.beat() };
+                env.within(pause, own_row.wait_for(|own| own.row.standby)).await;
+            }
+            Err(error) => {
+                tracing::debug!(%error, "could not check on the leader");
+                env.sleep(env.jitter(timing.beat())).await;
+            }
+        }
+    }
+}
+
+pub(super) async fn watch_fleet(
+    life: &Membership,
+    reflector: &mut Reflector,
+    policies: &mut PolicyLoader,
+) -> StoreResult<()> {
+    reflector.read_members().await?;
+    if reflector.view.members.end_silent_members(&life.client, life.member.timing.retry()).await > 0
+    {
+        life.expect_assignment.notify_one();
+    }
+    reflector.read_the_rest().await?;
+    policies.follow(&reflector.view.settings);
+    Ok(())
+}
+
+async fn watch_leader(life: &Membership, reflector: &mut Reflector) -> StoreResult<()> {
+    reflector.glance().await?;
+    reflector.view.members.end_silent_members(&life.client, life.member.timing.retry()).await;
+    Ok(())
+}
+
+async fn claim(life: &Membership, view: &FleetView) -> StoreResult<Option<HeldLease>> {
+    let row = match &view.leadership {
+        _ if life.leaving.is_cancelled() => None,
+        Leadership::Row(_) => vacancy(view, life.member.id).cloned(),
+        Leadership::Absent => create(life, Condition::absent()).await?,
+        // No promise rests on there being one leader, so a damaged row can simply be replaced.
+        Leadership::Unreadable(Unreadable::Malformed(_)) => {
+            create(life, Condition::present()).await?
+        }
+        Leadership::Unreadable(Unreadable::Newer(_)) => None,
+    };
+    let Some(row) = row else { return Ok(None) };
+    let (member, client) = (Arc::clone(&life.member), life.client.clone());
+    Ok(LeaseRef { member, client, kind: Kind::Control, key: LEADER.to_owned() }.take(row, 0).await)
+}
+
+/// The row of leadership, if this member may take it.
+fn vacancy(view: &FleetView, me: MemberId) -> Option<&LeaseRow> {
+    let Leadership::Row(row) = &view.leadership else { return None };
+    let has_ended = |id| view.members.has_ended(id, row.holder_duration());
+    row.holder.is_none_or(|id| id == me || has_ended(id)).then_some(row)
+}
+
+async fn create(life: &Membership, condition: Condition) -> StoreResult<Option<LeaseRow>> {
+    let row = LeaseRow::new(Incarnation(life.client.env.random()), Vec::new(), Labels::new());
+    let outcome =
+        life.client.write(Kind::Control, LEADER, &condition, &row.creation().change).await?;
+    Ok(matches!(outcome, Written::Applied(_)).then_some(row))
+}
+
+async fn lead(
+    life: &Membership,
+    mut held: HeldLease,
+    reflector: &mut Reflector,
+    policies: &mut PolicyLoader,
+) {
+    tracing::info!("this worker is now the leader");
+    let (env, timing) = (&life.client.env, life.member.timing);
+    let (rounds, mut progress) = watch::channel(());
+    let leading = async {
+        if !reflector.view.leases.is_loaded() {
+            // Workers that start together should all be there for the first placement.
+            policies.warm_fallback();
+            env.sleep(timing.beat() / 2).await;
+        }
+        Leader::new(life, reflector, policies).run(rounds).await;
+    };
+    let stalled = async {
+        while let Some(Ok(())) = env.within(timing.lease * STALL_LIMIT, progress.changed()).await {}
+    };
+    tokio::select! {
+        biased;
+        () = leading => {}
+        () = stalled => tracing::warn!("the leader's rounds have stalled, so it gives way"),
+    }
+    life.state().policy = Default::default();
+    held.release().await;
+}

@@ -1,0 +1,109 @@
+//! Noticing what belongs in the history: who came and went, what moved, and how even the fleet is.
+
+use std::collections::BTreeSet;
+
+use crate::fleet::rows::PolicyHealth;
+use crate::fleet::view::FleetView;
+use crate::history::{Event, EventItem, EventKind, HistoryWriter};
+use crate::member::{MemberRow, Role};
+use crate::names::MemberId;
+use crate::placement::PlacementState;
+use crate::runtime::Env;
+use crate::worker::Membership;
+
+/// A worker that joined more than this many of its lease durations ago is no news to a new leader.
+const RECENT: u64 = 6;
+
+pub(super) struct EventDetector {
+    env: Env,
+    history: HistoryWriter,
+    /// Each member, with whether it had ended.
+    seen: BTreeSet<(MemberId, bool)>,
+    set_aside: bool,
+    ratio: Option<f64>,
+    /// What this round has brought, so that it makes one page.
+    news: Vec<Event>,
+}
+
+impl EventDetector {
+    pub fn new(life: &Membership) -> Self {
+        let env = life.client.env.clone();
+        let leader = vec![EventItem::of(&life.config.name)];
+        Self {
+            history: HistoryWriter::new(life.client.clone(), life.member.timing.lease),
+            news: vec![Event::new(env.wall_ms(), EventKind::Elected, leader)],
+            env,
+            seen: BTreeSet::new(),
+            set_aside: false,
+            ratio: None,
+        }
+    }
+
+    pub fn note_plan(&mut self, placement: &PlacementState, policy: &PolicyHealth) {
+        let balance = placement.resulting_balance();
+        self.ratio = balance.load_ratio.or(balance.count_ratio);
+        if !std::mem::replace(&mut self.set_aside, policy.set_aside) && policy.set_aside {
+            let name = policy.of.iter().map(|it| EventItem::of(&it.name)).collect();
+            let reason = policy.failure.as_ref().map(|failure| failure.cause.clone());
+            let event = Event::new(self.env.wall_ms(), EventKind::SetAside, name);
+            self.news.push(Event { reason, ..event });
+        }
+    }
+
+    /// Only the moves whose assignments were written.
+    pub fn note_moves(
+        &mut self,
+        placement: &PlacementState,
+        view: &FleetView,
+        written: &BTreeSet<MemberId>,
+    ) {
+        let made = placement.moves().filter(|step| {
+            let assignees = view.leases.assigned(&step.key).assignees;
+            match step.to {
+                Some(_) => assignees.iter().any(|id| written.contains(id)),
+                None => assignees.is_empty(),
+            }
+        });
+        let items = made.map(|step| {
+            let last_holder =
+                || Some(view.members.row(view.leases.row(&step.key)?.holder?)?.name.clone());
+            let item = EventItem::of(&step.key).was(step.from.clone().or_else(last_holder));
+            (step.reason, item.now(step.to))
+        });
+        self.news.extend(self.history.moves(items));
+    }
+
+    pub fn end_round(&mut self, view: &FleetView) {
+        let now_ms = self.env.wall_ms();
+        let mut seen = BTreeSet::new();
+        for (id, row) in view.members.rows().filter(|(_, row)| row.role == Role::Worker) {
+            let recent = now_ms.saturating_sub(row.joined_at_ms) / RECENT < row.duration_ms;
+            let happenings = [(false, recent), (true, row.ended)];
+            for (ended, _) in happenings.into_iter().filter(|&(_, happened)| happened) {
+                seen.insert((id, ended));
+                if !self.seen.contains(&(id, ended)) {
+                    let (kind, at_ms) = if ended { ending(row) } else { joining(row) };
+                    let event = Event::new(at_ms.min(now_ms), kind, vec![EventItem::of(&row.name)]);
+                    self.news.push(Event { worker_id: Some(id.into()), ..event });
+                }
+            }
+        }
+        self.seen = seen;
+        self.history.record(std::mem::take(&mut self.news));
+        self.ratio.into_iter().for_each(|ratio| self.history.sample_balance(ratio));
+    }
+}
+
+fn joining(row: &MemberRow) -> (EventKind, u64) {
+    let kind = if row.predecessor.is_some() { EventKind::Rejoined } else { EventKind::Joined };
+    (kind, row.joined_at_ms)
+}
+
+fn ending(row: &MemberRow) -> (EventKind, u64) {
+    let ran_out_ms = row.beat_at_ms.saturating_add(row.duration_ms);
+    match row.successor {
+        Some(_) => (EventKind::Lapsed, row.beat_at_ms),
+        None if row.leaving => (EventKind::Left, row.beat_at_ms),
+        None => (EventKind::Died, ran_out_ms),
+    }
+}

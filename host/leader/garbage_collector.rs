@@ -1,0 +1,172 @@
+//! Deleting ended members, old tombstones and blobs that nothing refers to.
+//!
+//! It runs beside the rounds. Each deletion is conditional, so a deposed leader does no harm.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures_util::{FutureExt, StreamExt, stream};
+
+use crate::fleet::rows::raise_floor;
+use crate::fleet::view::FleetView;
+use crate::lease::LeaseRow;
+use crate::member::Timing;
+use crate::names::{Incarnation, Key, MemberId};
+use crate::runtime::{Executor, Instant, Task};
+use crate::store::{Client, Condition, Digest, FAN_OUT, Kind, Piece, StoreResult};
+
+/// Lease durations between passes, and for which something must be garbage before it goes.
+const INTERVAL: u32 = 3;
+const GRACE: u32 = 6;
+/// A blob in chunks is referred to only once its slow upload is over.
+const UPLOAD_GRACE: Duration = Duration::from_secs(3600);
+
+pub(super) struct GarbageCollector {
+    client: Client,
+    timing: Timing,
+    next_pass: Instant,
+    pass: Option<Task<Ages>>,
+    ages: Ages,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Garbage {
+    Member(MemberId),
+    /// With the holder that it names, which has ended.
+    Tombstone(Key, Incarnation, Option<MemberId>),
+    Blob {
+        digest: Digest,
+        stamp: Incarnation,
+        chunks: u16,
+    },
+}
+
+/// When each piece of garbage was first seen as such.
+type Ages = BTreeMap<Garbage, Instant>;
+
+impl GarbageCollector {
+    pub fn new(client: Client, timing: Timing) -> Self {
+        let next_pass = client.env.now() + timing.lease;
+        Self { client, timing, next_pass, pass: None, ages: Ages::new() }
+    }
+
+    /// Starts a pass if one is due.
+    pub fn tick(&mut self, view: &FleetView) {
+        if let Some(ages) = self.pass.as_mut().and_then(FutureExt::now_or_never) {
+            (self.pass, self.ages) = (None, ages.unwrap_or_default());
+        }
+        let now = self.client.env.now();
+        if self.pass.is_some() || now < self.next_pass {
+            return;
+        }
+        self.next_pass = now + self.timing.lease * INTERVAL;
+        let longest = view.members.rows().map(|(_, row)| row.duration()).max().unwrap_or_default();
+        let pass = Pass {
+            client: self.client.clone(),
+            grace: longest.max(self.timing.lease * GRACE),
+            garbage: dead_rows(view).collect(),
+            referenced: view.settings_fault.is_none().then(|| references(view).collect()),
+        };
+        let ages = std::mem::take(&mut self.ages);
+        self.pass = Some(self.client.env.spawn(Executor::Protocol, pass.run(ages)));
+    }
+}
+
+fn dead_rows(view: &FleetView) -> impl Iterator<Item = Garbage> {
+    let members =
+        view.members.rows().filter(|(_, row)| row.ended).map(|(id, _)| Garbage::Member(id));
+    let may_live =
+        |id| view.members.get(id).is_some_and(|it| it.row().is_none_or(|row| !row.ended));
+    let tombstones = (view.leases.rows())
+        .filter(move |(_, row)| row.deleted && !row.holder.is_some_and(may_live))
+        .map(|(key, row)| Garbage::Tombstone(key.clone(), row.incarnation, row.holder));
+    members.chain(tombstones)
+}
+
+fn references(view: &FleetView) -> impl Iterator<Item = Digest> {
+    let members = view.members.rows().flat_map(|(_, row)| [row.assignment, row.report]).flatten();
+    members.chain(view.settings.components()).chain(view.settings.history)
+}
+
+struct Pass {
+    client: Client,
+    grace: Duration,
+    garbage: Vec<Garbage>,
+    /// `None` if it is not known what the settings refer to.
+    referenced: Option<BTreeSet<Digest>>,
+}
+
+impl Pass {
+    async fn run(mut self, earlier: Ages) -> Ages {
+        let mut ages = Ages::new();
+        if let Err(error) = self.find_unreferenced_blobs().await {
+            tracing::debug!(%error, "could not list blobs");
+            ages = earlier.clone();
+            ages.retain(|garbage, _| matches!(garbage, Garbage::Blob { .. }));
+        }
+        let now = self.client.env.now();
+        let mut due = Vec::new();
+        for garbage in std::mem::take(&mut self.garbage) {
+            let since = earlier.get(&garbage).copied().unwrap_or(now);
+            let grace = match garbage {
+                Garbage::Blob { chunks: 1.., .. } => self.grace.max(UPLOAD_GRACE),
+                _ => self.grace,
+            };
+            match now.since(since) < grace {
+                true => drop(ages.insert(garbage, since)),
+                false => due.push((garbage, since)),
+            }
+        }
+        let deletions = stream::iter(due).map(|(garbage, since)| self.outlasting(garbage, since));
+        let left: Vec<_> = deletions.buffered(FAN_OUT).collect().await;
+        ages.extend(left.into_iter().flatten());
+        ages
+    }
+
+    /// Gives the garbage back if it could not be deleted.
+    async fn outlasting(&self, garbage: Garbage, since: Instant) -> Option<(Garbage, Instant)> {
+        self.delete(&garbage).await.err().map(|_| (garbage, since))
+    }
+
+    async fn find_unreferenced_blobs(&mut self) -> StoreResult<()> {
+        let Some(referenced) = &mut self.referenced else { return Ok(()) };
+        // A policy's key ends in its digest, so even an unreadable row protects its component.
+        let policies = self.client.list_all(Kind::Policies).await?.into_keys();
+        referenced
+            .extend(policies.filter_map(|key| key.rsplit('@').next()?.parse::<Digest>().ok()));
+        for (key, row) in self.client.list_all(Kind::Blobs).await? {
+            if let (Ok(digest), Ok(Piece { stamp, chunks, .. })) = (key.parse(), row.decode())
+                && !referenced.contains(&digest)
+            {
+                self.garbage.push(Garbage::Blob { digest, stamp, chunks });
+            }
+        }
+        Ok(())
+    }
+
+    async fn delete(&self, garbage: &Garbage) -> StoreResult<()> {
+        let client = &self.client;
+        match *garbage {
+            Garbage::Member(id) => {
+                let ended = Condition::present().equals("ended", true);
+                client.delete(Kind::Members, &id.to_string(), &ended).await?;
+                tracing::debug!(member = %id, "collected a member");
+            }
+            Garbage::Blob { digest, stamp, chunks } => {
+                client.delete_blob(digest, stamp, chunks).await?;
+                tracing::debug!(?digest, "collected a blob");
+            }
+            Garbage::Tombstone(ref key, incarnation, holder) => {
+                let row = client.get(Kind::Leases, key).await?;
+                if let Some(Ok(row)) = row.map(|row| row.decode::<LeaseRow>())
+                    && (row.deleted, row.incarnation, row.holder) == (true, incarnation, holder)
+                {
+                    raise_floor(client, row.version).await?;
+                    client.delete(Kind::Leases, key, &row.unchanged()).await?;
+                    tracing::debug!(?key, "collected a tombstone");
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,206 @@
+//! One member's writes to one lease row, from its take to its release.
+//!
+//! Each is conditional on the version last seen, so of all the writes that were sent under one
+//! version at most one applies, however late the others land.
+
+use std::sync::Arc;
+
+use super::{Failure, LeaseRow, RowWrite};
+use crate::member::{Member, UnconfirmedTake};
+use crate::names::{ClaimId, Incarnation, Token};
+use crate::store::{Change, Client, Condition, Kind, StoreError, StoreResult, Written};
+
+/// A lease row, and the member that writes to it.
+#[derive(Clone)]
+pub(crate) struct LeaseRef {
+    pub member: Arc<Member>,
+    pub client: Client,
+    pub kind: Kind,
+    pub key: String,
+}
+
+pub(crate) struct HeldLease {
+    site: LeaseRef,
+    row: LeaseRow,
+    token: Token,
+    incarnation: Incarnation,
+    watched: Option<Arc<UnconfirmedTake>>,
+}
+
+/// Why a holder's write did not apply.
+pub(crate) enum WriteError {
+    /// The row belongs to another holding, or to a new incarnation of the key.
+    Superseded,
+    /// It may yet apply, unless a later write gets there first.
+    Unanswered(StoreError),
+}
+
+/// The row that an answer showed. One that is missing or unreadable is `Refused(None)`.
+enum RowReply {
+    Applied(LeaseRow),
+    Refused(Option<LeaseRow>),
+}
+
+impl LeaseRef {
+    /// Takes a row that is free, or whose holder has ended or is this member.
+    ///
+    /// This returns only when the store has answered. A take that was given up could land later,
+    /// and leave the row with a live holder that does not know of it.
+    pub async fn take(self, row: LeaseRow, floor: u64) -> Option<HeldLease> {
+        self.take_as(None, row, floor).await
+    }
+
+    /// A take that the member's other claims can tell from their own. The row is never deleted, so
+    /// it needs no floor.
+    pub async fn take_for(self, claim: ClaimId, row: LeaseRow) -> Option<HeldLease> {
+        self.take_as(Some(claim), row, 0).await
+    }
+
+    async fn take_as(
+        self,
+        claim: Option<ClaimId>,
+        mut row: LeaseRow,
+        floor: u64,
+    ) -> Option<HeldLease> {
+        loop {
+            let (me, now_ms) = (&self.member, self.client.env.wall_ms());
+            let RowWrite { condition, change } = row.take(me.id, me.timing.lease, floor, now_ms);
+            match self.send(&RowWrite { condition, change: change.set("claim", claim) }).await {
+                Ok(RowReply::Applied(row)) => {
+                    let (token, incarnation) = (row.token?, row.incarnation);
+                    let watched = self.watch(token);
+                    return Some(HeldLease { site: self, row, token, incarnation, watched });
+                }
+                Ok(RowReply::Refused(Some(present)))
+                    if (present.holder, present.claim) == (Some(me.id), claim) =>
+                {
+                    tracing::debug!(key = self.key, "a take had landed unanswered");
+                    row = present;
+                }
+                Ok(RowReply::Refused(_)) => {
+                    tracing::debug!(key = self.key, "a take lost a race");
+                    return None;
+                }
+                Err(error) => self.pause_after(&error).await,
+            }
+        }
+    }
+
+    /// No promise rests on there being one leader, so that take needs no second look.
+    fn watch(&self, token: Token) -> Option<Arc<UnconfirmedTake>> {
+        let (client, kind, key) = (self.client.clone(), self.kind, self.key.clone());
+        let shown = Condition::present().equals("holder", self.member.id).equals("token", token);
+        (kind != Kind::Control)
+            .then(|| self.member.watch_take(UnconfirmedTake { client, kind, key, shown }))
+    }
+
+    async fn send(&self, write: &RowWrite) -> StoreResult<RowReply> {
+        let write = self.client.write(self.kind, &self.key, &write.condition, &write.change);
+        Ok(match self.member.paced(write).await? {
+            Written::Applied(row) => {
+                row.decode().map_or(RowReply::Refused(None), RowReply::Applied)
+            }
+            Written::Refused(row) => RowReply::Refused(row.and_then(|row| row.decode().ok())),
+        })
+    }
+
+    async fn pause_after(&self, error: &StoreError) {
+        match error {
+            StoreError::Unavailable(_) => {
+                tracing::debug!(key = self.key, %error, "a lease write failed")
+            }
+            StoreError::Unusable(_) => {
+                tracing::warn!(key = self.key, %error, "a lease write failed")
+            }
+        }
+        let env = &self.client.env;
+        env.sleep(env.jitter(self.member.timing.retry())).await;
+    }
+}
+
+impl HeldLease {
+    pub fn row(&self) -> &LeaseRow {
+        &self.row
+    }
+
+    pub fn token(&self) -> Token {
+        self.token
+    }
+
+    /// Applies an idempotent change. It gives up when the store has been failing for half a lease
+    /// duration; waiting for its turn on a healthy store does not count.
+    pub async fn update(&mut self, change: &Change) -> Result<(), WriteError> {
+        let (env, member) = (self.site.client.env.clone(), Arc::clone(&self.site.member));
+        let patience = member.timing.lease / 2;
+        let attempts = async {
+            let mut give_up = None;
+            while self.is_ours() && self.row.incarnation == self.incarnation {
+                match self.attempt(change).await {
+                    Ok(true) => return Ok(()),
+                    Ok(false) => {}
+                    Err(error @ StoreError::Unavailable(_))
+                        if env.now() < *give_up.get_or_insert(env.now() + patience) =>
+                    {
+                        self.site.pause_after(&error).await;
+                    }
+                    Err(error) => return Err(WriteError::Unanswered(error)),
+                }
+            }
+            Err(WriteError::Superseded)
+        };
+        tokio::select! {
+            biased;
+            outcome = attempts => outcome,
+            () = member.beats_fail_for(&env, patience) => {
+                Err(WriteError::Unanswered(StoreError::Unavailable("beats are failing".into())))
+            }
+        }
+    }
+
+    /// Frees the row, also in a later incarnation, and returns only when the store has answered.
+    pub async fn release(&mut self) {
+        self.release_after(None).await;
+    }
+
+    /// A release from which the next holder can tell how long the lease lay idle.
+    pub async fn hand_over(&mut self, failure: Option<&Failure>) {
+        let now_ms = self.site.client.env.wall_ms();
+        self.release_with(Change::default().set("handed_over_at_ms", now_ms), failure).await;
+    }
+
+    /// A release that leaves `failure` as the row's record.
+    pub async fn release_after(&mut self, failure: Option<&Failure>) {
+        self.release_with(Change::default(), failure).await;
+    }
+
+    async fn release_with(&mut self, change: Change, failure: Option<&Failure>) {
+        self.watched = None;
+        while self.is_ours() {
+            // A key that was added again starts with no record.
+            let failure = failure.filter(|_| self.row.incarnation == self.incarnation);
+            let change = change.clone().remove("holder").set("failure", failure);
+            if let Err(error) = self.attempt(&change).await {
+                self.site.pause_after(&error).await;
+            }
+        }
+    }
+
+    fn is_ours(&self) -> bool {
+        self.row.holder == Some(self.site.member.id) && self.row.token == Some(self.token)
+    }
+
+    /// A refusal that still shows this holding is no loss: an operator wrote, or an earlier attempt
+    /// landed. So the row is adopted either way, and the caller looks at it again.
+    async fn attempt(&mut self, change: &Change) -> StoreResult<bool> {
+        let answer = self.site.send(&self.row.holder_write(change.clone())).await?;
+        let applied = matches!(answer, RowReply::Applied(_));
+        match answer {
+            RowReply::Applied(row) | RowReply::Refused(Some(row)) => self.row = row,
+            RowReply::Refused(None) => self.row.holder = None,
+        }
+        if !applied && self.is_ours() {
+            tracing::debug!(key = self.site.key, "a holder adopted a newer version");
+        }
+        Ok(applied)
+    }
+}

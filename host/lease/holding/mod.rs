@@ -1,0 +1,250 @@
+//! What a holder is given. It knows nothing of rows: a protocol serves it through a [`Grant`].
+
+mod driver;
+mod grant;
+mod load;
+mod progress;
+
+use std::any::Any;
+use std::fmt;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::driver::{Handler, Runner, backoff, boxed};
+pub(crate) use self::grant::{Grant, LeaseSpec, Request, Update};
+pub(crate) use self::load::LoadMeter;
+use self::progress::Progress;
+use crate::member::Deadline;
+use crate::names::{Checkpoint, Key, Labels, Token};
+use crate::runtime::{Instant, lock};
+use crate::{Error, LossReason, Result, metrics};
+
+/// For how many lease durations work may wait without progress.
+const STALL_AFTER: u32 = 3;
+
+/// What a handler returns. An error, like a panic, makes the lease run again after a backoff.
+pub type HandlerResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
+
+impl LossReason {
+    fn label(self) -> Option<&'static str> {
+        match self {
+            Self::Lapsed => Some("lapsed"),
+            Self::HandoffTimedOut => Some("handoff-timed-out"),
+            Self::Superseded => Some("superseded"),
+            Self::Released => None,
+        }
+    }
+}
+
+/// One holding of one key. Clones share it, and dropping them releases nothing: the holding ends
+/// when the handler returns.
+///
+/// While [`is_held`](Self::is_held) is true here, it is true in no other process. That says nothing
+/// of a moment later, since a process can be paused at any point. To protect a resource against
+/// that too, send it the [`token`](Self::token) and have it refuse lower ones.
+#[derive(Clone)]
+pub struct Lease(Arc<Shared>);
+
+struct Shared {
+    spec: LeaseSpec,
+    checkpoint: Mutex<Option<Checkpoint>>,
+    load: Mutex<LoadMeter>,
+    progress: Mutex<Progress>,
+    requests: mpsc::Sender<Request>,
+    succeeded: CancellationToken,
+    given_back: CancellationToken,
+    stop: CancellationToken,
+    revoked: CancellationToken,
+    loss: OnceLock<(LossReason, Instant)>,
+    /// How long another process may count on the lease without hearing from this one.
+    lent_for: Mutex<Option<Duration>>,
+    /// What only one protocol offers its handlers.
+    attachment: OnceLock<Arc<dyn Any + Send + Sync>>,
+}
+
+impl Lease {
+    /// The piece of work.
+    pub fn key(&self) -> &Key {
+        &self.0.spec.key
+    }
+
+    /// The fencing token of this holding.
+    pub fn token(&self) -> Token {
+        self.0.spec.token
+    }
+
+    /// The lease's labels, as they were when it was taken.
+    pub fn labels(&self) -> &Labels {
+        &self.0.spec.labels
+    }
+
+    /// Where to resume: the latest checkpoint, whichever holder made it.
+    pub fn last_checkpoint(&self) -> Option<Checkpoint> {
+        lock(&self.0.checkpoint).clone()
+    }
+
+    /// Whether this process holds the lease at this moment, by its own clock. Once false, always
+    /// false. It makes no call to the store.
+    pub fn is_held(&self) -> bool {
+        self.0.loss.get().is_none() && self.deadline().is_in_future()
+    }
+
+    /// Whether it is time to finish, because the lease is wanted elsewhere or is lost.
+    pub fn is_stop_requested(&self) -> bool {
+        self.0.stop.is_cancelled() || !self.is_held()
+    }
+
+    /// Completes when it is time to finish. Checkpoint, and return within the handoff timeout.
+    ///
+    /// It also completes if the lease is lost, so most handlers need watch nothing else.
+    pub async fn stop_requested(&self) {
+        tokio::select! {
+            biased;
+            () = self.0.stop.cancelled() => {}
+            _ = self.lost() => {}
+        }
+    }
+
+    /// Completes when the lease is no longer held. Stop at once: the handler's future is dropped
+    /// within the stopping margin, and then another process may start.
+    pub async fn lost(&self) -> LossReason {
+        self.await_loss().await.0
+    }
+
+    /// Stores how far the work has come. Once this succeeds, every later holder starts from here
+    /// or further on.
+    ///
+    /// # Errors
+    /// [`Error::NotHolder`] means stop. [`Error::StoreUnavailable`] means that the lease is still
+    /// held and the checkpoint may or may not be stored; it can never overtake a later one.
+    pub async fn checkpoint(&self, value: impl AsRef<str>) -> Result<()> {
+        self.ask(Update::Checkpoint(Checkpoint::new(value)?)).await
+    }
+
+    /// Marks the work as done for good, so that it never runs again and its children may start.
+    /// The handler is then asked to finish. The errors are those of [`checkpoint`](Self::checkpoint).
+    pub async fn finish(&self) -> Result<()> {
+        self.ask(Update::Finish).await
+    }
+
+    /// Asks for another worker to have the lease. The handler is asked to finish, and this worker
+    /// declines the key for one lease duration.
+    pub fn give_back(&self) {
+        self.0.given_back.cancel();
+        self.0.stop.cancel();
+    }
+
+    /// Counts work done, in any unit that the whole fleet shares, such as bytes or records.
+    /// Policies see a smoothed rate a second. Negative and non-finite amounts are ignored.
+    pub fn record_load(&self, amount: f64) {
+        lock(&self.0.load).record(amount);
+        if amount > 0.0 {
+            self.advance();
+        }
+    }
+
+    /// Says how much work is waiting, in any unit. If some waits for three lease durations with no
+    /// new checkpoint, no load recorded and no smaller backlog, operators see the lease as stalled.
+    pub fn report_backlog(&self, waiting: u64) {
+        if let Ok(now) = self.deadline().check() {
+            lock(&self.0.progress).report_backlog(waiting, now);
+        }
+    }
+
+    pub(crate) fn is_stalled(&self, now: Instant, lease_duration: Duration) -> bool {
+        lock(&self.0.progress).is_stalled(now, lease_duration * STALL_AFTER)
+    }
+
+    /// Some work is done for good, so the lease is no longer failing.
+    pub(crate) fn record_success(&self) {
+        if let Ok(now) = self.deadline().check() {
+            let mut progress = lock(&self.0.progress);
+            progress.advance(now);
+            progress.last_success = Some(now);
+            self.0.succeeded.cancel();
+        }
+    }
+
+    fn advance(&self) {
+        if let Ok(now) = self.deadline().check() {
+            lock(&self.0.progress).advance(now);
+        }
+    }
+
+    pub(crate) fn deadline(&self) -> &Deadline {
+        &self.0.spec.deadline
+    }
+
+    /// A lapse and a handoff timeout can be foreseen, and no loan reaches past them. Being
+    /// superseded cannot, so the row is then kept until the loan has run out.
+    pub(crate) fn lend_for(&self, term: Option<Duration>) {
+        *lock(&self.0.lent_for) = term;
+    }
+
+    pub(crate) fn load_meter(&self) -> &Mutex<LoadMeter> {
+        &self.0.load
+    }
+
+    /// With the time of the loss, which a task that was held up learns of late.
+    pub(crate) async fn await_loss(&self) -> (LossReason, Instant) {
+        self.deadline().guard(self.0.revoked.cancelled()).await;
+        self.lose(LossReason::Lapsed)
+    }
+
+    /// The first loss stands, and a lapse counts from its deadline.
+    fn lose(&self, reason: LossReason) -> (LossReason, Instant) {
+        *self.0.loss.get_or_init(|| {
+            let loss = match self.deadline().check() {
+                Ok(now) => (reason, now),
+                Err(at) => (LossReason::Lapsed, at),
+            };
+            metrics::holding_ended(loss.0.label());
+            loss
+        })
+    }
+
+    pub(crate) fn attachment<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        Arc::clone(self.0.attachment.get()?).downcast().ok()
+    }
+
+    async fn ask(&self, update: Update) -> Result<()> {
+        self.ask_through(&self.0.requests, |reply| Request { update, reply }).await
+    }
+
+    /// Sends the protocol a request, and awaits its reply for as long as the lease is held.
+    pub(crate) async fn ask_through<R>(
+        &self,
+        channel: &mpsc::Sender<R>,
+        request: impl FnOnce(oneshot::Sender<Result<()>>) -> R,
+    ) -> Result<()> {
+        // A handler that retries in a tight loop must still yield, or it could never be dropped.
+        tokio::task::coop::consume_budget().await;
+        let (reply, mut answer) = oneshot::channel();
+        let exchange = async {
+            channel.send(request(reply)).await.ok()?;
+            (&mut answer).await.ok()
+        };
+        let reason = tokio::select! {
+            biased;
+            reason = self.lost() => reason,
+            Some(outcome) = exchange => return outcome,
+        };
+        // A finish makes the handler return, which can happen before another task reads its reply.
+        match (reason, answer.try_recv()) {
+            (LossReason::Released, Ok(Ok(()))) => Ok(()),
+            _ => Err(Error::NotHolder { key: self.key().clone(), reason }),
+        }
+    }
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (out.debug_struct("Lease").field("key", self.key()))
+            .field("token", &self.token().get())
+            .field("held", &self.is_held())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,344 @@
+//! Telling a broken worker from a poisoned lease, and both from an outage.
+//!
+//! A lease that has failed on one worker for a lease duration is tried on another, but only on one
+//! that was running other work at the time, or has none. In an outage there is no such worker, so
+//! nothing moves. If the lease runs there, the first worker is set aside until it passes a probe.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::state::{PlacementState, WorkerSlot, WorkerStatus};
+use crate::fleet::view::{FleetView, LeaseLocation, WorkerView};
+use crate::lease::{Failure, LeaseRow};
+use crate::member::SetAside;
+use crate::names::{Key, MemberId, WorkerName};
+use crate::runtime::{Instant, millis};
+
+/// A lease that has failed on this many workers that run others is to blame itself, and stays.
+const WITNESSES: usize = 4;
+/// In lease durations. An outage reaches handlers one by one, so a worker on which leases are
+/// beginning to fail is no better place. This is the longest that a lease waits for that to stop.
+const OUTAGE_SPREAD: u32 = 5;
+/// For how many lease durations from its take a finished lease shows that its worker works.
+const RECENT: u32 = 3;
+
+pub(crate) struct Failures {
+    lease_duration: Duration,
+    streaks: BTreeMap<Key, Streak>,
+    workers: BTreeMap<MemberId, Record>,
+}
+
+/// One lease's failures on one member, on the leader's clock.
+struct Streak {
+    failure: Failure,
+    first_seen: Instant,
+    last_seen: Instant,
+    /// It has been sent to another worker, which has yet to run or fail it.
+    on_trial: bool,
+    /// How often it was sent back to a worker on which it had failed before.
+    returns: u32,
+}
+
+struct Record {
+    set_aside: Option<SetAside>,
+    /// It outlasts a recovery, so that a worker that relapses is not probed as often again.
+    probes: u32,
+    next_probe: Instant,
+    /// When a lease that had been running last began to fail there.
+    last_new_failure: Option<Instant>,
+    present: Evidence,
+}
+
+/// What a worker's leases say of it in this round.
+#[derive(Default)]
+struct Evidence {
+    /// The longest that one of them has run with no failure on record, or since a finished one began.
+    longest_run: Duration,
+    /// Some lease has failed there, and nowhere else.
+    is_sole_failer: bool,
+    /// It is set aside, and has a lease that may yet show that it has recovered.
+    is_being_probed: bool,
+}
+
+impl Record {
+    fn restore(&mut self, worker: &WorkerView) {
+        tracing::info!(worker = %worker.row.name, "a worker that was set aside has recovered");
+        self.set_aside = None;
+    }
+}
+
+impl Failures {
+    pub fn new(lease_duration: Duration) -> Self {
+        Self { lease_duration, streaks: BTreeMap::new(), workers: BTreeMap::new() }
+    }
+
+    /// Whether the passing of time alone may change what should be done.
+    pub(super) fn is_ticking(&self) -> bool {
+        self.workers.values().any(|it| it.set_aside.is_some())
+    }
+
+    /// What each worker's row should say.
+    pub fn set_aside(&self) -> impl Iterator<Item = (MemberId, Option<SetAside>)> {
+        self.workers.iter().map(|(&id, record)| (id, record.set_aside))
+    }
+
+    /// Whether a worker should be given no leases: it is set aside, or looks as if it soon will be.
+    pub(super) fn bars(&self, id: MemberId) -> bool {
+        self.workers.get(&id).is_some_and(|record| {
+            let is_doubtful = record.present.is_sole_failer && !self.works(id);
+            record.set_aside.is_some()
+                || (is_doubtful && self.workers.keys().any(|&other| self.works(other)))
+        })
+    }
+
+    fn works(&self, id: MemberId) -> bool {
+        self.workers[&id].present.longest_run >= self.lease_duration
+    }
+
+    pub(super) fn advance(&mut self, view: &FleetView, now: Instant) {
+        self.workers.retain(|id, _| view.workers().contains_key(id));
+        for (&id, worker) in view.workers() {
+            let record = self.workers.entry(id).or_insert_with(|| {
+                let set_aside = worker.row.set_aside;
+                let probes = set_aside.map_or(0, |it| it.probes);
+                let next_probe = now + probe_interval(self.lease_duration, probes);
+                let (last_new_failure, present) = Default::default();
+                Record { set_aside, probes, next_probe, last_new_failure, present }
+            });
+            record.present = Evidence::default();
+        }
+        let reports_failures =
+            |it: &WorkerView| it.report.as_ref().is_some_and(|it| !it.failing.is_empty());
+        // A large fleet that is well is spared the walk.
+        if self.streaks.is_empty()
+            && !self.is_ticking()
+            && !view.workers().values().any(reports_failures)
+        {
+            return;
+        }
+        let mut earlier = std::mem::take(&mut self.streaks);
+        for lease in view.placeable() {
+            match (&lease.row.failure, earlier.remove(lease.key)) {
+                (Some(_), _) if lease.row.pin.is_some() => {}
+                (Some(failure), streak) => self.note_failing(lease, failure, streak, now),
+                (None, streak) => {
+                    if let Some(streak) = streak.filter(|it| it.on_trial) {
+                        self.judge(view, lease.row, &streak.failure, now);
+                    }
+                    self.note_running(lease);
+                }
+            }
+        }
+        for (key, row) in view.leases.rows().filter(|(_, row)| row.finished) {
+            if let Some(streak) = earlier.get(key).filter(|it| it.on_trial) {
+                self.judge(view, row, &streak.failure, now);
+            }
+            self.note_finished(view, row);
+        }
+    }
+
+    fn note_failing(
+        &mut self,
+        lease: LeaseLocation,
+        failure: &Failure,
+        earlier: Option<Streak>,
+        now: Instant,
+    ) {
+        if let Some(record) = self.workers.get_mut(&failure.member) {
+            let is_new = failure.workers.len() == 1;
+            record.present.is_sole_failer |= is_new;
+            if is_new && earlier.is_none() {
+                record.last_new_failure = Some(now);
+            }
+        }
+        if let Some(record) = lease.destination().and_then(|id| self.workers.get_mut(&id)) {
+            record.present.is_being_probed = true;
+        }
+        let (returns, failure) = (earlier.as_ref().map_or(0, |it| it.returns), failure.clone());
+        let streak = match earlier {
+            Some(streak) if streak.failure == failure => streak,
+            Some(streak) if streak.failure.member == failure.member => {
+                Streak { failure, last_seen: now, ..streak }
+            }
+            _ => Streak { failure, first_seen: now, last_seen: now, on_trial: false, returns },
+        };
+        self.streaks.insert(lease.key.clone(), streak);
+    }
+
+    /// The lease has recovered. If that was at its first run on another worker, the last is to blame.
+    fn judge(&mut self, view: &FleetView, row: &LeaseRow, failure: &Failure, now: Instant) {
+        let blamed = Some(failure.member).filter(|&id| row.taken_by != Some(id));
+        let Some((record, worker)) =
+            blamed.and_then(|id| self.workers.get_mut(&id).zip(view.workers().get(&id)))
+        else {
+            return;
+        };
+        if record.set_aside.is_none() {
+            let (worker_name, error) = (worker.row.name.as_str(), &failure.error);
+            tracing::warn!(
+                worker = worker_name,
+                error,
+                "a worker fails what others can run, and is set aside"
+            );
+            record.next_probe = now + probe_interval(self.lease_duration, record.probes);
+            record.set_aside = Some(SetAside {
+                since_ms: worker.row.beat_at_ms,
+                probation_ms: millis(failure.probation(self.lease_duration)),
+                probes: record.probes,
+            });
+        }
+    }
+
+    fn note_running(&mut self, lease: LeaseLocation) {
+        let Some(id) = lease.destination() else { return };
+        let Some(record) = self.workers.get_mut(&id) else { return };
+        let holder = lease.holder.filter(|&(holder, _)| holder == id);
+        let Some(((_, worker), taken_ms)) = holder.zip(lease.row.taken_at_ms) else {
+            record.present.is_being_probed = true;
+            return;
+        };
+        // Both times are from the worker's own clock.
+        let ran_ms = worker.row.beat_at_ms.saturating_sub(taken_ms);
+        record.present.longest_run = record.present.longest_run.max(Duration::from_millis(ran_ms));
+        if let Some(set_aside) = record.set_aside.filter(|it| taken_ms > it.since_ms) {
+            record.present.is_being_probed = true;
+            if ran_ms >= set_aside.probation_ms {
+                record.restore(worker);
+            }
+        }
+    }
+
+    /// A worker whose jobs are short has none that runs for long, so those it finished lately count.
+    fn note_finished(&mut self, view: &FleetView, row: &LeaseRow) {
+        let Some((id, taken_ms)) = row.taken_by.zip(row.taken_at_ms) else { return };
+        let Some((record, worker)) = self.workers.get_mut(&id).zip(view.workers().get(&id)) else {
+            return;
+        };
+        let age = Duration::from_millis(worker.row.beat_at_ms.saturating_sub(taken_ms));
+        if age <= self.lease_duration * RECENT {
+            record.present.longest_run = record.present.longest_run.max(age);
+        }
+        if record.set_aside.is_some_and(|it| taken_ms > it.since_ms) {
+            record.restore(worker);
+        }
+    }
+
+    /// Moves the leases that should be tried elsewhere, and sends the probes that are due.
+    pub fn reassign(&mut self, placement: &mut PlacementState, now: Instant) {
+        let mut streaks = std::mem::take(&mut self.streaks);
+        // In an outage this is empty, so that many failing leases cost little.
+        let candidates: Vec<_> = (0..placement.seats.len())
+            .filter(|&seat| {
+                placement.seats[seat].count == 0 || self.works(placement.seats[seat].id)
+            })
+            .collect();
+        for (key, streak) in &mut streaks {
+            let Some(slot) = placement.slot_index(key) else { continue };
+            let from = placement.worker_index(streak.failure.member);
+            if from.is_none() || placement.slots[slot].seat != from || placement.slots[slot].told {
+                continue;
+            }
+            if let Some(seat) = self.next_worker(placement, &candidates, key, streak, now) {
+                tracing::debug!(?key, "a failing lease is tried on another worker");
+                streak.on_trial = true;
+                streak.returns +=
+                    u32::from(streak.failure.workers.contains(&placement.seats[seat].name));
+                placement.put(slot, seat, "it keeps failing on its worker");
+                placement.slots[slot].fixed = true;
+            }
+        }
+        self.streaks = streaks;
+        if !placement.frozen {
+            self.probe(placement, now);
+        }
+    }
+
+    fn next_worker(
+        &self,
+        placement: &PlacementState,
+        candidates: &[usize],
+        key: &Key,
+        streak: &Streak,
+        now: Instant,
+    ) -> Option<usize> {
+        let (duration, Failure { member, workers: tried, .. }) =
+            (self.lease_duration, &streak.failure);
+        let (must_leave, lasted) =
+            (self.workers[member].set_aside.is_some(), streak.last_seen.since(streak.first_seen));
+        if candidates.is_empty() || (!must_leave && lasted < duration) {
+            return None;
+        }
+        let turn = |name: &WorkerName| tried.iter().position(|it| it == name);
+        let tried_seats = || placement.seats.iter().filter(|seat| turn(&seat.name).is_some());
+        let may_try_more = tried_seats().count() < Failure::MAX_WORKERS
+            && tried_seats().filter(|seat| self.works(seat.id)).count() < WITNESSES;
+        // On a worker that runs nothing else, the fault may still be the worker's.
+        let may_return = must_leave
+            || (!self.works(*member) && lasted >= return_interval(duration, streak.returns));
+
+        let worked_meanwhile = |seat: &WorkerSlot| {
+            let record = &self.workers[&seat.id];
+            let calm_since = record.last_new_failure.unwrap_or(streak.first_seen);
+            let calm_since = calm_since.min(streak.first_seen + duration * OUTAGE_SPREAD);
+            record.present.longest_run >= now.since(streak.last_seen) + duration
+                && streak.last_seen >= calm_since + duration
+        };
+        let suits = |seat: &WorkerSlot| {
+            (seat.id != *member && seat.status == WorkerStatus::Open)
+                && (seat.has_room() && !seat.declines(key))
+                && (may_return || (may_try_more && turn(&seat.name).is_none()))
+                && (seat.count == 0
+                    || (must_leave && self.works(seat.id))
+                    || worked_meanwhile(seat))
+        };
+        candidates.iter().copied().filter(|&seat| suits(&placement.seats[seat])).min_by_key(
+            |&seat| {
+                let seat = &placement.seats[seat];
+                (!self.works(seat.id), turn(&seat.name), seat.count)
+            },
+        )
+    }
+
+    fn probe(&mut self, placement: &mut PlacementState, now: Instant) {
+        for seat in 0..placement.seats.len() {
+            let WorkerSlot { id, status, .. } = placement.seats[seat];
+            let record = &self.workers[&id];
+            let is_due = record.set_aside.is_some() && now >= record.next_probe;
+            if !is_due || record.present.is_being_probed || status != WorkerStatus::SetAside {
+                continue;
+            }
+            let spare: Vec<_> = (0..placement.slots.len())
+                .filter(|&index| {
+                    let slot = &placement.slots[index];
+                    (slot.settled
+                        && placement.is_movable(slot)
+                        && !placement.seats[seat].declines(&slot.key))
+                        && slot.seat.is_some_and(|from| self.works(placement.seats[from].id))
+                })
+                .collect();
+            if spare.is_empty() || !placement.seats[seat].has_room() {
+                continue;
+            }
+            // In turn, so that no lease suffers every probe.
+            let slot = spare[record.probes as usize % spare.len()];
+            tracing::debug!(key = ?placement.slots[slot].key, "a worker that is set aside is probed");
+            placement.put(slot, seat, "it probes a worker that is set aside");
+            self.workers.entry(id).and_modify(|record| {
+                let probes = record.probes.saturating_add(1);
+                record.set_aside = record.set_aside.map(|it| SetAside { probes, ..it });
+                record.next_probe = now + probe_interval(self.lease_duration, probes);
+                record.probes = probes;
+            });
+        }
+    }
+}
+
+/// From 3 lease durations, doubling up to 384.
+fn probe_interval(lease_duration: Duration, probes: u32) -> Duration {
+    lease_duration * (3 << probes.min(7))
+}
+
+/// From 8 lease durations, quadrupling up to 512.
+fn return_interval(lease_duration: Duration, returns: u32) -> Duration {
+    lease_duration * (8 << (2 * returns.min(3)))
+}

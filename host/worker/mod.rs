@@ -1,0 +1,220 @@
+//! A worker: one life after another, each with a renewer, a discoverer, a taker and a reporter.
+
+mod assignment_watcher;
+mod health;
+mod holding;
+mod reconciler;
+mod reporter;
+mod state;
+
+use std::collections::VecDeque;
+use std::mem::replace;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
+
+pub use self::health::WorkerHealth;
+pub(crate) use self::state::WorkerState;
+use crate::fleet::rows::Report;
+use crate::leader::KeySource;
+use crate::leader::contend;
+use crate::lease::Handler;
+use crate::member::{Member, MemberRow, PendingMember, Role, Timing, end_own_member};
+use crate::names::{Labels, MemberId, WorkerName};
+use crate::policy::Sandbox;
+use crate::runtime::{Executor, lock, millis};
+use crate::store::{Client, StoreError, StoreResult};
+
+pub(crate) struct Config {
+    pub name: WorkerName,
+    pub labels: Labels,
+    pub capacity: f64,
+    pub max_leases: Option<u32>,
+    pub timing: Timing,
+    pub handoff_timeout: Duration,
+    pub restart_grace: Duration,
+    pub sandbox: Arc<Sandbox>,
+    pub handler: Handler,
+    pub source: Option<Arc<dyn KeySource>>,
+}
+
+/// What outlasts a lapse.
+#[derive(Clone)]
+pub(crate) struct Worker {
+    pub config: Arc<Config>,
+    /// For the protocol's lane.
+    pub client: Client,
+    pub renewer_client: Client,
+    pub state: Arc<Mutex<WorkerState>>,
+    pub leaving: CancellationToken,
+}
+
+/// One membership of a worker, from joining to its lapse or its leaving.
+pub(super) struct Membership {
+    worker: Worker,
+    pub member: Arc<Member>,
+    /// Makes the discoverer look for a new assignment without waiting for a beat.
+    pub expect_assignment: Notify,
+}
+
+impl std::ops::Deref for Membership {
+    type Target = Worker;
+    fn deref(&self) -> &Worker {
+        &self.worker
+    }
+}
+
+/// A life of this process whose row may not be marked as ended, and the one that followed it.
+type Unended = VecDeque<(MemberId, Option<MemberId>)>;
+
+impl Worker {
+    pub fn state(&self) -> MutexGuard<'_, WorkerState> {
+        lock(&self.state)
+    }
+
+    /// The first joining gives up after one lease duration, so that the caller hears of it.
+    pub async fn join(&self) -> StoreResult<Arc<Member>> {
+        let (env, timing) = (&self.client.env, self.config.timing);
+        let give_up = env.now() + timing.lease;
+        let mut pending = None;
+        loop {
+            match self.try_to_join(&mut pending, None).await {
+                Err(StoreError::Unavailable(_)) if env.now() < give_up => {
+                    env.sleep(env.jitter(timing.retry())).await;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Returns when the worker has left.
+    pub async fn run(self, mut member: Arc<Member>) {
+        let mut unended = Unended::new();
+        loop {
+            let life =
+                Membership { worker: self.clone(), member, expect_assignment: Notify::new() };
+            let life = Arc::new(life);
+            life.live(&mut unended).await;
+            let last = &life.member;
+            let next = self.leaving.run_until_cancelled(self.rejoin(last)).await;
+            unended.push_back((last.id, next.as_ref().map(|next| next.id)));
+            let Some(next) = next else { break };
+            member = next;
+        }
+        self.state().member = None;
+        for (id, successor) in unended {
+            if let Err(error) = end_own_member(&self.client, id, successor).await {
+                return tracing::warn!(%error, "could not sign off; others must wait for the lapse");
+            }
+        }
+        tracing::info!("left the fleet");
+    }
+
+    /// The new life inherits the old one's assignment, so an outage does not reshuffle the fleet.
+    async fn rejoin(&self, last: &Member) -> Arc<Member> {
+        tracing::warn!("this worker's leases have lapsed; it will rejoin");
+        last.await_safe_rejoin(&self.client).await;
+        let inherited = last.own_row().borrow().row.clone();
+        let (env, mut pending) = (&self.client.env, None);
+        loop {
+            let joined = self.try_to_join(&mut pending, Some((last.id, &inherited))).await;
+            let earlier = replace(&mut self.state().join_error, joined.as_ref().err().cloned());
+            match joined {
+                Ok(member) => return member,
+                Err(error) if earlier.is_none() => tracing::warn!(%error, "cannot rejoin yet"),
+                Err(error) => tracing::debug!(%error, "cannot rejoin yet"),
+            }
+            env.sleep(env.jitter(self.config.timing.beat() / 2)).await;
+        }
+    }
+
+    async fn try_to_join(
+        &self,
+        pending: &mut Option<PendingMember>,
+        last: Option<(MemberId, &MemberRow)>,
+    ) -> StoreResult<Arc<Member>> {
+        let pending = match pending {
+            Some(pending) => pending,
+            None => pending.insert(self.apply(last).await?),
+        };
+        let member = Arc::new(pending.join(&self.client).await?);
+        self.state().member = Some(Arc::clone(&member));
+        tracing::info!(worker = %self.config.name, member = %member.id, "joined the fleet");
+        Ok(member)
+    }
+
+    /// The report goes first, so that the leader never sees this worker without its labels.
+    async fn apply(&self, last: Option<(MemberId, &MemberRow)>) -> StoreResult<PendingMember> {
+        let (config, now_ms) = (&self.config, self.client.env.wall_ms());
+        let row = MemberRow {
+            name: config.name.clone(),
+            role: Role::Worker,
+            duration_ms: millis(config.timing.lease),
+            capacity: config.capacity,
+            max_leases: config.max_leases,
+            predecessor: last.map(|(id, _)| id),
+            joined_at_ms: now_ms,
+            beats: 0,
+            beat_at_ms: now_ms,
+            leaving: false,
+            report: Some(self.client.put_document(&self.report()).await?),
+            round_at_ms: None,
+            assignment: last.and_then(|(_, row)| row.assignment),
+            assignment_version: 0,
+            standby: last.is_some_and(|(_, row)| row.standby),
+            set_aside: last.and_then(|(_, row)| row.set_aside),
+            ended: false,
+            successor: None,
+        };
+        Ok(PendingMember::new(&self.client, row, config.timing))
+    }
+
+    fn report(&self) -> Report {
+        let env = &self.client.env;
+        let report = self.state().report(env.now());
+        let warnings = self.config.source.iter().flat_map(|source| source.warnings()).collect();
+        Report { at_ms: env.wall_ms(), labels: self.config.labels.clone(), warnings, ..report }
+    }
+}
+
+impl Membership {
+    /// Returns once every handler has stopped or has had its margin, and the member has lapsed.
+    async fn live(self: &Arc<Self>, unended: &mut Unended) {
+        let (env, deadline) = (&self.client.env, &self.member.deadline);
+        let (member, client) = (Arc::clone(&self.member), self.renewer_client.clone());
+        let _renewer = env.spawn(Executor::Renewer, async move { member.renew(&client).await });
+
+        let (assignments, assignment) = watch::channel(Arc::default());
+        let duties = async {
+            let chores = async {
+                tokio::join!(
+                    biased;
+                    self.end_earlier_lives(unended),
+                    assignment_watcher::watch_assignment(self, assignments),
+                    reporter::report(self),
+                    contend(self),
+                )
+            };
+            deadline.guard(chores).await;
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            () = duties => {}
+            () = reconciler::reconcile(self, assignment) => {}
+        }
+        deadline.end_now();
+        self.state().end_life();
+    }
+
+    async fn end_earlier_lives(&self, unended: &mut Unended) {
+        while let Some(&(id, successor)) = unended.front() {
+            match end_own_member(&self.client, id, successor).await {
+                Ok(()) => drop(unended.pop_front()),
+                Err(_) => self.client.env.sleep(self.member.timing.retry()).await,
+            }
+        }
+    }
+}
