@@ -1,20 +1,22 @@
-//! The library's front door: one worker of a fleet.
+//! [`Coordinator`]: the library's handle on one worker of a fleet, which may also lead it.
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use crate::fleet::rows::check_format;
-use crate::leader::KeySource;
+use crate::fleet::rows::{Report, check_format};
+use crate::leader::{Elector, KeySource};
 use crate::lease::{Handler, boxed};
-use crate::member::{DEFAULT_LEASE_DURATION, Timing, default_name};
+use crate::member::{DEFAULT_LEASE_DURATION, Member, Timing, default_name};
 use crate::names::{Labels, WorkerName, check_attribute_name, check_labels};
 use crate::policy::Sandbox;
 use crate::runtime::{Env, Executor};
 use crate::store::Client;
-use crate::worker::{Config, Worker, WorkerHealth, WorkerState};
+use crate::worker::{Election, LocalState, Worker, WorkerConfig, WorkerHealth};
 use crate::{Admin, Error, HandlerResult, Lease, Result, Store};
 
 pub(crate) const DEFAULT_HANDOFF_TIMEOUT: Duration = Duration::from_secs(20);
@@ -44,7 +46,7 @@ impl Coordinator {
             stop_margin: None,
             handoff_timeout: DEFAULT_HANDOFF_TIMEOUT,
             restart_grace: Duration::ZERO,
-            source: None,
+            key_source: None,
             surroundings: None,
         }
     }
@@ -69,7 +71,7 @@ impl Coordinator {
         self.worker.state().lease(key).cloned()
     }
 
-    /// How this worker fares now. It makes no call to the store, so it suits a liveness probe.
+    /// This worker's health now. It makes no call to the store, so it suits a liveness probe.
     pub fn health(&self) -> WorkerHealth {
         self.worker.health()
     }
@@ -126,6 +128,20 @@ impl fmt::Debug for Coordinator {
     }
 }
 
+impl Election for Elector {
+    fn run<'a>(
+        &'a self,
+        member: &'a Arc<Member>,
+        expect_assignment: &'a Notify,
+    ) -> BoxFuture<'a, ()> {
+        Box::pin(self.campaign(member, expect_assignment))
+    }
+
+    fn add_to(&self, report: &mut Report) {
+        Elector::add_to(self, report);
+    }
+}
+
 /// The settings of a [`Coordinator`]. They are checked by [`start`](Self::start).
 #[derive(Clone)]
 #[must_use]
@@ -139,7 +155,7 @@ pub struct Builder {
     stop_margin: Option<Duration>,
     handoff_timeout: Duration,
     restart_grace: Duration,
-    pub(crate) source: Option<Arc<dyn KeySource>>,
+    pub(crate) key_source: Option<Arc<dyn KeySource>>,
     pub(crate) surroundings: Option<(Env, Arc<Sandbox>)>,
 }
 
@@ -177,7 +193,7 @@ impl Builder {
         Self { stop_margin: Some(margin), ..self }
     }
 
-    /// How long a handler has to finish when asked, before its lease is revoked. 20 s by default.
+    /// How long a handler has to stop when asked, before its lease is revoked. 20 s by default.
     pub fn handoff_timeout(self, handoff_timeout: Duration) -> Self {
         Self { handoff_timeout, ..self }
     }
@@ -213,28 +229,34 @@ impl Builder {
 
         let client = |backend| Client::new(backend, &store.app, env.clone(), timing.call_timeout());
         let Self { labels, capacity, max_leases, handoff_timeout, restart_grace, .. } = self;
-        let worker = Worker {
+        let elector = Elector {
             client: client(store.backend.connect().await?),
+            sandbox,
+            restart_grace,
+            key_source: self.key_source,
+            leaving: CancellationToken::new(),
+            policy_health: Mutex::default(),
+        };
+        let worker = Worker {
+            client: elector.client.clone(),
             renewer_client: client(store.backend.connect().await?),
-            config: Arc::new(Config {
+            leaving: elector.leaving.clone(),
+            config: Arc::new(WorkerConfig {
                 name,
                 labels,
                 capacity,
                 max_leases,
                 timing,
                 handoff_timeout,
-                restart_grace,
-                sandbox,
                 handler,
-                source: self.source,
+                election: Box::new(elector),
             }),
-            state: Arc::new(Mutex::new(WorkerState::new(timing))),
-            leaving: CancellationToken::new(),
+            state: Arc::new(Mutex::new(LocalState::new(timing))),
         };
         let coordinator =
             Coordinator { worker: worker.clone(), admin, left: CancellationToken::new() };
 
-        // A client's connections live on the lane that first uses them, so even joining runs there.
+        // A client's connections live on the executor that first uses them, so even joining runs there.
         let (joined, outcome) = tokio::sync::oneshot::channel();
         let left = coordinator.left.clone().drop_guard();
         env.spawn_detached(Executor::Protocol, async move {
@@ -257,7 +279,7 @@ impl Builder {
         } else if self.max_leases == Some(0) {
             "a cap of 0 leases would keep this worker idle; give at least 1, or no cap"
         } else if self.handoff_timeout.is_zero() {
-            "a handoff timeout of 0 would let no handler finish; give it some time, such as 20s"
+            "a handoff timeout of 0 would give no handler time to stop; give it some time, such as 20s"
         } else {
             let name = self.name.clone().unwrap_or_else(default_name);
             return Ok((

@@ -106,6 +106,8 @@ pub mod info {
         WorkerState,
     };
     pub use crate::history::{Event, EventItem, EventKind};
-    pub use crate::placement::{Balance, PlannedMove, Preview, Shadowing, WorkerShare};
-    pub use crate::policy::{Activation, SavedLease, SavedWorker, Snapshot};
+    pub use crate::policy::{
+        Activation, Balance, PlannedMove, Preview, SavedLease, SavedWorker, Shadowing, Snapshot,
+        WorkerShare,
+    };
 }

@@ -39,6 +39,37 @@ pub fn pool_on(mut builder: permit::Builder, runtime: Arc<dyn Runtime>) -> permi
     builder
 }
 
+/// A KCL table over any client, and workers and leaders that run as [`builder_on`]'s do.
+#[cfg(feature = "kcl")]
+pub mod kcl {
+    use super::{Arc, Env, Runtime, Sandbox};
+    pub use crate::kcl::rows::{Item, ItemUpdate};
+    pub use crate::kcl::table::client::{Scanned, TableClient, TableError, TableRef, TableResult};
+    use crate::kcl::{Builder, LeaderBuilder, LeaseTable};
+
+    pub fn table_over(client: Arc<dyn TableClient>, name: &str) -> LeaseTable {
+        LeaseTable::over(client, name)
+    }
+
+    pub fn worker_on(
+        mut builder: Builder,
+        runtime: Arc<dyn Runtime>,
+        sandbox: Arc<Sandbox>,
+    ) -> Builder {
+        builder.surroundings = Some((Env::new(runtime), sandbox));
+        builder
+    }
+
+    pub fn leader_on(
+        mut builder: LeaderBuilder,
+        runtime: Arc<dyn Runtime>,
+        sandbox: Arc<Sandbox>,
+    ) -> LeaderBuilder {
+        builder.surroundings = Some((Env::new(runtime), sandbox));
+        builder
+    }
+}
+
 pub fn admin_on(
     store: Store,
     lease_duration: Duration,

@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::Admin;
 use crate::fleet::rows::Settings;
 use crate::history::{EventItem, EventKind};
-use crate::placement::{PlacementState, PolicyContext, Preview, dry_run};
-use crate::policy::{Activation, Policy, Snapshot, fallback, reference};
+use crate::placement::{PlacementState, PolicyContext, dry_run};
+use crate::policy::{Activation, Policy, Preview, Snapshot, reference};
 use crate::{Error, Result};
 
 const KEPT_ACTIVATIONS: usize = 100;
@@ -33,14 +33,13 @@ impl Admin {
     /// What the policy would do to the fleet as it is now. This changes nothing.
     pub async fn preview_policy(&self, policy: &str, settings: Option<Value>) -> Result<Preview> {
         let (activation, policy) = self.prepare(policy, settings).await?;
-        let fallback = self.shared.sandbox.load(self.client(), fallback().digest).await?;
         let (placement, seed) = (self.placement().await?, self.client().env.random());
         let context = PolicyContext {
             settings: activation.settings.to_string(),
             seed,
             ..PolicyContext::default()
         };
-        Ok(self.in_sandbox(move || dry_run(placement, context, &policy, &fallback)).await?.0)
+        Ok(self.in_sandbox(move || dry_run(placement, context, &policy)).await?.0)
     }
 
     /// Has the leader run a candidate beside the active policy, without acting on its plans.

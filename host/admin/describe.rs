@@ -99,7 +99,7 @@ impl<'a> Describer<'a> {
     fn warnings(&self) -> Vec<String> {
         let view = self.view;
         let leaderless = self.leader().is_none() && self.living_workers().next().is_some();
-        let unreadable = view.leases.strays() + view.members.unreadable();
+        let unreadable = view.leases.invalid_keys() + view.members.unreadable();
         let warnings = [
             leaderless.then(|| "There is no leader, so nothing moves until one is elected".into()),
             (unreadable > 0).then(|| format!("Rows that cannot be read: {unreadable}")),

@@ -1,28 +1,18 @@
-//! Making an operator's change to lease rows, announcing it, and recording it.
+//! Applying an operator's change to lease rows in batches, and recording it in the history.
 
 use std::collections::BTreeSet;
 
-use futures_util::{StreamExt, stream};
-
 use super::Admin;
 use super::queries::no_such_lease;
-use crate::fleet::rows::note_changes;
+use crate::Result;
+use crate::fleet::editor::{Decide, Edit, decode, edit_leases};
 use crate::history::{EventItem, EventKind};
-use crate::lease::{LeaseRow, RowWrite};
+use crate::lease::LeaseRow;
 use crate::names::Key;
-use crate::store::{FAN_OUT, Kind, Row, Written};
-use crate::{Error, Result};
+use crate::store::Kind;
 
 /// Keys are announced in batches, so that work starts before a long list is stored.
 const BATCH: usize = 1_000;
-const MAX_RACES: usize = 100;
-
-/// A write, and how the history tells of it.
-pub(super) type Edit = (RowWrite, EventItem);
-
-/// The edit that a row needs, if any.
-pub(super) trait Decide: Fn(&Key, Option<&LeaseRow>) -> Result<Option<Edit>> + Sync {}
-impl<F: Fn(&Key, Option<&LeaseRow>) -> Result<Option<Edit>> + Sync> Decide for F {}
 
 impl Admin {
     /// Edits one lease, which must exist.
@@ -70,46 +60,18 @@ impl Admin {
         made: &mut Vec<EventItem>,
     ) -> Result<()> {
         let rows = self.client().get_many(Kind::Leases, keys).await?;
-        let (mut changed, mut edits) = (Vec::new(), Vec::new());
+        let mut readable = Vec::new();
         for key in keys {
-            let edit = match decode(key, rows.get(key.as_str())) {
-                Ok(row) => decide(key, row.as_ref())?,
+            match decode(key, rows.get(key.as_str())) {
+                Ok(row) => readable.push((key, row)),
                 // One bad row must not keep a worker from adding its other keys, and starting.
-                Err(error) if skip_unreadable => {
-                    tracing::warn!(%error, "skipped a lease");
-                    None
-                }
+                Err(error) if skip_unreadable => tracing::warn!(%error, "skipped a lease"),
                 Err(error) => return Err(error),
-            };
-            if let Some(edit) = edit {
-                changed.push(key.clone());
-                edits.push(self.edit(key, edit, decide));
             }
         }
-        let (mut edits, mut outcome) = (stream::iter(edits).buffered(FAN_OUT), Ok(()));
-        while outcome.is_ok()
-            && let Some(edit) = edits.next().await
-        {
-            outcome = edit.map(|item| made.push(item));
-        }
-        drop(edits);
-        note_changes(self.client(), &changed).await;
+        let outcome = edit_leases(self.client(), readable, decide, made).await;
         self.invalidate_caches().await;
         outcome
-    }
-
-    /// After a refusal it decides afresh, which also recognises a write that had landed.
-    async fn edit(&self, key: &Key, mut edit: Edit, decide: &impl Decide) -> Result<EventItem> {
-        for _ in 0..MAX_RACES {
-            let (write, item) = edit;
-            let sent = write.send_edit(self.client(), key);
-            let Written::Refused(present) = sent.await? else { return Ok(item) };
-            let Some(next) = decide(key, decode(key, present.as_ref())?.as_ref())? else {
-                return Ok(item);
-            };
-            edit = next;
-        }
-        Err(Error::Conflict(format!("others keep changing the lease {key:?}; try again")))
     }
 
     pub(super) async fn read_row(&self, key: &Key) -> Result<Option<LeaseRow>> {
@@ -119,14 +81,6 @@ impl Admin {
 
 pub(super) fn distinct_keys(keys: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Vec<Key>> {
     Ok(keys.into_iter().map(Key::new).collect::<Result<BTreeSet<_>>>()?.into_iter().collect())
-}
-
-fn decode(key: &Key, row: Option<&Row>) -> Result<Option<LeaseRow>> {
-    row.map(Row::decode).transpose().map_err(|fault| {
-        Error::Conflict(format!(
-            "the row of the lease {key:?} cannot be read ({fault}); mend or delete it in the store"
-        ))
-    })
 }
 
 pub(super) fn existing<'a>(key: &Key, row: Option<&'a LeaseRow>) -> Result<&'a LeaseRow> {

@@ -8,8 +8,8 @@ use super::info::states;
 use super::{LeaseInfo, LeaseState};
 use crate::fleet::rows::{PolicyHealth, Settings};
 use crate::names::{Key, WorkerName};
-use crate::placement::Shadowing;
 use crate::policy::Activation;
+use crate::policy::Shadowing;
 
 /// The fleet at a glance. Times are in milliseconds since the Unix epoch.
 #[derive(Clone, Debug, Serialize)]

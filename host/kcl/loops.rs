@@ -1,4 +1,4 @@
-//! What every loop does with each of its passes.
+//! What KCL's loops share: metrics and logs for each pass, and following the fleet's mode.
 
 use std::time::Duration;
 
@@ -10,27 +10,28 @@ use crate::Result;
 use crate::metrics::{self, Outcome};
 use crate::runtime::Env;
 
-/// Records each pass's outcome and latency, and logs a failure when it is news.
+/// Records each pass's outcome and latency, and logs a failure unless it repeats the last.
 pub(super) struct LoopMonitor {
     name: &'static str,
+    env: Env,
     last_failure: Option<String>,
 }
 
 impl LoopMonitor {
-    pub fn of(name: &'static str) -> Self {
-        Self { name, last_failure: None }
+    pub fn of(name: &'static str, env: &Env) -> Self {
+        Self { name, env: env.clone(), last_failure: None }
     }
 
     pub async fn run<T>(&mut self, pass: impl Future<Output = Result<T>>) -> Result<T> {
-        let started = std::time::Instant::now();
+        let started = self.env.now();
         let outcome = pass.await;
-        metrics::operation(self.name, Outcome::of(&outcome), started.elapsed());
+        metrics::operation(self.name, Outcome::of(&outcome), self.env.now().since(started));
         let failure = outcome.as_ref().err().map(ToString::to_string);
         if failure != self.last_failure {
             self.last_failure.clone_from(&failure);
             let pass = self.name;
             // The renewer's thread has the leases' timers, so it must not wait for a subscriber.
-            tokio::task::spawn_blocking(move || match failure {
+            self.env.log(move || match failure {
                 Some(error) => tracing::warn!(pass, error, "a pass failed; it will be repeated"),
                 None => tracing::info!(pass, "passes succeed again"),
             });
@@ -46,7 +47,7 @@ pub(super) async fn follow_migration(
     interval: Duration,
     migration: &watch::Sender<MigrationState>,
 ) {
-    let mut monitor = LoopMonitor::of("mode");
+    let mut monitor = LoopMonitor::of("mode", env);
     loop {
         env.sleep(interval).await;
         if let Ok(read) = monitor.run(table.migration()).await

@@ -1,6 +1,7 @@
 //! What KCL's tables have no place for: policies, pins, drains and history. It lives in our store.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +10,7 @@ use super::timers::Intervals;
 use crate::fleet::rows::{ChangeLog, PolicyHealth, Settings, check_format};
 use crate::lease::LeaseRow;
 use crate::names::{Incarnation, Key, Labels};
-use crate::policy::{Activation, STOCK};
+use crate::policy::{Activation, STOCK, Sandbox};
 use crate::runtime::{Env, Instant};
 use crate::store::{Binary, Change, Client, Condition, Kind, Row, pack, unpack};
 use crate::{Error, Result, Store};
@@ -26,6 +27,7 @@ pub(super) struct MetadataStore {
     store: Store,
     pub client: Client,
     pub intervals: Intervals,
+    pub sandbox: Arc<Sandbox>,
     /// If not, the store is in this process's memory.
     pub durable: bool,
 }
@@ -34,7 +36,7 @@ pub(super) struct MetadataStore {
 #[derive(Default)]
 pub(super) struct OperatorSettings {
     pub settings: Settings,
-    /// A stand-in row for each lease that was ever pinned or asked to move.
+    /// A placeholder row for each lease that was ever pinned or asked to move.
     pub leases: BTreeMap<Key, LeaseRow>,
     pub leader_status: Option<LeaderStatus>,
     leases_read: Option<(u64, Instant)>,
@@ -53,19 +55,21 @@ pub(super) struct LeaderStatus {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Packed {
+struct LeaderStatusRow {
     #[serde(rename = "bulletin")]
     leader_status: Binary,
 }
 
 impl MetadataStore {
-    pub async fn open(store: Option<Store>, env: &Env, intervals: Intervals) -> Result<Self> {
-        let metadata = Self::over(
-            store.clone().unwrap_or_else(Store::memory),
-            store.is_some(),
-            env,
-            intervals,
-        );
+    pub async fn open(
+        store: Option<Store>,
+        env: &Env,
+        sandbox: Arc<Sandbox>,
+        intervals: Intervals,
+    ) -> Result<Self> {
+        let (durable, store) = (store.is_some(), store.unwrap_or_else(Store::memory));
+        let client = client(&store, env, intervals);
+        let metadata = Self { store, client, intervals, sandbox, durable };
         check_format(&metadata.client, false).await?;
         if !metadata.durable {
             metadata.choose_first_policy().await?;
@@ -73,16 +77,10 @@ impl MetadataStore {
         Ok(metadata)
     }
 
-    /// For another lane, since connections live on the one that first uses them.
+    /// For another executor, since connections live on the one that first uses them.
     pub async fn reconnect(&self) -> Result<Self> {
         let store = Store { backend: self.store.backend.connect().await?, ..self.store.clone() };
-        Ok(Self::over(store, self.durable, &self.client.env, self.intervals))
-    }
-
-    fn over(store: Store, durable: bool, env: &Env, intervals: Intervals) -> Self {
-        let timeout = intervals.timing.call_timeout().max(CALL_TIMEOUT);
-        let client = Client::new(store.backend.clone(), &store.app, env.clone(), timeout);
-        Self { store, client, intervals, durable }
+        Ok(Self { client: client(&store, &self.client.env, self.intervals), store, ..self.clone() })
     }
 
     /// KCL 3 balances by utilization, and a change of leader should not change that unasked.
@@ -107,7 +105,7 @@ impl MetadataStore {
     pub async fn read(&self, known: &mut OperatorSettings) -> Result<()> {
         let (rows, now) = (self.client.list_all(Kind::Control).await?, self.client.env.now());
         known.settings = read_settings(rows.get(Settings::KEY))?;
-        let packed = rows.get(LEADER_STATUS).and_then(|row| row.decode::<Packed>().ok());
+        let packed = rows.get(LEADER_STATUS).and_then(|row| row.decode::<LeaderStatusRow>().ok());
         known.leader_status = packed.and_then(|it| unpack(&it.leader_status.to_bytes()?));
 
         let changes = ChangeLog::from_row(rows.get(ChangeLog::KEY)).count;
@@ -130,7 +128,7 @@ impl MetadataStore {
         Ok(())
     }
 
-    /// No take of ours spends a request here, so the leader clears it.
+    /// No take of ours makes a request obsolete here, so the leader clears it.
     pub async fn clear_move_request(&self, key: &Key, row: &mut LeaseRow) -> Result<()> {
         let write = row.operator_write(Change::default().remove("move_request"));
         self.client.write(Kind::Leases, key, &write.condition, &write.change).await?;
@@ -139,10 +137,16 @@ impl MetadataStore {
     }
 
     pub async fn post(&self, leader_status: &LeaderStatus) -> Result<()> {
-        let change = Change::to(&Packed { leader_status: Binary::new(&pack(leader_status)) });
+        let change =
+            Change::to(&LeaderStatusRow { leader_status: Binary::new(&pack(leader_status)) });
         self.client.write(Kind::Control, LEADER_STATUS, &Condition::default(), &change).await?;
         Ok(())
     }
+}
+
+fn client(store: &Store, env: &Env, intervals: Intervals) -> Client {
+    let timeout = intervals.timing.call_timeout().max(CALL_TIMEOUT);
+    Client::new(store.backend.clone(), &store.app, env.clone(), timeout)
 }
 
 fn read_settings(row: Option<&Row>) -> Result<Settings> {

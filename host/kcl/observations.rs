@@ -33,9 +33,9 @@ pub(super) struct LeaseObservation {
 
 impl LeaseObservations {
     /// `now` must be read after the scan's last reply, so that no lease seems older than it is.
-    pub fn observe(&mut self, survey: &Scan, now: Instant) {
-        self.0.retain(|key, _| survey.leases.contains_key(key));
-        survey.leases.values().for_each(|lease| self.note(lease, now));
+    pub fn observe(&mut self, scan: &Scan, now: Instant) {
+        self.0.retain(|key, _| scan.leases.contains_key(key));
+        scan.leases.values().for_each(|lease| self.note(lease, now));
     }
 
     fn note(&mut self, lease: &LeaseRecord, now: Instant) {
@@ -52,8 +52,8 @@ impl LeaseObservations {
 
     /// Java's recorder restarts at a third of the stored throughput. A policy that believed it
     /// would see each receiver as idle, and send it more.
-    pub fn weigh(&mut self, survey: &Scan, now: Instant, intervals: Intervals) {
-        for lease in survey.leases.values() {
+    pub fn update_loads(&mut self, scan: &Scan, now: Instant, intervals: Intervals) {
+        for lease in scan.leases.values() {
             let Some(known) = self.0.get_mut(&lease.key) else { continue };
             let is_warm = now.since(known.held_since) >= intervals.lease() * WARM_UP;
             if lease.successor.is_none() && (is_warm || !known.arrived) {
@@ -62,21 +62,23 @@ impl LeaseObservations {
         }
     }
 
-    /// For a leader's own assignment, which is no renewal even if the holder stays the same.
+    /// For a leader's own assignment, which is not a renewal even if the holder stays the same.
     pub fn restart(&mut self, lease: &LeaseRecord, now: Instant) {
-        self.0.get_mut(&lease.key).into_iter().for_each(|known| known.arrive(lease, now));
+        if let Some(known) = self.0.get_mut(&lease.key) {
+            known.arrive(lease, now);
+        }
     }
 
     pub fn get(&self, key: &Key) -> Option<&LeaseObservation> {
         self.0.get(key)
     }
 
-    /// The survey's leases. It must be the one last observed.
+    /// The scan's leases. It must be the one last observed.
     pub fn of<'a>(
         &'a self,
-        survey: &'a Scan,
+        scan: &'a Scan,
     ) -> impl Iterator<Item = (&'a LeaseRecord, &'a LeaseObservation)> {
-        survey.leases.values().filter_map(|lease| Some((lease, self.0.get(&lease.key)?)))
+        scan.leases.values().filter_map(|lease| Some((lease, self.0.get(&lease.key)?)))
     }
 }
 
@@ -180,10 +182,10 @@ mod tests {
                 pending: None,
                 throughput: Some(stored_kib),
             };
-            let survey = Scan { leases: [(key.clone(), lease)].into(), ..Scan::default() };
+            let scan = Scan { leases: [(key.clone(), lease)].into(), ..Scan::default() };
             let now = Instant(Duration::from_secs(second));
-            observations.observe(&survey, now);
-            observations.weigh(&survey, now, intervals);
+            observations.observe(&scan, now);
+            observations.update_loads(&scan, now, intervals);
             assert_eq!(
                 observations.get(&key).unwrap().load,
                 Some(believed_kib * 1024.0),

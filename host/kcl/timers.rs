@@ -65,7 +65,7 @@ impl Timers {
         Self { report_interval, ..self }
     }
 
-    /// KCL's `gracefulLeaseHandoffTimeoutMillis`: how long a handler has to finish. 30 s by default.
+    /// KCL's `gracefulLeaseHandoffTimeoutMillis`: how long a handler has to stop. 30 s by default.
     pub fn handoff_timeout(self, handoff_timeout: Duration) -> Self {
         Self { handoff_timeout, ..self }
     }

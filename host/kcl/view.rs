@@ -1,28 +1,26 @@
 //! A KCL fleet as a leader judges it: which workers can be given leases, and which leases need one.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use super::metadata_store::OperatorSettings;
 use super::observations::{LeaseObservation, LeaseObservations};
 use super::table::Scan;
 use super::timers::Intervals;
 use super::{LeaseRecord, Mode};
-use crate::fleet::rows::Report;
 use crate::names::{Key, MemberId, WorkerName};
 use crate::placement::{LeaseSlot, PlacementState, WorkerSlot, WorkerStatus};
 use crate::runtime::{Instant, millis};
 
 /// For how many lease durations a worker that did not pick a lease up is given no more, and a
 /// lease stays where an operator has moved it.
-const MEMORY: u32 = 6;
+const SUSPICION: u32 = 6;
 
 pub(super) struct KclView {
     pub intervals: Intervals,
-    pub survey: Scan,
+    pub scan: Scan,
     pub observations: LeaseObservations,
     pub operator: OperatorSettings,
-    /// When the survey ended.
+    /// When the scan ended.
     pub now: Instant,
     pub now_ms: u64,
     /// Every worker that has a fresh row or is named in a lease.
@@ -40,8 +38,8 @@ pub(super) enum Viewpoint {
 
 pub(super) struct WorkerObservation {
     first_seen: Instant,
-    /// When a lease of its expired, and what time its row then showed. Until it shows life again,
-    /// it is taken for dead, however fresh that row is.
+    /// When a lease of its expired, and what time its row then showed. Until it reports or renews again,
+    /// it counts as dead, however fresh that row is.
     lapse: Option<(Instant, Option<u64>)>,
     suspect_until: Option<Instant>,
     /// When a counter of its last moved, if it has been seen to renew any.
@@ -63,23 +61,22 @@ pub(super) fn id_of(name: &str) -> MemberId {
 
 impl KclView {
     pub fn new(intervals: Intervals, now: Instant) -> Self {
-        let (survey, observations, operator, workers, expired) = Default::default();
+        let (scan, observations, operator, workers, expired) = Default::default();
         let (now_ms, viewpoint) = (0, Viewpoint::Leader);
-        Self { intervals, survey, observations, operator, now, now_ms, workers, expired, viewpoint }
+        Self { intervals, scan, observations, operator, now, now_ms, workers, expired, viewpoint }
     }
 
-    pub fn absorb(&mut self, survey: Scan, now: Instant, now_ms: u64) {
-        self.observations.observe(&survey, now);
-        self.observations.weigh(&survey, now, self.intervals);
-        (self.survey, self.now, self.now_ms) = (survey, now, now_ms);
-        self.meet_workers();
+    pub fn absorb(&mut self, scan: Scan, now: Instant, now_ms: u64) {
+        self.observations.observe(&scan, now);
+        self.observations.update_loads(&scan, now, self.intervals);
+        (self.scan, self.now, self.now_ms) = (scan, now, now_ms);
+        self.find_workers();
         self.note_signs_of_life();
     }
 
-    fn meet_workers(&mut self) {
-        let reporting = self.survey.workers.keys().filter(|name| self.is_active(name));
-        let named =
-            self.survey.leases.values().flat_map(|it| it.holder.iter().chain(&it.successor));
+    fn find_workers(&mut self) {
+        let reporting = self.scan.workers.keys().filter(|name| self.is_active(name));
+        let named = self.scan.leases.values().flat_map(|it| it.holder.iter().chain(&it.successor));
         let present: BTreeSet<_> = reporting.chain(named).cloned().collect();
         self.workers.retain(|name, _| present.contains(name));
         let first_seen = self.now;
@@ -95,9 +92,9 @@ impl KclView {
     }
 
     fn note_signs_of_life(&mut self) {
-        let reported = |name: &WorkerName| self.survey.workers.get(name).map(|row| row.updated);
+        let reported = |name: &WorkerName| self.scan.workers.get(name).map(|row| row.updated);
         let known_expired = std::mem::take(&mut self.expired);
-        for (lease, observation) in self.observations.of(&self.survey) {
+        for (lease, observation) in self.observations.of(&self.scan) {
             let Some(name) = &lease.holder else { continue };
             let Some(worker) = self.workers.get_mut(name) else { continue };
             worker.last_renewal = worker.last_renewal.max(observation.last_renewal());
@@ -109,7 +106,7 @@ impl KclView {
                 self.expired.insert(lease.key.clone());
                 if !known_expired.contains(&lease.key) {
                     worker.lapse = Some((self.now, reported(name)));
-                    let until = self.now + self.intervals.lease() * MEMORY;
+                    let until = self.now + self.intervals.lease() * SUSPICION;
                     worker.suspect_until =
                         (!observation.renewed).then_some(until).or(worker.suspect_until);
                 }
@@ -123,14 +120,14 @@ impl KclView {
     }
 
     pub fn is_active(&self, name: &WorkerName) -> bool {
-        self.survey
+        self.scan
             .workers
             .get(name)
             .is_some_and(|row| row.is_active(self.now_ms, self.intervals.report))
     }
 
     pub fn leases(&self) -> impl Iterator<Item = (&LeaseRecord, &LeaseObservation)> {
-        self.observations.of(&self.survey)
+        self.observations.of(&self.scan)
     }
 
     /// No one works on it.
@@ -138,7 +135,7 @@ impl KclView {
         lease.holder.is_none() || self.expired.contains(&lease.key)
     }
 
-    /// A taker needs no row to come by leases.
+    /// A taker needs no row to get leases.
     pub fn status(&self, name: &WorkerName, worker: &WorkerObservation) -> WorkerStatus {
         let two_renewals_missed = |at| self.now.since(at) > self.intervals.lease() * 3 / 4;
         if worker.has_lapsed() || worker.last_renewal.is_some_and(two_renewals_missed) {
@@ -165,7 +162,7 @@ impl KclView {
             self.requested(&lease.key).is_some_and(|to| {
                 let arrived = lease.holder.as_deref().map(id_of) == Some(to);
                 let stayed =
-                    self.now.since(observation.held_since) >= self.intervals.lease() * MEMORY;
+                    self.now.since(observation.held_since) >= self.intervals.lease() * SUSPICION;
                 (arrived && stayed) || !is_open(to)
             })
         });
@@ -186,9 +183,10 @@ impl KclView {
         cap: u32,
         is_new: impl Fn(&LeaseObservation) -> bool,
     ) -> PlacementState {
-        let seats = self.workers.iter().map(|(name, worker)| self.seat(name, worker, cap));
-        let placement = PlacementState::with_seats(seats.collect(), self.operator.settings.frozen);
-        let slots = self.leases().map(|(lease, observation)| {
+        let workers = self.workers.iter().map(|(name, worker)| self.worker_slot(name, worker, cap));
+        let placement =
+            PlacementState::with_workers(workers.collect(), self.operator.settings.frozen);
+        let leases = self.leases().map(|(lease, observation)| {
             let owner = lease.owner().filter(|_| !self.is_vacant(lease));
             let origin = owner.and_then(|name| placement.worker_index(id_of(name)));
             let requested = self.requested(&lease.key).and_then(|id| placement.worker_index(id));
@@ -204,22 +202,19 @@ impl KclView {
             };
             (slot, lease.stream_label())
         });
-        placement.clone().filled(slots)
+        placement.clone().filled(leases)
     }
 
-    fn seat(&self, name: &WorkerName, worker: &WorkerObservation, cap: u32) -> WorkerSlot {
-        let row = self.survey.workers.get(name);
+    fn worker_slot(&self, name: &WorkerName, worker: &WorkerObservation, cap: u32) -> WorkerSlot {
+        let row = self.scan.workers.get(name);
         let metrics = row.map(|row| row.metrics()).unwrap_or_default();
         WorkerSlot {
-            id: id_of(name),
-            name: name.clone(),
             status: self.status(name, worker),
-            capacity: 1.0,
             cap,
-            count: 0,
-            report: Arc::new(Report { metrics, ..Report::default() }),
             age_ms: millis(self.now.since(worker.first_seen)),
-            report_age_ms: row.map_or(0, |row| millis(row.age(self.now_ms))),
+            metrics,
+            metrics_age_ms: row.map_or(0, |row| millis(row.age(self.now_ms))),
+            ..WorkerSlot::named(id_of(name), name.clone())
         }
     }
 }

@@ -18,7 +18,7 @@ use tokio::time::sleep;
 
 use super::error::{ErrorKind, KinesisError};
 use super::listing::{HashRange, ListedShard, ShardListing};
-use super::names::Address;
+use super::names::StreamAddress;
 use super::{Cursor, StreamId};
 use crate::aws::{COMPLETE, new_http_client};
 use crate::metrics::{self, Outcome};
@@ -43,7 +43,7 @@ pub(super) struct StreamDescription {
 }
 
 pub(super) struct StreamClient {
-    address: Address,
+    address: StreamAddress,
     /// Two pools, so that no records are ever decrypted on the protocol's thread.
     control: Client,
     data: Client,
@@ -53,10 +53,10 @@ pub(super) struct StreamClient {
 }
 
 impl StreamClient {
-    pub fn new(address: Address, shared: &SdkConfig) -> Result<Self> {
+    pub fn new(address: StreamAddress, shared: &SdkConfig) -> Result<Self> {
         let region = match &address {
-            Address::Arn { region, .. } => Some(Region::new(region.clone())),
-            Address::Name(_) => shared.region().cloned(),
+            StreamAddress::Arn { region, .. } => Some(Region::new(region.clone())),
+            StreamAddress::Name(_) => shared.region().cloned(),
         };
         let region = region.ok_or_else(|| KinesisError {
             kind: ErrorKind::Permanent,
@@ -97,7 +97,8 @@ impl StreamClient {
         let exchange = request.customize().interceptor(theirs.clone()).send();
         let reply = self.call("DescribeStreamSummary", Box::pin(exchange)).await?;
         let description = reply.stream_description_summary.and_then(|summary| {
-            let Ok(Address::Arn { arn, account, name, .. }) = summary.stream_arn.parse() else {
+            let Ok(StreamAddress::Arn { arn, account, name, .. }) = summary.stream_arn.parse()
+            else {
                 return None;
             };
             let created = summary.stream_creation_timestamp.secs();
@@ -174,7 +175,7 @@ impl StreamClient {
     }
 
     fn arn(&self) -> Option<String> {
-        if let Address::Arn { arn, .. } = &self.address { Some(arn.clone()) } else { None }
+        if let StreamAddress::Arn { arn, .. } = &self.address { Some(arn.clone()) } else { None }
     }
 
     /// The SDK's futures are large, so callers box them.

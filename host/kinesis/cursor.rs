@@ -1,4 +1,4 @@
-//! Where a stream is first read, and where the reading of a shard goes on.
+//! Where reading starts in a stream, and where it resumes in a shard.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use aws_sdk_kinesis::primitives::{DateTime, DateTimeFormat};
 
-use crate::kcl::{LeaseRecord, Position, SequenceNumber};
+use super::{Position, SequenceNumber};
 use crate::{Error, Result};
 
 const AT_TIMESTAMP: &str = "AT_TIMESTAMP:";
@@ -48,7 +48,7 @@ impl FromStr for Start {
     }
 }
 
-/// Where the reading of a shard goes on. As text, it is the checkpoint of the shard's lease.
+/// Where reading resumes in a shard. As text, it is the checkpoint of the shard's lease.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Cursor {
@@ -62,7 +62,7 @@ pub enum Cursor {
     After {
         /// The number that Kinesis gave it.
         sequence: SequenceNumber,
-        /// Its place inside an aggregated record, or 0.
+        /// Its index inside an aggregated record, or 0.
         subsequence: u64,
     },
     /// `SHARD_END`: nothing is left.
@@ -70,12 +70,8 @@ pub enum Cursor {
 }
 
 impl Cursor {
-    /// `None` for `AT_TIMESTAMP` without a `time`, which a KCL table does not hold.
-    pub(crate) fn of_kcl_lease(lease: &LeaseRecord, time: Option<SystemTime>) -> Option<Self> {
-        lease.latest_at.map(Self::At).or_else(|| Self::from_kcl(lease.checkpoint.clone(), time))
-    }
-
-    fn from_kcl(position: Position, time: Option<SystemTime>) -> Option<Self> {
+    /// `None` for `AT_TIMESTAMP` without a `time`.
+    pub(crate) fn from_position(position: Position, time: Option<SystemTime>) -> Option<Self> {
         Some(match position {
             Position::AtTimestamp => Self::At(time?),
             Position::TrimHorizon => Self::Oldest,
@@ -85,8 +81,8 @@ impl Cursor {
         })
     }
 
-    /// A time is lost on the way.
-    pub(crate) fn to_kcl(&self) -> Position {
+    /// A time is lost, since a [`Position`] has none.
+    pub(crate) fn to_position(&self) -> Position {
         match self.clone() {
             Self::Oldest => Position::TrimHorizon,
             Self::Latest => Position::Latest,
@@ -102,12 +98,12 @@ impl FromStr for Cursor {
     fn from_str(text: &str) -> Result<Self> {
         let cursor = match text.trim().to_uppercase().strip_prefix(AT_TIMESTAMP) {
             Some(rest) => time(rest).map(Self::At),
-            None => text.parse().ok().and_then(|position| Self::from_kcl(position, None)),
+            None => text.parse().ok().and_then(|position| Self::from_position(position, None)),
         };
         cursor.ok_or_else(|| {
             let text: String = text.chars().take(160).collect();
             Error::Invalid(format!(
-                "{text:?} is no place in a shard; give SEQUENCE, SEQUENCE:SUBSEQUENCE, \
+                "{text:?} is not a valid Kinesis position; give SEQUENCE, SEQUENCE:SUBSEQUENCE, \
                  TRIM_HORIZON or {AT_TIMESTAMP}{SAMPLE_TIME}"
             ))
         })
@@ -118,7 +114,7 @@ impl fmt::Display for Cursor {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::At(time) => write!(out, "{AT_TIMESTAMP}{}", DateTime::from(*time)),
-            other => other.to_kcl().fmt(out),
+            other => other.to_position().fmt(out),
         }
     }
 }

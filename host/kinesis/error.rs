@@ -1,4 +1,4 @@
-//! What Kinesis's errors mean, to the caller and to the person who has to mend them.
+//! Classifying Kinesis's errors, and wording them with a remedy.
 
 use aws_sdk_kinesis::error::{ProvideErrorMetadata, SdkError};
 
@@ -25,7 +25,7 @@ pub(super) enum ErrorKind {
     Transient,
     /// The credentials have expired, and are being refreshed.
     ExpiredToken,
-    /// It will fail until someone mends it.
+    /// It will fail until someone fixes it.
     Permanent,
 }
 
@@ -35,7 +35,8 @@ impl KinesisError {
         E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
     {
         let message = error.message().unwrap_or("no message");
-        let met = |code| format!("{action} on the stream {stream:?} met {code}: {message}");
+        let failed =
+            |code| format!("{action} on the stream {stream:?} failed with {code}: {message}");
         let rejected =
             || format!("Kinesis rejected the AWS credentials; renew or correct them ({message})");
         let (kind, text) = match error.code() {
@@ -44,9 +45,9 @@ impl KinesisError {
                 | "LimitExceededException"
                 | "KMSThrottlingException"
                 | "ThrottlingException"),
-            ) => (ErrorKind::Throttled, met(code)),
+            ) => (ErrorKind::Throttled, failed(code)),
             Some(code @ ("ExpiredIteratorException" | "ExpiredNextTokenException")) => {
-                (ErrorKind::Expired, met(code))
+                (ErrorKind::Expired, failed(code))
             }
             Some("ResourceNotFoundException") => (
                 ErrorKind::Missing,
@@ -70,9 +71,9 @@ impl KinesisError {
                 | "MissingAuthenticationTokenException",
             ) if !is_clock_skew(message) => (ErrorKind::Permanent, rejected()),
             Some(code @ ("InvalidArgumentException" | "ValidationException")) => {
-                (ErrorKind::Permanent, met(code))
+                (ErrorKind::Permanent, failed(code))
             }
-            Some(code) => (ErrorKind::Transient, met(code)),
+            Some(code) => (ErrorKind::Transient, failed(code)),
             None => {
                 let cause = root_cause(&error);
                 let text = format!(

@@ -1,15 +1,13 @@
-//! Turning `LATEST` into a fixed place, so that no later reader of the shard starts further on.
+//! Finding the record that `LATEST` meant at some time, for a protocol that cannot store a time.
 
 use std::time::{Duration, SystemTime};
 
 use tokio::time::sleep;
 
-use super::Cursor;
-use super::client::StreamClient;
-use super::error::KinesisError;
 use super::poller::{SHORTEST_GAP, names_children};
 use super::reader::MAX_RECORDS;
-use crate::kcl::{Position, SequenceNumber};
+use super::{Cursor, Position, SequenceNumber, Stream};
+use crate::Result;
 
 /// The subsequence number that stands for all the parts of a record. No delivered record has it, so
 /// it also tells this checkpoint from a handler's.
@@ -20,13 +18,13 @@ const LOOK_BACK: [Duration; 3] =
 /// Kinesis may give any number of empty pages for a shard that has been idle.
 const MOST_READS: u32 = 20;
 
-/// The KCL checkpoint from which reading goes on at `time`: the last record before it, or
+/// The position from which reading resumes at `time`: the last record before it, or
 /// `TRIM_HORIZON` if there is none. `None` if a few reads do not find it.
-pub(super) async fn position_at(
-    client: &StreamClient,
+pub(crate) async fn position_at(
+    Stream { client, .. }: &Stream,
     shard: &str,
     time: SystemTime,
-) -> Result<Option<Position>, KinesisError> {
+) -> Result<Option<Position>> {
     let starts = LOOK_BACK.into_iter().filter_map(|span| time.checked_sub(span).map(Cursor::At));
     let mut reads = 0;
     for start in starts.chain([Cursor::Oldest]) {

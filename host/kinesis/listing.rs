@@ -1,4 +1,4 @@
-//! A stream's shards, and whether a listing of them can be whole.
+//! A stream's shards, and whether a listing of them is complete.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -12,6 +12,13 @@ pub(crate) struct ListedShard {
     pub parents: Vec<String>,
     pub hash_range: HashRange,
     pub open: bool,
+}
+
+/// A shard as the last read of its parent describes it.
+pub(crate) struct ChildShard {
+    pub id: String,
+    pub parents: Vec<String>,
+    pub hash_range: Option<HashRange>,
 }
 
 #[derive(Debug, Default)]

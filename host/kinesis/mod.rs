@@ -7,32 +7,35 @@
 #![doc = include_str!("../../examples/kinesis.rs")]
 //! ```
 //!
-//! Both work on a [KCL table](crate::kcl) too.
+//! With the `kcl` feature, both work on a KCL table too.
 
 mod client;
 mod cursor;
 mod error;
 mod latest;
-pub(crate) mod listing;
+mod listing;
 mod names;
 mod native_leases;
-pub(crate) mod plan;
+mod plan;
 mod poller;
-pub(crate) mod position;
+mod position;
 mod reader;
 mod record;
+mod shard_leases;
 mod streams;
-pub(crate) mod sync;
+mod sync;
 mod warnings;
 
 pub use self::cursor::{Cursor, Start};
-pub(crate) use self::latest::WHOLE_RECORD;
-#[cfg(all(test, feature = "cli"))]
-pub(crate) use self::listing::ListedShard;
-pub(crate) use self::listing::ShardListing;
+pub(crate) use self::latest::{WHOLE_RECORD, position_at};
+pub(crate) use self::listing::{ChildShard, ListedShard, ShardListing};
 pub use self::names::StreamId;
 pub(crate) use self::names::{hash_range_in, labels, split_key};
+pub(crate) use self::plan::{ChildCreation, NewShardLease};
 pub(crate) use self::poller::Poller;
+pub use self::position::{Position, SequenceNumber};
 pub use self::reader::{Batch, Reader};
 pub use self::record::Record;
+pub(crate) use self::shard_leases::{HELD_SHARDS, HeldShard, ShardLeases, retry_write};
+pub(crate) use self::streams::Stream;
 pub use self::streams::{Builder, Shard, Streams};

@@ -11,7 +11,7 @@ use crate::{Error, Result};
 const KINESIS_LAUNCH: u64 = 1_384_000_000;
 const HASH_KEYS: &str = "hash-keys";
 
-/// One life of a stream. As text it is `ACCOUNT:NAME:CREATED`, as in KCL's multi-stream tables.
+/// A stream, told apart from deleted ones of the same name. As text it is `ACCOUNT:NAME:CREATED`, as in KCL's multi-stream tables.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub struct StreamId {
@@ -91,12 +91,12 @@ pub(crate) fn hash_range_in(labels: &Labels) -> Option<RangeInclusive<u128>> {
 
 /// A stream as its user names it.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Address {
+pub(super) enum StreamAddress {
     Name(String),
     Arn { arn: String, region: String, account: String, name: String },
 }
 
-impl Address {
+impl StreamAddress {
     pub fn name(&self) -> &str {
         match self {
             Self::Name(name) | Self::Arn { name, .. } => name,
@@ -104,7 +104,7 @@ impl Address {
     }
 }
 
-impl FromStr for Address {
+impl FromStr for StreamAddress {
     type Err = Error;
     fn from_str(text: &str) -> Result<Self> {
         let text = text.trim();
@@ -122,7 +122,7 @@ impl FromStr for Address {
         }
         let text: String = text.chars().take(256).collect();
         Err(Error::Invalid(format!(
-            "{text:?} names no Kinesis stream; give a name of up to 128 letters, digits, '-', '_' \
+            "{text:?} is not a valid Kinesis stream; give a name of up to 128 letters, digits, '-', '_' \
              and '.', or arn:aws:kinesis:REGION:ACCOUNT:stream/NAME"
         )))
     }
@@ -141,13 +141,13 @@ fn is_name(text: &str) -> bool {
 mod tests {
     use super::*;
 
-    fn life(created: u64) -> StreamId {
+    fn created_at(created: u64) -> StreamId {
         format!("123456789012:orders:{created}").parse().unwrap()
     }
 
     #[test]
     fn a_key_and_its_labels_give_back_what_they_were_made_of() {
-        let stream = life(1_700_000_000);
+        let stream = created_at(1_700_000_000);
         let key = stream.key("shardId-7").unwrap();
         assert_eq!(key.as_str(), "123456789012:orders:1700000000:shardId-7");
         assert_eq!(split_key(&key), (Some(stream.clone()), "shardId-7"));
@@ -160,7 +160,7 @@ mod tests {
 
     #[test]
     fn only_a_possible_earlier_time_names_a_deleted_stream() {
-        let replaced = |created| life(created).was_replaced_by(&life(1_700_000_000));
+        let replaced = |created| created_at(created).was_replaced_by(&created_at(1_700_000_000));
         assert!(replaced(1_699_999_999));
         assert!(![1, 12_345, 1_700_000_000, 1_700_000_000_000].into_iter().any(replaced));
     }
@@ -169,11 +169,11 @@ mod tests {
     fn a_stream_is_named_by_its_name_or_its_arn() {
         let arn = "arn:aws:kinesis:eu-west-1:123456789012:stream/Orders";
         for text in [" Orders\r\n", arn] {
-            assert_eq!(text.parse::<Address>().unwrap().name(), "Orders");
+            assert_eq!(text.parse::<StreamAddress>().unwrap().name(), "Orders");
         }
         let (consumer, queue) = (format!("{arn}/consumer/app:1"), arn.replace("kinesis", "sqs"));
         for text in ["", "my orders", &"o".repeat(129), &consumer, &queue] {
-            assert!(text.parse::<Address>().is_err(), "{text}");
+            assert!(text.parse::<StreamAddress>().is_err(), "{text}");
         }
     }
 }

@@ -1,34 +1,36 @@
-//! Streams as the source of a fleet's keys.
+//! Shard leases in Leasehold's own store.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 
-use super::plan::NewShardLease;
-use super::sync::ShardLeases;
-use super::{StreamId, Streams, labels};
-use crate::Result;
-use crate::leader::{KeySource, LeaseStage, Leases, Seed};
+use super::{
+    ChildCreation, ChildShard, Cursor, HeldShard, NewShardLease, ShardLeases, Start, Stream,
+    StreamId, Streams, labels, retry_write,
+};
+use crate::leader::{KeySource, LeaseStage, SourceKey, SourceLeases};
 use crate::names::{Checkpoint, Key};
+use crate::{Lease, Result};
 
 impl crate::Builder {
     /// While this worker leads, it keeps one lease for each shard of these streams.
     /// Any worker may come to lead, so give them all the same.
     pub fn streams(mut self, streams: &Streams) -> Self {
-        self.source = Some(Arc::new(streams.clone()));
+        self.key_source = Some(Arc::new(streams.clone()));
         self
     }
 }
 
 #[async_trait]
 impl KeySource for Streams {
-    async fn tend(&self, mut leases: Leases) -> bool {
-        self.sync(&mut leases).await
+    async fn sync(&self, mut leases: SourceLeases) -> bool {
+        self.sync_shards(&mut leases).await
     }
 
     fn warnings(&self) -> Vec<String> {
-        self.all.iter().flat_map(|stream| stream.warnings.current()).collect()
+        Streams::warnings(self)
     }
 
     fn resign(&self) {
@@ -37,15 +39,25 @@ impl KeySource for Streams {
 }
 
 #[async_trait]
-impl ShardLeases for Leases {
-    const IS_KCL: bool = false;
+impl ShardLeases for SourceLeases {
+    fn child_creation(&self) -> ChildCreation {
+        ChildCreation::Ahead
+    }
+
+    fn key_prefix(&self, stream: &StreamId) -> String {
+        format!("{stream}:")
+    }
+
+    fn latest(&self, now: SystemTime) -> Cursor {
+        Cursor::At(now)
+    }
+
+    fn is_deleted(&self, _: &Stream, named: &StreamId, present: &StreamId) -> bool {
+        named.was_replaced_by(present)
+    }
 
     fn leases(&self) -> &BTreeMap<Key, LeaseStage> {
         &self.known
-    }
-
-    fn is_single_stream(&self) -> bool {
-        false
     }
 
     async fn reread(&mut self, keys: Vec<Key>) -> Result<()> {
@@ -53,19 +65,45 @@ impl ShardLeases for Leases {
     }
 
     async fn add(&self, stream: &StreamId, creations: &[NewShardLease<'_>]) -> Result<()> {
-        let mut seeds = Vec::new();
+        let mut new_keys = Vec::new();
         for NewShardLease { shard, start, .. } in creations {
-            seeds.push(Seed {
+            new_keys.push(SourceKey {
                 key: stream.key(&shard.id)?,
                 parents: shard.parents.iter().map(|id| stream.key(id)).collect::<Result<_>>()?,
                 labels: labels(stream, &shard.id, Some(&shard.hash_range)),
                 checkpoint: Checkpoint::new(start.to_string())?,
             });
         }
-        Leases::add(self, seeds, "the stream lists its shard").await
+        SourceLeases::add(self, new_keys, "the stream lists its shard").await
     }
 
     async fn remove(&self, keys: &[Key], reason: &str) -> Result<()> {
-        Leases::remove(self, keys, reason).await
+        SourceLeases::remove(self, keys, reason).await
+    }
+}
+
+pub(super) struct NativeShard;
+
+#[async_trait]
+impl HeldShard for NativeShard {
+    fn stream<'a>(&self, lease: &Lease, streams: &'a Streams) -> Result<&'a Stream> {
+        streams.named_in(lease.key())
+    }
+
+    fn is_deleted(&self, _: &Stream, named: &StreamId, present: &StreamId) -> bool {
+        named.was_replaced_by(present)
+    }
+
+    fn cursor(&self, lease: &Lease, _: Start) -> Result<Cursor> {
+        lease.last_checkpoint().map_or(Ok(Cursor::Oldest), |checkpoint| checkpoint.parse())
+    }
+
+    async fn resolve_latest(&self, lease: &Lease, _: &Stream, time: SystemTime) -> Result<()> {
+        retry_write(lease, || lease.checkpoint(Cursor::At(time).to_string())).await
+    }
+
+    /// The leader has already created the children's leases.
+    async fn finish(&self, lease: &Lease, _: &[ChildShard]) -> Result<()> {
+        lease.finish().await
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Nothing records that a lease once existed. Two rules make up for that: a shard gets its lease
 //! only after its parents have theirs, and a lease goes only after its children have theirs. So a
-//! shard that has no lease, while a descendant has one, is done with.
+//! shard that has no lease, while a descendant has one, has been read to its end.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,7 +19,7 @@ pub(crate) enum ChildCreation {
     AtShardEnd,
 }
 
-/// Where a line of shards is entered, if none of its ancestors has a lease.
+/// Where a shard is first read, if none of its ancestors has a lease.
 #[derive(Clone)]
 pub(super) struct InitialPosition {
     pub start: Cursor,
@@ -35,12 +35,12 @@ impl InitialPosition {
 pub(crate) struct NewShardLease<'a> {
     pub shard: &'a ListedShard,
     pub start: Cursor,
-    /// It follows no shard that has a lease.
-    pub enters: bool,
+    /// None of its ancestors has a lease.
+    pub is_root: bool,
 }
 
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Plan<'a> {
+pub(super) struct ShardPlan<'a> {
     /// Parents first. The rest of the plan holds only once all of these are made.
     pub creations: Vec<NewShardLease<'a>>,
     /// Finished, and no longer needed to show that.
@@ -64,7 +64,7 @@ pub(super) enum Inconsistency {
 }
 
 /// One stream's shards, and the leases that they have, by shard id.
-pub(super) struct Lineage<'a> {
+pub(super) struct ShardLineage<'a> {
     listing: &'a ShardListing,
     leases: BTreeMap<String, LeaseStage>,
     /// The shards with an ancestor that has a lease.
@@ -73,7 +73,7 @@ pub(super) struct Lineage<'a> {
     done: BTreeSet<&'a str>,
 }
 
-impl<'a> Lineage<'a> {
+impl<'a> ShardLineage<'a> {
     pub fn new(listing: &'a ShardListing, leases: BTreeMap<String, LeaseStage>) -> Self {
         let is_leased = |id: &str| leases.contains_key(id);
         let reached = descendants(listing, is_leased);
@@ -95,24 +95,26 @@ impl<'a> Lineage<'a> {
         self.leases.values().any(|stage| *stage != LeaseStage::Unread)
     }
 
-    pub fn plan(&self, initial: &InitialPosition, when: ChildCreation) -> Plan<'a> {
-        // Whole generations may have expired behind such a lease, and with them the way to its heirs.
+    pub fn plan(&self, initial: &InitialPosition, when: ChildCreation) -> ShardPlan<'a> {
+        // Whole generations may have expired after such a lease, so its descendants cannot be traced.
         let has_fallen_behind = self.leases.keys().any(|id| self.listing.has_dropped(id));
-        let mut creations = match has_fallen_behind {
-            true => self.creations(&InitialPosition::OLDEST, when),
-            false => self.creations(initial, when),
-        };
+        let oldest = InitialPosition::OLDEST;
+        let mut creations = self.creations(if has_fallen_behind { &oldest } else { initial }, when);
         if let Some(inconsistency) = self.find_inconsistency() {
             // A shard that is missing may be the parent or the descendant of any other.
             let is_gap = matches!(inconsistency, Inconsistency::Gap(_));
-            creations.retain(|NewShardLease { shard, enters, .. }| {
+            creations.retain(|NewShardLease { shard, is_root, .. }| {
                 let parents_are_known = shard.parents.iter().all(|id| self.leases.contains_key(id));
-                shard.open && parents_are_known && (is_gap || !enters)
+                shard.open && parents_are_known && (is_gap || !is_root)
             });
-            return Plan { creations, inconsistency: Some(inconsistency), ..Plan::default() };
+            return ShardPlan {
+                creations,
+                inconsistency: Some(inconsistency),
+                ..ShardPlan::default()
+            };
         }
         let (mut plan, created) =
-            (Plan::default(), BTreeSet::from_iter(creations.iter().map(|it| &it.shard.id)));
+            (ShardPlan::default(), BTreeSet::from_iter(creations.iter().map(|it| &it.shard.id)));
         for (id, &stage) in &self.leases {
             let mut children = (self.listing.children_of(id))
                 .filter(|child| !self.done.contains(child.id.as_str()))
@@ -132,7 +134,7 @@ impl<'a> Lineage<'a> {
                 Some(_) => plan.retired.push(id.clone()),
             }
         }
-        Plan { creations, ..plan }
+        ShardPlan { creations, ..plan }
     }
 
     /// Why the listing cannot be taken for the whole stream as it is now.
@@ -158,13 +160,17 @@ impl<'a> Lineage<'a> {
                 };
                 let is_time = !follows_a_new_lease && shard.parents.iter().any(has_ended);
                 if when == ChildCreation::Ahead || is_time {
-                    creations.push(NewShardLease { shard, start: Cursor::Oldest, enters: false });
+                    creations.push(NewShardLease { shard, start: Cursor::Oldest, is_root: false });
                 }
             // A Java worker ends one parent of a merge only once the other has a lease too.
             } else if !initial.closed_before.contains(&shard.id)
                 || self.listing.children_of(&shard.id).any(is_reached)
             {
-                creations.push(NewShardLease { shard, start: initial.start.clone(), enters: true });
+                creations.push(NewShardLease {
+                    shard,
+                    start: initial.start.clone(),
+                    is_root: true,
+                });
             } else {
                 continue;
             }

@@ -1,18 +1,17 @@
 //! Fetching one shard's records, in order and each once, within the service's limits.
 
+use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use aws_sdk_kinesis::operation::get_records::GetRecordsOutput;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
 use super::client::{StreamDescription, hash_range, jitter};
 use super::error::{ErrorKind, KinesisError};
-use super::latest::position_at;
+use super::shard_leases::held_shard;
 use super::streams::Stream;
-use super::{Cursor, Reader, Record, Shard};
-use crate::kcl::rows::ResolvedLatest;
-use crate::kcl::{self, Assignment, Update};
-use crate::{Error, Lease, Result};
+use super::{ChildShard, Cursor, HeldShard, Reader, Record, Shard, retry_write};
+use crate::{Lease, Result};
 
 /// A shard serves five reads and 2 MiB a second, to all its readers together.
 pub(super) const SHORTEST_GAP: Duration = Duration::from_millis(200);
@@ -20,7 +19,6 @@ const BYTES_A_SECOND: f64 = 2.0 * 1024.0 * 1024.0;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 /// After this many failures in a row, throttling apart, the handler fails so that operators see it.
 const FAILURES: u32 = 5;
-const WRITE_RETRY: Duration = Duration::from_millis(500);
 
 /// What one read brought. It may have no records.
 pub(crate) struct Fetched {
@@ -32,6 +30,7 @@ pub(crate) struct Poller<'a> {
     reader: &'a Reader,
     stream: &'a Stream,
     lease: &'a Lease,
+    held: Arc<dyn HeldShard>,
     pub shard: Shard,
     /// After the last record that was given out.
     cursor: Cursor,
@@ -41,7 +40,7 @@ pub(crate) struct Poller<'a> {
     /// The shard is known to be closed, and Kinesis has given no iterator after the cursor.
     may_have_ended: bool,
     next_read: Instant,
-    children: Vec<kcl::Shard>,
+    children: Vec<ChildShard>,
 }
 
 impl<'a> Poller<'a> {
@@ -51,6 +50,7 @@ impl<'a> Poller<'a> {
             reader,
             stream,
             lease,
+            held: held_shard(lease),
             cursor: shard.start.clone(),
             shard,
             iterator: None,
@@ -101,25 +101,9 @@ impl<'a> Poller<'a> {
         if self.cursor != Cursor::Latest {
             return Ok(());
         }
-        let (client, lease) = (&self.stream.client, self.lease);
-        let time = client.describe().await?.time;
-        let now = Cursor::At(time);
-        let Some(assignment) = Assignment::of(lease) else {
-            self.retry(|| lease.checkpoint(now.to_string())).await?;
-            self.cursor = now;
-            return Ok(());
-        };
-        self.retry(|| assignment.resolve_latest(ResolvedLatest::Time(time))).await?;
-        self.cursor = now;
-        // Java cannot read the time, so it is replaced by a checkpoint if one can be found.
-        match Box::pin(position_at(client, &self.shard.id, time)).await {
-            Ok(Some(position)) => {
-                let position = ResolvedLatest::Position(position);
-                self.retry(|| assignment.resolve_latest(position.clone())).await?;
-            }
-            Ok(None) => {}
-            Err(error) => tracing::debug!(key = ?lease.key(), %error, "LATEST is kept as a time"),
-        }
+        let time = self.stream.client.describe().await?.time;
+        self.held.resolve_latest(self.lease, self.stream, time).await?;
+        self.cursor = Cursor::At(time);
         self.next_read = Instant::now() + SHORTEST_GAP;
         Ok(())
     }
@@ -162,7 +146,7 @@ impl<'a> Poller<'a> {
 
     async fn check_identity(&self) -> Result<StreamDescription, KinesisError> {
         let (named, now) = (&self.shard.stream, self.stream.client.describe().await?);
-        if self.stream.was_replaced(named, &now.id, Assignment::of(self.lease).is_some()) {
+        if self.held.is_deleted(self.stream, named, &now.id) {
             let text = format!("the stream {:?} was deleted, and made again", named.name);
             return Err(KinesisError { kind: ErrorKind::Missing, cause: text.into() });
         }
@@ -233,26 +217,7 @@ impl<'a> Poller<'a> {
 
     /// Call this once every record is done. It tries until it succeeds, or is asked to stop.
     pub async fn finish(&self) -> Result<()> {
-        let finish = || async {
-            match Assignment::of(self.lease) {
-                Some(it) => it.update(Update::Finish(self.children.clone())).await,
-                None => self.lease.finish().await,
-            }
-        };
-        self.retry(finish).await
-    }
-
-    async fn retry<F: Future<Output = Result<()>>>(&self, write: impl Fn() -> F) -> Result<()> {
-        loop {
-            match write().await {
-                Err(Error::StoreUnavailable(_) | Error::Conflict(_))
-                    if !self.lease.is_stop_requested() =>
-                {
-                    sleep(WRITE_RETRY).await;
-                }
-                outcome => return outcome,
-            }
-        }
+        retry_write(self.lease, || self.held.finish(self.lease, &self.children)).await
     }
 }
 
@@ -260,7 +225,7 @@ pub(super) fn names_children(reply: &GetRecordsOutput) -> bool {
     !reply.child_shards().is_empty()
 }
 
-fn child(shard: aws_sdk_kinesis::types::ChildShard) -> kcl::Shard {
+fn child(shard: aws_sdk_kinesis::types::ChildShard) -> ChildShard {
     let hash_range = shard.hash_key_range.as_ref().and_then(hash_range);
-    kcl::Shard { id: shard.shard_id, stream: None, parents: shard.parent_shards, hash_range }
+    ChildShard { id: shard.shard_id, parents: shard.parent_shards, hash_range }
 }

@@ -1,4 +1,4 @@
-//! KCL's checkpoints, and their order.
+//! Sequence numbers and positions in a shard, in KCL's notation and order.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -14,7 +14,7 @@ const SENTINELS: [(&str, Position); 4] = [
     ("SHARD_END", Position::ShardEnd),
 ];
 
-/// A place in a shard. Later ones are greater.
+/// A position in a shard. Later ones are greater.
 ///
 /// As text, which is what a [`Lease`](crate::Lease) takes and gives, it is a sentinel such as
 /// `TRIM_HORIZON`, a sequence number, or `SEQUENCE:SUBSEQUENCE`.
@@ -31,7 +31,7 @@ pub enum Position {
     Record {
         /// Its sequence number.
         sequence: SequenceNumber,
-        /// Its place inside an aggregated record, or 0.
+        /// Its index inside an aggregated record, or 0.
         subsequence: u64,
     },
     /// The shard is closed, and all of it was processed.
@@ -113,7 +113,7 @@ impl fmt::Display for SequenceNumber {
 fn no_position(text: &str) -> Error {
     let text: String = text.chars().take(MAX_DIGITS + 1).collect();
     Error::Invalid(format!(
-        "{text:?} is no KCL checkpoint; give a sequence number, SEQUENCE:SUBSEQUENCE or SHARD_END"
+        "{text:?} is not a valid KCL checkpoint; give a sequence number, SEQUENCE:SUBSEQUENCE or SHARD_END"
     ))
 }
 

@@ -1,4 +1,4 @@
-//! A lease's handler that gives a shard's records to the user's, and checkpoints behind it.
+//! [`Reader`]: it passes a shard's records to a batch handler, and checkpoints after each batch.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -156,7 +156,7 @@ impl Checkpointer<'_> {
         match self.lease.checkpoint(cursor.to_string()).await {
             Ok(()) => (self.unstored, self.stored_at) = (None, Instant::now()),
             Err(Error::StoreUnavailable(error)) => {
-                tracing::debug!(key = ?self.lease.key(), %error, "a checkpoint is put off");
+                tracing::debug!(key = ?self.lease.key(), %error, "a checkpoint is postponed");
             }
             Err(error) => return Err(error),
         }

@@ -6,8 +6,7 @@ use aws_sdk_kinesis::types;
 use md5::{Digest, Md5};
 use prost::Message;
 
-use super::Cursor;
-use crate::kcl::SequenceNumber;
+use super::{Cursor, SequenceNumber};
 
 const MAGIC: [u8; 4] = [0xF3, 0x89, 0x9A, 0xC2];
 const DIGEST_BYTES: usize = 16;
@@ -26,7 +25,7 @@ pub struct Record {
     pub explicit_hash_key: Option<String>,
     /// The number that Kinesis gave it. The parts of an aggregated record share one.
     pub sequence_number: SequenceNumber,
-    /// Its place inside an aggregated record, or 0.
+    /// Its index inside an aggregated record, or 0.
     pub subsequence_number: u64,
     /// About when Kinesis received it.
     pub arrived_at: Option<SystemTime>,
@@ -41,7 +40,7 @@ impl Record {
         }
     }
 
-    /// `None` if its sequence number is no number. What only looks aggregated is given whole.
+    /// `None` if its sequence number is not a number. What only looks aggregated is given whole.
     pub(super) fn unpack(sent: types::Record) -> Option<Vec<Self>> {
         let outer = Self {
             data: Vec::new(),

@@ -10,11 +10,11 @@ use aws_config::SdkConfig;
 use super::client::{StreamClient, StreamDescription, jitter};
 use super::error::{ErrorKind, KinesisError};
 use super::listing::ShardListing;
-use super::names::{Address, split_key};
+use super::names::{StreamAddress, split_key};
+use super::shard_leases::held_shard;
 use super::warnings::Warnings;
 use super::{Cursor, Start, StreamId};
 use crate::aws::{load_config, with_credentials};
-use crate::kcl::Assignment;
 use crate::runtime::lock;
 use crate::{Error, Lease, Result};
 
@@ -28,11 +28,11 @@ pub struct Streams {
     pub(super) start: Start,
 }
 
-pub(super) struct Stream {
-    pub client: StreamClient,
+pub(crate) struct Stream {
+    pub(super) client: StreamClient,
     /// As it was when this process connected.
-    pub first: StreamDescription,
-    pub warnings: Warnings,
+    pub(super) first: StreamDescription,
+    pub(super) warnings: Warnings,
     /// The creation times that a stream of this name is known to have had.
     creation_times: Mutex<BTreeSet<u64>>,
 }
@@ -47,10 +47,14 @@ impl Stream {
         lock(&self.creation_times).insert(id.created);
     }
 
-    /// On a KCL table even a possible time may be made up, and Java workers may be using it.
-    pub fn was_replaced(&self, named: &StreamId, present: &StreamId, on_kcl: bool) -> bool {
-        named.was_replaced_by(present)
-            && (!on_kcl || lock(&self.creation_times).contains(&named.created))
+    /// Whether a stream of this name is known to have been created when `id` says.
+    pub fn has_existed_as(&self, id: &StreamId) -> bool {
+        lock(&self.creation_times).contains(&id.created)
+    }
+
+    /// With every page read.
+    pub async fn list_shards(&self) -> Result<ShardListing> {
+        Ok(self.client.list(None).await?)
     }
 }
 
@@ -84,24 +88,14 @@ impl Streams {
     ///
     /// # Errors
     /// [`Error::NotFound`] if the key is of none of these streams, and [`Error::Invalid`] if the
-    /// checkpoint is no [`Cursor`].
+    /// checkpoint is not a valid [`Cursor`].
     pub fn shard_of(&self, lease: &Lease) -> Result<Shard> {
         self.locate(lease).map(|(_, shard)| shard)
     }
 
     pub(super) fn locate(&self, lease: &Lease) -> Result<(&Stream, Shard)> {
         let (stream, shard) = self.identify(lease)?;
-        let start = match (Assignment::of(lease), lease.last_checkpoint()) {
-            (Some(it), _) => {
-                Cursor::of_kcl_lease(&it.record(), self.start.time()).ok_or_else(|| {
-                    let error = "the checkpoint is AT_TIMESTAMP, and a KCL table does not hold the \
-                             time; give it as the initial position (--kinesis-start)";
-                    Error::Invalid(error.into())
-                })?
-            }
-            (None, Some(checkpoint)) => checkpoint.parse()?,
-            (None, None) => Cursor::Oldest,
-        };
+        let start = held_shard(lease).cursor(lease, self.start)?;
         Ok((stream, Shard { start, ..shard }))
     }
 
@@ -111,34 +105,38 @@ impl Streams {
     }
 
     fn identify(&self, lease: &Lease) -> Result<(&Stream, Shard)> {
-        let stream = self.stream_of(lease.key(), Assignment::of(lease).is_some())?;
+        let stream = held_shard(lease).stream(lease, self)?;
         let ((named, id), first) = (split_key(lease.key()), stream.first.clone());
         let (stream_id, start) = (named.unwrap_or(first.id), Cursor::Oldest);
         Ok((stream, Shard { stream: stream_id, stream_arn: first.arn, id: id.into(), start }))
     }
 
-    fn stream_of(&self, key: &str, on_kcl: bool) -> Result<&Stream> {
-        let stream = match (split_key(key).0, &*self.all) {
-            (Some(named), all) => all.iter().find(|it| it.first.id.has_same_name(&named)),
-            (None, [only]) if on_kcl => Some(only),
-            (None, _) => None,
-        };
-        stream.ok_or_else(|| {
+    /// The stream that a lease's key names.
+    pub(crate) fn named_in(&self, key: &str) -> Result<&Stream> {
+        split_key(key).0.and_then(|named| self.find(&named)).ok_or_else(|| {
             Error::NotFound(format!(
-                "the lease {key:?} is no shard of this worker's streams; give every worker the same"
+                "the lease {key:?} is not a shard of this worker's streams; give every worker the same streams"
             ))
         })
     }
 
-    /// The shards of the stream that a KCL lease belongs to.
-    pub(crate) async fn list_beside(&self, key: &str) -> Result<ShardListing> {
-        Ok(self.stream_of(key, true)?.client.list(None).await?)
+    fn find(&self, id: &StreamId) -> Option<&Stream> {
+        self.all.iter().find(|it| it.first.id.has_same_name(id))
+    }
+
+    /// `None` if there are several.
+    pub(crate) fn only(&self) -> Option<&Stream> {
+        if let [only] = &*self.all { Some(only) } else { None }
+    }
+
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        self.all.iter().flat_map(|stream| stream.warnings.current()).collect()
     }
 
     /// The shards of one of these streams, with every page read. `None` for any other stream.
     pub(crate) async fn list(&self, stream: &StreamId) -> Result<Option<ShardListing>> {
-        match self.all.iter().find(|it| it.first.id.has_same_name(stream)) {
-            Some(stream) => Ok(Some(stream.client.list(None).await?)),
+        match self.find(stream) {
+            Some(stream) => stream.list_shards().await.map(Some),
             None => Ok(None),
         }
     }
@@ -176,7 +174,7 @@ impl Builder {
         self.connect_with(false).await
     }
 
-    /// As [`connect`](Self::connect), but it outlasts every failure that may be temporary.
+    /// As [`connect`](Self::connect), but it retries after every failure that may be temporary.
     pub(crate) async fn connect_when_available(self) -> Result<Streams> {
         self.connect_with(true).await
     }
@@ -204,7 +202,7 @@ impl Builder {
         Ok(Streams { all: all.into(), start: self.start })
     }
 
-    fn check(&self) -> Result<Vec<Address>> {
+    fn check(&self) -> Result<Vec<StreamAddress>> {
         let error = match self.start {
             _ if self.streams.is_empty() => "no stream is named; give at least one",
             Start::At(time) if !(SystemTime::UNIX_EPOCH..=SystemTime::now()).contains(&time) => {

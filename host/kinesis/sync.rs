@@ -1,75 +1,48 @@
-//! One pass that makes leases match shards, in Leasehold's store or in a KCL table.
+//! The shard sync: one pass that makes leases match shards, under any protocol.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use async_trait::async_trait;
-
-use super::client::StreamDescription;
 use super::error::{ErrorKind, KinesisError};
 use super::listing::ShardListing;
 use super::names::split_key;
-use super::plan::{ChildCreation, InitialPosition, Lineage, NewShardLease, Plan};
+use super::plan::{InitialPosition, NewShardLease, ShardLineage, ShardPlan};
 use super::streams::Stream;
-use super::{Cursor, Start, StreamId, Streams};
+use super::{Cursor, ShardLeases, Start, StreamId, Streams};
 use crate::leader::LeaseStage;
 use crate::names::Key;
 use crate::{Error, Result};
 
 const SHARD_ID: &str = "shardId-";
 
-/// Where the leases are kept.
-#[async_trait]
-pub(crate) trait ShardLeases: Send + Sync {
-    const IS_KCL: bool;
-    const BIRTHS: ChildCreation =
-        if Self::IS_KCL { ChildCreation::AtShardEnd } else { ChildCreation::Ahead };
-
-    /// As they were before the pass began.
-    fn leases(&self) -> &BTreeMap<Key, LeaseStage>;
-
-    /// Whether keys are shard ids alone.
-    fn is_single_stream(&self) -> bool;
-
-    /// Adds to [`leases`](Self::leases) what the store now has under at least these keys. It drops
-    /// none that has gone since, because the listing may be too old to show its heirs.
-    async fn reread(&mut self, keys: Vec<Key>) -> Result<()>;
-
-    /// Succeeds only if each of these shards has a lease.
-    async fn add(&self, stream: &StreamId, creations: &[NewShardLease<'_>]) -> Result<()>;
-
-    /// It may leave some for later, or for another worker.
-    async fn remove(&self, keys: &[Key], reason: &str) -> Result<()>;
-}
-
 impl Streams {
-    /// Says whether all is well. A stream in trouble holds up no other.
-    pub(crate) async fn sync(&self, store: &mut impl ShardLeases) -> bool {
-        let mut well = true;
+    /// Returns whether every stream is in sync. One that fails does not hold up the others.
+    pub(crate) async fn sync_shards(&self, store: &mut impl ShardLeases) -> bool {
+        let mut in_sync = true;
         for stream in self.all.iter() {
             let outcome = Box::pin(sync(stream, self.start, store)).await;
-            well &= outcome.is_ok();
+            in_sync &= outcome.is_ok();
             let name = &stream.first.id.name;
-            let trouble = outcome.err().map(|it| format!("The stream {name} is not in sync: {it}"));
-            stream.warnings.note_pass(trouble);
+            let failure = outcome.err().map(|it| format!("The stream {name} is not in sync: {it}"));
+            stream.warnings.note_pass(failure);
         }
-        well
+        in_sync
     }
 }
 
 async fn sync<S: ShardLeases>(stream: &Stream, start: Start, store: &mut S) -> Result<()> {
     let described = stream.client.describe().await?;
-    let (stream_id, replaced) = identify::<S>(stream, &described.id, store.leases());
-    let keys = Keys { stream: stream_id, bare: store.is_single_stream() };
+    let (stream_id, replaced) = identify(stream, &described.id, store);
+    let keys = KeyPrefix(store.key_prefix(&stream_id));
     let listing = stream.client.list(None).await?;
     // A fleet that was reading the old stream should miss nothing of the new one.
     let start = if replaced.is_empty() { start } else { Start::Oldest };
-    let initial = initial::<S>(stream, start, &described, &listing).await?;
+    let initial = initial_position(stream, start, store.latest(described.time), &listing).await?;
 
-    let lineage = |store: &S| Lineage::new(&listing, keys.leases_in(store.leases()));
-    let draft = lineage(store).plan(&initial, S::BIRTHS);
+    let lineage = |store: &S| ShardLineage::new(&listing, keys.leases_in(store.leases()));
+    let draft = lineage(store).plan(&initial, store.child_creation());
     let to_remove = keys.of_all(draft.retired.iter().chain(&draft.expired))?;
     if draft.creations.is_empty() && to_remove.is_empty() && replaced.is_empty() {
-        return verdict(&draft);
+        return check_consistency(&draft);
     }
     // What was known was no snapshot, and may have missed both a parent and its children.
     let mut doubtful = keys.of_all(listing.shards().map(|shard| &shard.id))?;
@@ -79,34 +52,30 @@ async fn sync<S: ShardLeases>(stream: &Stream, start: Start, store: &mut S) -> R
         return Err(Error::Kinesis("it was made again while its shards were listed".into()));
     }
     let lineage = lineage(store);
-    let plan = lineage.plan(&initial, S::BIRTHS);
+    let plan = lineage.plan(&initial, store.child_creation());
 
     for generation in generations(&plan.creations) {
-        store.add(&keys.stream, generation).await?;
+        store.add(&stream_id, generation).await?;
     }
     if lineage.has_begun() {
-        plan.creations.iter().filter(|it| it.enters).for_each(|it| report_gap(stream, it));
+        plan.creations.iter().filter(|it| it.is_root).for_each(|it| report_gap(stream, it));
     }
     store.remove(&keys.of_all(&plan.retired)?, "its shard was read to the end").await?;
     let expired = keys.of_all(confirm_expiry(stream, &plan.expired).await?)?;
     store.remove(&expired, "its shard has aged out of the stream").await?;
-    verdict(&plan)?;
+    check_consistency(&plan)?;
     store.remove(&replaced, "its stream was deleted, and made again").await
 }
 
-fn verdict(plan: &Plan<'_>) -> Result<()> {
+fn check_consistency(plan: &ShardPlan<'_>) -> Result<()> {
     plan.inconsistency
         .as_ref()
         .map_or(Ok(()), |inconsistency| Err(Error::Kinesis(inconsistency.to_string().into())))
 }
 
-/// What the leases call the stream, and the keys of its earlier lives.
-fn identify<S: ShardLeases>(
-    stream: &Stream,
-    present: &StreamId,
-    leases: &BTreeMap<Key, LeaseStage>,
-) -> (StreamId, Vec<Key>) {
-    let named = leases.keys().filter_map(|key| Some((split_key(key).0?, key)));
+/// What the leases call the stream, and the keys of deleted streams of the same name.
+fn identify(stream: &Stream, present: &StreamId, store: &impl ShardLeases) -> (StreamId, Vec<Key>) {
+    let named = store.leases().keys().filter_map(|key| Some((split_key(key).0?, key)));
     let named: Vec<_> = named.filter(|(id, _)| id.has_same_name(present)).collect();
     stream.note_creation_time(present);
     if named.iter().any(|(id, _)| id == present) {
@@ -114,45 +83,38 @@ fn identify<S: ShardLeases>(
         named.iter().for_each(|(id, _)| stream.note_creation_time(id));
     }
     let (replaced, current): (Vec<_>, Vec<_>) =
-        named.into_iter().partition(|(id, _)| stream.was_replaced(id, present, S::IS_KCL));
+        named.into_iter().partition(|(id, _)| store.is_deleted(stream, id, present));
     let in_use = present.in_use_among(current.into_iter().map(|(id, _)| id));
     let replaced = replaced.into_iter().map(|(_, key)| key.clone());
     (in_use.unwrap_or_else(|| present.clone()), replaced.collect())
 }
 
-struct Keys {
-    stream: StreamId,
-    bare: bool,
-}
+struct KeyPrefix(String);
 
-impl Keys {
+impl KeyPrefix {
     fn of_all<'a>(&self, shards: impl IntoIterator<Item = &'a String>) -> Result<Vec<Key>> {
-        let key = |id: &String| if self.bare { Key::new(id) } else { self.stream.key(id) };
-        shards.into_iter().map(key).collect()
+        shards.into_iter().map(|id| Key::new(format!("{}{id}", self.0))).collect()
     }
 
     fn leases_in(&self, all: &BTreeMap<Key, LeaseStage>) -> BTreeMap<String, LeaseStage> {
-        let prefix = if self.bare { String::new() } else { format!("{}:", self.stream) };
         let id = |key: &Key| {
-            Some(key.strip_prefix(&prefix).filter(|it| it.starts_with(SHARD_ID))?.into())
+            Some(key.strip_prefix(&self.0).filter(|it| it.starts_with(SHARD_ID))?.into())
         };
         all.iter().filter_map(|(key, &stage)| Some((id(key)?, stage))).collect()
     }
 }
 
-async fn initial<S: ShardLeases>(
+async fn initial_position(
     stream: &Stream,
     start: Start,
-    described: &StreamDescription,
+    latest: Cursor,
     listing: &ShardListing,
 ) -> Result<InitialPosition> {
     let closed = listing.shards().filter(|shard| !shard.open).map(|shard| shard.id.clone());
     let mut closed_before: BTreeSet<_> = closed.collect();
     let start = match start {
         Start::Oldest => return Ok(InitialPosition::OLDEST),
-        // A KCL table has no room for a time.
-        Start::Latest if S::IS_KCL => Cursor::Latest,
-        Start::Latest => Cursor::At(described.time),
+        Start::Latest => latest,
         Start::At(time) if closed_before.is_empty() => Cursor::At(time),
         Start::At(time) => {
             let since = stream.client.list(Some(time)).await?;
@@ -166,7 +128,7 @@ async fn initial<S: ShardLeases>(
     Ok(InitialPosition { start, closed_before })
 }
 
-/// Runs of births that can be written together, since none is the parent of another.
+/// Runs of new leases that can be written together, since none is the parent of another.
 fn generations<'a, 'b>(mut creations: &'a [NewShardLease<'b>]) -> Vec<&'a [NewShardLease<'b>]> {
     let mut generations = Vec::new();
     while !creations.is_empty() {
@@ -192,7 +154,7 @@ fn report_gap(stream: &Stream, NewShardLease { shard, start, .. }: &NewShardLeas
     ));
 }
 
-/// A checkpoint is not given up on the word of a listing alone.
+/// A listing alone is not enough evidence to delete a checkpoint.
 async fn confirm_expiry<'a>(stream: &Stream, unlisted: &'a [String]) -> Result<Vec<&'a String>> {
     let (name, mut gone) = (&stream.first.id.name, Vec::new());
     for id in unlisted {

@@ -11,13 +11,13 @@ const SHOWN_FOR: Duration = Duration::from_secs(3600);
 const SHOWN: usize = 5;
 
 #[derive(Default)]
-pub(super) struct Warnings(Mutex<Known>);
+pub(super) struct Warnings(Mutex<WarningState>);
 
 #[derive(Default)]
-struct Known {
+struct WarningState {
     events: VecDeque<(Instant, String)>,
     last_pass_failed: bool,
-    trouble: Option<String>,
+    failure: Option<String>,
 }
 
 impl Warnings {
@@ -30,24 +30,24 @@ impl Warnings {
         }
     }
 
-    /// One failure is no news, since a listing can fall in the middle of a split.
-    pub fn note_pass(&self, trouble: Option<String>) {
+    /// A single failure is not reported, since a listing can fall in the middle of a split.
+    pub fn note_pass(&self, failure: Option<String>) {
         let known = &mut *lock(&self.0);
-        let failed_before = std::mem::replace(&mut known.last_pass_failed, trouble.is_some());
-        match trouble {
+        let failed_before = std::mem::replace(&mut known.last_pass_failed, failure.is_some());
+        match failure {
             Some(text) if !failed_before => tracing::debug!("{text}"),
-            Some(text) if known.trouble.as_ref() != Some(&text) => {
+            Some(text) if known.failure.as_ref() != Some(&text) => {
                 tracing::warn!("{text}");
-                known.trouble = Some(text);
+                known.failure = Some(text);
             }
             Some(_) => {}
-            None => known.trouble = None,
+            None => known.failure = None,
         }
     }
 
     pub fn current(&self) -> Vec<String> {
         let known = &mut *lock(&self.0);
         known.events.retain(|(at, _)| at.elapsed() < SHOWN_FOR);
-        known.trouble.iter().chain(known.events.iter().map(|(_, it)| it)).cloned().collect()
+        known.failure.iter().chain(known.events.iter().map(|(_, it)| it)).cloned().collect()
     }
 }

@@ -1,21 +1,24 @@
 //! Becoming the leader, and giving way.
 //!
-//! Standbys mirror the fleet at every beat, so they can lead at once. Every other worker looks at
+//! Standbys read the whole fleet at every beat, so they can lead at once. Every other worker looks at
 //! leadership once in a lease duration, in case the leader and its standbys die together.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
 
-use super::Leader;
 use super::policy_loader::PolicyLoader;
-use crate::fleet::rows::LEADER;
+use super::{KeySource, Leader};
+use crate::fleet::rows::{LEADER, PolicyHealth, Report};
 use crate::fleet::view::{FleetView, Leadership, Reflector};
 use crate::lease::{HeldLease, LeaseRef, LeaseRow};
-use crate::member::Observation;
+use crate::member::{Member, Observation};
 use crate::names::{Incarnation, Labels, MemberId};
-use crate::store::{Condition, Kind, StoreResult, Unreadable, Written};
-use crate::worker::Membership;
+use crate::policy::Sandbox;
+use crate::runtime::lock;
+use crate::store::{Client, Condition, Kind, StoreResult, Unreadable, Written};
 
 /// A leader that completes no round for this many lease durations gives way.
 const STALL_LIMIT: u32 = 3;
@@ -23,26 +26,58 @@ const STALL_LIMIT: u32 = 3;
 /// read every lease before it could lead.
 const STANDBYS_HEAD_START: u32 = 2;
 
-/// Runs for as long as the member lives.
-pub(crate) async fn contend(life: &Membership) {
-    let (env, timing) = (&life.client.env, life.member.timing);
-    let mut own_row = life.member.own_row();
-    let mut reflector = Reflector::new(life.client.clone(), timing);
+/// What a process needs in order to lead. It outlasts a lapse.
+pub(crate) struct Elector {
+    pub client: Client,
+    pub sandbox: Arc<Sandbox>,
+    pub restart_grace: Duration,
+    pub key_source: Option<Arc<dyn KeySource>>,
+    pub leaving: CancellationToken,
+    /// The default while this process does not lead.
+    pub policy_health: Mutex<PolicyHealth>,
+}
+
+/// One member that may lead.
+pub(super) struct Candidate<'a> {
+    pub elector: &'a Elector,
+    pub client: &'a Client,
+    pub member: &'a Arc<Member>,
+    pub expect_assignment: &'a Notify,
+}
+
+impl Elector {
+    /// Never returns. It notifies `expect_assignment` when the member's own assignment may change.
+    pub async fn campaign(&self, member: &Arc<Member>, expect_assignment: &Notify) {
+        campaign(&Candidate { elector: self, client: &self.client, member, expect_assignment })
+            .await;
+    }
+
+    pub fn add_to(&self, report: &mut Report) {
+        report.policy = lock(&self.policy_health).clone();
+        report.warnings = self.key_source.iter().flat_map(|source| source.warnings()).collect();
+    }
+}
+
+async fn campaign(candidate: &Candidate<'_>) {
+    let (env, timing) = (&candidate.client.env, candidate.member.timing);
+    let mut own_row = candidate.member.own_row();
+    let mut reflector = Reflector::new(candidate.client.clone(), timing);
     let mut policies =
-        PolicyLoader::new(life.client.clone(), Arc::clone(&life.config.sandbox), timing);
+        PolicyLoader::new(candidate.client.clone(), Arc::clone(&candidate.elector.sandbox), timing);
     // A leader that was seen at work has appointed standbys.
     let mut expects_standbys = false;
     loop {
         let (standby, started) = (own_row.borrow().row.standby, env.now());
         if !standby && reflector.view.leases.is_loaded() {
-            reflector = Reflector::new(life.client.clone(), timing);
+            reflector = Reflector::new(candidate.client.clone(), timing);
         }
-        let looked = match standby {
-            true => watch_fleet(life, &mut reflector, &mut policies).await,
-            false => watch_leader(life, &mut reflector).await,
+        let looked = if standby {
+            watch_fleet(candidate, &mut reflector, &mut policies).await
+        } else {
+            watch_leader(candidate, &mut reflector).await
         };
         let view = &reflector.view;
-        let vacant = vacancy(view, life.member.id).is_some();
+        let vacant = vacancy(view, candidate.member.id).is_some();
         if vacant && std::mem::take(&mut expects_standbys) && !standby {
             env.sleep(timing.beat() * STANDBYS_HEAD_START).await;
             continue;
@@ -50,15 +85,15 @@ pub(crate) async fn contend(life: &Membership) {
         let leader = view.leadership.holder().and_then(|id| view.members.get(id));
         expects_standbys |= !vacant && leader.is_some_and(Observation::was_seen_beating);
         let claimed = match looked {
-            Ok(()) => claim(life, &reflector.view).await,
+            Ok(()) => claim(candidate, &reflector.view).await,
             Err(error) => Err(error),
         };
         match claimed {
             Ok(Some(held)) => {
-                lead(life, held, &mut reflector, &mut policies).await;
+                lead(candidate, held, &mut reflector, &mut policies).await;
                 // If it gave way because its rounds stalled, someone else should go first.
                 env.sleep(timing.lease).await;
-                reflector = Reflector::new(life.client.clone(), timing);
+                reflector = Reflector::new(candidate.client.clone(), timing);
             }
             Ok(None) if standby => {
                 let (next_beat, next_ending) =
@@ -79,39 +114,48 @@ pub(crate) async fn contend(life: &Membership) {
 }
 
 pub(super) async fn watch_fleet(
-    life: &Membership,
+    candidate: &Candidate<'_>,
     reflector: &mut Reflector,
     policies: &mut PolicyLoader,
 ) -> StoreResult<()> {
     reflector.read_members().await?;
-    if reflector.view.members.end_silent_members(&life.client, life.member.timing.retry()).await > 0
+    if reflector
+        .view
+        .members
+        .end_silent_members(&candidate.client, candidate.member.timing.retry())
+        .await
+        > 0
     {
-        life.expect_assignment.notify_one();
+        candidate.expect_assignment.notify_one();
     }
     reflector.read_the_rest().await?;
     policies.follow(&reflector.view.settings);
     Ok(())
 }
 
-async fn watch_leader(life: &Membership, reflector: &mut Reflector) -> StoreResult<()> {
-    reflector.glance().await?;
-    reflector.view.members.end_silent_members(&life.client, life.member.timing.retry()).await;
+async fn watch_leader(candidate: &Candidate<'_>, reflector: &mut Reflector) -> StoreResult<()> {
+    reflector.read_leader().await?;
+    reflector
+        .view
+        .members
+        .end_silent_members(&candidate.client, candidate.member.timing.retry())
+        .await;
     Ok(())
 }
 
-async fn claim(life: &Membership, view: &FleetView) -> StoreResult<Option<HeldLease>> {
+async fn claim(candidate: &Candidate<'_>, view: &FleetView) -> StoreResult<Option<HeldLease>> {
     let row = match &view.leadership {
-        _ if life.leaving.is_cancelled() => None,
-        Leadership::Row(_) => vacancy(view, life.member.id).cloned(),
-        Leadership::Absent => create(life, Condition::absent()).await?,
+        _ if candidate.elector.leaving.is_cancelled() => None,
+        Leadership::Row(_) => vacancy(view, candidate.member.id).cloned(),
+        Leadership::Absent => create(candidate, Condition::absent()).await?,
         // No promise rests on there being one leader, so a damaged row can simply be replaced.
         Leadership::Unreadable(Unreadable::Malformed(_)) => {
-            create(life, Condition::present()).await?
+            create(candidate, Condition::present()).await?
         }
         Leadership::Unreadable(Unreadable::Newer(_)) => None,
     };
     let Some(row) = row else { return Ok(None) };
-    let (member, client) = (Arc::clone(&life.member), life.client.clone());
+    let (member, client) = (Arc::clone(candidate.member), candidate.client.clone());
     Ok(LeaseRef { member, client, kind: Kind::Control, key: LEADER.to_owned() }.take(row, 0).await)
 }
 
@@ -122,29 +166,28 @@ fn vacancy(view: &FleetView, me: MemberId) -> Option<&LeaseRow> {
     row.holder.is_none_or(|id| id == me || has_ended(id)).then_some(row)
 }
 
-async fn create(life: &Membership, condition: Condition) -> StoreResult<Option<LeaseRow>> {
-    let row = LeaseRow::new(Incarnation(life.client.env.random()), Vec::new(), Labels::new());
+async fn create(candidate: &Candidate<'_>, condition: Condition) -> StoreResult<Option<LeaseRow>> {
+    let row = LeaseRow::new(Incarnation(candidate.client.env.random()), Vec::new(), Labels::new());
     let outcome =
-        life.client.write(Kind::Control, LEADER, &condition, &row.creation().change).await?;
+        candidate.client.write(Kind::Control, LEADER, &condition, &row.creation().change).await?;
     Ok(matches!(outcome, Written::Applied(_)).then_some(row))
 }
 
 async fn lead(
-    life: &Membership,
+    candidate: &Candidate<'_>,
     mut held: HeldLease,
     reflector: &mut Reflector,
     policies: &mut PolicyLoader,
 ) {
     tracing::info!("this worker is now the leader");
-    let (env, timing) = (&life.client.env, life.member.timing);
+    let (env, timing) = (&candidate.client.env, candidate.member.timing);
     let (rounds, mut progress) = watch::channel(());
     let leading = async {
         if !reflector.view.leases.is_loaded() {
             // Workers that start together should all be there for the first placement.
-            policies.warm_fallback();
             env.sleep(timing.beat() / 2).await;
         }
-        Leader::new(life, reflector, policies).run(rounds).await;
+        Leader::new(candidate, reflector, policies).run(rounds).await;
     };
     let stalled = async {
         while let Some(Ok(())) = env.within(timing.lease * STALL_LIMIT, progress.changed()).await {}
@@ -154,6 +197,5 @@ async fn lead(
         () = leading => {}
         () = stalled => tracing::warn!("the leader's rounds have stalled, so it gives way"),
     }
-    life.state().policy = Default::default();
     held.release().await;
 }

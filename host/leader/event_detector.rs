@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::Candidate;
 use crate::fleet::rows::PolicyHealth;
 use crate::fleet::view::FleetView;
 use crate::history::{Event, EventItem, EventKind, HistoryWriter};
@@ -9,9 +10,8 @@ use crate::member::{MemberRow, Role};
 use crate::names::MemberId;
 use crate::placement::PlacementState;
 use crate::runtime::Env;
-use crate::worker::Membership;
 
-/// A worker that joined more than this many of its lease durations ago is no news to a new leader.
+/// A worker that joined more than this many of its lease durations ago is not recorded by a new leader.
 const RECENT: u64 = 6;
 
 pub(super) struct EventDetector {
@@ -21,17 +21,17 @@ pub(super) struct EventDetector {
     seen: BTreeSet<(MemberId, bool)>,
     set_aside: bool,
     ratio: Option<f64>,
-    /// What this round has brought, so that it makes one page.
-    news: Vec<Event>,
+    /// This round's events, which are written as one page.
+    events: Vec<Event>,
 }
 
 impl EventDetector {
-    pub fn new(life: &Membership) -> Self {
-        let env = life.client.env.clone();
-        let leader = vec![EventItem::of(&life.config.name)];
+    pub fn new(candidate: &Candidate<'_>) -> Self {
+        let env = candidate.client.env.clone();
+        let leader = vec![EventItem::of(&candidate.member.own_row().borrow().row.name)];
         Self {
-            history: HistoryWriter::new(life.client.clone(), life.member.timing.lease),
-            news: vec![Event::new(env.wall_ms(), EventKind::Elected, leader)],
+            history: HistoryWriter::new(candidate.client.clone(), candidate.member.timing.lease),
+            events: vec![Event::new(env.wall_ms(), EventKind::Elected, leader)],
             env,
             seen: BTreeSet::new(),
             set_aside: false,
@@ -46,7 +46,7 @@ impl EventDetector {
             let name = policy.of.iter().map(|it| EventItem::of(&it.name)).collect();
             let reason = policy.failure.as_ref().map(|failure| failure.cause.clone());
             let event = Event::new(self.env.wall_ms(), EventKind::SetAside, name);
-            self.news.push(Event { reason, ..event });
+            self.events.push(Event { reason, ..event });
         }
     }
 
@@ -70,7 +70,7 @@ impl EventDetector {
             let item = EventItem::of(&step.key).was(step.from.clone().or_else(last_holder));
             (step.reason, item.now(step.to))
         });
-        self.news.extend(self.history.moves(items));
+        self.events.extend(self.history.moves(items));
     }
 
     pub fn end_round(&mut self, view: &FleetView) {
@@ -78,19 +78,21 @@ impl EventDetector {
         let mut seen = BTreeSet::new();
         for (id, row) in view.members.rows().filter(|(_, row)| row.role == Role::Worker) {
             let recent = now_ms.saturating_sub(row.joined_at_ms) / RECENT < row.duration_ms;
-            let happenings = [(false, recent), (true, row.ended)];
-            for (ended, _) in happenings.into_iter().filter(|&(_, happened)| happened) {
+            let changes = [(false, recent), (true, row.ended)];
+            for (ended, _) in changes.into_iter().filter(|&(_, happened)| happened) {
                 seen.insert((id, ended));
                 if !self.seen.contains(&(id, ended)) {
                     let (kind, at_ms) = if ended { ending(row) } else { joining(row) };
                     let event = Event::new(at_ms.min(now_ms), kind, vec![EventItem::of(&row.name)]);
-                    self.news.push(Event { worker_id: Some(id.into()), ..event });
+                    self.events.push(Event { worker_id: Some(id.into()), ..event });
                 }
             }
         }
         self.seen = seen;
-        self.history.record(std::mem::take(&mut self.news));
-        self.ratio.into_iter().for_each(|ratio| self.history.sample_balance(ratio));
+        self.history.record(std::mem::take(&mut self.events));
+        if let Some(ratio) = self.ratio {
+            self.history.sample_balance(ratio);
+        }
     }
 }
 

@@ -25,8 +25,8 @@ pub(super) struct GarbageCollector {
     client: Client,
     timing: Timing,
     next_pass: Instant,
-    pass: Option<Task<Ages>>,
-    ages: Ages,
+    pass: Option<Task<GarbageAges>>,
+    ages: GarbageAges,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,12 +42,12 @@ enum Garbage {
 }
 
 /// When each piece of garbage was first seen as such.
-type Ages = BTreeMap<Garbage, Instant>;
+type GarbageAges = BTreeMap<Garbage, Instant>;
 
 impl GarbageCollector {
     pub fn new(client: Client, timing: Timing) -> Self {
         let next_pass = client.env.now() + timing.lease;
-        Self { client, timing, next_pass, pass: None, ages: Ages::new() }
+        Self { client, timing, next_pass, pass: None, ages: GarbageAges::new() }
     }
 
     /// Starts a pass if one is due.
@@ -61,7 +61,7 @@ impl GarbageCollector {
         }
         self.next_pass = now + self.timing.lease * INTERVAL;
         let longest = view.members.rows().map(|(_, row)| row.duration()).max().unwrap_or_default();
-        let pass = Pass {
+        let pass = CollectionPass {
             client: self.client.clone(),
             grace: longest.max(self.timing.lease * GRACE),
             garbage: dead_rows(view).collect(),
@@ -88,7 +88,7 @@ fn references(view: &FleetView) -> impl Iterator<Item = Digest> {
     members.chain(view.settings.components()).chain(view.settings.history)
 }
 
-struct Pass {
+struct CollectionPass {
     client: Client,
     grace: Duration,
     garbage: Vec<Garbage>,
@@ -96,9 +96,9 @@ struct Pass {
     referenced: Option<BTreeSet<Digest>>,
 }
 
-impl Pass {
-    async fn run(mut self, earlier: Ages) -> Ages {
-        let mut ages = Ages::new();
+impl CollectionPass {
+    async fn run(mut self, earlier: GarbageAges) -> GarbageAges {
+        let mut ages = GarbageAges::new();
         if let Err(error) = self.find_unreferenced_blobs().await {
             tracing::debug!(%error, "could not list blobs");
             ages = earlier.clone();
@@ -112,19 +112,21 @@ impl Pass {
                 Garbage::Blob { chunks: 1.., .. } => self.grace.max(UPLOAD_GRACE),
                 _ => self.grace,
             };
-            match now.since(since) < grace {
-                true => drop(ages.insert(garbage, since)),
-                false => due.push((garbage, since)),
+            if now.since(since) < grace {
+                ages.insert(garbage, since);
+            } else {
+                due.push((garbage, since));
             }
         }
-        let deletions = stream::iter(due).map(|(garbage, since)| self.outlasting(garbage, since));
+        let deletions =
+            stream::iter(due).map(|(garbage, since)| self.delete_or_keep(garbage, since));
         let left: Vec<_> = deletions.buffered(FAN_OUT).collect().await;
         ages.extend(left.into_iter().flatten());
         ages
     }
 
     /// Gives the garbage back if it could not be deleted.
-    async fn outlasting(&self, garbage: Garbage, since: Instant) -> Option<(Garbage, Instant)> {
+    async fn delete_or_keep(&self, garbage: Garbage, since: Instant) -> Option<(Garbage, Instant)> {
         self.delete(&garbage).await.err().map(|_| (garbage, since))
     }
 

@@ -6,17 +6,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures_util::{FutureExt, StreamExt, stream};
+use futures_util::FutureExt;
 
-use crate::fleet::rows::note_changes;
+use super::Candidate;
+use crate::fleet::editor::{Decide, edit_leases};
 use crate::fleet::view::FleetView;
 use crate::history::{Draft, Event, EventItem, EventKind, Ring};
-use crate::lease::{LeaseRow, RowWrite};
+use crate::lease::LeaseRow;
 use crate::member::{Deadline, Timing};
 use crate::names::{Checkpoint, Incarnation, Key, Labels};
 use crate::runtime::{Executor, Instant, Task};
-use crate::store::{Change, Client, FAN_OUT, Kind, Written};
-use crate::worker::Membership;
+use crate::store::{Client, Kind};
 use crate::{Error, Result};
 
 /// Lease durations between passes, while no lease finishes.
@@ -24,13 +24,13 @@ const INTERVAL: u32 = 3;
 
 #[async_trait]
 pub(crate) trait KeySource: Send + Sync {
-    /// Adds and removes leases. Says whether all is well; if not, it is soon called again.
-    async fn tend(&self, leases: Leases) -> bool;
+    /// Adds and removes leases. Returns whether it succeeded; if not, it is soon called again.
+    async fn sync(&self, leases: SourceLeases) -> bool;
 
     /// For the fleet's status. Every worker is asked, whether or not it leads.
     fn warnings(&self) -> Vec<String>;
 
-    /// This worker no longer leads, so what its last pass found is no longer its to report.
+    /// This worker no longer leads, so it stops reporting what its last pass found.
     fn resign(&self);
 }
 
@@ -53,7 +53,7 @@ impl LeaseStage {
 }
 
 /// Makes a source's passes, for as long as one leader leads.
-pub(super) struct Tending {
+pub(super) struct KeySync {
     source: Arc<dyn KeySource>,
     client: Client,
     deadline: Deadline,
@@ -65,15 +65,15 @@ pub(super) struct Tending {
     finished: (u64, BTreeSet<Key>),
 }
 
-impl Tending {
-    pub fn of(life: &Membership) -> Option<Self> {
+impl KeySync {
+    pub fn of(candidate: &Candidate<'_>) -> Option<Self> {
         Some(Self {
-            source: life.config.source.clone()?,
-            client: life.client.clone(),
-            deadline: life.member.deadline.clone(),
-            timing: life.member.timing,
+            source: candidate.elector.key_source.clone()?,
+            client: candidate.client.clone(),
+            deadline: candidate.member.deadline.clone(),
+            timing: candidate.member.timing,
             pass: None,
-            next_pass: life.client.env.now(),
+            next_pass: candidate.client.env.now(),
             failures: 0,
             finished: Default::default(),
         })
@@ -83,8 +83,9 @@ impl Tending {
     pub fn tick(&mut self, view: &FleetView) {
         let now = self.client.env.now();
         if let Some(pass) = &mut self.pass {
-            let Some(well) = pass.now_or_never() else { return };
-            self.failures = if well == Some(true) { 0 } else { self.failures.saturating_add(1) };
+            let Some(succeeded) = pass.now_or_never() else { return };
+            self.failures =
+                if succeeded == Some(true) { 0 } else { self.failures.saturating_add(1) };
             let backoff =
                 (self.failures > 0).then(|| self.timing.beat() * (1 << (self.failures - 1).min(5)));
             (self.pass, self.next_pass) =
@@ -93,14 +94,14 @@ impl Tending {
         if self.one_has_finished(view) || now >= self.next_pass {
             let known =
                 view.leases.listed().map(|(key, row, _)| (key.clone(), LeaseStage::of(row.ok())));
-            let leases = Leases {
+            let leases = SourceLeases {
                 known: known.collect(),
                 rows: BTreeMap::new(),
                 client: self.client.clone(),
             };
             let (source, deadline) = (Arc::clone(&self.source), self.deadline.clone());
             // A process that was paused must not act on what it read before.
-            let pass = async move { deadline.guard(source.tend(leases)).await == Some(true) };
+            let pass = async move { deadline.guard(source.sync(leases)).await == Some(true) };
             self.pass = Some(self.client.env.spawn(Executor::Protocol, pass));
         }
     }
@@ -116,28 +117,28 @@ impl Tending {
     }
 }
 
-impl Drop for Tending {
+impl Drop for KeySync {
     fn drop(&mut self) {
         self.source.resign();
     }
 }
 
 /// The fleet's leases, during one pass. Each write is conditional on what [`read`](Self::read) found.
-pub(crate) struct Leases {
+pub(crate) struct SourceLeases {
     pub known: BTreeMap<Key, LeaseStage>,
     /// With tombstones.
     rows: BTreeMap<Key, LeaseRow>,
     client: Client,
 }
 
-pub(crate) struct Seed {
+pub(crate) struct SourceKey {
     pub key: Key,
     pub parents: Vec<Key>,
     pub labels: Labels,
     pub checkpoint: Checkpoint,
 }
 
-impl Leases {
+impl SourceLeases {
     /// Brings `known` up to date for those of these keys that exist.
     pub async fn read(&mut self, keys: Vec<Key>) -> Result<()> {
         for (key, row) in self.client.get_many(Kind::Leases, keys).await? {
@@ -151,45 +152,51 @@ impl Leases {
     }
 
     /// Succeeds only if each of them exists.
-    pub async fn add(&self, seeds: Vec<Seed>, reason: &str) -> Result<()> {
-        let edit = |Seed { key, parents, labels, checkpoint }| {
-            let fresh = LeaseRow::new(Incarnation(self.client.env.random()), parents, labels);
-            let RowWrite { condition, change } =
-                self.rows.get(&key).map_or_else(|| fresh.creation(), |old| old.revival(&fresh));
-            let write = RowWrite { condition, change: change.set("checkpoint", &checkpoint) };
-            let item = EventItem::of(&key).now(Some(checkpoint));
-            (key, write, item)
+    pub async fn add(&self, new_keys: Vec<SourceKey>, reason: &str) -> Result<()> {
+        let new_keys = BTreeMap::from_iter(new_keys.iter().map(|it| (&it.key, it)));
+        let add = |key: &Key, row: Option<&LeaseRow>| {
+            if row.is_some_and(|row| !row.deleted) {
+                return Ok(None);
+            }
+            self.check_unedited(key, row)?;
+            let SourceKey { parents, labels, checkpoint, .. } = new_keys[key];
+            let incarnation = Incarnation(self.client.env.random());
+            let mut write =
+                LeaseRow::new(incarnation, parents.clone(), labels.clone()).addition(row);
+            write.change = write.change.set("checkpoint", checkpoint);
+            Ok(Some((write, EventItem::of(key).now(Some(checkpoint)))))
         };
-        self.edit(EventKind::Added, reason, seeds.into_iter().map(edit).collect()).await
+        self.edit(EventKind::Added, reason, new_keys.keys().copied().collect(), add).await
     }
 
-    /// One that an operator has changed since it was read is left for the next pass.
     pub async fn remove(&self, keys: &[Key], reason: &str) -> Result<()> {
-        let rows = keys.iter().filter_map(|key| self.rows.get_key_value(key));
-        let edits = rows.filter(|(_, row)| !row.deleted).map(|(key, row)| {
-            let write = row.operator_write(Change::default().set("deleted", true));
-            (key.clone(), write, EventItem::of(key).was(row.checkpoint.as_ref()))
-        });
-        self.edit(EventKind::Removed, reason, edits.collect()).await
+        let remove = |key: &Key, row: Option<&LeaseRow>| {
+            let Some(row) = row.filter(|row| !row.deleted) else { return Ok(None) };
+            self.check_unedited(key, Some(row))?;
+            Ok(Some((row.removal(), EventItem::of(key).was(row.checkpoint.as_ref()))))
+        };
+        self.edit(EventKind::Removed, reason, keys.iter().collect(), remove).await
+    }
+
+    /// What the source decided no longer holds for a row that was edited since it was read.
+    fn check_unedited(&self, key: &Key, row: Option<&LeaseRow>) -> Result<()> {
+        let edits = |row: &LeaseRow| (row.incarnation, row.edits);
+        if row.map(edits) != self.rows.get(key).map(edits) {
+            return Err(Error::Conflict(format!("the lease {key:?} was changed meanwhile")));
+        }
+        Ok(())
     }
 
     async fn edit(
         &self,
         kind: EventKind,
         reason: &str,
-        edits: Vec<(Key, RowWrite, EventItem)>,
+        keys: Vec<&Key>,
+        decide: impl Decide,
     ) -> Result<()> {
-        let keys: Vec<_> = edits.iter().map(|(key, ..)| key.clone()).collect();
-        let writes = edits.into_iter().map(|(key, write, item)| self.write(kind, key, write, item));
-        let mut writes = stream::iter(Vec::from_iter(writes)).buffered(FAN_OUT);
-        let (mut items, mut outcome) = (Vec::new(), Ok(()));
-        while outcome.is_ok()
-            && let Some(written) = writes.next().await
-        {
-            outcome = written.map(|item| items.extend(item));
-        }
-        drop(writes);
-        note_changes(&self.client, &keys).await;
+        let rows = keys.into_iter().map(|key| (key, self.rows.get(key).cloned())).collect();
+        let mut items = Vec::new();
+        let outcome = edit_leases(&self.client, rows, &decide, &mut items).await;
         if let Some(first) = items.first().map(|item| item.subject.as_str()) {
             tracing::info!(count = items.len(), first, reason, "{kind} leases");
             let event = Event::new(self.client.env.wall_ms(), kind, items);
@@ -200,27 +207,5 @@ impl Leases {
             }
         }
         outcome
-    }
-
-    async fn write(
-        &self,
-        kind: EventKind,
-        key: Key,
-        write: RowWrite,
-        item: EventItem,
-    ) -> Result<Option<EventItem>> {
-        match write.send_edit(&self.client, &key).await? {
-            Written::Applied(_) => Ok(Some(item)),
-            Written::Refused(row) => {
-                let exists =
-                    row.is_some_and(|it| !it.decode().is_ok_and(|it: LeaseRow| it.deleted));
-                match kind == EventKind::Added && !exists {
-                    true => {
-                        Err(Error::Conflict(format!("the lease {key:?} was removed meanwhile")))
-                    }
-                    false => Ok(None),
-                }
-            }
-        }
     }
 }

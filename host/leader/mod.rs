@@ -14,60 +14,61 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 use tokio::sync::watch;
 
-pub(super) use self::election::contend;
+use self::election::Candidate;
+pub(crate) use self::election::Elector;
 use self::event_detector::EventDetector;
 use self::garbage_collector::GarbageCollector;
-use self::key_source::Tending;
-pub(crate) use self::key_source::{KeySource, LeaseStage, Leases, Seed};
+use self::key_source::KeySync;
+pub(crate) use self::key_source::{KeySource, LeaseStage, SourceKey, SourceLeases};
 pub(crate) use self::policy_loader::PolicyLoader;
 pub(crate) use self::policy_runner::PolicyRunner;
-use crate::fleet::rows::Assignment;
+use crate::fleet::rows::{Assignment, PolicyHealth};
 use crate::fleet::view::{Reflector, WorkerView};
 use crate::member::MemberRow;
 use crate::metrics::{self, Outcome};
 use crate::names::MemberId;
 use crate::placement::{Ages, PlacementState, PlacementTimers, WorkerStatus};
+use crate::runtime::lock;
 use crate::store::{Change, Client, Kind, StoreResult, WIDE_FAN_OUT, Written};
-use crate::worker::Membership;
 
 const STANDBYS: usize = 2;
 
 struct Leader<'a> {
-    life: &'a Membership,
+    candidate: &'a Candidate<'a>,
     reflector: &'a mut Reflector,
     policies: &'a mut PolicyLoader,
     timers: PlacementTimers,
     policy_runner: PolicyRunner,
     collector: GarbageCollector,
     events: EventDetector,
-    tending: Option<Tending>,
+    key_sync: Option<KeySync>,
     /// What the last round saw, if it found nothing to do.
     at_rest: Option<(u64, Vec<WorkerStatus>)>,
 }
 
 impl<'a> Leader<'a> {
     fn new(
-        life: &'a Membership,
+        candidate: &'a Candidate<'a>,
         reflector: &'a mut Reflector,
         policies: &'a mut PolicyLoader,
     ) -> Self {
-        let (timing, env) = (life.member.timing, &life.client.env);
+        let (timing, env) = (candidate.member.timing, &candidate.client.env);
         Self {
-            life,
+            candidate,
             reflector,
             policies,
-            timers: PlacementTimers::new(timing.lease, life.config.restart_grace),
+            timers: PlacementTimers::new(timing.lease, candidate.elector.restart_grace),
             policy_runner: PolicyRunner::new(env.clone(), timing),
-            collector: GarbageCollector::new(life.client.clone(), timing),
-            events: EventDetector::new(life),
-            tending: Tending::of(life),
+            collector: GarbageCollector::new(candidate.client.clone(), timing),
+            events: EventDetector::new(candidate),
+            key_sync: KeySync::of(candidate),
             at_rest: None,
         }
     }
 
     /// Signals each round that completes. Returns when the store shows another leader.
     async fn run(&mut self, rounds: watch::Sender<()>) {
-        let (env, timing) = (&self.life.client.env, self.life.member.timing);
+        let (env, timing) = (&self.candidate.client.env, self.candidate.member.timing);
         let mut failing = false;
         loop {
             let started = env.now();
@@ -78,7 +79,7 @@ impl<'a> Leader<'a> {
                 Ok(false) => return tracing::info!("another worker has become the leader"),
                 Ok(true) => {
                     rounds.send_replace(());
-                    self.life.member.announce_round(env.wall_ms());
+                    self.candidate.member.announce_round(env.wall_ms());
                     failing = false;
                     let next_ending = self.reflector.view.members.next_due();
                     next_round = next_ending.map_or(next_round, |due| due.min(next_round));
@@ -96,15 +97,17 @@ impl<'a> Leader<'a> {
 
     /// Returns whether this member still leads.
     async fn round(&mut self) -> StoreResult<bool> {
-        election::watch_fleet(self.life, self.reflector, self.policies).await?;
-        if self.reflector.view.leadership.holder() != Some(self.life.member.id) {
+        election::watch_fleet(self.candidate, self.reflector, self.policies).await?;
+        if self.reflector.view.leadership.holder() != Some(self.candidate.member.id) {
             return Ok(false);
         }
         if self.reflector.view.leases.is_loaded() {
             self.place().await?;
             self.record_set_aside().await;
             self.collector.tick(&self.reflector.view);
-            self.tending.iter_mut().for_each(|it| it.tick(&self.reflector.view));
+            if let Some(key_sync) = &mut self.key_sync {
+                key_sync.tick(&self.reflector.view);
+            }
             self.events.end_round(&self.reflector.view);
         }
         self.appoint_standbys().await;
@@ -112,7 +115,7 @@ impl<'a> Leader<'a> {
     }
 
     async fn place(&mut self) -> StoreResult<()> {
-        let (view, now) = (&self.reflector.view, self.life.client.env.now());
+        let (view, now) = (&self.reflector.view, self.candidate.client.env.now());
         let statuses =
             view.workers().iter().map(|(&id, worker)| WorkerStatus::of(view, id, worker));
         let seen = Some((view.revision(), statuses.collect()));
@@ -124,10 +127,10 @@ impl<'a> Leader<'a> {
         self.timers.advance(view, now);
         let mut placement = PlacementState::new(view, &self.timers, now, Ages::Observed);
         self.timers.failures.reassign(&mut placement, now);
-        self.policy_runner.advise(&mut placement, self.policies).await;
+        self.policy_runner.place(&mut placement, self.policies).await;
         let health = self.policy_runner.health();
         self.events.note_plan(&placement, &health);
-        self.life.state().policy = health;
+        *lock(&self.candidate.elector.policy_health) = health;
 
         let changes = placement.new_assignments(|id| stored_length(&view.workers()[&id]));
         if changes.is_empty() {
@@ -137,18 +140,18 @@ impl<'a> Leader<'a> {
         self.publish(&placement, changes).await
     }
 
-    /// If only some land, keys are assigned twice or never, and the next round mends that.
+    /// If only some land, keys are assigned twice or never, and the next round corrects that.
     async fn publish(
         &mut self,
         placement: &PlacementState,
         changes: Vec<(MemberId, Assignment)>,
     ) -> StoreResult<()> {
-        let (client, view) = (&self.life.client, &mut self.reflector.view);
+        let (client, view) = (&self.candidate.client, &mut self.reflector.view);
         let swaps: Vec<_> = (changes.into_iter())
             .map(|(id, keys)| assign(client, id, view.workers()[&id].row.assignment_version, keys))
             .collect();
         let swaps: Vec<_> = stream::iter(swaps).buffer_unordered(WIDE_FAN_OUT).collect().await;
-        self.life.expect_assignment.notify_one();
+        self.candidate.expect_assignment.notify_one();
         let (mut outcome, mut written) = (Ok(()), BTreeSet::new());
         for swap in swaps {
             match swap {
@@ -182,7 +185,7 @@ impl<'a> Leader<'a> {
     /// The next round finds out if this failed.
     async fn mark(&self, id: MemberId, change: Change) {
         let (key, live) = (id.to_string(), MemberRow::is_live());
-        if let Err(error) = self.life.client.write(Kind::Members, &key, &live, &change).await {
+        if let Err(error) = self.candidate.client.write(Kind::Members, &key, &live, &change).await {
             tracing::debug!(%error, "could not change a worker's row");
         }
     }
@@ -192,7 +195,7 @@ impl<'a> Leader<'a> {
         let view = &self.reflector.view;
         let others = view.workers().iter().filter(|&(&id, worker)| {
             let status = WorkerStatus::of(view, id, worker);
-            id != self.life.member.id
+            id != self.candidate.member.id
                 && !matches!(status, WorkerStatus::Leaving | WorkerStatus::Silent)
         });
         let (standbys, candidates): (Vec<_>, Vec<_>) = others.partition(|(_, it)| it.row.standby);
@@ -200,6 +203,12 @@ impl<'a> Leader<'a> {
         for (id, worker) in appointed.chain(standbys.iter().skip(STANDBYS)) {
             self.mark(**id, Change::default().set("standby", !worker.row.standby)).await;
         }
+    }
+}
+
+impl Drop for Leader<'_> {
+    fn drop(&mut self) {
+        *lock(&self.candidate.elector.policy_health) = PolicyHealth::default();
     }
 }
 

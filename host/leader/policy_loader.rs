@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 
 use crate::fleet::rows::Settings;
 use crate::member::Timing;
-use crate::policy::{Activation, Policy, PolicyFailure, Sandbox, fallback};
+use crate::policy::{Activation, Policy, PolicyFailure, Sandbox};
 use crate::runtime::{Executor, Instant, Task};
 use crate::store::{Client, Digest};
 use crate::{Error, Result};
@@ -15,13 +15,12 @@ pub(crate) type Loaded = Result<Arc<Policy>, PolicyFailure>;
 
 /// The components that a leader needs, each loading in the background.
 pub(crate) struct PolicyLoader {
-    source: Source,
-    fallback: Option<Loader>,
+    source: ComponentSource,
     pub active: Option<(Activation, Loader)>,
     pub shadow: Option<(Activation, Loader)>,
 }
 
-struct Source {
+struct ComponentSource {
     client: Client,
     sandbox: Arc<Sandbox>,
     timing: Timing,
@@ -36,26 +35,16 @@ pub(crate) struct Loader {
 
 impl PolicyLoader {
     pub fn new(client: Client, sandbox: Arc<Sandbox>, timing: Timing) -> Self {
-        Self {
-            source: Source { client, sandbox, timing },
-            fallback: None,
-            active: None,
-            shadow: None,
-        }
-    }
-
-    pub fn warm_fallback(&mut self) -> &mut Loader {
-        self.fallback.get_or_insert_with(|| self.source.start(fallback().digest))
+        Self { source: ComponentSource { client, sandbox, timing }, active: None, shadow: None }
     }
 
     pub fn follow(&mut self, settings: &Settings) {
-        self.warm_fallback();
         self.source.follow(&mut self.active, Some(settings.active()));
         self.source.follow(&mut self.shadow, settings.shadow.clone());
     }
 }
 
-impl Source {
+impl ComponentSource {
     fn follow(&self, current: &mut Option<(Activation, Loader)>, wanted: Option<Activation>) {
         let known = current.take().map(|(_, loader)| loader);
         *current = wanted.map(|activation| {

@@ -1,22 +1,22 @@
-//! Running a candidate policy on the leader's boards, and recording what it would have done.
+//! Running a candidate policy on the leader's inputs, and recording what it would have done.
 
 use std::time::Duration;
 
 use futures_util::FutureExt;
 
 use super::policy_loader::PolicyLoader;
-use crate::placement::{PlacementState, PolicyContext, Preview, Shadowing, dry_run};
-use crate::policy::{Activation, PolicyFailure};
+use crate::placement::{PlacementState, PolicyContext, dry_run};
+use crate::policy::{Activation, PolicyFailure, Preview, Shadowing};
 use crate::runtime::{Env, Executor, Instant, Task, millis};
 
-type Rehearsal = Result<(Preview, Vec<u8>), PolicyFailure>;
+type DryRun = Result<(Preview, Vec<u8>), PolicyFailure>;
 
 pub(super) struct Shadow {
     activation: Activation,
     began: Instant,
     state: Vec<u8>,
-    call: Option<Task<Rehearsal>>,
-    asked_about: Option<u64>,
+    call: Option<Task<DryRun>>,
+    last_input: Option<u64>,
     next_call: Instant,
     record: Shadowing,
 }
@@ -30,7 +30,7 @@ impl Shadow {
         self.record.clone()
     }
 
-    /// Never waits: a slow candidate misses some boards, and delays no round.
+    /// Never waits: a slow candidate misses some rounds, and delays no round.
     pub fn follow(
         shadow: &mut Option<Self>,
         env: &Env,
@@ -39,19 +39,14 @@ impl Shadow {
         fingerprint: u64,
         regular_call: Duration,
     ) {
-        let fallback = policies.warm_fallback().get();
         let Some((activation, loader)) = &mut policies.shadow else { return *shadow = None };
         let now = env.now();
         shadow.take_if(|shadow| shadow.activation != *activation);
         let shadow = shadow.get_or_insert_with(|| Self::begin(activation, now));
         shadow.collect_answer();
 
-        let due = shadow.asked_about != Some(fingerprint) || now >= shadow.next_call;
-        let (true, None, Some(policy), Some(fallback)) =
-            (due, &shadow.call, loader.get(), fallback)
-        else {
-            return;
-        };
+        let due = shadow.last_input != Some(fingerprint) || now >= shadow.next_call;
+        let (true, None, Some(policy)) = (due, &shadow.call, loader.get()) else { return };
         let context = PolicyContext {
             settings: activation.settings.to_string(),
             seed: env.random(),
@@ -60,12 +55,11 @@ impl Shadow {
         };
         let (placement, caller) = (placement.clone(), env.clone());
         shadow.call = Some(env.spawn(Executor::Protocol, async move {
-            let (policy, fallback) = (policy?, fallback?);
-            let rehearsal =
-                caller.blocking(move || dry_run(placement, context, &policy, &fallback));
-            rehearsal.await.unwrap_or_else(|| Err(PolicyFailure::crashed()))
+            let policy = policy?;
+            let result = caller.blocking(move || dry_run(placement, context, &policy));
+            result.await.unwrap_or_else(|| Err(PolicyFailure::crashed()))
         }));
-        (shadow.asked_about, shadow.next_call) = (Some(fingerprint), now + regular_call);
+        (shadow.last_input, shadow.next_call) = (Some(fingerprint), now + regular_call);
     }
 
     fn begin(activation: &Activation, now: Instant) -> Self {
@@ -74,7 +68,7 @@ impl Shadow {
             began: now,
             state: Vec::new(),
             call: None,
-            asked_about: None,
+            last_input: None,
             next_call: now,
             record: Shadowing::new(activation.name.clone(), activation.digest),
         }

@@ -1,3 +1,5 @@
+//! The record of a lease's failed runs, which is stored in its row.
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};

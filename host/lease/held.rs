@@ -20,7 +20,7 @@ pub(crate) struct LeaseRef {
 }
 
 pub(crate) struct HeldLease {
-    site: LeaseRef,
+    lease: LeaseRef,
     row: LeaseRow,
     token: Token,
     incarnation: Incarnation,
@@ -35,7 +35,7 @@ pub(crate) enum WriteError {
     Unanswered(StoreError),
 }
 
-/// The row that an answer showed. One that is missing or unreadable is `Refused(None)`.
+/// The row that a reply showed. One that is missing or unreadable is `Refused(None)`.
 enum RowReply {
     Applied(LeaseRow),
     Refused(Option<LeaseRow>),
@@ -69,7 +69,7 @@ impl LeaseRef {
                 Ok(RowReply::Applied(row)) => {
                     let (token, incarnation) = (row.token?, row.incarnation);
                     let watched = self.watch(token);
-                    return Some(HeldLease { site: self, row, token, incarnation, watched });
+                    return Some(HeldLease { lease: self, row, token, incarnation, watched });
                 }
                 Ok(RowReply::Refused(Some(present)))
                     if (present.holder, present.claim) == (Some(me.id), claim) =>
@@ -86,7 +86,7 @@ impl LeaseRef {
         }
     }
 
-    /// No promise rests on there being one leader, so that take needs no second look.
+    /// No promise rests on there being one leader, so that take need not be read again.
     fn watch(&self, token: Token) -> Option<Arc<UnconfirmedTake>> {
         let (client, kind, key) = (self.client.clone(), self.kind, self.key.clone());
         let shown = Condition::present().equals("holder", self.member.id).equals("token", token);
@@ -130,7 +130,7 @@ impl HeldLease {
     /// Applies an idempotent change. It gives up when the store has been failing for half a lease
     /// duration; waiting for its turn on a healthy store does not count.
     pub async fn update(&mut self, change: &Change) -> Result<(), WriteError> {
-        let (env, member) = (self.site.client.env.clone(), Arc::clone(&self.site.member));
+        let (env, member) = (self.lease.client.env.clone(), Arc::clone(&self.lease.member));
         let patience = member.timing.lease / 2;
         let attempts = async {
             let mut give_up = None;
@@ -141,7 +141,7 @@ impl HeldLease {
                     Err(error @ StoreError::Unavailable(_))
                         if env.now() < *give_up.get_or_insert(env.now() + patience) =>
                     {
-                        self.site.pause_after(&error).await;
+                        self.lease.pause_after(&error).await;
                     }
                     Err(error) => return Err(WriteError::Unanswered(error)),
                 }
@@ -164,7 +164,7 @@ impl HeldLease {
 
     /// A release from which the next holder can tell how long the lease lay idle.
     pub async fn hand_over(&mut self, failure: Option<&Failure>) {
-        let now_ms = self.site.client.env.wall_ms();
+        let now_ms = self.lease.client.env.wall_ms();
         self.release_with(Change::default().set("handed_over_at_ms", now_ms), failure).await;
     }
 
@@ -180,26 +180,26 @@ impl HeldLease {
             let failure = failure.filter(|_| self.row.incarnation == self.incarnation);
             let change = change.clone().remove("holder").set("failure", failure);
             if let Err(error) = self.attempt(&change).await {
-                self.site.pause_after(&error).await;
+                self.lease.pause_after(&error).await;
             }
         }
     }
 
     fn is_ours(&self) -> bool {
-        self.row.holder == Some(self.site.member.id) && self.row.token == Some(self.token)
+        self.row.holder == Some(self.lease.member.id) && self.row.token == Some(self.token)
     }
 
     /// A refusal that still shows this holding is no loss: an operator wrote, or an earlier attempt
     /// landed. So the row is adopted either way, and the caller looks at it again.
     async fn attempt(&mut self, change: &Change) -> StoreResult<bool> {
-        let answer = self.site.send(&self.row.holder_write(change.clone())).await?;
+        let answer = self.lease.send(&self.row.holder_write(change.clone())).await?;
         let applied = matches!(answer, RowReply::Applied(_));
         match answer {
             RowReply::Applied(row) | RowReply::Refused(Some(row)) => self.row = row,
             RowReply::Refused(None) => self.row.holder = None,
         }
         if !applied && self.is_ours() {
-            tracing::debug!(key = self.site.key, "a holder adopted a newer version");
+            tracing::debug!(key = self.lease.key, "a holder adopted a newer version");
         }
         Ok(applied)
     }

@@ -1,3 +1,5 @@
+//! A lease's row, and each conditional write that is made to it.
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -32,7 +34,7 @@ pub(crate) struct LeaseRow {
     /// The incarnation at that take.
     pub taken_in: Option<Incarnation>,
     pub taken_at_ms: Option<u64>,
-    /// When the last holder let go for another to take over, until one does.
+    /// When the last holder released it for a handoff. The next take clears it.
     pub handed_over_at_ms: Option<u64>,
     pub checkpoint: Option<Checkpoint>,
     pub checkpoint_at_ms: Option<u64>,
@@ -53,7 +55,7 @@ pub(crate) struct LeaseRow {
     pub deleted: bool,
 }
 
-/// An operator's wish. The next take, by anyone, spends it, so no one has to clear it.
+/// An operator's request. The next take, by anyone, makes it obsolete, so no one has to clear it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct MoveRequest {
     pub to: MemberId,
@@ -153,7 +155,16 @@ impl LeaseRow {
         RowWrite { condition, change: change.increment("version").increment("edits") }
     }
 
-    /// Makes a tombstone into `fresh`. A holder that has yet to let go is still waited for.
+    /// Adds this new row, where there is no row or only a tombstone.
+    pub fn addition(&self, tombstone: Option<&Self>) -> RowWrite {
+        tombstone.map_or_else(|| self.creation(), |old| old.revival(self))
+    }
+
+    pub fn removal(&self) -> RowWrite {
+        self.operator_write(Change::default().set("deleted", true))
+    }
+
+    /// Turns a tombstone into `fresh`. A holder that has not released it is still waited for.
     pub fn revival(&self, fresh: &Self) -> RowWrite {
         let change = (Change::default().set("incarnation", fresh.incarnation))
             .set("parents", &fresh.parents)

@@ -14,22 +14,22 @@ use crate::member::SetAside;
 use crate::names::{Key, MemberId, WorkerName};
 use crate::runtime::{Instant, millis};
 
-/// A lease that has failed on this many workers that run others is to blame itself, and stays.
-const WITNESSES: usize = 4;
+/// A lease that has failed on this many workers that run others is itself at fault, and stays.
+const MAX_WORKERS_TRIED: usize = 4;
 /// In lease durations. An outage reaches handlers one by one, so a worker on which leases are
 /// beginning to fail is no better place. This is the longest that a lease waits for that to stop.
 const OUTAGE_SPREAD: u32 = 5;
 /// For how many lease durations from its take a finished lease shows that its worker works.
 const RECENT: u32 = 3;
 
-pub(crate) struct Failures {
+pub(crate) struct FailureTracker {
     lease_duration: Duration,
-    streaks: BTreeMap<Key, Streak>,
-    workers: BTreeMap<MemberId, Record>,
+    streaks: BTreeMap<Key, FailureStreak>,
+    workers: BTreeMap<MemberId, WorkerRecord>,
 }
 
 /// One lease's failures on one member, on the leader's clock.
-struct Streak {
+struct FailureStreak {
     failure: Failure,
     first_seen: Instant,
     last_seen: Instant,
@@ -39,35 +39,35 @@ struct Streak {
     returns: u32,
 }
 
-struct Record {
+struct WorkerRecord {
     set_aside: Option<SetAside>,
     /// It outlasts a recovery, so that a worker that relapses is not probed as often again.
     probes: u32,
     next_probe: Instant,
     /// When a lease that had been running last began to fail there.
     last_new_failure: Option<Instant>,
-    present: Evidence,
+    present: RoundEvidence,
 }
 
 /// What a worker's leases say of it in this round.
 #[derive(Default)]
-struct Evidence {
+struct RoundEvidence {
     /// The longest that one of them has run with no failure on record, or since a finished one began.
     longest_run: Duration,
     /// Some lease has failed there, and nowhere else.
-    is_sole_failer: bool,
+    fails_alone: bool,
     /// It is set aside, and has a lease that may yet show that it has recovered.
     is_being_probed: bool,
 }
 
-impl Record {
+impl WorkerRecord {
     fn restore(&mut self, worker: &WorkerView) {
         tracing::info!(worker = %worker.row.name, "a worker that was set aside has recovered");
         self.set_aside = None;
     }
 }
 
-impl Failures {
+impl FailureTracker {
     pub fn new(lease_duration: Duration) -> Self {
         Self { lease_duration, streaks: BTreeMap::new(), workers: BTreeMap::new() }
     }
@@ -83,9 +83,9 @@ impl Failures {
     }
 
     /// Whether a worker should be given no leases: it is set aside, or looks as if it soon will be.
-    pub(super) fn bars(&self, id: MemberId) -> bool {
+    pub(super) fn excludes(&self, id: MemberId) -> bool {
         self.workers.get(&id).is_some_and(|record| {
-            let is_doubtful = record.present.is_sole_failer && !self.works(id);
+            let is_doubtful = record.present.fails_alone && !self.works(id);
             record.set_aside.is_some()
                 || (is_doubtful && self.workers.keys().any(|&other| self.works(other)))
         })
@@ -103,13 +103,13 @@ impl Failures {
                 let probes = set_aside.map_or(0, |it| it.probes);
                 let next_probe = now + probe_interval(self.lease_duration, probes);
                 let (last_new_failure, present) = Default::default();
-                Record { set_aside, probes, next_probe, last_new_failure, present }
+                WorkerRecord { set_aside, probes, next_probe, last_new_failure, present }
             });
-            record.present = Evidence::default();
+            record.present = RoundEvidence::default();
         }
         let reports_failures =
             |it: &WorkerView| it.report.as_ref().is_some_and(|it| !it.failing.is_empty());
-        // A large fleet that is well is spared the walk.
+        // A healthy fleet needs no pass over its leases.
         if self.streaks.is_empty()
             && !self.is_ticking()
             && !view.workers().values().any(reports_failures)
@@ -123,7 +123,7 @@ impl Failures {
                 (Some(failure), streak) => self.note_failing(lease, failure, streak, now),
                 (None, streak) => {
                     if let Some(streak) = streak.filter(|it| it.on_trial) {
-                        self.judge(view, lease.row, &streak.failure, now);
+                        self.assign_blame(view, lease.row, &streak.failure, now);
                     }
                     self.note_running(lease);
                 }
@@ -131,7 +131,7 @@ impl Failures {
         }
         for (key, row) in view.leases.rows().filter(|(_, row)| row.finished) {
             if let Some(streak) = earlier.get(key).filter(|it| it.on_trial) {
-                self.judge(view, row, &streak.failure, now);
+                self.assign_blame(view, row, &streak.failure, now);
             }
             self.note_finished(view, row);
         }
@@ -141,12 +141,12 @@ impl Failures {
         &mut self,
         lease: LeaseLocation,
         failure: &Failure,
-        earlier: Option<Streak>,
+        earlier: Option<FailureStreak>,
         now: Instant,
     ) {
         if let Some(record) = self.workers.get_mut(&failure.member) {
             let is_new = failure.workers.len() == 1;
-            record.present.is_sole_failer |= is_new;
+            record.present.fails_alone |= is_new;
             if is_new && earlier.is_none() {
                 record.last_new_failure = Some(now);
             }
@@ -158,15 +158,17 @@ impl Failures {
         let streak = match earlier {
             Some(streak) if streak.failure == failure => streak,
             Some(streak) if streak.failure.member == failure.member => {
-                Streak { failure, last_seen: now, ..streak }
+                FailureStreak { failure, last_seen: now, ..streak }
             }
-            _ => Streak { failure, first_seen: now, last_seen: now, on_trial: false, returns },
+            _ => {
+                FailureStreak { failure, first_seen: now, last_seen: now, on_trial: false, returns }
+            }
         };
         self.streaks.insert(lease.key.clone(), streak);
     }
 
     /// The lease has recovered. If that was at its first run on another worker, the last is to blame.
-    fn judge(&mut self, view: &FleetView, row: &LeaseRow, failure: &Failure, now: Instant) {
+    fn assign_blame(&mut self, view: &FleetView, row: &LeaseRow, failure: &Failure, now: Instant) {
         let blamed = Some(failure.member).filter(|&id| row.taken_by != Some(id));
         let Some((record, worker)) =
             blamed.and_then(|id| self.workers.get_mut(&id).zip(view.workers().get(&id)))
@@ -227,24 +229,27 @@ impl Failures {
     pub fn reassign(&mut self, placement: &mut PlacementState, now: Instant) {
         let mut streaks = std::mem::take(&mut self.streaks);
         // In an outage this is empty, so that many failing leases cost little.
-        let candidates: Vec<_> = (0..placement.seats.len())
-            .filter(|&seat| {
-                placement.seats[seat].count == 0 || self.works(placement.seats[seat].id)
+        let candidates: Vec<_> = (0..placement.workers.len())
+            .filter(|&worker| {
+                placement.workers[worker].count == 0 || self.works(placement.workers[worker].id)
             })
             .collect();
         for (key, streak) in &mut streaks {
-            let Some(slot) = placement.slot_index(key) else { continue };
+            let Some(lease) = placement.lease_index(key) else { continue };
             let from = placement.worker_index(streak.failure.member);
-            if from.is_none() || placement.slots[slot].seat != from || placement.slots[slot].told {
+            if from.is_none()
+                || placement.leases[lease].worker != from
+                || placement.leases[lease].stranded
+            {
                 continue;
             }
-            if let Some(seat) = self.next_worker(placement, &candidates, key, streak, now) {
+            if let Some(worker) = self.next_worker(placement, &candidates, key, streak, now) {
                 tracing::debug!(?key, "a failing lease is tried on another worker");
                 streak.on_trial = true;
                 streak.returns +=
-                    u32::from(streak.failure.workers.contains(&placement.seats[seat].name));
-                placement.put(slot, seat, "it keeps failing on its worker");
-                placement.slots[slot].fixed = true;
+                    u32::from(streak.failure.workers.contains(&placement.workers[worker].name));
+                placement.put(lease, worker, "it keeps failing on its worker");
+                placement.leases[lease].fixed = true;
             }
         }
         self.streaks = streaks;
@@ -258,7 +263,7 @@ impl Failures {
         placement: &PlacementState,
         candidates: &[usize],
         key: &Key,
-        streak: &Streak,
+        streak: &FailureStreak,
         now: Instant,
     ) -> Option<usize> {
         let (duration, Failure { member, workers: tried, .. }) =
@@ -269,60 +274,61 @@ impl Failures {
             return None;
         }
         let turn = |name: &WorkerName| tried.iter().position(|it| it == name);
-        let tried_seats = || placement.seats.iter().filter(|seat| turn(&seat.name).is_some());
-        let may_try_more = tried_seats().count() < Failure::MAX_WORKERS
-            && tried_seats().filter(|seat| self.works(seat.id)).count() < WITNESSES;
+        let tried_workers =
+            || placement.workers.iter().filter(|worker| turn(&worker.name).is_some());
+        let may_try_more = tried_workers().count() < Failure::MAX_WORKERS
+            && tried_workers().filter(|worker| self.works(worker.id)).count() < MAX_WORKERS_TRIED;
         // On a worker that runs nothing else, the fault may still be the worker's.
         let may_return = must_leave
             || (!self.works(*member) && lasted >= return_interval(duration, streak.returns));
 
-        let worked_meanwhile = |seat: &WorkerSlot| {
-            let record = &self.workers[&seat.id];
+        let worked_meanwhile = |worker: &WorkerSlot| {
+            let record = &self.workers[&worker.id];
             let calm_since = record.last_new_failure.unwrap_or(streak.first_seen);
             let calm_since = calm_since.min(streak.first_seen + duration * OUTAGE_SPREAD);
             record.present.longest_run >= now.since(streak.last_seen) + duration
                 && streak.last_seen >= calm_since + duration
         };
-        let suits = |seat: &WorkerSlot| {
-            (seat.id != *member && seat.status == WorkerStatus::Open)
-                && (seat.has_room() && !seat.declines(key))
-                && (may_return || (may_try_more && turn(&seat.name).is_none()))
-                && (seat.count == 0
-                    || (must_leave && self.works(seat.id))
-                    || worked_meanwhile(seat))
+        let suits = |worker: &WorkerSlot| {
+            (worker.id != *member && worker.status == WorkerStatus::Open)
+                && (worker.has_room() && !worker.declines(key))
+                && (may_return || (may_try_more && turn(&worker.name).is_none()))
+                && (worker.count == 0
+                    || (must_leave && self.works(worker.id))
+                    || worked_meanwhile(worker))
         };
-        candidates.iter().copied().filter(|&seat| suits(&placement.seats[seat])).min_by_key(
-            |&seat| {
-                let seat = &placement.seats[seat];
-                (!self.works(seat.id), turn(&seat.name), seat.count)
+        candidates.iter().copied().filter(|&worker| suits(&placement.workers[worker])).min_by_key(
+            |&worker| {
+                let worker = &placement.workers[worker];
+                (!self.works(worker.id), turn(&worker.name), worker.count)
             },
         )
     }
 
     fn probe(&mut self, placement: &mut PlacementState, now: Instant) {
-        for seat in 0..placement.seats.len() {
-            let WorkerSlot { id, status, .. } = placement.seats[seat];
+        for worker in 0..placement.workers.len() {
+            let WorkerSlot { id, status, .. } = placement.workers[worker];
             let record = &self.workers[&id];
             let is_due = record.set_aside.is_some() && now >= record.next_probe;
             if !is_due || record.present.is_being_probed || status != WorkerStatus::SetAside {
                 continue;
             }
-            let spare: Vec<_> = (0..placement.slots.len())
+            let spare: Vec<_> = (0..placement.leases.len())
                 .filter(|&index| {
-                    let slot = &placement.slots[index];
-                    (slot.settled
-                        && placement.is_movable(slot)
-                        && !placement.seats[seat].declines(&slot.key))
-                        && slot.seat.is_some_and(|from| self.works(placement.seats[from].id))
+                    let lease = &placement.leases[index];
+                    (lease.settled
+                        && placement.is_movable(lease)
+                        && !placement.workers[worker].declines(&lease.key))
+                        && lease.worker.is_some_and(|from| self.works(placement.workers[from].id))
                 })
                 .collect();
-            if spare.is_empty() || !placement.seats[seat].has_room() {
+            if spare.is_empty() || !placement.workers[worker].has_room() {
                 continue;
             }
-            // In turn, so that no lease suffers every probe.
-            let slot = spare[record.probes as usize % spare.len()];
-            tracing::debug!(key = ?placement.slots[slot].key, "a worker that is set aside is probed");
-            placement.put(slot, seat, "it probes a worker that is set aside");
+            // In turn, so that no one lease is used for every probe.
+            let lease = spare[record.probes as usize % spare.len()];
+            tracing::debug!(key = ?placement.leases[lease].key, "a worker that is set aside is probed");
+            placement.put(lease, worker, "it probes a worker that is set aside");
             self.workers.entry(id).and_modify(|record| {
                 let probes = record.probes.saturating_add(1);
                 record.set_aside = record.set_aside.map(|it| SetAside { probes, ..it });

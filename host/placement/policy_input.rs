@@ -1,4 +1,4 @@
-//! Translation between a board and the policy contract.
+//! Translating between a [`PlacementState`] and the policy contract.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hash, Hasher};
@@ -26,7 +26,7 @@ pub(crate) struct PolicyInput {
     workers: Vec<MemberId>,
 }
 
-/// A policy's answer. It names keys and members, so it can be applied to a later board.
+/// A policy's answer. It names keys and members, so it can be applied in a later round.
 pub(crate) struct Proposal {
     pub(super) moves: Vec<ProposedMove>,
     pub(super) malformed: BTreeMap<&'static str, u32>,
@@ -43,33 +43,34 @@ pub(super) struct ProposedMove {
 
 impl PlacementState {
     pub fn policy_input(&self, context: PolicyContext) -> PolicyInput {
-        let in_service = |seat: &WorkerSlot| {
-            !matches!(seat.status, WorkerStatus::Leaving | WorkerStatus::Draining)
+        let in_service = |worker: &WorkerSlot| {
+            !matches!(worker.status, WorkerStatus::Leaving | WorkerStatus::Draining)
         };
-        let seats: Vec<_> = self.seats.iter().filter(|seat| in_service(seat)).collect();
-        let workers: Vec<_> = seats.iter().map(|seat| seat.id).collect();
+        let listed_workers: Vec<_> =
+            self.workers.iter().filter(|worker| in_service(worker)).collect();
+        let workers: Vec<_> = listed_workers.iter().map(|worker| worker.id).collect();
         let number_of =
-            |seat: &WorkerSlot| workers.binary_search(&seat.id).ok().map(|it| it as u32);
-        let numbers: Vec<_> = self.seats.iter().map(number_of).collect();
-        let listed = self.slots.iter().filter_map(|slot| {
-            let holder = match slot.seat {
-                Some(seat) => Some(numbers[seat]?),
-                None if slot.pin.is_some() => return None,
+            |worker: &WorkerSlot| workers.binary_search(&worker.id).ok().map(|it| it as u32);
+        let numbers: Vec<_> = self.workers.iter().map(number_of).collect();
+        let listed = self.leases.iter().filter_map(|lease| {
+            let holder = match lease.worker {
+                Some(worker) => Some(numbers[worker]?),
+                None if lease.pin.is_some() => return None,
                 None => None,
             };
             Some(InputLease {
-                key: slot.key.clone(),
-                label_set: slot.label_set,
-                load: slot.load,
+                key: lease.key.clone(),
+                label_set: lease.label_set,
+                load: lease.load,
                 holder,
-                held_ms: if slot.seat == slot.origin { slot.held_ms } else { 0 },
-                movable: self.is_movable(slot),
+                held_ms: if lease.worker == lease.origin { lease.held_ms } else { 0 },
+                movable: self.is_movable(lease),
             })
         });
-        let mut leases = Vec::with_capacity(self.slots.len());
+        let mut leases = Vec::with_capacity(self.leases.len());
         leases.extend(listed);
         let fleet = Snapshot {
-            workers: seats.into_iter().map(describe).collect(),
+            workers: listed_workers.into_iter().map(describe).collect(),
             leases: Vec::new(),
             label_sets: self.label_sets.iter().map(labels).collect(),
             lease_metrics: Vec::new(),
@@ -83,44 +84,37 @@ impl PlacementState {
         PolicyInput { fleet, leases, workers }
     }
 
-    /// For the fallback: it asks where to put the leases that have no place, and moves no other.
-    pub fn question_of_placing(&self) -> PolicyInput {
-        let mut policy_input =
-            self.policy_input(PolicyContext { settings: "{}".into(), ..PolicyContext::default() });
-        policy_input.fleet.budget = 0;
-        policy_input
-    }
-
     /// Changes when anything that a policy sees does, apart from the time.
     pub fn fingerprint(&self) -> u64 {
         let mut hasher = foldhash::quality::FixedState::default().build_hasher();
-        for seat in &self.seats {
-            (seat.id, seat.status as u8).hash(&mut hasher);
-            seat.report.metrics.values().for_each(|value| value.to_bits().hash(&mut hasher));
+        for worker in &self.workers {
+            (worker.id, worker.status as u8).hash(&mut hasher);
+            worker.metrics.values().for_each(|value| value.to_bits().hash(&mut hasher));
         }
-        for slot in &self.slots {
-            let load = slot.load.map(f64::to_bits);
-            (&slot.key, slot.label_set, slot.seat, load, self.is_movable(slot)).hash(&mut hasher);
+        for lease in &self.leases {
+            let load = lease.load.map(f64::to_bits);
+            (&lease.key, lease.label_set, lease.worker, load, self.is_movable(lease))
+                .hash(&mut hasher);
         }
         (&self.label_sets, self.frozen).hash(&mut hasher);
         hasher.finish()
     }
 }
 
-fn describe(seat: &WorkerSlot) -> contract::Worker {
-    let metrics = seat.report.metrics.iter().map(|(name, &value)| contract::Metric {
+fn describe(worker: &WorkerSlot) -> contract::Worker {
+    let metrics = worker.metrics.iter().map(|(name, &value)| contract::Metric {
         name: name.clone(),
         value,
-        age_ms: seat.report_age_ms,
+        age_ms: worker.metrics_age_ms,
     });
     contract::Worker {
-        id: seat.id.to_string(),
-        name: seat.name.to_string(),
-        labels: labels(&seat.report.labels),
-        capacity: seat.capacity,
-        max_leases: if seat.status == WorkerStatus::Open { seat.cap } else { seat.count },
+        id: worker.id.to_string(),
+        name: worker.name.to_string(),
+        labels: labels(&worker.labels),
+        capacity: worker.capacity,
+        max_leases: if worker.status == WorkerStatus::Open { worker.cap } else { worker.count },
         metrics: metrics.collect(),
-        age_ms: seat.age_ms,
+        age_ms: worker.age_ms,
     }
 }
 

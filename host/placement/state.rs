@@ -1,12 +1,12 @@
-//! Workers and runnable leases, laid out for one round.
+//! The workers and runnable leases of one round, and where each lease is to go.
 
 use std::borrow::Borrow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::timers::{AssignmentAge, PlacementTimers};
-use crate::fleet::rows::{Assignment, Report};
+use crate::fleet::rows::Assignment;
 use crate::fleet::view::{ByMember, FleetView, LeaseLocation, WorkerView};
 use crate::names::{Key, Labels, MemberId, WorkerName};
 use crate::runtime::{Instant, millis};
@@ -15,7 +15,7 @@ const MIN_BUDGET: usize = 32;
 /// A receiver reads a moving lease ten times a beat. More would pass DynamoDB's limit on reads.
 const MAX_BUDGET: usize = 2_000;
 /// For how many lease durations the policy leaves a lease where an operator has moved it.
-const OPERATORS_WORD: u32 = 6;
+const MANUAL_MOVE_STAYS: u32 = 6;
 
 static NO_LABELS: Labels = Labels::new();
 
@@ -26,10 +26,10 @@ pub(super) fn full_budget(leases: usize) -> usize {
 
 #[derive(Clone)]
 pub(crate) struct PlacementState {
-    pub(super) seats: Vec<WorkerSlot>,
-    seat_numbers: ByMember<usize>,
+    pub(super) workers: Vec<WorkerSlot>,
+    worker_indices: ByMember<usize>,
     /// In the order of their keys.
-    pub(super) slots: Vec<LeaseSlot>,
+    pub(super) leases: Vec<LeaseSlot>,
     /// Each distinct set of lease labels. The first is empty.
     pub(super) label_sets: Vec<Labels>,
     /// How many more leases that have a place may move.
@@ -48,9 +48,11 @@ pub(crate) struct WorkerSlot {
     pub capacity: f64,
     pub cap: u32,
     pub count: u32,
-    pub report: Arc<Report>,
     pub age_ms: u64,
-    pub report_age_ms: u64,
+    pub labels: Labels,
+    pub metrics: BTreeMap<String, f64>,
+    pub metrics_age_ms: u64,
+    pub declined: BTreeSet<Key>,
 }
 
 /// Whether a worker may be given leases, and if not, why not.
@@ -76,9 +78,10 @@ pub(crate) struct LeaseSlot {
     pub label_set: u32,
     pub load: Option<f64>,
     pub held_ms: u64,
-    /// Where it was meant to be when the round began.
+    /// The worker that it was assigned to when the round began.
     pub origin: Option<usize>,
-    pub seat: Option<usize>,
+    /// The worker that it is assigned to now.
+    pub worker: Option<usize>,
     /// Why it could not stay where it was. A policy knows only that it needs a place.
     pub displaced: Option<&'static str>,
     pub reason: Option<Arc<str>>,
@@ -87,15 +90,15 @@ pub(crate) struct LeaseSlot {
     pub requested: Option<usize>,
     /// The stored assignment of its origin lists it.
     pub listed: bool,
-    /// Its origin holds it, and is meant to.
+    /// Its origin both holds it and is assigned it.
     pub settled: bool,
     /// It is on its way, or must stay for now.
     pub fixed: bool,
-    /// Only the host moves it, so that it does not wander.
+    /// Only the host moves it, so that policies do not pass it around.
     pub failing: bool,
-    /// It is assigned only so that the holder that its row names learns of it.
-    pub told: bool,
-    /// It has been meant for its origin for less than a lease duration.
+    /// Its row names a holder that does not know of it. It is assigned there so that it is taken properly.
+    pub stranded: bool,
+    /// It has been assigned to its origin for less than a lease duration.
     pub newly_placed: bool,
 }
 
@@ -129,6 +132,23 @@ impl WorkerStatus {
 }
 
 impl WorkerSlot {
+    /// An open worker with no leases and no limit.
+    pub fn named(id: MemberId, name: WorkerName) -> Self {
+        Self {
+            id,
+            name,
+            status: WorkerStatus::Open,
+            capacity: 1.0,
+            cap: u32::MAX,
+            count: 0,
+            age_ms: 0,
+            labels: Labels::new(),
+            metrics: BTreeMap::new(),
+            metrics_age_ms: 0,
+            declined: BTreeSet::new(),
+        }
+    }
+
     fn new(
         view: &FleetView,
         timers: &PlacementTimers,
@@ -146,7 +166,7 @@ impl WorkerSlot {
                 WorkerStatus::Open | WorkerStatus::SetAside if timers.is_suspect(id) => {
                     WorkerStatus::Suspect
                 }
-                WorkerStatus::Open if timers.failures.bars(id) => WorkerStatus::SetAside,
+                WorkerStatus::Open if timers.failures.excludes(id) => WorkerStatus::SetAside,
                 status => status,
             },
             capacity: Some(worker.row.capacity)
@@ -155,8 +175,10 @@ impl WorkerSlot {
             cap: worker.row.max_leases.unwrap_or(u32::MAX),
             count: 0,
             age_ms: ages.pick(now.since(first_seen), || Some(worker.row.joined_at_ms)),
-            report_age_ms: ages.pick(now.since(worker.report_seen), || Some(report.at_ms)),
-            report,
+            labels: report.labels.clone(),
+            metrics: report.metrics.clone(),
+            metrics_age_ms: ages.pick(now.since(worker.report_seen), || Some(report.at_ms)),
+            declined: report.declined.clone(),
         }
     }
 
@@ -165,12 +187,12 @@ impl WorkerSlot {
     }
 
     pub fn declines(&self, key: &Key) -> bool {
-        self.report.declined.contains(key)
+        self.declined.contains(key)
     }
 }
 
 impl LeaseSlot {
-    /// A lease with nothing else to be said of it.
+    /// A lease with no pin, load, labels or failures.
     pub fn at(key: Key, origin: Option<usize>) -> Self {
         Self {
             key,
@@ -178,7 +200,7 @@ impl LeaseSlot {
             load: None,
             held_ms: 0,
             origin,
-            seat: origin,
+            worker: origin,
             displaced: None,
             reason: None,
             pin: None,
@@ -187,7 +209,7 @@ impl LeaseSlot {
             settled: origin.is_some(),
             fixed: false,
             failing: false,
-            told: false,
+            stranded: false,
             newly_placed: false,
         }
     }
@@ -205,82 +227,96 @@ impl Ages {
 impl PlacementState {
     /// Starts from the stored assignments, and applies the host's rules.
     pub fn new(view: &FleetView, timers: &PlacementTimers, now: Instant, ages: Ages) -> Self {
-        let seats = view.workers().keys().map(|&id| WorkerSlot::new(view, timers, id, now, ages));
-        let placement = Self::with_seats(seats.collect(), view.settings.frozen);
-        let mut stay_of = timers.stays();
-        let slots = view.placeable().map(|lease| {
+        let workers = view.workers().keys().map(|&id| WorkerSlot::new(view, timers, id, now, ages));
+        let placement = Self::with_workers(workers.collect(), view.settings.frozen);
+        let mut age_of = timers.assignments();
+        let leases = view.placeable().map(|lease| {
             let labels = if lease.summary.is_plain { &NO_LABELS } else { &lease.row.labels };
-            (placement.slot(lease, timers, stay_of(lease.key), now, ages), labels)
+            (placement.lease_slot(view, lease, timers, age_of(lease.key), now, ages), labels)
         });
-        placement.clone().filled(slots)
+        placement.clone().filled(leases)
     }
 
-    pub fn with_seats(mut seats: Vec<WorkerSlot>, frozen: bool) -> Self {
-        seats.sort_by_key(|seat| seat.id);
-        let (slots, label_sets) = (Vec::new(), vec![Labels::new()]);
-        let seat_numbers = seats.iter().map(|seat| seat.id).zip(0..).collect();
-        Self { seats, seat_numbers, slots, label_sets, budget: 0, frozen, dropped: BTreeMap::new() }
+    pub fn with_workers(mut workers: Vec<WorkerSlot>, frozen: bool) -> Self {
+        workers.sort_by_key(|worker| worker.id);
+        let (leases, label_sets) = (Vec::new(), vec![Labels::new()]);
+        let worker_indices = workers.iter().map(|worker| worker.id).zip(0..).collect();
+        Self {
+            workers,
+            worker_indices,
+            leases,
+            label_sets,
+            budget: 0,
+            frozen,
+            dropped: BTreeMap::new(),
+        }
     }
 
     /// Adds the leases, which must be in the order of their keys, and applies the host's rules.
     pub fn filled(
         mut self,
-        slots: impl Iterator<Item = (LeaseSlot, impl Borrow<Labels> + Ord)>,
+        leases: impl Iterator<Item = (LeaseSlot, impl Borrow<Labels> + Ord)>,
     ) -> Self {
         let (mut known_labels, mut in_flight) = (BTreeMap::new(), 0);
-        self.slots.reserve(slots.size_hint().1.unwrap_or_default());
-        for (mut slot, labels) in slots {
+        self.leases.reserve(leases.size_hint().1.unwrap_or_default());
+        for (mut lease, labels) in leases {
             if !labels.borrow().is_empty() {
-                slot.label_set = *known_labels.entry(labels).or_insert_with_key(|labels| {
+                lease.label_set = *known_labels.entry(labels).or_insert_with_key(|labels| {
                     self.label_sets.push(labels.borrow().clone());
                     self.label_sets.len() as u32 - 1
                 });
             }
-            slot.seat.into_iter().for_each(|seat| self.seats[seat].count += 1);
-            in_flight += usize::from(slot.fixed && !slot.settled);
-            self.slots.push(slot);
+            if let Some(worker) = lease.worker {
+                self.workers[worker].count += 1;
+            }
+            in_flight += usize::from(lease.fixed && !lease.settled);
+            self.leases.push(lease);
         }
-        self.budget = full_budget(self.slots.len()).saturating_sub(in_flight);
+        self.budget = full_budget(self.leases.len()).saturating_sub(in_flight);
         self.enforce_rules();
         self
     }
 
-    fn slot(
+    fn lease_slot(
         &self,
+        view: &FleetView,
         lease: LeaseLocation,
         timers: &PlacementTimers,
-        stay: Option<&AssignmentAge>,
+        age: Option<&AssignmentAge>,
         now: Instant,
         ages: Ages,
     ) -> LeaseSlot {
         let LeaseLocation { key, row, summary, assigned, .. } = lease;
-        let unusual = (!summary.is_plain).then_some(row);
-        let in_place = stay.map(|stay| stay.length(now)).unwrap_or_default();
+        let full_row = (!summary.is_plain).then_some(row);
+        let in_place = age.map(|age| age.length(now)).unwrap_or_default();
         let fixed_to =
-            stay.and_then(AssignmentAge::fixed_to).filter(|&id| self.worker_index(id).is_some());
+            age.and_then(AssignmentAge::fixed_to).filter(|&id| self.worker_index(id).is_some());
         let destination = fixed_to.or_else(|| lease.destination());
         let origin = destination.and_then(|id| self.worker_index(id));
         let held = destination.is_some() && summary.holder == destination;
         let listed = destination.is_some_and(|id| assigned.assignees.contains(&id));
-        let awaited = |seat: usize| !held && !self.seats[seat].report.failing.contains_key(key);
-        let moved_here = unusual
+        let awaited = |worker: usize| {
+            let report = || view.workers()[&self.workers[worker].id].report.as_ref();
+            !held && !report().is_some_and(|it| it.failing.contains_key(key))
+        };
+        let moved_here = full_row
             .and_then(|row| row.move_request)
             .is_some_and(|it| Some(it.to) == summary.holder)
-            && in_place < timers.lease_duration * OPERATORS_WORD;
+            && in_place < timers.lease_duration * MANUAL_MOVE_STAYS;
         LeaseSlot {
             load: assigned.load,
             held_ms: ages.pick(in_place, || row.taken_at_ms),
             displaced: summary.holder.filter(|_| origin.is_none()).map(|_| "its worker is gone"),
-            pin: unusual
+            pin: full_row
                 .and_then(|row| row.pin.as_ref())
-                .or_else(|| timers.kept_for(stay?, now))
+                .or_else(|| timers.kept_for(age?, now))
                 .cloned(),
-            requested: unusual.and_then(|row| self.worker_index(row.requested_destination()?)),
+            requested: full_row.and_then(|row| self.worker_index(row.requested_destination()?)),
             listed,
             settled: held && listed,
             fixed: fixed_to.is_some() || moved_here || origin.is_some_and(awaited),
-            failing: unusual.is_some_and(|row| row.failure.is_some()),
-            told: fixed_to.is_some(),
+            failing: full_row.is_some_and(|row| row.failure.is_some()),
+            stranded: fixed_to.is_some(),
             newly_placed: in_place < timers.lease_duration,
             ..LeaseSlot::at(key.clone(), origin)
         }
@@ -291,29 +327,29 @@ impl PlacementState {
         if self.frozen { 0 } else { self.budget }
     }
 
-    pub(super) fn all_have_a_place(&self) -> bool {
-        self.seats.iter().map(|seat| seat.count as usize).sum::<usize>() == self.slots.len()
-    }
-
     pub fn worker_index(&self, id: MemberId) -> Option<usize> {
-        self.seat_numbers.get(&id).copied()
+        self.worker_indices.get(&id).copied()
     }
 
-    pub(super) fn slot_index(&self, key: &Key) -> Option<usize> {
-        self.slots.binary_search_by(|slot| slot.key.cmp(key)).ok()
+    pub(super) fn lease_index(&self, key: &Key) -> Option<usize> {
+        self.leases.binary_search_by(|lease| lease.key.cmp(key)).ok()
     }
 
-    pub(super) fn put(&mut self, slot: usize, seat: usize, reason: impl Into<Arc<str>>) {
-        let slot = &mut self.slots[slot];
-        slot.seat.replace(seat).into_iter().for_each(|left| self.seats[left].count -= 1);
-        self.seats[seat].count += 1;
-        slot.reason = Some(reason.into());
+    pub(super) fn put(&mut self, lease: usize, worker: usize, reason: impl Into<Arc<str>>) {
+        let lease = &mut self.leases[lease];
+        if let Some(left) = lease.worker.replace(worker) {
+            self.workers[left].count -= 1;
+        }
+        self.workers[worker].count += 1;
+        lease.reason = Some(reason.into());
     }
 
-    pub(super) fn displace(&mut self, slot: usize, cause: &'static str) {
-        let slot = &mut self.slots[slot];
-        slot.seat.take().into_iter().for_each(|left| self.seats[left].count -= 1);
-        (slot.displaced, slot.reason) = (Some(cause), None);
+    pub(super) fn displace(&mut self, lease: usize, cause: &'static str) {
+        let lease = &mut self.leases[lease];
+        if let Some(left) = lease.worker.take() {
+            self.workers[left].count -= 1;
+        }
+        (lease.displaced, lease.reason) = (Some(cause), None);
     }
 
     /// The keys of each worker that has gained or lost some. `stored` gives the length of its
@@ -322,21 +358,24 @@ impl PlacementState {
         &self,
         stored: impl Fn(MemberId) -> Option<usize>,
     ) -> Vec<(MemberId, Assignment)> {
-        let mut kept = vec![0; self.seats.len()];
-        let staying = self.slots.iter().filter(|slot| slot.listed && slot.seat == slot.origin);
-        staying.filter_map(|slot| slot.seat).for_each(|seat| kept[seat] += 1);
-        let changed = |(seat, kept): (&WorkerSlot, u32)| {
-            seat.count != kept || stored(seat.id) != Some(kept as usize)
+        let mut kept = vec![0; self.workers.len()];
+        let staying =
+            self.leases.iter().filter(|lease| lease.listed && lease.worker == lease.origin);
+        staying.filter_map(|lease| lease.worker).for_each(|worker| kept[worker] += 1);
+        let changed = |(worker, kept): (&WorkerSlot, u32)| {
+            worker.count != kept || stored(worker.id) != Some(kept as usize)
         };
         let mut keys: Vec<_> =
-            self.seats.iter().zip(kept).map(|seat| changed(seat).then(Vec::new)).collect();
-        for slot in &self.slots {
-            if let Some(keys) = slot.seat.and_then(|seat| keys[seat].as_mut()) {
-                keys.push(slot.key.clone());
+            self.workers.iter().zip(kept).map(|worker| changed(worker).then(Vec::new)).collect();
+        for lease in &self.leases {
+            if let Some(keys) = lease.worker.and_then(|worker| keys[worker].as_mut()) {
+                keys.push(lease.key.clone());
             }
         }
-        let seats = self.seats.iter().zip(keys);
-        seats.filter_map(|(seat, keys)| Some((seat.id, keys?.into_iter().collect()))).collect()
+        let workers = self.workers.iter().zip(keys);
+        workers
+            .filter_map(|(worker, keys)| Some((worker.id, keys?.into_iter().collect())))
+            .collect()
     }
 }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::iter::Peekable;
 use std::time::Duration;
 
-use super::failures::Failures;
+use super::failures::FailureTracker;
 use crate::fleet::rows::Report;
 use crate::fleet::view::{FleetView, LeaseLocation};
 use crate::names::{Key, MemberId, WorkerName};
@@ -19,20 +19,20 @@ pub(crate) struct PlacementTimers {
     pub(super) lease_duration: Duration,
     restart_grace: Duration,
     /// In the order of their keys, so that a round can walk them beside the view's leases.
-    stays: Vec<AssignmentAge>,
-    backlogs: BTreeMap<MemberId, Backlog>,
+    assignments: Vec<AssignmentAge>,
+    backlogs: BTreeMap<MemberId, TakeBacklog>,
     suspects: BTreeMap<MemberId, Instant>,
-    pub failures: Failures,
+    pub failures: FailureTracker,
     ticking: bool,
 }
 
-/// One lease's time with the worker that it is meant for.
+/// One lease's time with the worker that it is assigned to.
 pub(super) struct AssignmentAge {
     key: Key,
     member: MemberId,
     name: WorkerName,
     since: Instant,
-    snag: Option<(StuckReason, Instant)>,
+    stuck: Option<(StuckReason, Instant)>,
     /// The lease must be with `member` until then.
     fixed_until: Option<Instant>,
 }
@@ -43,7 +43,7 @@ enum StuckReason {
     Orphaned,
     /// Nothing keeps its worker from taking it.
     Untaken,
-    /// Its row names a live holder that does not know of it, and so will never let go.
+    /// Its row names a live holder that does not know of it, and so will never release it.
     Stranded(MemberId),
 }
 
@@ -59,16 +59,24 @@ impl AssignmentAge {
 
 /// A worker with many leases to take is slow, not broken, so long as their number falls.
 #[derive(Clone, Copy)]
-struct Backlog {
+struct TakeBacklog {
     untaken: usize,
     last_fell: Instant,
 }
 
 impl PlacementTimers {
     pub fn new(lease_duration: Duration, restart_grace: Duration) -> Self {
-        let (stays, backlogs, suspects) = Default::default();
-        let failures = Failures::new(lease_duration);
-        Self { lease_duration, restart_grace, stays, backlogs, suspects, failures, ticking: false }
+        let (assignments, backlogs, suspects) = Default::default();
+        let failures = FailureTracker::new(lease_duration);
+        Self {
+            lease_duration,
+            restart_grace,
+            assignments,
+            backlogs,
+            suspects,
+            failures,
+            ticking: false,
+        }
     }
 
     /// Whether the passing of time alone may change what should be done.
@@ -80,42 +88,44 @@ impl PlacementTimers {
         self.suspects.contains_key(&member)
     }
 
-    /// Finds each lease's stay. The keys must be asked for in order.
-    pub(super) fn stays<'a>(&'a self) -> impl FnMut(&Key) -> Option<&'a AssignmentAge> {
-        let mut stays = self.stays.iter().peekable();
-        move |key| skip_to(&mut stays, key)
+    /// Finds each lease's age. The keys must be asked for in order.
+    pub(super) fn assignments<'a>(&'a self) -> impl FnMut(&Key) -> Option<&'a AssignmentAge> {
+        let mut assignments = self.assignments.iter().peekable();
+        move |key| skip_to(&mut assignments, key)
     }
 
     /// The name of a worker that may still come back for this lease.
     pub(super) fn kept_for<'a>(
         &self,
-        stay: &'a AssignmentAge,
+        age: &'a AssignmentAge,
         now: Instant,
     ) -> Option<&'a WorkerName> {
-        let (snag, since) = stay.snag?;
-        (snag == StuckReason::Orphaned && now < since + self.restart_grace).then_some(&stay.name)
+        let (stuck, since) = age.stuck?;
+        (stuck == StuckReason::Orphaned && now < since + self.restart_grace).then_some(&age.name)
     }
 
     pub fn advance(&mut self, view: &FleetView, now: Instant) {
-        let mut stays = Vec::with_capacity(self.stays.len());
-        let mut earlier = std::mem::take(&mut self.stays).into_iter().peekable();
-        stays.extend(view.placeable().filter_map(|lease| {
-            self.next_stay(skip_to(&mut earlier, lease.key), view, lease, now)
-        }));
-        self.stays = stays;
+        let mut assignments = Vec::with_capacity(self.assignments.len());
+        let mut earlier = std::mem::take(&mut self.assignments).into_iter().peekable();
+        assignments.extend(
+            view.placeable().filter_map(|lease| {
+                self.next_age(skip_to(&mut earlier, lease.key), view, lease, now)
+            }),
+        );
+        self.assignments = assignments;
         self.count_backlogs(now);
         self.suspects.retain(|_, until| now < *until);
         self.suspect_the_overdue(view, now);
         self.failures.advance(view, now);
         self.ticking = !self.suspects.is_empty()
             || self.failures.is_ticking()
-            || self.stays.iter().any(|stay| match stay.snag {
+            || self.assignments.iter().any(|age| match age.stuck {
                 Some((StuckReason::Orphaned, since)) => now < since + self.restart_grace,
-                snag => snag.is_some() || stay.fixed_until.is_some(),
+                stuck => stuck.is_some() || age.fixed_until.is_some(),
             });
     }
 
-    fn next_stay(
+    fn next_age(
         &self,
         earlier: Option<AssignmentAge>,
         view: &FleetView,
@@ -125,25 +135,25 @@ impl PlacementTimers {
         let LeaseLocation { key, row, .. } = lease;
         let begin = |member| {
             let (key, name) = (key.clone(), view.members.row(member)?.name.clone());
-            Some(AssignmentAge { key, member, name, since: now, snag: None, fixed_until: None })
+            Some(AssignmentAge { key, member, name, since: now, stuck: None, fixed_until: None })
         };
         // A worker that leads as it leaves has freed its rows before the next leader begins.
         let leaver =
             || row.taken_by.filter(|&id| view.members.row(id).is_some_and(|it| it.leaving));
         let destination = lease.destination();
-        let mut stay = match (earlier, destination) {
-            (Some(stay), _) if stay.fixed_until.is_some_and(|until| now < until) => {
-                return Some(stay);
+        let mut age = match (earlier, destination) {
+            (Some(age), _) if age.fixed_until.is_some_and(|until| now < until) => {
+                return Some(age);
             }
-            (Some(stay), None) => stay,
-            (Some(stay), Some(member)) if stay.member == member => stay,
+            (Some(age), None) => age,
+            (Some(age), Some(member)) if age.member == member => age,
             (_, destination) => begin(destination.or(row.holder).or_else(leaver)?)?,
         };
-        let snag = snag_of(view, lease);
-        stay.snag =
-            snag.map(|snag| stay.snag.filter(|known| known.0 == snag).unwrap_or((snag, now)));
-        stay.fixed_until = None;
-        match stay.snag {
+        let stuck = stuck_reason(view, lease);
+        age.stuck =
+            stuck.map(|stuck| age.stuck.filter(|known| known.0 == stuck).unwrap_or((stuck, now)));
+        age.fixed_until = None;
+        match age.stuck {
             Some((StuckReason::Stranded(holder), since))
                 if now.since(since) >= self.lease_duration =>
             {
@@ -151,13 +161,13 @@ impl PlacementTimers {
                 let fixed_until = Some(now + self.lease_duration.max(row.holder_duration()));
                 Some(AssignmentAge { fixed_until, ..begin(holder)? })
             }
-            _ => Some(stay),
+            _ => Some(age),
         }
     }
 
     fn untaken(&self) -> impl Iterator<Item = (&Key, MemberId, Instant)> {
-        self.stays.iter().filter_map(|stay| match stay.snag {
-            Some((StuckReason::Untaken, since)) => Some((&stay.key, stay.member, since)),
+        self.assignments.iter().filter_map(|age| match age.stuck {
+            Some((StuckReason::Untaken, since)) => Some((&age.key, age.member, since)),
             _ => None,
         })
     }
@@ -167,7 +177,7 @@ impl PlacementTimers {
         self.untaken().for_each(|(_, member, _)| *counts.entry(member).or_default() += 1);
         let backlogs = counts.into_iter().map(|(member, untaken)| {
             let earlier = self.backlogs.get(&member).filter(|earlier| untaken >= earlier.untaken);
-            (member, Backlog { untaken, last_fell: earlier.map_or(now, |it| it.last_fell) })
+            (member, TakeBacklog { untaken, last_fell: earlier.map_or(now, |it| it.last_fell) })
         });
         self.backlogs = backlogs.collect();
     }
@@ -176,7 +186,7 @@ impl PlacementTimers {
         let overdue = self.untaken().filter(|&(key, member, since)| {
             let duration = view.members.row(member).map_or(self.lease_duration, |it| it.duration());
             let due = since.max(self.backlogs[&member].last_fell) + duration;
-            // A taker must itself watch a holder that is not marked as ended, for that one's duration.
+            // A worker must itself watch a holder that is not marked as ended, for that one's duration.
             let watch = || {
                 (view.leases.row(key))
                     .filter(|row| {
@@ -198,19 +208,19 @@ impl PlacementTimers {
 }
 
 fn skip_to<S: Borrow<AssignmentAge>>(
-    stays: &mut Peekable<impl Iterator<Item = S>>,
+    assignments: &mut Peekable<impl Iterator<Item = S>>,
     key: &Key,
 ) -> Option<S> {
     loop {
-        match stays.peek()?.borrow().key.cmp(key) {
-            Ordering::Less => stays.next(),
-            Ordering::Equal => return stays.next(),
+        match assignments.peek()?.borrow().key.cmp(key) {
+            Ordering::Less => assignments.next(),
+            Ordering::Equal => return assignments.next(),
             Ordering::Greater => return None,
         };
     }
 }
 
-fn snag_of(view: &FleetView, lease: LeaseLocation) -> Option<StuckReason> {
+fn stuck_reason(view: &FleetView, lease: LeaseLocation) -> Option<StuckReason> {
     let (LeaseLocation { key, row, .. }, destination) = (lease, lease.destination());
     let worker = match lease.holder {
         Some((id, holder)) if Some(id) == destination => Some(holder),

@@ -6,6 +6,7 @@ mod cache;
 mod call;
 mod child;
 mod compiler;
+mod effects;
 mod footprint;
 mod link;
 mod refusals;
@@ -22,6 +23,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::borrowed_snapshot::InputLease;
 pub(crate) use self::call::{Policy, PolicyFailure};
+pub use self::effects::{Balance, PlannedMove, Preview, Shadowing, WorkerShare};
 pub(crate) use self::link::identify;
 pub use self::sandbox::Sandbox;
 pub use self::saved::{SavedLease, SavedWorker, Snapshot};
@@ -81,11 +83,6 @@ pub(crate) async fn fetch(client: &Client, digest: Digest) -> Result<Vec<u8>> {
 }
 
 impl Sandbox {
-    /// This blocks while it is compiled.
-    pub(crate) fn fallback(&self) -> Result<Arc<Policy>, PolicyFailure> {
-        self.compile_known(fallback().digest, fallback().bytes)
-    }
-
     /// Fetches a component, and compiles it off the async threads.
     pub(crate) async fn load(
         self: &Arc<Self>,

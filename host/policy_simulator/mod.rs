@@ -11,7 +11,6 @@ use serde::Serialize;
 
 pub use self::workloads::Workload;
 use crate::placement::replay;
-use crate::policy::Sandbox;
 use crate::policy::contract::{Decision, Snapshot};
 
 /// How a policy did on one workload. A ratio is the busiest worker against the mean, so 1 is even.
@@ -40,7 +39,6 @@ pub fn simulate(
     settings: &str,
     mut plan: impl FnMut(&Snapshot) -> Result<Decision, String>,
 ) -> Result<Score, String> {
-    let fallback = Sandbox::shared().fallback().map_err(|failure| failure.cause)?;
     let mut world = workload.start.clone();
     world.fleet.settings = settings.to_owned();
     let mut moves = vec![0; world.fleet.leases.len()];
@@ -56,7 +54,7 @@ pub fn simulate(
             slowest = slowest.max(began.elapsed());
             decision.map_err(|cause| format!("{cause}, in round {round}"))
         };
-        let effect = replay(&mut world.fleet, timed, &fallback)?;
+        let effect = replay(&mut world.fleet, timed)?;
 
         for ((lease, before), moves) in world.fleet.leases.iter().zip(before).zip(&mut moves) {
             *moves += u32::from(lease.holder.is_some() && lease.holder != before);

@@ -3,7 +3,7 @@
 use super::Worker;
 use crate::names::Key;
 
-/// Whether one worker does its work. The gravest state that applies is given.
+/// Whether one worker is doing its work. The most serious state that applies is given.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WorkerHealth {
@@ -30,7 +30,7 @@ impl Worker {
     pub fn health(&self) -> WorkerHealth {
         let state = self.state();
         let Some(member) = &state.member else { return WorkerHealth::Left };
-        let failing: Vec<_> = state.failing().map(|(key, _)| key.clone()).collect();
+        let failing: Vec<_> = state.failing().cloned().collect();
         let stalled: Vec<_> = state.stalled(self.client.env.now()).cloned().collect();
         if member.protocol.is_stuck() {
             WorkerHealth::Stuck

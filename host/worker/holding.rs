@@ -1,128 +1,103 @@
-//! One holding, from its take to its release, with its handler in between.
+//! One holding, from its take to its release. Checkpoints are written here, by [`RowWriter`].
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
 
-use super::{Membership, Worker};
-use crate::LossReason;
+use super::Membership;
 use crate::fleet::rows::note_changes;
-use crate::lease::{FailedRun, Failure, HeldLease, LeaseRef, LeaseRow, WriteError};
-use crate::lease::{Grant, Lease, LeaseSpec, LoadMeter, Request, Runner, Update};
+use crate::lease::{
+    Driver, Failure, Grant, HeldLease, LeaseRef, LeaseRow, LeaseSpec, LeaseUpdate, LeaseWriter,
+    LoadMeter, RunEnd, UpdateRequest, WriteError,
+};
 use crate::metrics::{self, Outcome};
 use crate::names::Key;
 use crate::runtime::{Env, Instant};
 use crate::store::{Change, Kind};
+use crate::{Error, LossReason, Result};
 
-/// When to ask the handler to finish. It is `None` while the lease is to be kept.
+/// When to ask the handler to stop. It is `None` while the lease is to be kept.
 type Handover = watch::Receiver<Option<Instant>>;
 
 pub(super) async fn hold(
-    life: Arc<Membership>,
+    membership: Arc<Membership>,
     key: Key,
     row: LeaseRow,
     floor: u64,
     handover: Handover,
 ) {
-    let (env, deadline) = (&life.client.env, &life.member.deadline);
+    let (env, deadline) = (&membership.client.env, &membership.member.deadline);
     let (started, idle_since_ms) = (env.now(), row.handed_over_at_ms);
-    let (member, client) = (Arc::clone(&life.member), life.client.clone());
+    let (member, client) = (Arc::clone(&membership.member), membership.client.clone());
     let take =
         LeaseRef { member, client, kind: Kind::Leases, key: key.to_string() }.take(row, floor);
     // Writes are boxed, so that a holding at rest keeps no room for them.
     let taken = deadline.guard(Box::pin(take)).await.ok_or("lapsed");
-    metrics::operation(
-        "take",
-        Outcome::of_write(&taken, Option::is_some),
-        env.now().since(started),
-    );
+    let outcome = Outcome::of_write(&taken, Option::is_some);
+    metrics::operation("take", outcome, env.now().since(started));
     let Ok(Some(mut held)) = taken else { return };
     if let Some(since_ms) = idle_since_ms {
         metrics::handoff_gap(Duration::from_millis(env.wall_ms().saturating_sub(since_ms)));
     }
 
     let wanted = handover.borrow().is_none() && held.row().is_open();
-    let failure = match wanted && deadline.is_in_future() {
-        true => work(&life, &key, &mut held, handover.clone()).await,
-        false => held.row().failure.clone(),
+    let (end, failure) = if wanted && deadline.is_in_future() {
+        run_handler(&membership, &key, &mut held, handover.clone()).await
+    } else {
+        (RunEnd::Stopped, held.row().failure.clone())
     };
-    let wanted_elsewhere = handover.borrow().is_some();
-    match wanted_elsewhere {
-        true => deadline.guard(Box::pin(held.hand_over(failure.as_deref()))).await,
-        false => deadline.guard(Box::pin(held.release_after(failure.as_deref()))).await,
-    };
-    life.state().released(&key);
+    let ended_at = env.now();
+    if handover.borrow().is_some() {
+        deadline.guard(Box::pin(held.hand_over(failure.as_deref()))).await;
+    } else {
+        deadline.guard(Box::pin(held.release_after(failure.as_deref()))).await;
+    }
+    membership.state().released(&key, end, ended_at);
     if held.row().finished {
-        deadline.guard(Box::pin(note_changes(&life.client, &[key]))).await;
+        deadline.guard(Box::pin(note_changes(&membership.client, &[key]))).await;
     }
 }
 
-/// Returns once the handler has ended, or has had its stopping margin, with the record of failures
-/// that the row should then have.
-async fn work(
-    life: &Membership,
+/// Also returns the record of failures that the row should then have.
+async fn run_handler(
+    membership: &Membership,
     key: &Key,
     held: &mut HeldLease,
     handover: Handover,
-) -> Option<Box<Failure>> {
-    let (env, row) = (&life.client.env, held.row());
+) -> (RunEnd, Option<Box<Failure>>) {
+    let (env, config, member, row) =
+        (&membership.client.env, &membership.config, &membership.member, held.row());
     let spec = LeaseSpec {
         key: key.clone(),
         token: held.token(),
         labels: row.labels.clone(),
-        deadline: life.member.deadline.clone(),
+        deadline: member.deadline.clone(),
     };
-    let (started, earlier) = (env.now(), row.failure.clone());
-    let load = LoadMeter::new(started, life.member.timing.lease);
+    let load = LoadMeter::new(env.now(), member.timing.lease);
     let (grant, requests) = Grant::new(spec, row.checkpoint.clone(), load);
     tracing::debug!(?key, token = %held.token(), "took a lease");
+    membership.state().handler_started(grant.lease(), row.failure.as_deref());
 
-    life.state().handler_started(grant.lease(), earlier.as_deref());
-    let (running, lease) = (Running(life.worker.clone(), key.clone()), grant.lease().clone());
-    let (stop_margin, handoff_timeout) =
-        (life.member.timing.stop_margin, life.config.handoff_timeout);
-    let runner = Runner { env, grant: &grant, stop_margin, handoff_timeout };
-    let error = tokio::select! {
-        biased;
-        error = runner.run(running.handle(lease), handover_is_due(env, handover)) => error,
-        never = serve(life, &grant, held, requests) => match never {},
+    let driver = Driver {
+        env,
+        grant: &grant,
+        handler: &config.handler,
+        worker: &config.name,
+        member: member.id,
+        timing: member.timing,
+        handoff_timeout: config.handoff_timeout,
     };
-    if grant.was_given_back() {
-        life.state().given_back(key, env.now());
-    }
-    let success = grant.last_success();
-    let Some(error) = error else {
-        return held.row().failure.clone().filter(|_| success.is_none());
+    let writer = RowWriter { membership, key, held, requests };
+    let end = driver.run(writer, handover_is_due(env, handover)).await;
+    let failure = match &end {
+        RunEnd::Failed(failure) => {
+            membership.state().handler_failed(key, failure);
+            Some(failure.clone())
+        }
+        _ => held.row().failure.clone().filter(|_| grant.last_success().is_none()),
     };
-    let run = FailedRun {
-        error: &error,
-        worker: &life.config.name,
-        member: life.member.id,
-        lasted: env.now().since(success.unwrap_or(started)),
-    };
-    let failure = Failure::after(
-        earlier.as_deref().filter(|_| success.is_none()),
-        run,
-        life.member.timing.lease,
-    );
-    life.state().handler_failed(key, &failure, env.now());
-    Some(Box::new(failure))
-}
-
-/// Keeps a key marked as running for exactly as long as its handler's future exists.
-struct Running(Worker, Key);
-
-impl Running {
-    async fn handle(self, lease: Lease) -> Result<(), String> {
-        (self.0.config.handler)(lease).await
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.0.state().handler_ended(&self.1);
-    }
+    (end, failure)
 }
 
 async fn handover_is_due(env: &Env, mut handover: Handover) {
@@ -136,80 +111,53 @@ async fn handover_is_due(env: &Env, mut handover: Handover) {
     }
 }
 
-/// Writes the handler's updates one at a time, and none once the lease is lost. It also clears the
-/// row's record of failures once the handler has recovered.
-async fn serve(
-    life: &Membership,
-    grant: &Grant,
-    held: &mut HeldLease,
-    mut requests: mpsc::Receiver<Request>,
-) -> std::convert::Infallible {
-    let (env, timing, key) = (&life.client.env, life.member.timing, grant.lease().key());
-    let probation = held.row().failure.as_ref().map(|it| it.probation(timing.lease));
-    let mut probation_end = probation.map(|probation| env.now() + probation);
-    let writing = async {
-        loop {
-            let recovered = grant.recovered(env, probation_end.unwrap_or(env.now()));
-            let written = tokio::select! {
-                biased;
-                request = requests.recv() => match request {
-                    Some(request) => Box::pin(store(env, grant, held, request)).await,
-                    None => return,
-                },
-                () = recovered, if probation_end.is_some() => {
-                    Box::pin(held.update(&Change::default().remove("failure"))).await
-                }
-            };
-            if probation_end.take_if(|_| held.row().failure.is_none()).is_some() {
-                tracing::info!(?key, "a failing lease has recovered");
-                life.state().forget_failure(key);
-            }
-            match written {
-                Ok(()) => {}
-                Err(WriteError::Unanswered(_)) => env.sleep(timing.fast_poll()).await,
-                Err(WriteError::Superseded) => {
-                    grant.revoke(LossReason::Superseded);
-                    return tracing::warn!(?key, "a holding was superseded");
-                }
-            }
-        }
-    };
-    tokio::select! {
-        biased;
-        _ = grant.lease().lost() => {}
-        () = writing => {}
-    }
-    std::future::pending().await
+struct RowWriter<'a> {
+    membership: &'a Membership,
+    key: &'a Key,
+    held: &'a mut HeldLease,
+    requests: mpsc::Receiver<UpdateRequest>,
 }
 
-async fn store(
-    env: &Env,
-    grant: &Grant,
-    held: &mut HeldLease,
-    Request { update, reply }: Request,
-) -> Result<(), WriteError> {
-    let change = match &update {
-        Update::Checkpoint(value) => LeaseRow::checkpointing(Some(value), env.wall_ms()),
-        Update::Finish => Change::default().set("finished", true),
-    };
-    // Updates go first, so a handler that never pauses would leave no turn to clear the record.
-    let change = if grant.last_success().is_some() { change.remove("failure") } else { change };
-    let started = env.now();
-    let written = held.update(&change).await;
-    let verdict = match written {
-        Err(WriteError::Superseded) => Outcome::Refused,
-        _ => Outcome::of(&written),
-    };
-    metrics::operation("checkpoint", verdict, env.now().since(started));
-    let outcome = match &written {
-        Ok(()) => Ok(()),
-        Err(WriteError::Unanswered(error)) => Err(error.clone().into()),
-        Err(WriteError::Superseded) => return written,
-    };
-    if outcome.is_ok() {
-        grant.stored(update);
+impl RowWriter<'_> {
+    async fn update(&mut self, change: Change) -> Result<()> {
+        let was_failing = self.held.row().failure.is_some();
+        let written = self.held.update(&change).await;
+        if was_failing && self.held.row().failure.is_none() {
+            self.membership.state().forget_failure(self.key);
+        }
+        written.map_err(|error| match error {
+            WriteError::Unanswered(error) => error.into(),
+            WriteError::Superseded => {
+                Error::NotHolder { key: self.key.clone(), reason: LossReason::Superseded }
+            }
+        })
     }
-    // The handler may have stopped waiting.
-    let _ = reply.send(outcome);
-    written
+}
+
+impl LeaseWriter for RowWriter<'_> {
+    type Update = LeaseUpdate;
+
+    async fn next_request(&mut self) -> Option<UpdateRequest> {
+        self.requests.recv().await
+    }
+
+    async fn write(&mut self, update: LeaseUpdate, grant: &Grant) -> Result<()> {
+        let now_ms = self.membership.client.env.wall_ms();
+        let change = match &update {
+            LeaseUpdate::Checkpoint(value) => LeaseRow::checkpointing(Some(value), now_ms),
+            LeaseUpdate::Finish => Change::default().set("finished", true),
+        };
+        let change = if grant.last_success().is_some() { change.remove("failure") } else { change };
+        self.update(change).await?;
+        grant.stored(update);
+        Ok(())
+    }
+
+    fn failure(&self) -> Option<Failure> {
+        self.held.row().failure.as_deref().cloned()
+    }
+
+    async fn clear_failure(&mut self) -> Result<()> {
+        self.update(Change::default().remove("failure")).await
+    }
 }

@@ -1,4 +1,4 @@
-//! A worker: one life after another, each with a renewer, a discoverer, a taker and a reporter.
+//! A worker: it joins the fleet, runs its loops as that member, and joins again after a lapse.
 
 mod assignment_watcher;
 mod health;
@@ -12,50 +12,59 @@ use std::mem::replace;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 pub use self::health::WorkerHealth;
-pub(crate) use self::state::WorkerState;
+pub(crate) use self::state::LocalState;
 use crate::fleet::rows::Report;
-use crate::leader::KeySource;
-use crate::leader::contend;
+
 use crate::lease::Handler;
 use crate::member::{Member, MemberRow, PendingMember, Role, Timing, end_own_member};
 use crate::names::{Labels, MemberId, WorkerName};
-use crate::policy::Sandbox;
 use crate::runtime::{Executor, lock, millis};
 use crate::store::{Client, StoreError, StoreResult};
 
-pub(crate) struct Config {
+pub(crate) struct WorkerConfig {
     pub name: WorkerName,
     pub labels: Labels,
     pub capacity: f64,
     pub max_leases: Option<u32>,
     pub timing: Timing,
     pub handoff_timeout: Duration,
-    pub restart_grace: Duration,
-    pub sandbox: Arc<Sandbox>,
     pub handler: Handler,
-    pub source: Option<Arc<dyn KeySource>>,
+    pub election: Box<dyn Election>,
+}
+
+/// A worker's part in leading the fleet.
+pub(crate) trait Election: Send + Sync {
+    /// Runs until it is dropped. It notifies `expect_assignment` when an assignment may change.
+    fn run<'a>(
+        &'a self,
+        member: &'a Arc<Member>,
+        expect_assignment: &'a Notify,
+    ) -> BoxFuture<'a, ()>;
+
+    fn add_to(&self, report: &mut Report);
 }
 
 /// What outlasts a lapse.
 #[derive(Clone)]
 pub(crate) struct Worker {
-    pub config: Arc<Config>,
-    /// For the protocol's lane.
+    pub config: Arc<WorkerConfig>,
+    /// For the protocol's executor.
     pub client: Client,
     pub renewer_client: Client,
-    pub state: Arc<Mutex<WorkerState>>,
+    pub state: Arc<Mutex<LocalState>>,
     pub leaving: CancellationToken,
 }
 
 /// One membership of a worker, from joining to its lapse or its leaving.
-pub(super) struct Membership {
+struct Membership {
     worker: Worker,
     pub member: Arc<Member>,
-    /// Makes the discoverer look for a new assignment without waiting for a beat.
+    /// Makes the assignment watcher look for a new assignment without waiting for a beat.
     pub expect_assignment: Notify,
 }
 
@@ -66,11 +75,11 @@ impl std::ops::Deref for Membership {
     }
 }
 
-/// A life of this process whose row may not be marked as ended, and the one that followed it.
-type Unended = VecDeque<(MemberId, Option<MemberId>)>;
+/// Members of this process whose rows may not be marked as ended yet, each with its successor.
+type EarlierMembers = VecDeque<(MemberId, Option<MemberId>)>;
 
 impl Worker {
-    pub fn state(&self) -> MutexGuard<'_, WorkerState> {
+    pub fn state(&self) -> MutexGuard<'_, LocalState> {
         lock(&self.state)
     }
 
@@ -91,28 +100,28 @@ impl Worker {
 
     /// Returns when the worker has left.
     pub async fn run(self, mut member: Arc<Member>) {
-        let mut unended = Unended::new();
+        let mut earlier_members = EarlierMembers::new();
         loop {
-            let life =
+            let membership =
                 Membership { worker: self.clone(), member, expect_assignment: Notify::new() };
-            let life = Arc::new(life);
-            life.live(&mut unended).await;
-            let last = &life.member;
+            let membership = Arc::new(membership);
+            membership.run(&mut earlier_members).await;
+            let last = &membership.member;
             let next = self.leaving.run_until_cancelled(self.rejoin(last)).await;
-            unended.push_back((last.id, next.as_ref().map(|next| next.id)));
+            earlier_members.push_back((last.id, next.as_ref().map(|next| next.id)));
             let Some(next) = next else { break };
             member = next;
         }
         self.state().member = None;
-        for (id, successor) in unended {
+        for (id, successor) in earlier_members {
             if let Err(error) = end_own_member(&self.client, id, successor).await {
-                return tracing::warn!(%error, "could not sign off; others must wait for the lapse");
+                return tracing::warn!(%error, "could not record that this worker has left; others must wait for the lapse");
             }
         }
         tracing::info!("left the fleet");
     }
 
-    /// The new life inherits the old one's assignment, so an outage does not reshuffle the fleet.
+    /// The new member inherits the old one's assignment, so an outage does not reshuffle the fleet.
     async fn rejoin(&self, last: &Member) -> Arc<Member> {
         tracing::warn!("this worker's leases have lapsed; it will rejoin");
         last.await_safe_rejoin(&self.client).await;
@@ -137,7 +146,7 @@ impl Worker {
     ) -> StoreResult<Arc<Member>> {
         let pending = match pending {
             Some(pending) => pending,
-            None => pending.insert(self.apply(last).await?),
+            None => pending.insert(self.new_member(last).await?),
         };
         let member = Arc::new(pending.join(&self.client).await?);
         self.state().member = Some(Arc::clone(&member));
@@ -146,7 +155,7 @@ impl Worker {
     }
 
     /// The report goes first, so that the leader never sees this worker without its labels.
-    async fn apply(&self, last: Option<(MemberId, &MemberRow)>) -> StoreResult<PendingMember> {
+    async fn new_member(&self, last: Option<(MemberId, &MemberRow)>) -> StoreResult<PendingMember> {
         let (config, now_ms) = (&self.config, self.client.env.wall_ms());
         let row = MemberRow {
             name: config.name.clone(),
@@ -173,46 +182,46 @@ impl Worker {
 
     fn report(&self) -> Report {
         let env = &self.client.env;
-        let report = self.state().report(env.now());
-        let warnings = self.config.source.iter().flat_map(|source| source.warnings()).collect();
-        Report { at_ms: env.wall_ms(), labels: self.config.labels.clone(), warnings, ..report }
+        let mut report = self.state().report(env.now());
+        self.config.election.add_to(&mut report);
+        Report { at_ms: env.wall_ms(), labels: self.config.labels.clone(), ..report }
     }
 }
 
 impl Membership {
     /// Returns once every handler has stopped or has had its margin, and the member has lapsed.
-    async fn live(self: &Arc<Self>, unended: &mut Unended) {
+    async fn run(self: &Arc<Self>, earlier_members: &mut EarlierMembers) {
         let (env, deadline) = (&self.client.env, &self.member.deadline);
         let (member, client) = (Arc::clone(&self.member), self.renewer_client.clone());
         let _renewer = env.spawn(Executor::Renewer, async move { member.renew(&client).await });
 
         let (assignments, assignment) = watch::channel(Arc::default());
-        let duties = async {
-            let chores = async {
+        let background = async {
+            let loops = async {
                 tokio::join!(
                     biased;
-                    self.end_earlier_lives(unended),
+                    self.end_earlier_members(earlier_members),
                     assignment_watcher::watch_assignment(self, assignments),
                     reporter::report(self),
-                    contend(self),
+                    self.config.election.run(&self.member, &self.expect_assignment),
                 )
             };
-            deadline.guard(chores).await;
+            deadline.guard(loops).await;
             std::future::pending().await
         };
         tokio::select! {
             biased;
-            () = duties => {}
+            () = background => {}
             () = reconciler::reconcile(self, assignment) => {}
         }
         deadline.end_now();
-        self.state().end_life();
+        self.state().end_membership();
     }
 
-    async fn end_earlier_lives(&self, unended: &mut Unended) {
-        while let Some(&(id, successor)) = unended.front() {
+    async fn end_earlier_members(&self, earlier_members: &mut EarlierMembers) {
+        while let Some(&(id, successor)) = earlier_members.front() {
             match end_own_member(&self.client, id, successor).await {
-                Ok(()) => drop(unended.pop_front()),
+                Ok(()) => drop(earlier_members.pop_front()),
                 Err(_) => self.client.env.sleep(self.member.timing.retry()).await,
             }
         }

@@ -20,18 +20,18 @@ use crate::runtime::{Executor, Instant};
 use crate::store::{Client, Kind, StoreResult};
 
 /// How many beats a leaving worker waits for the leader before it stops its handlers regardless.
-const LEAVING_PATIENCE: u32 = 3;
+const LEAVING_TIMEOUT: u32 = 3;
 
 /// So that a store which cannot serve every read at once still lets some leases be taken.
-const MAX_KEYS_A_LOOK: usize = 400;
+const MAX_KEYS_PER_POLL: usize = 400;
 
 /// Returns when no holding is left, after a lapse or because the worker is leaving.
 pub(super) async fn reconcile(
-    life: &Arc<Membership>,
+    membership: &Arc<Membership>,
     mut assignments: watch::Receiver<Arc<Assignment>>,
 ) {
     let mut reconciler = Reconciler {
-        life,
+        membership,
         assignment: Arc::default(),
         waiting: BTreeMap::new(),
         holdings: BTreeMap::new(),
@@ -39,15 +39,15 @@ pub(super) async fn reconcile(
         holders: FailureDetector::default(),
         leave_by: None,
     };
-    life.member.deadline.guard(reconciler.run(&mut assignments)).await;
+    membership.member.deadline.guard(reconciler.run(&mut assignments)).await;
     while reconciler.endings.next().await.is_some() {}
 }
 
 struct Reconciler<'a> {
-    life: &'a Arc<Membership>,
+    membership: &'a Arc<Membership>,
     assignment: Arc<Assignment>,
     waiting: BTreeMap<Key, Wait>,
-    /// For each holding, when it is to ask its handler to finish.
+    /// For each holding, when it is to ask its handler to stop.
     holdings: BTreeMap<Key, watch::Sender<Option<Instant>>>,
     endings: FuturesUnordered<BoxFuture<'static, Key>>,
     /// The members that hold what this one waits for.
@@ -57,27 +57,27 @@ struct Reconciler<'a> {
 
 struct Wait {
     since: Instant,
-    next_look: Instant,
+    next_poll: Instant,
     holder: Option<MemberId>,
 }
 
 impl Reconciler<'_> {
     async fn run(&mut self, assignments: &mut watch::Receiver<Arc<Assignment>>) {
-        let life = self.life;
-        let env = &life.client.env;
+        let membership = self.membership;
+        let env = &membership.client.env;
         while self.leave_by.is_none() || !self.holdings.is_empty() {
-            let next_look = self.waiting.values().map(|wait| wait.next_look).min();
+            let next_poll = self.waiting.values().map(|wait| wait.next_poll).min();
             tokio::select! {
                 biased;
-                () = life.leaving.cancelled(), if self.leave_by.is_none() => self.begin_leaving(),
+                () = membership.leaving.cancelled(), if self.leave_by.is_none() => self.begin_leaving(),
                 Ok(()) = assignments.changed() => {
                     self.assignment = Arc::clone(&assignments.borrow_and_update());
                     self.follow_assignment();
                 }
                 Some(key) = self.endings.next() => self.holding_ended(key),
-                () = env.sleep_until_some(next_look) => {
-                    // A look that fails has already set the time of the next.
-                    if let Err(error) = self.look().await {
+                () = env.sleep_until_some(next_poll) => {
+                    // A poll that fails has already set the time of the next.
+                    if let Err(error) = self.poll().await {
                         tracing::debug!(%error, "could not read the leases that are waited for");
                     }
                 }
@@ -86,29 +86,30 @@ impl Reconciler<'_> {
     }
 
     fn begin_leaving(&mut self) {
-        let (life, now) = (self.life, self.life.client.env.now());
-        life.member.announce_leaving();
-        life.expect_assignment.notify_one();
-        self.leave_by = Some(now + life.member.timing.beat() * LEAVING_PATIENCE);
+        let (membership, now) = (self.membership, self.membership.client.env.now());
+        membership.member.announce_leaving();
+        membership.expect_assignment.notify_one();
+        self.leave_by = Some(now + membership.member.timing.beat() * LEAVING_TIMEOUT);
         self.follow_assignment();
     }
 
     fn follow_assignment(&mut self) {
-        let now = self.life.client.env.now();
-        // By then the receiver has had a beat, and is reading the lease briskly.
-        let handover = now + self.life.member.timing.beat() * 3 / 2;
+        let now = self.membership.client.env.now();
+        // By then the receiver has had a beat, and is polling the lease.
+        let handover = now + self.membership.member.timing.beat() * 3 / 2;
         for (key, hand_over_at) in &self.holdings {
             let planned = *hand_over_at.borrow();
-            let wanted = match self.assignment.contains(key) {
-                true => self.leave_by,
+            let wanted = if self.assignment.contains(key) {
+                self.leave_by
+            } else {
                 // When the leader answers a leaving worker in time, the receiver gets its notice.
-                false => planned.filter(|_| planned != self.leave_by).or(Some(handover)),
+                planned.filter(|_| planned != self.leave_by).or(Some(handover))
             };
             if wanted != planned {
                 hand_over_at.send_replace(wanted);
             }
         }
-        self.life.state().forget_failures_outside(&self.assignment);
+        self.membership.state().forget_failures_outside(&self.assignment);
         self.waiting.retain(|key, _| self.leave_by.is_none() && self.assignment.contains(key));
         Arc::clone(&self.assignment).iter().for_each(|key| self.wait_for(key, now));
     }
@@ -116,29 +117,32 @@ impl Reconciler<'_> {
     fn holding_ended(&mut self, key: Key) {
         self.holdings.remove(&key);
         if !self.assignment.contains(&key) {
-            self.life.state().forget_failure(&key);
+            self.membership.state().forget_failure(&key);
         }
         // Not at once, or a row that refuses every take would be tried without pause.
-        self.wait_for(&key, self.life.client.env.now() + self.life.member.timing.fast_poll());
+        self.wait_for(
+            &key,
+            self.membership.client.env.now() + self.membership.member.timing.fast_poll(),
+        );
     }
 
-    fn wait_for(&mut self, key: &Key, first_look: Instant) {
+    fn wait_for(&mut self, key: &Key, first_poll: Instant) {
         if self.leave_by.is_none()
             && self.assignment.contains(key)
             && !self.holdings.contains_key(key)
         {
-            let wait = Wait { since: first_look, next_look: first_look, holder: None };
+            let wait = Wait { since: first_poll, next_poll: first_poll, holder: None };
             self.waiting.entry(key.clone()).or_insert(wait);
         }
     }
 
     fn has_room(&self) -> bool {
-        self.life.config.max_leases.is_none_or(|cap| self.holdings.len() < cap as usize)
+        self.membership.config.max_leases.is_none_or(|cap| self.holdings.len() < cap as usize)
     }
 
     /// Reads the leases that are due, and starts to take each that can be taken.
-    async fn look(&mut self) -> StoreResult<()> {
-        let client = &self.life.client;
+    async fn poll(&mut self) -> StoreResult<()> {
+        let client = &self.membership.client;
         let rows = client.get_many(Kind::Leases, self.due_keys()).await?.into_iter();
         let open: BTreeMap<Key, LeaseRow> = rows
             .filter_map(|(key, row)| Some((Key::new(key).ok()?, row.decode().ok()?)))
@@ -150,7 +154,7 @@ impl Reconciler<'_> {
         let any_new = open.values().any(|row| row.token.is_none());
         let floor = if any_new { read_floor(client).await? } else { 0 };
 
-        let (me, closed) = (self.life.member.id, self.life.state().closed);
+        let (me, closed) = (self.membership.member.id, self.membership.state().closed);
         for (key, row) in open {
             let vacant = match row.holder {
                 Some(holder) if holder == me => true,
@@ -159,7 +163,7 @@ impl Reconciler<'_> {
             };
             let blocked =
                 row.parents.iter().any(|parent| awaited_parents.contains(parent.as_str()));
-            if vacant && !blocked && self.has_room() && !self.life.leaving.is_cancelled() {
+            if vacant && !blocked && self.has_room() && !self.membership.leaving.is_cancelled() {
                 self.start_holding(key, row, floor);
             }
         }
@@ -167,48 +171,49 @@ impl Reconciler<'_> {
     }
 
     fn due_keys(&mut self) -> Vec<Key> {
-        let (now, timing) = (self.life.client.env.now(), self.life.member.timing);
-        let (state, room) = (self.life.state(), self.has_room());
-        // Keys that are nearly due join the batch, so that looks do not drift apart.
+        let (now, timing) = (self.membership.client.env.now(), self.membership.member.timing);
+        let (state, room) = (self.membership.state(), self.has_room());
+        // Keys that are nearly due join the batch, so that polls do not drift apart.
         let horizon = now + timing.fast_poll() / 2;
         let mut oldest_first: Vec<_> =
-            self.waiting.iter_mut().filter(|(_, wait)| wait.next_look <= horizon).collect();
-        oldest_first.sort_by_key(|(_, wait)| wait.next_look);
+            self.waiting.iter_mut().filter(|(_, wait)| wait.next_poll <= horizon).collect();
+        oldest_first.sort_by_key(|(_, wait)| wait.next_poll);
         let mut due = Vec::new();
-        for (key, wait) in oldest_first.into_iter().take(MAX_KEYS_A_LOOK) {
+        for (key, wait) in oldest_first.into_iter().take(MAX_KEYS_PER_POLL) {
             if room && state.may_take(key, now) {
                 due.push(key.clone());
             } else {
                 wait.since = now;
             }
-            wait.next_look = now + look_interval(timing, now.since(wait.since));
+            wait.next_poll = now + poll_interval(timing, now.since(wait.since));
         }
         due
     }
 
     async fn watch_holders(&mut self, open: &BTreeMap<Key, LeaseRow>) -> StoreResult<()> {
-        let (client, me) = (&self.life.client, self.life.member.id);
+        let (client, me) = (&self.membership.client, self.membership.member.id);
         for (key, row) in open {
             self.waiting.entry(key.clone()).and_modify(|wait| wait.holder = row.holder);
         }
         let awaited: BTreeSet<_> = self.waiting.values().filter_map(|wait| wait.holder).collect();
         self.holders.retain(|id| awaited.contains(&id));
         // Members lie under few partition keys, so one is read only as often as it beats. But this
-        // process is about to end its own last life.
-        let predecessor = self.life.member.own_row().borrow().row.predecessor;
-        let is_fresh = |it: &Observation| it.age(client.env.now()) < self.life.member.timing.beat();
+        // process is about to end its own last member.
+        let predecessor = self.membership.member.own_row().borrow().row.predecessor;
+        let is_fresh =
+            |it: &Observation| it.age(client.env.now()) < self.membership.member.timing.beat();
         let holders = open.values().filter_map(|row| row.holder).filter(|&id| {
             id != me && (Some(id) == predecessor || !self.holders.get(id).is_some_and(is_fresh))
         });
         self.holders.observe_some(client, holders.collect()).await?;
-        self.holders.end_silent_members(client, self.life.member.timing.retry()).await;
+        self.holders.end_silent_members(client, self.membership.member.timing.retry()).await;
         Ok(())
     }
 
     fn start_holding(&mut self, key: Key, row: LeaseRow, floor: u64) {
         let (hand_over_at, handover) = watch::channel(None);
-        let holding = hold(Arc::clone(self.life), key.clone(), row, floor, handover);
-        let holding = self.life.client.env.spawn(Executor::Protocol, holding);
+        let holding = hold(Arc::clone(self.membership), key.clone(), row, floor, handover);
+        let holding = self.membership.client.env.spawn(Executor::Protocol, holding);
         self.waiting.remove(&key);
         self.holdings.insert(key.clone(), hand_over_at);
         self.endings.push(Box::pin(async move {
@@ -229,8 +234,8 @@ async fn unfinished_parents(
     Ok(rows.into_keys().collect())
 }
 
-/// Brisk while a handoff is likely to end, and slower for one that drags on.
-fn look_interval(timing: Timing, waited: Duration) -> Duration {
+/// Short while a handoff is likely to end soon, and longer for a slow one.
+fn poll_interval(timing: Timing, waited: Duration) -> Duration {
     match waited {
         _ if waited < timing.beat() * 5 => timing.fast_poll(),
         _ if waited < timing.lease * 3 => timing.beat() / 4,

@@ -1,70 +1,90 @@
 //! What one worker knows of its own leases and handlers.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::fleet::rows::{Assignment, PolicyHealth, Report, ReportedLease};
-use crate::lease::Failure;
-use crate::lease::{Lease, backoff};
+use tokio_util::sync::CancellationToken;
+
+use crate::fleet::rows::{Assignment, Report, ReportedLease};
+use crate::lease::{Failure, Lease, RunEnd, backoff};
 use crate::member::{Member, Timing};
 use crate::names::Key;
 use crate::runtime::{Instant, lock};
 use crate::store::{Digest, StoreError};
 
-pub(crate) struct WorkerState {
+pub(crate) struct LocalState {
     timing: Timing,
     /// Its latest membership, until it has left.
     pub member: Option<Arc<Member>>,
     /// Why it cannot rejoin.
     pub join_error: Option<StoreError>,
-    /// From a take until its release, so that a slow release is not taken for a stranded lease.
-    held: BTreeMap<Key, Lease>,
-    /// Keys whose handler has not ended. They are not taken again until it has.
-    running: BTreeSet<Key>,
-    setbacks: BTreeMap<Key, Setback>,
-    given_back_until: BTreeMap<Key, Instant>,
+    keys: BTreeMap<Key, KeyState>,
+    /// The latest error of each lease that is failing, here or on the worker before.
+    errors: BTreeMap<Key, String>,
     pub closed: bool,
     pub cpu: Option<f64>,
     pub metrics: BTreeMap<String, f64>,
     pub missing_assignment: Option<Digest>,
-    pub policy: PolicyHealth,
 }
 
-/// A lease that is failing, here or on the worker before.
-struct Setback {
-    error: String,
-    retry_at: Option<Instant>,
+/// Why this worker may not take a key now. A key with no state may be taken.
+enum KeyState {
+    /// From its take until its release, so that a slow release does not look like a stranded lease.
+    Held(Lease),
+    /// Released, but its handler runs on until this is cancelled.
+    Stuck(CancellationToken),
+    GivenBack {
+        until: Instant,
+    },
+    BackingOff {
+        until: Instant,
+    },
 }
 
-impl WorkerState {
+impl KeyState {
+    fn is_over(&self, now: Instant) -> bool {
+        match self {
+            Self::Held(_) => false,
+            Self::Stuck(handler) => handler.is_cancelled(),
+            Self::GivenBack { until } | Self::BackingOff { until } => now >= *until,
+        }
+    }
+
+    fn lease(&self) -> Option<&Lease> {
+        if let Self::Held(lease) = self { Some(lease) } else { None }
+    }
+
+    /// Whether the leader should assign the key to another worker.
+    fn is_declined(&self) -> bool {
+        matches!(self, Self::Stuck(_) | Self::GivenBack { .. })
+    }
+}
+
+impl LocalState {
     pub fn new(timing: Timing) -> Self {
         Self {
             timing,
             member: None,
             join_error: None,
-            held: BTreeMap::new(),
-            running: BTreeSet::new(),
-            setbacks: BTreeMap::new(),
-            given_back_until: BTreeMap::new(),
+            keys: BTreeMap::new(),
+            errors: BTreeMap::new(),
             closed: false,
             cpu: None,
             metrics: BTreeMap::new(),
             missing_assignment: None,
-            policy: PolicyHealth::default(),
         }
     }
 
     pub fn leases(&self) -> impl Iterator<Item = &Lease> {
-        self.held.values().filter(|lease| lease.is_held())
+        self.keys.values().filter_map(KeyState::lease).filter(|lease| lease.is_held())
     }
 
     pub fn lease(&self, key: &str) -> Option<&Lease> {
-        self.held.get(key).filter(|lease| lease.is_held())
+        self.keys.get(key)?.lease().filter(|lease| lease.is_held())
     }
 
-    /// With the latest error of each.
-    pub fn failing(&self) -> impl Iterator<Item = (&Key, &str)> {
-        self.setbacks.iter().map(|(key, it)| (key, it.error.as_str()))
+    pub fn failing(&self) -> impl Iterator<Item = &Key> {
+        self.errors.keys()
     }
 
     pub fn stalled(&self, now: Instant) -> impl Iterator<Item = &Key> {
@@ -72,69 +92,67 @@ impl WorkerState {
     }
 
     pub(super) fn may_take(&self, key: &Key, now: Instant) -> bool {
-        !self.running.contains(key)
-            && self.setbacks.get(key).is_none_or(|setback| Some(now) >= setback.retry_at)
-            && self.given_back_until.get(key).is_none_or(|&until| now >= until)
+        self.keys.get(key).is_none_or(|state| state.is_over(now))
     }
 
     pub(super) fn handler_started(&mut self, lease: &Lease, failure: Option<&Failure>) {
-        let key = lease.key();
-        self.held.insert(key.clone(), lease.clone());
-        self.running.insert(key.clone());
-        match failure.map(|it| it.error.clone()) {
-            Some(error) => self.setbacks.insert(key.clone(), Setback { error, retry_at: None }),
-            None => self.setbacks.remove(key),
+        self.keys.insert(lease.key().clone(), KeyState::Held(lease.clone()));
+        match failure {
+            Some(failure) => self.handler_failed(lease.key(), failure),
+            None => self.forget_failure(lease.key()),
+        }
+    }
+
+    pub(super) fn handler_failed(&mut self, key: &Key, failure: &Failure) {
+        self.errors.insert(key.clone(), failure.error.clone());
+    }
+
+    pub(super) fn released(&mut self, key: &Key, end: RunEnd, ended_at: Instant) {
+        let state = match end {
+            RunEnd::Stopped => return drop(self.keys.remove(key)),
+            RunEnd::Stuck(handler) => KeyState::Stuck(handler),
+            RunEnd::GivenBack => KeyState::GivenBack { until: ended_at + self.timing.lease },
+            RunEnd::Failed(failure) => {
+                KeyState::BackingOff { until: ended_at + backoff(self.timing, failure.count - 1) }
+            }
         };
-    }
-
-    pub(super) fn handler_ended(&mut self, key: &Key) {
-        self.running.remove(key);
-    }
-
-    pub(super) fn handler_failed(&mut self, key: &Key, failure: &Failure, now: Instant) {
-        let retry_at = Some(now + backoff(self.timing, failure.count - 1));
-        self.setbacks.insert(key.clone(), Setback { error: failure.error.clone(), retry_at });
+        self.keys.insert(key.clone(), state);
     }
 
     pub(super) fn forget_failure(&mut self, key: &Key) {
-        self.setbacks.remove(key);
-    }
-
-    pub(super) fn given_back(&mut self, key: &Key, now: Instant) {
-        self.given_back_until.insert(key.clone(), now + self.timing.lease);
-    }
-
-    pub(super) fn released(&mut self, key: &Key) {
-        self.held.remove(key);
+        self.errors.remove(key);
+        if let Some(KeyState::BackingOff { .. }) = self.keys.get(key) {
+            self.keys.remove(key);
+        }
     }
 
     pub(super) fn forget_failures_outside(&mut self, assignment: &Assignment) {
-        self.setbacks.retain(|key, _| assignment.contains(key));
+        let outside = self.failing().filter(|&key| !assignment.contains(key));
+        for key in Vec::from_iter(outside.cloned()) {
+            self.forget_failure(&key);
+        }
     }
 
-    pub(super) fn end_life(&mut self) {
-        self.held.clear();
-        (self.missing_assignment, self.policy) = Default::default();
+    pub(super) fn end_membership(&mut self) {
+        self.keys.retain(|_, state| state.lease().is_none());
+        self.missing_assignment = None;
     }
 
     pub(super) fn report(&mut self, now: Instant) -> Report {
-        self.given_back_until.retain(|_, until| now < *until);
-
-        let held = self.held.iter().map(|(key, lease)| {
-            (key.clone(), ReportedLease(lease.token(), lock(lease.load_meter()).rate(now)))
+        self.keys.retain(|_, state| !state.is_over(now));
+        let held = self.keys.values().filter_map(KeyState::lease).map(|lease| {
+            (lease.key().clone(), ReportedLease(lease.token(), lock(lease.load_meter()).rate(now)))
         });
-        let failing = self.failing().map(|(key, error)| (key.clone(), error.to_owned()));
-        let stuck = self.running.iter().filter(|&key| !self.held.contains_key(key));
+        let declined = self.keys.iter().filter(|(_, state)| state.is_declined());
         let cpu = self.cpu.map(|cpu| ("cpu".to_owned(), cpu));
         Report {
             metrics: cpu.into_iter().chain(self.metrics.clone()).collect(),
             held: held.collect(),
-            failing: failing.collect(),
-            declined: stuck.chain(self.given_back_until.keys()).cloned().collect(),
+            failing: self.errors.clone(),
+            declined: declined.map(|(key, _)| key.clone()).collect(),
             stalled: self.stalled(now).cloned().collect(),
             closed: self.closed,
             missing_assignment: self.missing_assignment,
-            policy: self.policy.clone(),
             ..Report::default()
         }
     }

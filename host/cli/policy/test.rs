@@ -9,7 +9,7 @@ use super::{Settings, files};
 use crate::cli::output::Format;
 use crate::placement::replay;
 use crate::policy::contract::Snapshot;
-use crate::policy::{Policy, PolicyFailure, Sandbox, samples};
+use crate::policy::{Policy, PolicyFailure, samples};
 use crate::{Error, Result};
 
 #[derive(clap::Args)]
@@ -61,24 +61,19 @@ fn check(policy: &Policy, settings: &Value) -> Result<Vec<Check>> {
     if checks[1].failed() {
         return Ok(checks);
     }
-    let fallback = Sandbox::shared().fallback()?;
     for (name, mut fleet) in samples::all() {
         fleet.settings = settings.to_string();
-        let broken = broken_rules(policy, fleet, &fallback);
+        let broken = broken_rules(policy, fleet);
         checks.push(Check::new(format!("keeps the rules in {name}"), broken));
     }
     Ok(checks)
 }
 
 /// The second round hands the policy the state that it returned in the first.
-fn broken_rules(
-    policy: &Policy,
-    mut fleet: Snapshot,
-    fallback: &Policy,
-) -> Result<Vec<String>, PolicyFailure> {
+fn broken_rules(policy: &Policy, mut fleet: Snapshot) -> Result<Vec<String>, PolicyFailure> {
     for _ in 0..2 {
         let plan = |fleet: &Snapshot| policy.plan(fleet).map(|outcome| outcome.value);
-        let dropped = replay(&mut fleet, plan, fallback)?.dropped;
+        let dropped = replay(&mut fleet, plan)?.dropped;
         if !dropped.is_empty() {
             return Ok(dropped
                 .iter()

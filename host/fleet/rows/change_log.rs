@@ -52,7 +52,7 @@ impl ChangeLog {
     }
 }
 
-/// Call this after writing the leases. A failure is logged, since it only delays the news.
+/// Call this after writing the leases. A failure is logged, since it only delays readers.
 pub(crate) async fn note_changes(client: &Client, changed: &[Key]) {
     if changed.is_empty() {
         return;

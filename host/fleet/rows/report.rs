@@ -1,10 +1,11 @@
+//! A worker's report, and when it is worth writing again.
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::names::{Key, Labels, Token};
-use crate::placement::Shadowing;
-use crate::policy::{Activation, PolicyFailure};
+use crate::policy::{Activation, PolicyFailure, Shadowing};
 use crate::store::Digest;
 
 /// A change of less than this share is not worth a write.

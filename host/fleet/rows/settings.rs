@@ -1,3 +1,5 @@
+//! The row of fleet-wide settings, and the check of the stored format.
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};

@@ -1,3 +1,5 @@
+//! The view's leases, by key, with their assignees and loads.
+
 use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
@@ -9,14 +11,14 @@ use crate::store::{Row, Unreadable};
 /// All that is known of each key, in one place: a round walks it in order, and looks nothing up.
 #[derive(Default)]
 pub(crate) struct LeaseIndex {
-    entries: BTreeMap<Key, Entry>,
-    /// Rows under a text that is no key, each with the last sweep that met it.
-    strays: BTreeMap<String, u64>,
+    entries: BTreeMap<Key, IndexEntry>,
+    /// Rows under a text that is not a valid key, each with the last sweep that met it.
+    invalid_keys: BTreeMap<String, u64>,
     sweeps: u64,
 }
 
 #[derive(Default)]
-struct Entry {
+struct IndexEntry {
     /// Without its checkpoint. `None` while only an assignment or a report names the key.
     row: Option<Result<Box<LeaseRow>, Box<Unreadable>>>,
     summary: LeaseSummary,
@@ -38,14 +40,14 @@ pub(crate) struct LeaseSummary {
 
 impl LeaseSummary {
     pub fn of(row: &LeaseRow) -> Self {
-        let is_steered = row.pin.is_some() || row.move_request.is_some();
+        let is_directed = row.pin.is_some() || row.move_request.is_some();
         Self {
             holder: row.holder,
             is_open: row.is_open(),
             was_taken: row.taken_in == Some(row.incarnation),
             is_plain: row.parents.is_empty()
                 && row.labels.is_empty()
-                && !is_steered
+                && !is_directed
                 && row.failure.is_none(),
         }
     }
@@ -60,7 +62,7 @@ pub(crate) struct AssignmentInfo<'a> {
     pub load: Option<f64>,
 }
 
-impl Entry {
+impl IndexEntry {
     fn read(&self) -> Option<Result<&LeaseRow, &Unreadable>> {
         Some(self.row.as_ref()?.as_deref().map_err(Box::as_ref))
     }
@@ -85,7 +87,7 @@ impl LeaseIndex {
     }
 
     pub fn assigned(&self, key: &str) -> AssignmentInfo<'_> {
-        self.entries.get(key).map(Entry::assigned).unwrap_or_default()
+        self.entries.get(key).map(IndexEntry::assigned).unwrap_or_default()
     }
 
     /// In the order of their keys, with tombstones.
@@ -102,8 +104,8 @@ impl LeaseIndex {
             .filter_map(|(key, entry)| Some((key, entry.read()?, entry.assigned())))
     }
 
-    pub fn strays(&self) -> usize {
-        self.strays.len()
+    pub fn invalid_keys(&self) -> usize {
+        self.invalid_keys.len()
     }
 
     pub(super) fn len(&self) -> usize {
@@ -125,7 +127,7 @@ impl LeaseIndex {
     /// A parent that is gone holds up nothing. One that is unreadable may be unfinished, so it does.
     pub fn awaited_parent<'a>(&self, row: &'a LeaseRow) -> Option<&'a Key> {
         row.parents.iter().find(|&parent| {
-            let row = self.entries.get(parent).and_then(Entry::read);
+            let row = self.entries.get(parent).and_then(IndexEntry::read);
             row.is_some_and(|row| row.map_or(true, LeaseRow::blocks_children))
         })
     }
@@ -170,17 +172,17 @@ impl LeaseIndex {
         self.entries.entry(key.clone()).or_default().load = Some(load);
     }
 
-    pub(super) fn note_stray(&mut self, text: String) {
-        if self.strays.insert(text.clone(), self.sweeps).is_none() {
+    pub(super) fn note_invalid_key(&mut self, text: String) {
+        if self.invalid_keys.insert(text.clone(), self.sweeps).is_none() {
             tracing::warn!(key = ?text, "a row among the leases has no valid key, and is left alone");
         }
     }
 
     /// Returns the keys that this sweep did not meet, which have probably been collected.
-    pub(super) fn finish_sweep(&mut self) -> Vec<Key> {
+    pub(super) fn end_sweep(&mut self) -> Vec<Key> {
         let missed = self.entries.iter().filter(|(_, entry)| entry.last_sweep != self.sweeps);
         let missed = missed.map(|(key, _)| key.clone()).collect();
-        self.strays.retain(|_, last_sweep| *last_sweep == self.sweeps);
+        self.invalid_keys.retain(|_, last_sweep| *last_sweep == self.sweeps);
         self.sweeps += 1;
         missed
     }

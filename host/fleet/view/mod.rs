@@ -26,7 +26,7 @@ pub(crate) struct FleetView {
     pub settings_fault: Option<Unreadable>,
     pub leadership: Leadership,
     pub leases: LeaseIndex,
-    /// The members that have not ended, and that no later life has replaced.
+    /// The members that have not ended, and that no later member has replaced.
     workers: BTreeMap<MemberId, WorkerView>,
     /// Keys whose row, assignment and report may disagree. They are read again at each beat.
     unsettled: BTreeSet<Key>,
@@ -49,7 +49,7 @@ impl WorkerView {
         self.assignment.iter().flat_map(|keys| keys.iter())
     }
 
-    /// Whether its report lists the lease. Without a report, it gets the benefit of the doubt.
+    /// Whether its report lists the lease. Without a report, it is assumed to.
     fn claims(&self, key: &Key, row: &LeaseRow) -> bool {
         let lists =
             |report: &Arc<Report>| report.held.get(key).is_some_and(|it| Some(it.0) == row.token);
@@ -57,14 +57,14 @@ impl WorkerView {
     }
 }
 
-/// A lease, with where it is and where it is meant to be.
+/// A lease, with its holder and its assignees.
 #[derive(Clone, Copy)]
 pub(crate) struct LeaseLocation<'a> {
     pub key: &'a Key,
     pub row: &'a LeaseRow,
     pub summary: LeaseSummary,
     pub assigned: AssignmentInfo<'a>,
-    /// Only one that lives.
+    /// `None` if the holder has ended.
     pub holder: Option<(MemberId, &'a WorkerView)>,
 }
 
@@ -126,7 +126,7 @@ impl FleetView {
     }
 
     /// The runnable leases in the order of their keys, less those that a handler of the key's last
-    /// incarnation still has. Leaving such a key unassigned makes that handler finish.
+    /// incarnation still has. Leaving such a key unassigned makes that handler stop.
     pub fn placeable(&self) -> impl Iterator<Item = LeaseLocation<'_>> {
         let workers: ByMember<_> = self.workers.iter().map(|(&id, it)| (id, it)).collect();
         let leases = self.leases.runnable().map(move |(key, row, summary, assigned)| {
@@ -182,7 +182,9 @@ impl FleetView {
 
     fn rereport(&mut self, old: Option<&Report>, new: Option<&Report>) {
         for (key, &ReportedLease(_, load)) in new.iter().flat_map(|report| &report.held) {
-            load.into_iter().for_each(|load| self.leases.note_load(key, load));
+            if let Some(load) = load {
+                self.leases.note_load(key, load);
+            }
         }
         let [old, new] = [old, new]
             .map(|report| BTreeSet::from_iter(report.into_iter().flat_map(Report::claims)));

@@ -15,7 +15,7 @@ use crate::store::{Client, FULL_PAGE, Kind, Row, StoreResult, WIDE_FAN_OUT};
 const SWEEP_PAGE: usize = 100;
 const MAX_REREADS: usize = 4_000;
 /// In one beat, a sweep at full speed reads about this many times as many rows as a rereading.
-const SWEEPS_LEAD: usize = 5;
+const SWEEP_SPEEDUP: usize = 5;
 
 pub(crate) struct Reflector {
     pub view: FleetView,
@@ -29,7 +29,7 @@ pub(crate) struct Reflector {
 
 struct Sweep {
     cursor: Option<String>,
-    /// At full speed, because the catalogue is new, has missed changes, or is largely unsettled.
+    /// At full speed, because the index is new, has missed changes, or is largely unsettled.
     urgent: bool,
     /// More changes were missed during an urgent sweep. Restarting it each time might never end it.
     again: bool,
@@ -49,7 +49,7 @@ impl Reflector {
     }
 
     /// Reads leadership and its holder, and nothing else.
-    pub async fn glance(&mut self) -> StoreResult<()> {
+    pub async fn read_leader(&mut self) -> StoreResult<()> {
         let row = self.client.get(Kind::Control, LEADER).await?;
         self.view.leadership = Leadership::from_row(row.as_ref());
         let leader = self.view.leadership.holder();
@@ -65,7 +65,7 @@ impl Reflector {
     pub async fn read_the_rest(&mut self) -> StoreResult<()> {
         self.read_control().await?;
         self.read_workers().await?;
-        let too_many = MAX_REREADS.max(self.view.leases.len() / SWEEPS_LEAD);
+        let too_many = MAX_REREADS.max(self.view.leases.len() / SWEEP_SPEEDUP);
         self.sweep.urgent |= self.view.unsettled.len() > too_many;
         self.sweep().await?;
         self.reread_unsettled().await
@@ -127,7 +127,7 @@ impl Reflector {
         outcome
     }
 
-    /// Fails if the assignment cannot be read, since its keys would pass for orphans.
+    /// Fails if the assignment cannot be read, since its keys would look unassigned.
     async fn read_worker(
         &self,
         id: MemberId,
@@ -169,12 +169,12 @@ impl Reflector {
             for (text, row) in page.rows {
                 match Key::new(&text) {
                     Ok(key) => self.view.absorb(key, Some(&row)),
-                    Err(_) => self.view.leases.note_stray(text),
+                    Err(_) => self.view.leases.note_invalid_key(text),
                 }
             }
             self.sweep.cursor = page.next;
             if self.sweep.cursor.is_none() {
-                let missed = self.view.leases.finish_sweep();
+                let missed = self.view.leases.end_sweep();
                 self.view.unsettled.extend(missed);
                 self.sweep.urgent = std::mem::take(&mut self.sweep.again);
             }
@@ -211,7 +211,7 @@ mod tests {
     use crate::runtime::Env;
     use crate::store::{Change, Condition, Store};
 
-    /// Otherwise each round would lay out the whole fleet, and each console describe it again.
+    /// Otherwise each round would place the whole fleet, and each console describe it again.
     #[tokio::test]
     async fn beats_and_checkpoints_leave_the_revision_as_it_is() {
         let (store, timing) =

@@ -6,13 +6,15 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{Candidate, ElectionMode, Leader};
+use super::{ElectionMode, Leader, LockCandidate};
 use crate::kcl::loops::follow_migration;
 use crate::kcl::metadata_store::MetadataStore;
-use crate::kcl::shard_sync::Keeper;
-use crate::kcl::watcher::{Role, console};
+use crate::kcl::shards;
+use crate::kcl::watcher::{WatcherRole, open_admin};
 use crate::kcl::{LeaseTable, Mode, Timers};
+use crate::kinesis::Streams;
 use crate::member::default_name;
+use crate::policy::Sandbox;
 use crate::runtime::{Env, Executor};
 use crate::{Error, Result, Store};
 
@@ -23,12 +25,20 @@ pub struct LeaderBuilder {
     timers: Timers,
     store: Option<Store>,
     cap: Option<u32>,
-    pub(crate) keeper: Option<Arc<dyn Keeper>>,
+    streams: Option<Streams>,
+    pub(crate) surroundings: Option<(Env, Arc<Sandbox>)>,
 }
 
 impl LeaderBuilder {
     pub(super) fn new(table: LeaseTable) -> Self {
-        Self { table, timers: Timers::default(), store: None, cap: None, keeper: None }
+        Self {
+            table,
+            timers: Timers::default(),
+            store: None,
+            cap: None,
+            streams: None,
+            surroundings: None,
+        }
     }
 
     /// The fleet's lease duration and other timers.
@@ -48,20 +58,29 @@ impl LeaderBuilder {
         Self { cap: Some(cap), ..self }
     }
 
-    /// Reads the fleet, and then stands for leader in the background.
+    /// Makes this leader audit the shards of these streams, as the Java leader that it displaces did.
+    pub fn streams(self, streams: &Streams) -> Self {
+        Self { streams: Some(streams.clone()), ..self }
+    }
+
+    /// Reads the fleet, and then campaigns for the lock in the background.
     pub async fn start(self) -> Result<Leader> {
-        let Self { table, timers, store, cap, keeper } = self;
+        let Self { table, timers, store, cap, streams, surroundings } = self;
         if cap == Some(0) {
             let fault =
                 "a cap of 0 leases would keep every worker idle; give at least 1, or no cap";
             return Err(Error::Invalid(fault.into()));
         }
-        let (intervals, env) = (timers.check()?, Env::with_own_threads()?);
+        let intervals = timers.check()?;
+        let (env, sandbox) = match surroundings {
+            Some(surroundings) => surroundings,
+            None => (Env::with_own_threads()?, Sandbox::shared()),
+        };
         table.check_safe_to_write().await?;
         let migration = table.migration().await?;
-        table.survey(migration).await?;
-        if let Some(keeper) = &keeper {
-            keeper.check(&table).await?;
+        table.scan_with_workers(migration).await?;
+        if let Some(streams) = &streams {
+            shards::TableLeases::read(&table, None, streams).await?;
         }
         if migration.mode() == Mode::Taker {
             tracing::warn!("this fleet is in taker mode, and has no leader until it changes");
@@ -71,21 +90,23 @@ impl LeaderBuilder {
                 "no worker is capped; if Java sets maxLeasesForWorker, give it as --max-leases"
             );
         }
-        let metadata = MetadataStore::open(store, &env, intervals).await?;
+        let metadata = MetadataStore::open(store, &env, sandbox, intervals).await?;
         let (name, cap) = (default_name(), cap.unwrap_or(u32::MAX));
         let candidate =
-            Candidate::new(&table, &metadata, &name, ElectionMode::Preempt, cap, keeper).await?;
+            LockCandidate::new(&table, &metadata, &name, ElectionMode::Preempt, cap, streams)
+                .await?;
         let (stop, gone) = (CancellationToken::new(), CancellationToken::new());
         let (stopped, guard) = (stop.clone(), gone.clone().drop_guard());
         let (own_table, own_env) = (candidate.table.clone(), env.clone());
         env.spawn_detached(Executor::Protocol, async move {
             let (_gone, migration) = (guard, watch::Sender::new(migration));
             tokio::select! {
-                () = candidate.contend(migration.subscribe(), stopped) => {}
+                biased;
+                () = candidate.run_elections(migration.subscribe(), stopped) => {}
                 () = follow_migration(&own_table, &own_env, intervals.lease(), &migration) => {}
             }
         });
-        Ok(Leader { admin: console(table, metadata, Role::Leading), stop, gone })
+        Ok(Leader { admin: open_admin(table, metadata, WatcherRole::Leading), stop, gone })
     }
 }
 

@@ -1,6 +1,5 @@
-//! Standing for leader whenever the fleet is in leader mode.
+//! Campaigning for the lock, and leading, whenever the fleet is in leader mode.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -13,17 +12,18 @@ use crate::kcl::loops::LoopMonitor;
 use crate::kcl::metadata_store::MetadataStore;
 use crate::kcl::observations::LockObservation;
 use crate::kcl::rows::MigrationState;
-use crate::kcl::shard_sync::{self, Keeper};
+use crate::kcl::shards;
 use crate::kcl::timers::Intervals;
+use crate::kinesis::Streams;
 use crate::runtime::Env;
 use crate::{Error, Result};
 
 /// As in KCL, a leader resigns after this many failed rounds in a row.
 const FAILURES_TO_RESIGN: u32 = 3;
-/// For how many lease durations one that lacks a right then leaves the lock to others.
+/// For how many lease durations one that lacks a permission then leaves the lock to others.
 const UNFIT_FOR: u32 = 30;
 
-pub(crate) struct Candidate {
+pub(crate) struct LockCandidate {
     pub(super) table: LeaseTable,
     pub(super) metadata: MetadataStore,
     pub(super) env: Env,
@@ -33,17 +33,17 @@ pub(crate) struct Candidate {
     pub(super) election_mode: ElectionMode,
     /// The most leases that it gives one worker.
     pub(super) cap: u32,
-    pub(super) keeper: Option<Arc<dyn Keeper>>,
+    pub(super) streams: Option<Streams>,
 }
 
-impl Candidate {
+impl LockCandidate {
     pub(in crate::kcl) async fn new(
         table: &LeaseTable,
         metadata: &MetadataStore,
         name: &str,
         election_mode: ElectionMode,
         cap: u32,
-        keeper: Option<Arc<dyn Keeper>>,
+        streams: Option<Streams>,
     ) -> Result<Self> {
         let (env, intervals) = (metadata.client.env.clone(), metadata.intervals);
         let holder = if election_mode == ElectionMode::Preempt {
@@ -53,11 +53,11 @@ impl Candidate {
         };
         let (table, metadata) =
             (table.reconnect(intervals.timing.call_timeout()), metadata.reconnect().await?);
-        Ok(Self { table, metadata, env, intervals, holder, election_mode, cap, keeper })
+        Ok(Self { table, metadata, env, intervals, holder, election_mode, cap, streams })
     }
 
     /// Returns once it is told to stop, and has resigned.
-    pub async fn contend(
+    pub async fn run_elections(
         self,
         mut migrations: watch::Receiver<MigrationState>,
         stop: CancellationToken,
@@ -69,26 +69,28 @@ impl Candidate {
                 over.run_until_cancelled(async { changed.await.is_ok() }).await;
                 over.cancel();
             };
-            let status = async {
+            let campaign = async {
                 if migration.lock_layout().is_some() {
-                    self.stand(migration, &over).await;
+                    self.campaign(migration, &over).await;
                 }
             };
-            tokio::join!(change, Box::pin(status));
+            tokio::join!(change, Box::pin(campaign));
         }
     }
 
-    async fn stand(&self, migration: MigrationState, over: &CancellationToken) {
-        let (mut seen, mut monitor) = (LockObservation::default(), LoopMonitor::of("election"));
+    async fn campaign(&self, migration: MigrationState, over: &CancellationToken) {
+        let (mut seen, mut monitor) =
+            (LockObservation::default(), LoopMonitor::of("election", &self.env));
         while !over.is_cancelled() {
             let mut pause = self.intervals.lease() / 2;
-            if let Ok(Some((held, rounds))) = monitor.run(self.run_for(migration, &mut seen)).await
+            if let Ok(Some((held, rounds))) =
+                monitor.run(self.try_to_acquire(migration, &mut seen)).await
             {
                 let outcome = tokio::select! {
                     biased;
                     () = held.keep() => Err(Error::Conflict("the lock has lapsed, or was taken".into())),
                     outcome = self.lead(&held, rounds, over) => outcome,
-                    never = shard_sync::audit(self.keeper.as_ref(), &self.table, &self.env, self.intervals) => match never {},
+                    never = shards::audit(self.streams.as_ref(), &self.table, &self.env, self.intervals) => match never {},
                 };
                 held.resign().await;
                 pause = self.pause_after(outcome);
@@ -97,7 +99,7 @@ impl Candidate {
         }
     }
 
-    async fn run_for(
+    async fn try_to_acquire(
         &self,
         migration: MigrationState,
         seen: &mut LockObservation,
@@ -123,7 +125,7 @@ impl Candidate {
         mut rounds: Rounds<'_>,
         over: &CancellationToken,
     ) -> Result<()> {
-        let (mut monitor, mut failures) = (LoopMonitor::of("round"), 0);
+        let (mut monitor, mut failures) = (LoopMonitor::of("round", &self.env), 0);
         while !over.is_cancelled() {
             let started = self.env.now();
             let waiting = started < held.acts_from;

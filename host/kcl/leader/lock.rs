@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::Candidate;
+use super::LockCandidate;
 use crate::Result;
 use crate::kcl::Written;
 use crate::kcl::loops::LoopMonitor;
@@ -15,7 +15,7 @@ use crate::kcl::rows::{Layout, Lock, LockOwner};
 use crate::member::Deadline;
 use crate::runtime::Instant;
 
-/// It starts the name of an insistent holder, so that two of them do not fight.
+/// The prefix of a holder that preempts, so that two such holders do not preempt each other.
 pub(super) const PREEMPTING: &str = "leasehold-lead/";
 
 pub(crate) fn is_preempting(holder: &str) -> bool {
@@ -31,7 +31,7 @@ pub(crate) enum ElectionMode {
 }
 
 pub(super) struct HeldLock<'a> {
-    candidate: &'a Candidate,
+    candidate: &'a LockCandidate,
     layout: Layout,
     owner: LockOwner,
     pub deadline: Deadline,
@@ -56,7 +56,7 @@ fn wait_after_taking(
     }
 }
 
-impl Candidate {
+impl LockCandidate {
     /// The wait that taking the lock would need now, if it may be taken.
     pub(super) async fn look(
         &self,
@@ -75,7 +75,7 @@ impl Candidate {
         seen: Option<&Lock>,
         wait: Duration,
     ) -> Result<Option<HeldLock<'_>>> {
-        let (owner, sent) = (LockOwner::new(&self.holder), self.env.now());
+        let (owner, sent) = (LockOwner::new(&self.holder, &self.env), self.env.now());
         let acquisition = owner.acquisition(seen, wait.max(self.intervals.lease()));
         let Written::Applied(_) = self.table.write_lock(layout, acquisition).await? else {
             return Ok(None);
@@ -94,9 +94,9 @@ impl Candidate {
 impl HeldLock<'_> {
     /// Returns when the lock is lost.
     pub async fn keep(&self) {
-        let Candidate { table, env, intervals, .. } = self.candidate;
+        let LockCandidate { table, env, intervals, .. } = self.candidate;
         let heartbeats = async {
-            let mut monitor = LoopMonitor::of("lock");
+            let mut monitor = LoopMonitor::of("lock", env);
             loop {
                 env.sleep(intervals.lease() / 5).await;
                 let sent = env.now();
@@ -112,6 +112,7 @@ impl HeldLock<'_> {
             }
         };
         tokio::select! {
+            biased;
             () = self.deadline.watch_deadline() => {}
             () = heartbeats => {}
         }
@@ -119,7 +120,7 @@ impl HeldLock<'_> {
 
     /// During the wait, the row stays: without it a third leader could start beside the first.
     pub async fn resign(self) {
-        let Candidate { table, env, .. } = self.candidate;
+        let LockCandidate { table, env, .. } = self.candidate;
         if env.now() >= self.acts_from
             && let Err(error) = table.delete_lock(self.layout, self.owner.is_held()).await
         {
@@ -134,7 +135,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_an_insistent_candidate_takes_a_live_lock_and_it_then_waits() {
+    fn only_a_preempting_candidate_takes_a_live_lock_and_it_then_waits() {
         let duration = Duration::from_secs(120);
         let held_by = |holder: &str, released| {
             Some(Lock { holder: holder.into(), duration, version: "v".into(), released })

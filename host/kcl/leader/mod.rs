@@ -11,7 +11,7 @@ use std::fmt;
 use tokio_util::sync::CancellationToken;
 
 pub use self::builder::LeaderBuilder;
-pub(super) use self::candidate::Candidate;
+pub(super) use self::candidate::LockCandidate;
 pub(super) use self::lock::{ElectionMode, is_preempting};
 use super::LeaseTable;
 use crate::Admin;

@@ -1,4 +1,4 @@
-//! From where a board wants each lease, to the writes that KCL's protocol allows now.
+//! Turning a placement into the writes that KCL's protocol allows now.
 
 use crate::history::EventItem;
 use crate::kcl::LeaseRecord;
@@ -7,7 +7,7 @@ use crate::kcl::view::KclView;
 use crate::names::{Key, WorkerName};
 use crate::placement::PlacementState;
 
-pub(super) struct Step {
+pub(super) struct PlannedWrite {
     pub key: Key,
     pub write: ItemUpdate,
     /// The lease has a new holder once this is written.
@@ -16,9 +16,9 @@ pub(super) struct Step {
     pub item: EventItem,
 }
 
-pub(super) fn steps(view: &KclView, placement: &PlacementState) -> Vec<Step> {
+pub(super) fn steps(view: &KclView, placement: &PlacementState) -> Vec<PlannedWrite> {
     let moves = placement.moves().filter_map(|planned| {
-        let (lease, to) = (view.survey.leases.get(&planned.key)?, planned.to?);
+        let (lease, to) = (view.scan.leases.get(&planned.key)?, planned.to?);
         let renewed = view.observations.get(&lease.key).is_some_and(|it| it.renewed);
         // A finished shard has no processor that a handoff could ask to stop.
         if view.is_vacant(lease) || (lease.is_finished() && lease.successor.is_none()) {
@@ -34,7 +34,7 @@ pub(super) fn steps(view: &KclView, placement: &PlacementState) -> Vec<Step> {
     });
     let stuck = stuck.filter_map(|(lease, _)| {
         let reason = "its handoff was stuck".to_owned();
-        Some(step(lease, lease.successor.as_ref()?, lease.forced_finish(), true, reason))
+        Some(step(lease, lease.successor.as_ref()?, lease.forced_handoff(), true, reason))
     });
     moves.chain(stuck).collect()
 }
@@ -45,7 +45,7 @@ fn step(
     write: ItemUpdate,
     is_immediate: bool,
     reason: String,
-) -> Step {
+) -> PlannedWrite {
     let item = EventItem::of(&lease.key).was(lease.holder.as_ref()).now(Some(to));
-    Step { key: lease.key.clone(), write, is_immediate, reason, item }
+    PlannedWrite { key: lease.key.clone(), write, is_immediate, reason, item }
 }

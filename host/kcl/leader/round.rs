@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 
-use super::Candidate;
-use super::plan::{Step, steps};
+use super::LockCandidate;
+use super::plan::{PlannedWrite, steps};
 use crate::Result;
 use crate::history::{Event, EventItem, EventKind, HistoryWriter};
 use crate::kcl::Written;
@@ -17,7 +17,6 @@ use crate::kcl::view::KclView;
 use crate::leader::{PolicyLoader, PolicyRunner};
 use crate::member::Deadline;
 use crate::names::WorkerName;
-use crate::policy::Sandbox;
 use crate::runtime::Instant;
 use crate::store::FAN_OUT;
 
@@ -27,7 +26,7 @@ const STALE_WORKER: Duration = Duration::from_secs(24 * 3600);
 const SWEEP: u32 = 30;
 
 pub(super) struct Rounds<'a> {
-    candidate: &'a Candidate,
+    candidate: &'a LockCandidate,
     migration: MigrationState,
     view: KclView,
     policies: PolicyLoader,
@@ -36,19 +35,19 @@ pub(super) struct Rounds<'a> {
     metadata_syncs: LoopMonitor,
     next_sweep: Instant,
     /// Each worker of the last round, with whether it had lapsed. `None` before the first.
-    met: Option<BTreeSet<(WorkerName, bool)>>,
+    known_workers: Option<BTreeSet<(WorkerName, bool)>>,
 }
 
 impl<'a> Rounds<'a> {
     /// Fails if it could not lead, so that the lock stays with one who can.
-    pub async fn prepare(candidate: &'a Candidate, migration: MigrationState) -> Result<Self> {
-        let Candidate { env, intervals, metadata, table, .. } = candidate;
+    pub async fn prepare(candidate: &'a LockCandidate, migration: MigrationState) -> Result<Self> {
+        let LockCandidate { env, intervals, metadata, table, .. } = candidate;
         let mut view = KclView::new(*intervals, env.now());
         metadata.choose_first_policy().await?;
         metadata.read(&mut view.operator).await?;
-        view.absorb(table.survey(migration).await?, env.now(), env.wall_ms());
+        view.absorb(table.scan_with_workers(migration).await?, env.now(), env.wall_ms());
         let mut policies =
-            PolicyLoader::new(metadata.client.clone(), Sandbox::shared(), intervals.timing);
+            PolicyLoader::new(metadata.client.clone(), metadata.sandbox.clone(), intervals.timing);
         policies.follow(&view.operator.settings);
         Ok(Self {
             candidate,
@@ -57,33 +56,35 @@ impl<'a> Rounds<'a> {
             policies,
             policy_runner: PolicyRunner::new(env.clone(), intervals.timing),
             history: HistoryWriter::new(metadata.client.clone(), intervals.lease()),
-            metadata_syncs: LoopMonitor::of("bookkeeping"),
+            metadata_syncs: LoopMonitor::of("bookkeeping", env),
             next_sweep: env.now(),
-            met: None,
+            known_workers: None,
         })
     }
 
-    /// Reads and decides. If our own store does not answer in time, the last directions stand.
-    pub async fn plan(&mut self, waiting: bool) -> Result<Vec<Step>> {
-        let Candidate { env, table, intervals, cap, .. } = self.candidate;
+    /// Reads and decides. If our own store does not answer in time, the operators' last settings apply.
+    pub async fn plan(&mut self, waiting: bool) -> Result<Vec<PlannedWrite>> {
+        let LockCandidate { env, table, intervals, cap, .. } = self.candidate;
         env.within(intervals.timing.call_timeout(), self.sync_metadata(waiting)).await;
-        self.view.absorb(table.survey(self.migration).await?, env.now(), env.wall_ms());
+        self.view.absorb(table.scan_with_workers(self.migration).await?, env.now(), env.wall_ms());
         self.policies.follow(&self.view.operator.settings);
         if waiting {
             return Ok(Vec::new());
         }
         let mut placement = self.view.placement(*cap, |observation| !observation.renewed);
-        self.policy_runner.advise(&mut placement, &mut self.policies).await;
+        self.policy_runner.place(&mut placement, &mut self.policies).await;
         let balance = placement.resulting_balance();
         let ratio = balance.load_ratio.or(balance.count_ratio);
-        ratio.into_iter().for_each(|ratio| self.history.sample_balance(ratio));
+        if let Some(ratio) = ratio {
+            self.history.sample_balance(ratio);
+        }
         Ok(steps(&self.view, &placement))
     }
 
     async fn sync_metadata(&mut self, waiting: bool) {
-        let Candidate { metadata, holder, keeper, .. } = self.candidate;
+        let LockCandidate { metadata, holder, streams, .. } = self.candidate;
         let (policy, warnings) =
-            (self.policy_runner.health(), crate::kcl::shard_sync::warnings(keeper.as_ref()));
+            (self.policy_runner.health(), crate::kcl::shards::warnings(streams.as_ref()));
         let leader_status = LeaderStatus { holder: holder.clone(), waiting, policy, warnings };
         let (spent, operator) = (self.view.spent_requests(), &mut self.view.operator);
         let pass = async {
@@ -101,12 +102,13 @@ impl<'a> Rounds<'a> {
     }
 
     /// Sends nothing once the lock has lapsed. It fails if there were writes and none was answered.
-    pub async fn act(&mut self, steps: Vec<Step>, lock: &Deadline) -> Result<()> {
-        let Candidate { env, table, .. } = self.candidate;
+    pub async fn act(&mut self, steps: Vec<PlannedWrite>, lock: &Deadline) -> Result<()> {
+        let LockCandidate { env, table, .. } = self.candidate;
         let writes = steps.into_iter().map(|step| async move {
-            let written = match lock.is_in_future() {
-                true => table.write(&step.key, step.write.clone()).await?,
-                false => Written::Refused(None),
+            let written = if lock.is_in_future() {
+                table.write(&step.key, step.write.clone()).await?
+            } else {
+                Written::Refused(None)
             };
             Ok((step, written))
         });
@@ -125,9 +127,9 @@ impl<'a> Rounds<'a> {
                 moves.push((step.reason, step.item));
             }
         }
-        let mut news = self.membership_events();
-        news.extend(self.history.moves(moves.into_iter()));
-        self.history.record(news);
+        let mut events = self.membership_events();
+        events.extend(self.history.moves(moves.into_iter()));
+        self.history.record(events);
         self.delete_stale_workers(lock).await
     }
 
@@ -137,24 +139,24 @@ impl<'a> Rounds<'a> {
         let workers = self.view.workers.iter();
         let present: BTreeSet<_> =
             workers.map(|(name, it)| (name.clone(), it.has_lapsed())).collect();
-        let news = match &self.met {
+        let events = match &self.known_workers {
             None => vec![event(EventKind::Elected, &self.candidate.holder)],
-            Some(met) => (present.difference(met))
+            Some(known_workers) => (present.difference(known_workers))
                 .map(|(name, lapsed)| {
                     event(if *lapsed { EventKind::Died } else { EventKind::Joined }, name)
                 })
                 .collect(),
         };
-        self.met = Some(present);
-        news
+        self.known_workers = Some(present);
+        events
     }
 
     async fn delete_stale_workers(&mut self, lock: &Deadline) -> Result<()> {
-        let KclView { survey, now, now_ms, intervals, .. } = &self.view;
+        let KclView { scan, now, now_ms, intervals, .. } = &self.view;
         if *now < self.next_sweep {
             return Ok(());
         }
-        let stale = survey.workers.values().filter(|row| row.age(*now_ms) > STALE_WORKER);
+        let stale = scan.workers.values().filter(|row| row.age(*now_ms) > STALE_WORKER);
         let stale: Vec<_> = stale.take(FAN_OUT + 1).collect();
         // A few a round, so that a great many hold up no failover.
         if stale.len() <= FAN_OUT {

@@ -12,17 +12,17 @@ use aws_sdk_dynamodb::types::{
 /// Why KCL could not read a row either.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct Malformed(pub String);
+pub struct Malformed(pub String);
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Item(pub HashMap<String, AttributeValue>);
+pub struct Item(pub HashMap<String, AttributeValue>);
 
 impl Item {
     pub fn has(&self, name: &str) -> bool {
         self.0.contains_key(name)
     }
 
-    /// `None` if it is absent, and an error if `read` makes no sense of it.
+    /// `None` if it is absent, and an error if `read` rejects it.
     pub fn optional<'a, T>(
         &'a self,
         name: &str,
@@ -73,7 +73,7 @@ pub(super) fn measurement(value: f64) -> AttributeValue {
 
 /// A conditional change of named attributes. All others are kept.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct ItemUpdate {
+pub struct ItemUpdate {
     pub expected: HashMap<String, ExpectedAttributeValue>,
     pub updates: HashMap<String, AttributeValueUpdate>,
 }
@@ -106,7 +106,7 @@ impl ItemUpdate {
 
     /// `None` leaves the attribute as it is.
     pub fn set_if_known(self, name: &str, value: Option<AttributeValue>) -> Self {
-        value.into_iter().fold(self, |write, value| write.set(name, value))
+        if value.is_some() { self.set(name, value) } else { self }
     }
 
     pub fn increment(self, name: &str) -> Self {

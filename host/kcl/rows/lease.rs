@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::item::{from_count, from_number, from_text, measurement, number};
 use super::{Item, ItemUpdate, Malformed, RESERVED_KEYS, text};
-use crate::kcl::Position;
+use crate::kinesis::{Cursor, Position};
 use crate::lease::Failure;
 use crate::names::{Key, Labels, WorkerName};
 use crate::{Error, Result};
@@ -61,7 +61,7 @@ pub struct Pending {
     pub state: Option<Vec<u8>>,
 }
 
-/// The place that `LATEST` meant when a reader first began there.
+/// The position that `LATEST` meant when a reader first began there.
 #[derive(Clone, Debug)]
 pub(crate) enum ResolvedLatest {
     /// Only workers of ours read this.
@@ -238,6 +238,13 @@ impl LeaseRecord {
         self.checkpoint == Position::ShardEnd
     }
 
+    /// `None` for `AT_TIMESTAMP` without a `time`, which the table does not hold.
+    pub(crate) fn cursor(&self, time: Option<SystemTime>) -> Option<Cursor> {
+        self.latest_at
+            .map(Cursor::At)
+            .or_else(|| Cursor::from_position(self.checkpoint.clone(), time))
+    }
+
     /// What `leaseOwner` says: the worker that has the lease once any handoff is over.
     pub(crate) fn owner(&self) -> Option<&WorkerName> {
         self.successor.as_ref().or(self.holder.as_ref())
@@ -277,10 +284,10 @@ impl LeaseRecord {
         write: ItemUpdate,
         health: Option<&LeaseHealth>,
     ) -> ItemUpdate {
-        match health == self.health.as_ref() {
-            true => write,
-            false => write.set(HEALTH, health.map(|it| text(serde_json::json!(it)))),
+        if health == self.health.as_ref() {
+            return write;
         }
+        write.set(HEALTH, health.map(|it| text(serde_json::json!(it))))
     }
 
     /// A take, a steal or an assignment. Unlike Java's assignment, it loses to a renewal.
@@ -299,8 +306,8 @@ impl LeaseRecord {
         self.same_owners().set(OWNER, text(to)).set(CHECKPOINT_OWNER, giver)
     }
 
-    /// Finishes a handoff although its holder is still renewing.
-    pub(crate) fn forced_finish(&self) -> ItemUpdate {
+    /// Completes a handoff although its holder is still renewing.
+    pub(crate) fn forced_handoff(&self) -> ItemUpdate {
         self.same_owners().increment(COUNTER).set(CHECKPOINT_OWNER, None)
     }
 

@@ -2,18 +2,16 @@
 
 use std::time::Duration;
 
-use uuid::Uuid;
-
 use super::item::from_text;
 use super::{Item, ItemUpdate, Malformed, text};
-use crate::runtime::{drift, millis};
+use crate::runtime::{Env, drift, millis};
 
 const HOLDER: &str = "ownerName";
 const DURATION: &str = "leaseDuration";
 const VERSION: &str = "recordVersionNumber";
 const RELEASED: &str = "isReleased";
 /// The first three groups of a UUID.
-const MARK_LENGTH: usize = 18;
+const PREFIX_LENGTH: usize = 18;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Lock {
@@ -43,15 +41,20 @@ impl Lock {
     }
 }
 
-/// One tenure of the lock. All its versions start alike, so a lost reply cannot disown the row.
+/// One holding of the lock. All its versions share a prefix, so it knows its row after a lost reply.
 pub(crate) struct LockOwner {
     holder: String,
-    mark: String,
+    prefix: String,
+    env: Env,
 }
 
 impl LockOwner {
-    pub fn new(holder: &str) -> Self {
-        Self { holder: holder.to_owned(), mark: Uuid::new_v4().to_string()[..MARK_LENGTH].into() }
+    pub fn new(holder: &str, env: &Env) -> Self {
+        Self {
+            holder: holder.to_owned(),
+            prefix: random_uuid(env)[..PREFIX_LENGTH].into(),
+            env: env.clone(),
+        }
     }
 
     pub fn acquisition(&self, seen: Option<&Lock>, duration: Duration) -> ItemUpdate {
@@ -64,11 +67,18 @@ impl LockOwner {
     }
 
     pub fn is_held(&self) -> ItemUpdate {
-        ItemUpdate::default().expect(HOLDER, text(&self.holder)).expect_prefix(VERSION, &self.mark)
+        ItemUpdate::default()
+            .expect(HOLDER, text(&self.holder))
+            .expect_prefix(VERSION, &self.prefix)
     }
 
     fn stamp(&self, write: ItemUpdate, duration: Duration) -> ItemUpdate {
-        let version = format!("{}{}", self.mark, &Uuid::new_v4().to_string()[MARK_LENGTH..]);
+        let version = format!("{}{}", self.prefix, &random_uuid(&self.env)[PREFIX_LENGTH..]);
         write.set(VERSION, text(version)).set(DURATION, text(millis(duration)))
     }
+}
+
+fn random_uuid(env: &Env) -> String {
+    let bits = u128::from(env.random()) << 64 | u128::from(env.random());
+    uuid::Builder::from_random_bytes(bits.to_be_bytes()).into_uuid().to_string()
 }

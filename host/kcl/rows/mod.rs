@@ -1,12 +1,14 @@
 //! What KCL stores, and each write that we make there. There is no I/O here.
 
+#[allow(missing_docs, reason = "it is public only through `unstable`")]
 mod item;
 mod lease;
 mod lock;
 mod migration;
 mod worker;
 
-pub(crate) use self::item::{Item, ItemUpdate, Malformed, text};
+pub use self::item::{Item, ItemUpdate};
+pub(crate) use self::item::{Malformed, text};
 pub(super) use self::lease::{LEASE_KEY, OWNER};
 pub(crate) use self::lease::{LeaseHealth, ResolvedLatest};
 pub use self::lease::{LeaseRecord, Pending, Shard};

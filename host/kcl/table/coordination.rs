@@ -1,22 +1,13 @@
 //! What KCL 3 keeps besides leases: the mode, the lock, the workers' rows and the index of owners.
 
-use aws_sdk_dynamodb::types::{
-    CreateGlobalSecondaryIndexAction, GlobalSecondaryIndexUpdate, Projection, ProjectionType,
-    ProvisionedThroughput, TableDescription,
-};
-
 use super::client::{TableRef, if_it_exists};
 use super::{LeaseTable, Written};
-use crate::aws::COMPLETE;
 use crate::kcl::rows::{
-    ClientVersion, ENTITY_TYPE, Item, ItemUpdate, LEASE_KEY, Layout, Lock, MigrationState, OWNER,
+    ClientVersion, ENTITY_TYPE, Item, ItemUpdate, LEASE_KEY, Layout, Lock, MigrationState,
     WorkerRow, text,
 };
 use crate::names::{Key, WorkerName};
-use crate::store::dynamodb::string_keys;
 use crate::{Error, Result};
-
-const OWNER_INDEX: &str = "LeaseOwnerToLeaseKeyIndex";
 
 impl LeaseTable {
     pub(crate) async fn migration(&self) -> Result<MigrationState> {
@@ -28,7 +19,7 @@ impl LeaseTable {
         let client_version = client_version.map_err(|fault| {
             let (key, table) = (ClientVersion::KEY, &table_ref.name);
             Error::StoreUnusable(
-                format!("the row {key:?} of {table:?} states no mode: {fault}").into(),
+                format!("the row {key:?} of {table:?} has no valid mode: {fault}").into(),
             )
         })?;
         Ok(MigrationState { layout, client_version })
@@ -36,7 +27,7 @@ impl LeaseTable {
 
     /// Puts a fleet that has no migration row into leader mode, with the layout that every KCL 3 reads.
     pub(crate) async fn start_leader_mode(&self, by: &WorkerName, now_ms: u64) -> Result<()> {
-        self.create_side_table(&self.coordinator).await?;
+        self.client.ensure_table(&self.coordinator).await?;
         let first_row = ClientVersion::first_row(by, now_ms);
         self.client.write(&self.coordinator, ClientVersion::KEY, first_row).await?;
         Ok(())
@@ -76,7 +67,7 @@ impl LeaseTable {
             (self.choose(layout, &self.workers), tag(row, layout, WorkerRow::ENTITY));
         let mut written = self.client.write(table_ref, name, row.clone()).await;
         if layout == Layout::SideTables && written.as_ref().is_err_and(|it| it.table_is_missing) {
-            self.create_side_table(table_ref).await?;
+            self.client.ensure_table(table_ref).await?;
             written = self.client.write(table_ref, name, row).await;
         }
         match written? {
@@ -99,35 +90,13 @@ impl LeaseTable {
 
     /// The keys whose `leaseOwner` is this worker, by an index that may lag.
     pub(crate) async fn keys_of(&self, owner: &WorkerName) -> Result<Vec<Key>> {
-        let entries = self.client.query(&self.leases, OWNER_INDEX, OWNER, owner).await?;
+        let entries = self.client.owned_by(&self.leases, owner).await?;
         Ok(entries.iter().filter_map(|entry| Key::new(entry.text(LEASE_KEY)?).ok()).collect())
     }
 
     /// Starts to build the index of owners, unless the table has it.
     pub(crate) async fn ensure_owner_index(&self) -> Result<()> {
-        let (client, table_ref) = (&self.client, &self.leases);
-        let describe = Box::pin(client.sdk.describe_table().table_name(&table_ref.name).send());
-        let table = client.call("DescribeTable", table_ref, describe).await?.table;
-        let mut indexes = table.iter().flat_map(TableDescription::global_secondary_indexes);
-        if indexes.any(|index| index.index_name() == Some(OWNER_INDEX)) {
-            return Ok(());
-        }
-        let (keys, definitions) = string_keys(&[OWNER, LEASE_KEY]);
-        let index = (CreateGlobalSecondaryIndexAction::builder().index_name(OWNER_INDEX))
-            .set_key_schema(Some(keys))
-            .projection(Projection::builder().projection_type(ProjectionType::KeysOnly).build())
-            .set_provisioned_throughput(table.as_ref().and_then(capacity_of));
-        let addition = GlobalSecondaryIndexUpdate::builder().create(index.build().expect(COMPLETE));
-        let request = (client.sdk.update_table().table_name(&table_ref.name))
-            .set_attribute_definitions(Some(definitions))
-            .global_secondary_index_updates(addition.build());
-        client.call("UpdateTable", table_ref, Box::pin(request.send())).await?;
-        tracing::info!(table = table_ref.name, "creating the index of lease owners");
-        Ok(())
-    }
-
-    async fn create_side_table(&self, table_ref: &TableRef) -> Result<()> {
-        Box::pin(self.pattern.sibling(&table_ref.name).open_as(table_ref.schema)).await.map(drop)
+        Ok(self.client.ensure_owner_index(&self.leases).await?)
     }
 
     fn choose<'a>(&'a self, layout: Layout, side_table: &'a TableRef) -> &'a TableRef {
@@ -138,13 +107,4 @@ impl LeaseTable {
 /// Among the leases, a row that does not say what it is would pass for one.
 fn tag(write: ItemUpdate, layout: Layout, entity: &str) -> ItemUpdate {
     write.set_if_known(ENTITY_TYPE, (layout == Layout::SingleTable).then(|| text(entity)))
-}
-
-/// `None` for a table that is billed on demand.
-fn capacity_of(table: &TableDescription) -> Option<ProvisionedThroughput> {
-    let capacity = table.provisioned_throughput()?;
-    let units = ProvisionedThroughput::builder()
-        .set_read_capacity_units(capacity.read_capacity_units.filter(|&units| units > 0))
-        .set_write_capacity_units(capacity.write_capacity_units);
-    units.build().ok()
 }

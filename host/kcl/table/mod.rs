@@ -1,7 +1,9 @@
 //! The lease table, and the operations on its leases.
 
-mod client;
+#[allow(missing_docs, reason = "it is public only through `unstable`")]
+pub(crate) mod client;
 mod coordination;
+mod dynamodb;
 mod scan;
 
 use std::collections::BTreeSet;
@@ -10,13 +12,14 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use self::client::Written;
-use self::client::{Client, TableRef};
+use self::client::{TableClient, TableRef};
+use self::dynamodb::DynamoDbClient;
 pub(crate) use self::scan::Scan;
 use super::rows::{ENTITY_TYPE, Item, ItemUpdate, LEASE_KEY, Malformed};
 use super::{LeaseRecord, Mode, Position, Shard};
 use crate::names::{Key, WorkerName};
 use crate::runtime::lock;
-use crate::store::dynamodb::{Schema, refuse_eventual_replicas};
+use crate::store::dynamodb::Schema;
 use crate::{DynamoDbTable, Error, Result};
 
 /// For calls on which no lease depends.
@@ -37,9 +40,7 @@ static WORKERS: Schema = Schema {
 /// A KCL lease table, with the two side tables that KCL 3 may keep. Clones reach the same rows.
 #[derive(Clone)]
 pub struct LeaseTable {
-    client: Client,
-    /// How to create a side table.
-    pattern: Arc<DynamoDbTable>,
+    client: Arc<dyn TableClient>,
     leases: TableRef,
     coordinator: TableRef,
     workers: TableRef,
@@ -50,17 +51,20 @@ pub struct LeaseTable {
 impl LeaseTable {
     /// Creates the table if it is missing and `table` allows that, and waits until it is ready.
     pub async fn open(table: DynamoDbTable) -> Result<Self> {
-        let client = Client::new(&table.open_as(&LEASES).await?, CALL_TIMEOUT);
-        let table_ref =
-            |suffix, schema| TableRef { name: format!("{}{suffix}", table.name()), schema };
-        Ok(Self {
+        let (sdk, name) = (table.open_as(&LEASES).await?, table.name().to_owned());
+        let client = DynamoDbClient { sdk, template: Arc::new(table), timeout: CALL_TIMEOUT };
+        Ok(Self::over(client.reconnect(CALL_TIMEOUT), &name))
+    }
+
+    pub(crate) fn over(client: Arc<dyn TableClient>, name: &str) -> Self {
+        let table_ref = |suffix, schema| TableRef { name: format!("{name}{suffix}"), schema };
+        Self {
             client,
             leases: table_ref("", &LEASES),
             coordinator: table_ref("-CoordinatorState", &COORDINATOR),
             workers: table_ref("-WorkerMetricStats", &WORKERS),
-            pattern: Arc::new(table),
             reported: Arc::default(),
-        })
+        }
     }
 
     pub(crate) async fn exists(table: &DynamoDbTable) -> Result<bool> {
@@ -70,7 +74,7 @@ impl LeaseTable {
     /// Whoever is going to write calls this first. To watch a global table does no harm.
     pub(crate) async fn check_safe_to_write(&self) -> Result<()> {
         for table_ref in [&self.leases, &self.coordinator, &self.workers] {
-            refuse_eventual_replicas(&self.client.sdk, &table_ref.name).await?;
+            self.client.check_safe_to_write(table_ref).await?;
         }
         Ok(())
     }
@@ -160,9 +164,8 @@ impl LeaseTable {
         })
     }
 
-    /// The same tables, over connections of its own. They live on the runtime that first uses them.
     pub(super) fn reconnect(&self, timeout: Duration) -> Self {
-        Self { client: Client::new(&self.client.sdk, timeout), ..self.clone() }
+        Self { client: self.client.reconnect(timeout), ..self.clone() }
     }
 
     fn read<T>(

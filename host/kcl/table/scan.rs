@@ -11,7 +11,7 @@ use crate::kcl::rows::{
 };
 use crate::names::{Key, WorkerName};
 
-/// What one scan found. It is no snapshot: each row was read at its own moment.
+/// What one scan found. It is not a snapshot: each row was read at its own moment.
 #[derive(Default)]
 pub(crate) struct Scan {
     pub leases: BTreeMap<Key, LeaseRecord>,
@@ -33,53 +33,54 @@ impl Scan {
 }
 
 impl LeaseTable {
-    /// The lease table alone.
+    /// The lease table alone. The scan is eventually consistent, at half the price: whatever is
+    /// decided from it is a conditional write.
     pub(crate) async fn scan(&self) -> Result<Scan> {
-        Ok(self.sort_out(self.client.scan(&self.leases).await?))
+        Ok(self.parse_items(self.client.scan(&self.leases, false).await?))
     }
 
     /// It shows every write that was acknowledged before it began.
     pub(crate) async fn scan_consistently(&self) -> Result<Scan> {
-        Ok(self.sort_out(self.client.scan_consistently(&self.leases).await?))
+        Ok(self.parse_items(self.client.scan(&self.leases, true).await?))
     }
 
-    fn sort_out(&self, scanned: Scanned) -> Scan {
-        let mut survey = Scan { units: scanned.units, ..Scan::default() };
+    fn parse_items(&self, scanned: Scanned) -> Scan {
+        let mut scan = Scan { units: scanned.units, ..Scan::default() };
         for item in scanned.items {
             if item.text(ENTITY_TYPE) == Some(WorkerRow::ENTITY) {
-                self.add_worker(&mut survey, &self.leases, &item);
+                self.add_worker(&mut scan, &self.leases, &item);
             } else if is_lease(&item) {
                 match self.read(&self.leases, &item, LeaseRecord::read) {
-                    Ok(lease) => drop(survey.leases.insert(lease.key.clone(), lease)),
+                    Ok(lease) => drop(scan.leases.insert(lease.key.clone(), lease)),
                     Err(fault) => {
                         let key = item.text(LEASE_KEY).unwrap_or_default();
-                        survey.malformed_leases.insert(key.to_owned(), fault);
+                        scan.malformed_leases.insert(key.to_owned(), fault);
                     }
                 }
             }
         }
-        survey
+        scan
     }
 
     /// With the workers from both tables, since a fleet on its way to a single one uses both.
-    pub(crate) async fn survey(&self, migration: MigrationState) -> Result<Scan> {
-        let mut survey = self.scan().await?;
+    pub(crate) async fn scan_with_workers(&self, migration: MigrationState) -> Result<Scan> {
+        let mut scan = self.scan().await?;
         if migration.report_layout() == Some(Layout::SideTables) {
-            let scanned = if_it_exists(self.client.scan(&self.workers).await)?.unwrap_or_default();
-            scanned.items.iter().for_each(|item| self.add_worker(&mut survey, &self.workers, item));
-            survey.units += scanned.units;
+            let scanned =
+                if_it_exists(self.client.scan(&self.workers, false).await)?.unwrap_or_default();
+            scanned.items.iter().for_each(|item| self.add_worker(&mut scan, &self.workers, item));
+            scan.units += scanned.units;
         }
-        Ok(survey)
+        Ok(scan)
     }
 
-    fn add_worker(&self, survey: &mut Scan, from: &TableRef, item: &Item) {
+    fn add_worker(&self, scan: &mut Scan, from: &TableRef, item: &Item) {
         match self.read(from, item, |item| WorkerRow::read(item, from.key_attribute())) {
-            Ok(row) if survey.workers.get(&row.name).is_some_and(|it| it.updated > row.updated) => {
-            }
-            Ok(row) => drop(survey.workers.insert(row.name.clone(), row)),
+            Ok(row) if scan.workers.get(&row.name).is_some_and(|it| it.updated > row.updated) => {}
+            Ok(row) => drop(scan.workers.insert(row.name.clone(), row)),
             Err(fault) => {
                 let key = item.text(from.key_attribute()).unwrap_or_default();
-                survey.malformed_workers.insert(key.to_owned(), fault);
+                scan.malformed_workers.insert(key.to_owned(), fault);
             }
         }
     }

@@ -72,7 +72,7 @@ fn is_shard_id(text: &str) -> bool {
 
 fn from_record(lease: &LeaseRecord, time: Option<SystemTime>) -> Entry {
     Entry {
-        cursor: Ok(Cursor::of_kcl_lease(lease, time).unwrap_or(SOME_TIME)),
+        cursor: Ok(lease.cursor(time).unwrap_or(SOME_TIME)),
         parents: lease.shard.parents.clone(),
         hash_range: lease.shard.hash_range.clone(),
     }
@@ -136,7 +136,7 @@ mod tests {
             let theirs = record(checkpoint, subsequence);
             assert_eq!(from_record(&theirs, Some(day)).cursor.unwrap().to_string(), ours);
             let back = from_row("key", &row(Some(ours), &[])).cursor.unwrap();
-            assert_eq!(back.to_kcl(), theirs.checkpoint);
+            assert_eq!(back.to_position(), theirs.checkpoint);
         }
         assert_eq!(from_record(&record("AT_TIMESTAMP", 0), None).cursor, Ok(SOME_TIME));
     }

@@ -75,5 +75,5 @@ impl Refusal {
 }
 
 fn in_words(cursor: &Cursor) -> String {
-    if *cursor == SOME_TIME { cursor.to_kcl().to_string() } else { cursor.to_string() }
+    if *cursor == SOME_TIME { cursor.to_position().to_string() } else { cursor.to_string() }
 }

@@ -56,7 +56,7 @@ impl Item {
     }
 
     async fn export(&self, table: &LeaseTable, look: &Look) -> Result<()> {
-        let (key, position) = (self.shard.key()?, self.cursor.to_kcl());
+        let (key, position) = (self.shard.key()?, self.cursor.to_position());
         let write = match look.record(&key) {
             Some(seen) => seen.advancing(&position),
             None => self.shard.clone().readable_by_java().creation(&position)?,

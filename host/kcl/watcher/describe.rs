@@ -1,9 +1,9 @@
-//! Each lease and worker, in the words that people read.
+//! Describing each lease and worker for operators.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::Known;
+use super::WatchedFleet;
 use crate::admin::{LeaseInfo, LeaseState, WorkerInfo, WorkerState};
 use crate::kcl::observations::LeaseObservation;
 use crate::kcl::rows::LeaseHealth;
@@ -13,25 +13,25 @@ use crate::names::{Checkpoint, Key, WorkerName};
 use crate::placement::WorkerStatus;
 
 /// Why a lease is in its state, and what an operator can do about it.
-type Why = Option<(String, Option<&'static str>)>;
+type Diagnosis = Option<(String, Option<&'static str>)>;
 
-impl Known {
+impl WatchedFleet {
     fn is_led(&self) -> bool {
         self.migration.is_some_and(|migration| migration.mode() == Mode::Leader)
     }
 
     pub(super) fn lease(&self, key: &Key) -> Option<LeaseInfo> {
         let view = &self.view;
-        if let Some(fault) = view.survey.malformed_leases.get(key.as_str()) {
+        if let Some(fault) = view.scan.malformed_leases.get(key.as_str()) {
             return Some(LeaseInfo {
                 why: Some(format!("its row is malformed: {fault}")),
                 remedy: Some(
-                    "Mend or delete the row. Before KCL 3.5, it fails Java's scans too.".into(),
+                    "Fix or delete the row. Before KCL 3.5, it fails Java's scans too.".into(),
                 ),
                 ..LeaseInfo::new(key.clone(), LeaseState::Unreadable)
             });
         }
-        let (lease, observation) = view.survey.leases.get(key).zip(view.observations.get(key))?;
+        let (lease, observation) = view.scan.leases.get(key).zip(view.observations.get(key))?;
         let stopped = observation.has_stopped(view.now, view.intervals);
         let owner = lease.holder.clone().filter(|_| !stopped);
         let (state, why) = self.state(lease, observation, stopped);
@@ -60,17 +60,18 @@ impl Known {
         lease: &LeaseRecord,
         observation: &LeaseObservation,
         stopped: bool,
-    ) -> (LeaseState, Why) {
+    ) -> (LeaseState, Diagnosis) {
         let view = &self.view;
         if lease.is_finished() {
             return (LeaseState::Finished, Some(("its shard has ended".into(), None)));
-        } else if let Some(parent) = view.survey.awaited_parent(lease) {
+        } else if let Some(parent) = view.scan.awaited_parent(lease) {
             let why = format!("it waits for its parent {parent} to finish");
             return (LeaseState::Waiting, Some((why, None)));
         }
-        let remedy = Some(match self.is_led() {
-            true => "The leader assigns it, if there is one and a worker has room.",
-            false => "A worker takes it at its next pass, if one has room.",
+        let remedy = Some(if self.is_led() {
+            "The leader assigns it, if there is one and a worker has room."
+        } else {
+            "A worker takes it at its next pass, if one has room."
         });
         match (&lease.holder, &lease.successor) {
             (None, _) => {
@@ -86,7 +87,7 @@ impl Known {
             ),
             (_, Some(next)) if observation.is_stuck_in_handoff(view.now, view.intervals) => {
                 let remedy =
-                    "Restart that worker, or lead with Leasehold, which finishes such handoffs.";
+                    "Restart that worker, or lead with Leasehold, which completes such handoffs.";
                 (
                     LeaseState::Stalled,
                     Some((format!("its handoff to {next} is stuck"), Some(remedy))),
@@ -117,7 +118,7 @@ impl Known {
             WorkerStatus::Closed => WorkerState::Closed,
             _ => WorkerState::Live,
         };
-        let row = self.view.survey.workers.get(name);
+        let row = self.view.scan.workers.get(name);
         let reported = row.map(|row| format!("{} ago", in_seconds(row.age(self.view.now_ms))));
         WorkerInfo {
             leader,

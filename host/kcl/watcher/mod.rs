@@ -1,7 +1,7 @@
 //! Showing a KCL fleet through [`Admin`]. Nothing here writes to KCL's tables.
 
 mod describe;
-mod findings;
+mod fleet_status;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,7 +27,7 @@ use crate::{Admin, Error, Result, Store};
 ///
 /// With a `store`, it also sets the policy, pins and drains that a [`Leader`](super::Leader) follows.
 pub async fn watch(table: LeaseTable, store: Option<Store>, timers: Timers) -> Result<Admin> {
-    open(table, store, timers, Role::Watching).await
+    open(table, store, timers, WatcherRole::Watching).await
 }
 
 /// For a command that looks once. Its first look lasts until each counter has moved or stopped.
@@ -36,44 +36,47 @@ pub(crate) async fn inspect(
     store: Option<Store>,
     timers: Timers,
 ) -> Result<Admin> {
-    open(table, store, timers, Role::Inspecting).await
+    open(table, store, timers, WatcherRole::Inspecting).await
 }
 
 async fn open(
     table: LeaseTable,
     store: Option<Store>,
     timers: Timers,
-    role: Role,
+    role: WatcherRole,
 ) -> Result<Admin> {
-    let metadata = MetadataStore::open(store, &Env::on_current_runtime(), timers.check()?).await?;
-    Ok(console(table, metadata, role))
+    let (env, intervals) = (Env::on_current_runtime(), timers.check()?);
+    let metadata = MetadataStore::open(store, &env, Sandbox::shared(), intervals).await?;
+    Ok(open_admin(table, metadata, role))
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Role {
+pub(super) enum WatcherRole {
     Watching,
     Inspecting,
-    /// A leader in this process reads the same books, even if they are only in memory.
+    /// A leader in this process reads the same metadata, even if it is only in memory.
     Leading,
 }
 
-pub(super) fn console(table: LeaseTable, metadata: MetadataStore, role: Role) -> Admin {
+pub(super) fn open_admin(table: LeaseTable, metadata: MetadataStore, role: WatcherRole) -> Admin {
     let (name, client, intervals) =
         (table.name().to_owned(), metadata.client.clone(), metadata.intervals);
     let view = KclView::new(intervals, client.env.now());
-    let known = Known { view, migration: None, lock: LockObservation::default(), lock_fault: None };
+    let known =
+        WatchedFleet { view, migration: None, lock: LockObservation::default(), lock_fault: None };
+    let sandbox = Arc::clone(&metadata.sandbox);
     let watcher = Watcher { table, metadata, role, known: Mutex::new(known) };
-    Admin::over(Arc::new(watcher), name, client, intervals.timing, Sandbox::shared())
+    Admin::over(Arc::new(watcher), name, client, intervals.timing, sandbox)
 }
 
 struct Watcher {
     table: LeaseTable,
     metadata: MetadataStore,
-    role: Role,
-    known: Mutex<Known>,
+    role: WatcherRole,
+    known: Mutex<WatchedFleet>,
 }
 
-struct Known {
+struct WatchedFleet {
     view: KclView,
     migration: Option<MigrationState>,
     lock: LockObservation,
@@ -81,11 +84,11 @@ struct Known {
 }
 
 impl Watcher {
-    async fn look(&self, known: &mut Known) -> Result<MigrationState> {
+    async fn look(&self, known: &mut WatchedFleet) -> Result<MigrationState> {
         let (env, migration) = (&self.metadata.client.env, self.table.migration().await?);
         self.metadata.read(&mut known.view.operator).await?;
         known.view.viewpoint = Viewpoint::Observer(migration.mode());
-        known.view.absorb(self.table.survey(migration).await?, env.now(), env.wall_ms());
+        known.view.absorb(self.table.scan_with_workers(migration).await?, env.now(), env.wall_ms());
         let lock = match migration.lock_layout() {
             Some(place) => self.table.lock(place).await,
             None => Ok(None),
@@ -108,7 +111,7 @@ impl Source for Watcher {
 
     async fn survey(&self) -> Result<RawSnapshot> {
         let (known, env) = (&mut *self.known.lock().await, &self.metadata.client.env);
-        let is_thorough = self.role == Role::Inspecting && known.migration.is_none();
+        let is_thorough = self.role == WatcherRole::Inspecting && known.migration.is_none();
         let mut migration = self.look(known).await?;
         let intervals = self.metadata.intervals;
         let enough = known.view.now + intervals.lease();
@@ -132,7 +135,9 @@ impl Source for Watcher {
     fn allows(&self, change: EventKind) -> Result<()> {
         use EventKind::*;
         let without_a_store = match change {
-            Activated | RolledBack | Shadowed | Frozen | Thawed => self.role == Role::Leading,
+            Activated | RolledBack | Shadowed | Frozen | Thawed => {
+                self.role == WatcherRole::Leading
+            }
             Pinned | Unpinned | MoveRequested | Drained | Undrained | Uploaded | Discarded => false,
             _ => {
                 return Err(Error::Conflict(format!(

@@ -1,4 +1,4 @@
-//! Coming by leases. One loop either takes or discovers, so a worker never does both.
+//! Acquiring leases. One loop either takes or discovers, so a worker never does both.
 
 use std::sync::Arc;
 
@@ -6,12 +6,12 @@ use futures_util::{StreamExt, stream};
 
 use super::owned_lease::OwnedLease;
 use super::take_rules::{LeaseCandidate, TakeChoice};
-use super::{Worker, holding};
+use super::{KclWorker, holding};
 use crate::kcl::loops::LoopMonitor;
 use crate::kcl::observations::LeaseObservations;
 use crate::kcl::{LeaseRecord, Mode};
 use crate::names::Key;
-use crate::runtime::{Executor, Instant, lock};
+use crate::runtime::{Env, Executor, Instant, lock};
 use crate::store::FAN_OUT;
 use crate::{Error, Result};
 
@@ -26,15 +26,15 @@ pub(super) struct Acquirer {
 }
 
 impl Acquirer {
-    pub fn new(adopt_after: Instant) -> Self {
-        let (takes, discoveries) = (LoopMonitor::of("take"), LoopMonitor::of("discover"));
+    pub fn new(env: &Env, adopt_after: Instant) -> Self {
+        let (takes, discoveries) = (LoopMonitor::of("take", env), LoopMonitor::of("discover", env));
         Self { observations: LeaseObservations::default(), takes, discoveries, adopt_after }
     }
 }
 
 /// When the handler of a lease that is being taken may start.
 #[derive(Clone, Copy)]
-enum Start {
+enum HandlerStart {
     /// No other process runs the lease from then on.
     At(Instant),
     /// Another may be running it. That one gets no warning, so only the end of its term shows that
@@ -42,7 +42,7 @@ enum Start {
     AfterSteal,
 }
 
-impl Worker {
+impl KclWorker {
     /// A pass that has begun is never cut short, so that what it writes is adopted or freed.
     async fn keep_acquiring(self: &Arc<Self>) {
         let mut migration = self.migration.subscribe();
@@ -61,6 +61,7 @@ impl Worker {
                 }
             };
             tokio::select! {
+                biased;
                 () = self.closed.cancelled() => {}
                 _ = migration.wait_for(|it| it.mode() != mode) => {}
                 () = self.env.sleep_until(next) => {}
@@ -108,9 +109,9 @@ impl Worker {
         observations: &mut LeaseObservations,
         adopt_after: &mut Instant,
     ) -> Result<Vec<Key>> {
-        let (survey, now) = (self.table.scan().await?, self.env.now());
-        observations.observe(&survey, now);
-        let mut leases: Vec<_> = observations.of(&survey).collect();
+        let (scan, now) = (self.table.scan().await?, self.env.now());
+        observations.observe(&scan, now);
+        let mut leases: Vec<_> = observations.of(&scan).collect();
         fastrand::Rng::with_seed(self.env.random()).shuffle(&mut leases);
         let candidates = leases.iter().map(|(lease, observation)| LeaseCandidate {
             holder: lease.holder.as_deref(),
@@ -120,12 +121,12 @@ impl Worker {
         let candidates: Vec<_> = candidates.collect();
         let rows = |chosen: Vec<usize>| chosen.into_iter().map(|it| leases[it].0.clone()).collect();
         match self.rules.choose(&self.name, &candidates, self.intervals.lease()) {
-            TakeChoice::Take(chosen) => self.take_all(rows(chosen), Start::At(now)).await,
+            TakeChoice::Take(chosen) => self.take_all(rows(chosen), HandlerStart::At(now)).await,
             TakeChoice::Steal(chosen) => self.steal_all(rows(chosen), adopt_after).await,
         }
     }
 
-    /// Unlike Java, it renews a lease before working on it, so that its validity rests on a write.
+    /// Unlike Java, it renews a lease before working on it, so that its deadline rests on a write.
     async fn discover(self: &Arc<Self>, adopt_after: Instant) -> Result<()> {
         let mut keys = match self.table.keys_of(&self.name).await {
             Err(unusable @ Error::StoreUnusable(_)) => {
@@ -140,7 +141,7 @@ impl Worker {
                 Ok(Some(it))
                     if it.successor.is_none() && it.holder.as_ref() == Some(&self.name) =>
                 {
-                    self.take_one(it, Start::At(adopt_after)).await
+                    self.take_one(it, HandlerStart::At(adopt_after)).await
                 }
                 Ok(_) | Err(Error::Conflict(_)) => Ok(None),
                 Err(error) => Err(error),
@@ -158,7 +159,7 @@ impl Worker {
         if leases.is_empty() {
             return Ok(Vec::new());
         }
-        let stolen = self.take_all(leases, Start::AfterSteal).await;
+        let stolen = self.take_all(leases, HandlerStart::AfterSteal).await;
         *adopt_after = self.env.now() + self.intervals.lease();
         stolen
     }
@@ -166,20 +167,24 @@ impl Worker {
     async fn take_all(
         self: &Arc<Self>,
         leases: Vec<LeaseRecord>,
-        start: Start,
+        start: HandlerStart,
     ) -> Result<Vec<Key>> {
         gather(leases.into_iter().map(|lease| self.take_one(lease, start)).collect()).await
     }
 
-    async fn take_one(self: &Arc<Self>, seen: LeaseRecord, start: Start) -> Result<Option<Key>> {
+    async fn take_one(
+        self: &Arc<Self>,
+        seen: LeaseRecord,
+        start: HandlerStart,
+    ) -> Result<Option<Key>> {
         if self.closed.is_cancelled() {
             return Ok(None);
         }
-        let steal = matches!(start, Start::AfterSteal);
+        let steal = matches!(start, HandlerStart::AfterSteal);
         let Some(owned) = OwnedLease::take(self, seen, steal).await? else { return Ok(None) };
         let start = match start {
-            Start::At(start) => start,
-            Start::AfterSteal => self.env.now() + self.intervals.lease(),
+            HandlerStart::At(start) => start,
+            HandlerStart::AfterSteal => self.env.now() + self.intervals.lease(),
         };
         if self.closed.is_cancelled() {
             if self.env.now() >= start {

@@ -3,10 +3,12 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 
 use crate::kcl::rows::ResolvedLatest;
 use crate::kcl::{LeaseRecord, Pending, Position, Shard};
+use crate::kinesis::HELD_SHARDS;
+use crate::lease::{LeaseMap, LeaseUpdate, UpdateRequest};
 use crate::runtime::lock;
 use crate::{Lease, Result};
 
@@ -26,32 +28,57 @@ pub enum Update {
     Finish(Vec<Shard>),
 }
 
-/// A write that a handler or its reader asks for.
-pub(super) enum Change {
-    Update(Update),
+/// A write that a handler or the shard reader asks for.
+pub(in crate::kcl) enum KclUpdate {
+    /// Through [`Lease`].
+    Generic(LeaseUpdate),
+    /// Through [`Assignment`].
+    Public(Update),
+    /// It changes no checkpoint but `LATEST`.
     ResolveLatest(ResolvedLatest),
 }
 
-pub(super) type Order = (Change, oneshot::Sender<Result<()>>);
-
-/// It travels with the [`Lease`].
-pub(super) struct Desk {
+pub(in crate::kcl) struct AssignmentState {
     /// As of the take, or the last update.
-    pub record: Mutex<LeaseRecord>,
-    pub orders: mpsc::Sender<Order>,
+    pub(super) record: Mutex<LeaseRecord>,
+    requests: mpsc::Sender<UpdateRequest<KclUpdate>>,
+}
+
+static ASSIGNMENTS: LeaseMap<Arc<AssignmentState>> = LeaseMap::new();
+
+impl AssignmentState {
+    /// Makes the state available to [`Assignment::of`] and to the shard reader.
+    pub(super) fn register(
+        lease: &Lease,
+        record: LeaseRecord,
+        requests: mpsc::Sender<UpdateRequest<KclUpdate>>,
+    ) -> Arc<Self> {
+        let state = Arc::new(Self { record: Mutex::new(record), requests });
+        ASSIGNMENTS.insert(lease, Arc::clone(&state));
+        HELD_SHARDS.insert(lease, state.clone());
+        state
+    }
+
+    pub fn record(&self) -> LeaseRecord {
+        lock(&self.record).clone()
+    }
+
+    pub async fn update(&self, lease: &Lease, update: KclUpdate) -> Result<()> {
+        lease.ask_through(&self.requests, update).await
+    }
 }
 
 /// A held shard. The lease's token is its concurrency token: no update outlives the holding.
 #[derive(Clone)]
 pub struct Assignment {
     lease: Lease,
-    desk: Arc<Desk>,
+    state: Arc<AssignmentState>,
 }
 
 impl Assignment {
     /// `None` if the lease is not from a KCL table.
     pub fn of(lease: &Lease) -> Option<Self> {
-        Some(Self { lease: lease.clone(), desk: lease.attachment()? })
+        Some(Self { lease: lease.clone(), state: ASSIGNMENTS.get(lease)? })
     }
 
     /// The holding, with its key and token.
@@ -61,32 +88,23 @@ impl Assignment {
 
     /// The shard's id, stream and parents.
     pub fn shard(&self) -> Shard {
-        lock(&self.desk.record).shard.clone()
+        self.state.record().shard
     }
 
     /// Where to resume.
     pub fn checkpoint(&self) -> Position {
-        lock(&self.desk.record).checkpoint.clone()
+        self.state.record().checkpoint
     }
 
     /// The checkpoint that this holder or an earlier one prepared, and did not commit.
     pub fn pending(&self) -> Option<Pending> {
-        lock(&self.desk.record).pending.clone()
+        self.state.record().pending
     }
 
     /// The errors are those of [`Lease::checkpoint`], and
     /// [`Error::Invalid`](crate::Error::Invalid) for a position before the stored one.
     pub async fn update(&self, update: Update) -> Result<()> {
-        self.lease.ask_through(&self.desk.orders, |reply| (Change::Update(update), reply)).await
-    }
-
-    /// It changes no checkpoint but `LATEST`.
-    pub(crate) async fn resolve_latest(&self, to: ResolvedLatest) -> Result<()> {
-        self.lease.ask_through(&self.desk.orders, |reply| (Change::ResolveLatest(to), reply)).await
-    }
-
-    pub(crate) fn record(&self) -> LeaseRecord {
-        lock(&self.desk.record).clone()
+        self.state.update(&self.lease, KclUpdate::Public(update)).await
     }
 }
 

@@ -9,18 +9,20 @@ use tokio_util::task::TaskTracker;
 
 use super::acquirer::Acquirer;
 use super::take_rules::TakeRules;
-use super::{Coordinator, Gauge, Worker};
-use crate::kcl::leader::{Candidate, ElectionMode};
+use super::{Coordinator, Gauge, KclWorker};
+use crate::kcl::leader::{ElectionMode, LockCandidate};
 use crate::kcl::loops::LoopMonitor;
 use crate::kcl::metadata_store::MetadataStore;
 use crate::kcl::rows::{ClientVersion, MigrationState, RESERVED_KEYS};
-use crate::kcl::shard_sync::Keeper;
+use crate::kcl::shards;
 use crate::kcl::timers::Intervals;
-use crate::kcl::watcher::{Role, console};
+use crate::kcl::watcher::{WatcherRole, open_admin};
 use crate::kcl::{LeaseTable, Mode, Timers};
+use crate::kinesis::Streams;
 use crate::lease::{Handler, boxed};
 use crate::member::default_name;
 use crate::names::WorkerName;
+use crate::policy::Sandbox;
 use crate::runtime::{Env, Executor, ProtocolMonitor};
 use crate::{Error, HandlerResult, Lease, Result, Store};
 
@@ -36,7 +38,8 @@ pub struct Builder {
     may_lead: bool,
     store: Option<Store>,
     gauge: Option<Gauge>,
-    pub(crate) keeper: Option<Arc<dyn Keeper>>,
+    streams: Option<Streams>,
+    pub(crate) surroundings: Option<(Env, Arc<Sandbox>)>,
 }
 
 impl Builder {
@@ -51,7 +54,8 @@ impl Builder {
             may_lead: true,
             store: None,
             gauge: None,
-            keeper: None,
+            streams: None,
+            surroundings: None,
         }
     }
 
@@ -113,6 +117,12 @@ impl Builder {
         Self { gauge: Some(Box::new(gauge)), ..self }
     }
 
+    /// Makes this worker do for these streams what a Java worker does: the first shard sync, the
+    /// children's leases when a lease is finished, the clean-up, and the audit while it leads.
+    pub fn streams(self, streams: &Streams) -> Self {
+        Self { streams: Some(streams.clone()), ..self }
+    }
+
     /// Joins the fleet, and calls `handler` on the current tokio runtime for each shard.
     ///
     /// A handler should work until [`Lease::stop_requested`] and then return. If it returns before
@@ -127,27 +137,29 @@ impl Builder {
 
     async fn start_boxed(self, handler: Handler) -> Result<Coordinator> {
         let (name, intervals) = self.check()?;
-        let env = Env::with_own_threads()?;
+        let (env, sandbox) = match self.surroundings.clone() {
+            Some(surroundings) => surroundings,
+            None => (Env::with_own_threads()?, Sandbox::shared()),
+        };
         self.table.check_safe_to_write().await?;
         let migration = self.find_migration(&name, &env).await?;
-        if let Some(keeper) = &self.keeper {
-            keeper.sync(&self.table, Some(&name)).await?;
+        if let Some(streams) = &self.streams {
+            shards::sync(streams, &self.table, Some(&name)).await?;
         }
         let leases = self.table.leases().await?;
-        announce(&name, migration.mode(), intervals);
+        log_joining(&name, migration.mode(), intervals);
 
-        let Self { table, rules, parallel_renewals, gauge, store, keeper, .. } = self;
+        let Self { table, rules, parallel_renewals, gauge, store, streams, .. } = self;
         let cap = u32::try_from(rules.cap).unwrap_or(u32::MAX);
-        let metadata = MetadataStore::open(store, &env, intervals).await?;
-        let candidate = match self.may_lead {
-            true => Some(
-                Candidate::new(&table, &metadata, &name, ElectionMode::Wait, cap, keeper.clone())
-                    .await?,
-            ),
-            false => None,
+        let metadata = MetadataStore::open(store, &env, sandbox, intervals).await?;
+        let candidate = if self.may_lead {
+            let mode = ElectionMode::Wait;
+            Some(LockCandidate::new(&table, &metadata, &name, mode, cap, streams.clone()).await?)
+        } else {
+            None
         };
-        let worker = Arc::new(Worker {
-            keeper,
+        let worker = Arc::new(KclWorker {
+            streams,
             name,
             intervals,
             rules,
@@ -159,8 +171,8 @@ impl Builder {
             table: table.reconnect(intervals.timing.call_timeout()),
             renewer_table: table.reconnect(intervals.timing.call_timeout()),
             migration: watch::Sender::new(migration),
-            acquirer: Acquirer::new(env.now() + intervals.lease()).into(),
-            renewals: LoopMonitor::of("renew").into(),
+            acquirer: Acquirer::new(&env, env.now() + intervals.lease()).into(),
+            renewals: LoopMonitor::of("renew", &env).into(),
             owned_leases: Mutex::default(),
             declined_until: Mutex::default(),
             holdings: TaskTracker::new(),
@@ -169,14 +181,15 @@ impl Builder {
             leaving: CancellationToken::new(),
         });
         let left = CancellationToken::new();
-        let (life, guard) = (Arc::clone(&worker).run(leases, candidate), left.clone().drop_guard());
+        let (running, guard) =
+            (Arc::clone(&worker).run(leases, candidate), left.clone().drop_guard());
         env.spawn_detached(Executor::Protocol, async move {
             let _left = guard;
-            life.await;
+            running.await;
         });
         Ok(Coordinator {
             worker,
-            admin: console(table.clone(), metadata, Role::Watching),
+            admin: open_admin(table.clone(), metadata, WatcherRole::Watching),
             table,
             left,
         })
@@ -214,7 +227,7 @@ impl fmt::Debug for Builder {
     }
 }
 
-fn announce(name: &WorkerName, mode: Mode, intervals: Intervals) {
+fn log_joining(name: &WorkerName, mode: Mode, intervals: Intervals) {
     let Intervals { renew, take, discover, report, timing, .. } = intervals;
     let lease = timing.lease;
     tracing::info!(%name, %mode, ?lease, ?renew, ?take, ?discover, ?report, "joining a KCL fleet");

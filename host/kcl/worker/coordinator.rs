@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Assignment, Builder, Update, Worker};
+use super::{Assignment, Builder, KclWorker, Update};
 use crate::kcl::{LeaseRecord, LeaseTable, Mode};
 use crate::names::{Key, Token, WorkerName};
 use crate::runtime::Executor;
@@ -17,7 +17,7 @@ use crate::{Admin, Error, Lease, LossReason, Result};
 /// Dropping it starts a graceful shutdown, but only [`shutdown`](Self::shutdown) waits for one.
 #[must_use = "a coordinator leaves the fleet when it is dropped"]
 pub struct Coordinator {
-    pub(super) worker: Arc<Worker>,
+    pub(super) worker: Arc<KclWorker>,
     pub(super) table: LeaseTable,
     pub(super) admin: Admin,
     pub(super) left: CancellationToken,
@@ -113,7 +113,7 @@ impl Coordinator {
         self.worker.closed.cancel();
     }
 
-    /// Waits up to 2 s for the passes under way, lets the handlers finish, and frees every lease.
+    /// Waits up to 2 s for the passes under way, lets the handlers stop, and frees every lease.
     pub async fn shutdown(&self) {
         self.begin_shutdown();
         self.left.cancelled().await;

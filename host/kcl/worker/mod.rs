@@ -21,16 +21,18 @@ use tokio_util::task::TaskTracker;
 
 use self::acquirer::Acquirer;
 pub use self::assignment::{Assignment, Update};
+pub(super) use self::assignment::{AssignmentState, KclUpdate};
 pub use self::builder::Builder;
 pub use self::coordinator::Coordinator;
 use self::owned_lease::OwnedLease;
 use self::take_rules::TakeRules;
-use super::leader::Candidate;
+use super::leader::LockCandidate;
 use super::loops::{LoopMonitor, follow_migration};
 use super::rows::MigrationState;
-use super::shard_sync::{self, Keeper};
+use super::shards;
 use super::timers::Intervals;
 use super::{LeaseRecord, LeaseTable, Mode};
+use crate::kinesis::Streams;
 use crate::lease::Handler;
 use crate::names::{Key, WorkerName};
 use crate::runtime::{Env, Executor, Instant, ProtocolMonitor, lock};
@@ -40,17 +42,17 @@ const LOOP_GRACE: Duration = Duration::from_secs(2);
 
 type Gauge = Box<dyn Fn() -> Option<f64> + Send + Sync>;
 
-struct Worker {
+struct KclWorker {
     name: WorkerName,
     intervals: Intervals,
     rules: TakeRules,
     parallel_renewals: usize,
     gauge: Option<Gauge>,
     handler: Handler,
-    keeper: Option<Arc<dyn Keeper>>,
+    streams: Option<Streams>,
     env: Env,
     protocol: ProtocolMonitor,
-    /// For the protocol's lane, and for the renewer's.
+    /// For the protocol's executor, and for the renewer's.
     table: LeaseTable,
     renewer_table: LeaseTable,
     migration: watch::Sender<MigrationState>,
@@ -63,13 +65,13 @@ struct Worker {
     closed: CancellationToken,
     /// It has been told to shut down.
     stopping: CancellationToken,
-    /// Its handlers are to finish.
+    /// Its handlers are to stop.
     leaving: CancellationToken,
 }
 
-impl Worker {
+impl KclWorker {
     /// Returns once it has been told to stop, and has freed its leases.
-    async fn run(self: Arc<Self>, leases: Vec<LeaseRecord>, candidate: Option<Candidate>) {
+    async fn run(self: Arc<Self>, leases: Vec<LeaseRecord>, candidate: Option<LockCandidate>) {
         let (env, loops) = (&self.env, TaskTracker::new());
         let _renewer = env.spawn(Executor::Renewer, Arc::clone(&self).keep_renewing());
         let _shards = env.spawn(Executor::Protocol, Arc::clone(&self).keep_shards());
@@ -80,7 +82,8 @@ impl Worker {
             loops.track_future(Arc::clone(&self).keep_reporting()),
         );
         if let Some(candidate) = candidate {
-            let contest = candidate.contend(self.migration.subscribe(), self.stopping.clone());
+            let contest =
+                candidate.run_elections(self.migration.subscribe(), self.stopping.clone());
             env.spawn_detached(Executor::Protocol, loops.track_future(contest));
         }
         let following = follow_migration(&self.table, env, self.intervals.lease(), &self.migration);
@@ -96,12 +99,12 @@ impl Worker {
 
     /// Under a leader, who audits, only a lease that does not run is a reason to look.
     async fn keep_shards(self: Arc<Self>) {
-        let Some(keeper) = &self.keeper else { return };
+        let Some(streams) = &self.streams else { return };
         let has_idle_lease = || self.owned_leases().iter().any(|it| it.held_lease().is_none());
         let is_wanted = || self.mode() == Mode::Taker || has_idle_lease();
         self.env.sleep(self.intervals.lease()).await;
-        let pass = || keeper.sync(&self.table, Some(&self.name));
-        shard_sync::repeat(pass, is_wanted, &self.env, self.intervals).await;
+        let pass = || shards::sync(streams, &self.table, Some(&self.name));
+        shards::repeat(pass, is_wanted, &self.env, self.intervals).await;
     }
 
     fn mode(&self) -> Mode {

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio_util::sync::CancellationToken;
 
-use super::Worker;
+use super::KclWorker;
 use crate::kcl::rows::{ItemUpdate, LeaseHealth};
 use crate::kcl::timers::Intervals;
 use crate::kcl::{LeaseRecord, LeaseTable, Written};
@@ -47,7 +47,7 @@ impl OwnedLease {
     /// Writes this worker's name into the row, unless the row has changed.
     /// A steal follows a counter that its victim raises meanwhile.
     pub async fn take(
-        worker: &Worker,
+        worker: &KclWorker,
         mut seen: LeaseRecord,
         steal: bool,
     ) -> Result<Option<Arc<Self>>> {
@@ -74,7 +74,7 @@ impl OwnedLease {
         unanswered.map_or(Ok(None), |(_, error)| Err(error))
     }
 
-    fn begin(worker: &Worker, row: LeaseRecord, sent: Instant) -> Arc<Self> {
+    fn begin(worker: &KclWorker, row: LeaseRecord, sent: Instant) -> Arc<Self> {
         let (env, intervals) = (worker.env.clone(), worker.intervals);
         Arc::new(Self {
             key: row.key.clone(),
@@ -107,6 +107,7 @@ impl OwnedLease {
     /// Completes when no handler may start any more.
     pub async fn ending(&self) {
         tokio::select! {
+            biased;
             () = self.leaving.cancelled() => {}
             () = self.superseded.cancelled() => {}
             () = self.deadline.lapsed() => {}
@@ -124,9 +125,12 @@ impl OwnedLease {
         table: &LeaseTable,
         change: impl Fn(&LeaseRecord) -> Result<ItemUpdate>,
     ) -> Result<()> {
-        let in_time = |row: &_| match self.deadline.is_in_future() {
-            true => change(row),
-            false => Err(self.not_holder(LossReason::Lapsed)),
+        let in_time = |row: &_| {
+            if self.deadline.is_in_future() {
+                change(row)
+            } else {
+                Err(self.not_holder(LossReason::Lapsed))
+            }
         };
         self.write(table, in_time).await
     }

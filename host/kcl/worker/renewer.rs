@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 
-use super::Worker;
+use super::KclWorker;
 use super::owned_lease::OwnedLease;
 use crate::{Error, Result};
 
-impl Worker {
+impl KclWorker {
     pub(super) async fn keep_renewing(self: Arc<Self>) {
         let mut due = self.env.now();
         loop {

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use super::Worker;
+use super::KclWorker;
 use crate::kcl::loops::LoopMonitor;
 use crate::kcl::rows::WorkerRow;
 
-impl Worker {
+impl KclWorker {
     /// Java leaves its row behind, and is given leases for two more intervals. We delete ours.
     pub(super) async fn keep_reporting(self: Arc<Self>) {
-        let (mut migration, mut monitor) = (self.migration.subscribe(), LoopMonitor::of("report"));
+        let (mut migration, mut monitor) =
+            (self.migration.subscribe(), LoopMonitor::of("report", &self.env));
         let (mut samples, mut last_place) = (Vec::new(), None);
         // The first reading of the CPU only starts the count.
         self.utilization();
@@ -28,6 +29,7 @@ impl Worker {
                 }
             }
             tokio::select! {
+                biased;
                 () = self.closed.cancelled() => {}
                 _ = migration.wait_for(|it| it.report_layout() != place) => {}
                 () = self.env.sleep_until(started + pause) => {}

@@ -1,33 +1,90 @@
-//! Writing what a handler asks for.
+//! Writing a handler's checkpoints and other updates to a KCL table.
 
-use super::assignment::Change;
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+
 use super::owned_lease::OwnedLease;
-use super::{Update, Worker};
-use crate::kcl::shard_sync::create_children;
+use super::{AssignmentState, KclUpdate, KclWorker, Update};
+use crate::kcl::shards::create_children;
 use crate::kcl::{LeaseRecord, Position, Shard};
+use crate::lease::{Failure, Grant, LeaseUpdate, LeaseWriter, UpdateRequest};
+use crate::names::Checkpoint;
+use crate::runtime::lock;
 use crate::{Error, Result};
 
 /// Every renewal is charged for the whole row.
 const MAX_STATE_BYTES: usize = 32 * 1024;
 
-pub(super) async fn apply(worker: &Worker, owned: &OwnedLease, change: &Change) -> Result<()> {
+pub(super) struct TableWriter<'a> {
+    pub worker: &'a KclWorker,
+    pub owned: &'a OwnedLease,
+    pub assignment: Arc<AssignmentState>,
+    pub requests: mpsc::Receiver<UpdateRequest>,
+    pub kcl_requests: mpsc::Receiver<UpdateRequest<KclUpdate>>,
+}
+
+impl LeaseWriter for TableWriter<'_> {
+    type Update = KclUpdate;
+
+    async fn next_request(&mut self) -> Option<UpdateRequest<KclUpdate>> {
+        tokio::select! {
+            biased;
+            Some(request) = self.kcl_requests.recv() => Some(request),
+            Some(UpdateRequest { update, reply }) = self.requests.recv() => {
+                Some(UpdateRequest { update: KclUpdate::Generic(update), reply })
+            }
+            else => None,
+        }
+    }
+
+    async fn write(&mut self, update: KclUpdate, grant: &Grant) -> Result<()> {
+        apply(self.worker, self.owned, update).await?;
+        let row = self.owned.record();
+        *lock(&self.assignment.record) = row.clone();
+        grant.stored(LeaseUpdate::Checkpoint(Checkpoint::new(row.checkpoint.to_string())?));
+        if row.is_finished() {
+            grant.stored(LeaseUpdate::Finish);
+        }
+        if grant.last_success().is_some() {
+            self.clear_failure().await?;
+        }
+        Ok(())
+    }
+
+    fn failure(&self) -> Option<Failure> {
+        lock(&self.owned.failure).clone()
+    }
+
+    /// The next renewal removes it from the row.
+    async fn clear_failure(&mut self) -> Result<()> {
+        *lock(&self.owned.failure) = None;
+        Ok(())
+    }
+}
+
+async fn apply(worker: &KclWorker, owned: &OwnedLease, update: KclUpdate) -> Result<()> {
     let table = &worker.table;
-    let update = match change {
-        Change::Update(update) => update,
-        Change::ResolveLatest(to) => {
+    let update = match update {
+        KclUpdate::Public(update) => update,
+        KclUpdate::Generic(LeaseUpdate::Checkpoint(text)) => Update::Checkpoint(text.parse()?),
+        KclUpdate::Generic(LeaseUpdate::Finish) => Update::Finish(Vec::new()),
+        KclUpdate::ResolveLatest(to) => {
             let write = |row: &LeaseRecord| match row.checkpoint {
-                Position::Latest => Ok(row.resolving_latest(to)),
+                Position::Latest => Ok(row.resolving_latest(&to)),
                 // An unanswered attempt has landed.
                 _ => Ok(row.renewal(None)),
             };
             return owned.update(table, write).await;
         }
     };
-    match update {
+    match &update {
         Update::Finish(children) => finish(worker, owned, children).await,
         Update::Checkpoint(Position::ShardEnd) => finish(worker, owned, &[]).await,
         Update::Checkpoint(to) => {
-            owned.update(table, |row| onwards(row, to).map(|()| row.checkpointing(to))).await
+            owned
+                .update(table, |row| check_not_backwards(row, to).map(|()| row.checkpointing(to)))
+                .await
         }
         Update::Prepare(pending) => {
             let bytes = pending.state.as_ref().map_or(0, Vec::len);
@@ -36,19 +93,21 @@ pub(super) async fn apply(worker: &Worker, owned: &OwnedLease, change: &Change) 
                     "the pending state has {bytes} bytes; shorten it to {MAX_STATE_BYTES}"
                 )));
             }
-            let change = |row: &_| onwards(row, &pending.position).map(|()| row.preparing(pending));
+            let change = |row: &_| {
+                check_not_backwards(row, &pending.position).map(|()| row.preparing(pending))
+            };
             owned.update(table, change).await
         }
     }
 }
 
-async fn finish(worker: &Worker, owned: &OwnedLease, known: &[Shard]) -> Result<()> {
-    let (keeper, table) = (worker.keeper.as_deref(), &worker.table);
-    let children = create_children(keeper, table, &owned.record().shard, known).await?;
+async fn finish(worker: &KclWorker, owned: &OwnedLease, known: &[Shard]) -> Result<()> {
+    let (streams, table) = (worker.streams.as_ref(), &worker.table);
+    let children = create_children(streams, table, &owned.record().shard, known).await?;
     owned.update(table, |row| Ok(row.finishing(&children))).await
 }
 
-fn onwards(row: &LeaseRecord, to: &Position) -> Result<()> {
+fn check_not_backwards(row: &LeaseRecord, to: &Position) -> Result<()> {
     if *to < row.checkpoint {
         let stored = &row.checkpoint;
         return Err(Error::Invalid(format!(

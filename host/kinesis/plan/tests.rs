@@ -26,7 +26,7 @@ fn latest() -> InitialPosition {
 }
 
 /// A lease is its shard's letter, then `+` if it has begun or `!` if it is finished. In the plan,
-/// a letter is a birth at the oldest record, or with `>` at the latest; `-` retires and `x` expires.
+/// a letter is a new lease at the oldest record, or with `>` at the latest; `-` retires and `x` expires.
 fn plan(shown: &str, leases: &str, initial: &InitialPosition, when: ChildCreation) -> String {
     let leases = leases.split_whitespace().map(|word| match word.split_at(1) {
         (id, "+") => (id.to_owned(), LeaseStage::Begun),
@@ -34,10 +34,10 @@ fn plan(shown: &str, leases: &str, initial: &InitialPosition, when: ChildCreatio
         (id, _) => (id.to_owned(), LeaseStage::Unread),
     });
     let listing = listing(shown);
-    let plan = Lineage::new(&listing, leases.collect()).plan(initial, when);
-    let creations = plan.creations.iter().map(|birth| match birth.start {
-        Cursor::Oldest => birth.shard.id.clone(),
-        _ => format!("{}>", birth.shard.id),
+    let plan = ShardLineage::new(&listing, leases.collect()).plan(initial, when);
+    let creations = plan.creations.iter().map(|creation| match creation.start {
+        Cursor::Oldest => creation.shard.id.clone(),
+        _ => format!("{}>", creation.shard.id),
     });
     let words = (creations.chain(plan.retired.iter().map(|id| format!("-{id}"))))
         .chain(plan.expired.iter().map(|id| format!("x{id}")))
@@ -90,7 +90,7 @@ fn finished_leases_go_oldest_first_and_never_come_back() {
 }
 
 #[test]
-fn the_heirs_of_an_expired_shard_start_from_their_first_record() {
+fn the_children_of_an_expired_shard_start_from_their_first_record() {
     assert_eq!(plan("bcde", "a+ b+", &latest(), Ahead), "c d e xa");
     assert_eq!(plan("bcde", "a! b+", &latest(), AtShardEnd), "c d -a");
     assert_eq!(plan("ce", "a+", &latest(), Ahead), "c e xa");

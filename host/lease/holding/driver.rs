@@ -1,30 +1,39 @@
-//! Running a handler under a grant: asking it to finish, and dropping it if it does not.
+//! One run of a handler, under any protocol: start it, store its updates, ask it to stop, and drop
+//! it if it does not.
 
 use std::any::Any;
-use std::error::Error;
+use std::convert::Infallible;
+use std::error::Error as StdError;
+use std::future::pending;
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Grant, HandlerResult, Lease};
+use super::{Grant, HandlerResult, Lease, UpdateRequest};
+use crate::error::causes;
+use crate::lease::{FailedRun, Failure};
 use crate::member::Timing;
+use crate::metrics::{self, Outcome};
+use crate::names::{MemberId, WorkerName};
 use crate::runtime::{Env, Executor, Task, lock};
-use crate::{LossReason, metrics};
+use crate::{Error, LossReason, Result};
 
 /// The error is the text that operators see.
 pub(crate) type Handler =
-    Box<dyn Fn(Lease) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
+    Arc<dyn Fn(Lease) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
 
-/// How a handler ended, or `None` if it had to be dropped.
-type Ending = Option<Result<(), String>>;
+/// `None` if the handler had to be dropped.
+type HandlerExit = Option<Result<(), String>>;
 
 pub(crate) fn boxed<F>(handler: impl Fn(Lease) -> F + Send + Sync + 'static) -> Handler
 where
     F: Future<Output = HandlerResult> + Send + 'static,
 {
-    Box::new(move |lease| handler(lease).map_err(|error| with_causes(&*error)).boxed())
+    Arc::new(move |lease| handler(lease).map_err(|error| with_causes(&*error)).boxed())
 }
 
 /// The wait before a failed handler runs again. It doubles from one beat to three lease durations.
@@ -32,99 +41,201 @@ pub(crate) fn backoff(timing: Timing, earlier_failures: u32) -> Duration {
     (timing.beat() * (1 << earlier_failures.min(5))).min(timing.lease * 3)
 }
 
-pub(crate) struct Runner<'a> {
+/// How a protocol writes to the row of a lease whose handler is running.
+pub(crate) trait LeaseWriter {
+    type Update;
+
+    /// Must be safe to cancel.
+    async fn next_request(&mut self) -> Option<UpdateRequest<Self::Update>>;
+
+    /// Stores the update, and then calls [`Grant::stored`]. Once the handler has had a success,
+    /// this clears the record of failures too, or a busy handler would leave no turn for that.
+    async fn write(&mut self, update: Self::Update, grant: &Grant) -> Result<()>;
+
+    /// The lease's record of failures.
+    fn failure(&self) -> Option<Failure>;
+
+    async fn clear_failure(&mut self) -> Result<()>;
+}
+
+/// How a run ended.
+pub(crate) enum RunEnd {
+    /// The handler stopped when it was asked to.
+    Stopped,
+    GivenBack,
+    /// It should run again after a backoff. This is the lease's new record.
+    Failed(Box<Failure>),
+    /// It is still running after its stopping margin. The token is cancelled when it ends.
+    Stuck(CancellationToken),
+}
+
+pub(crate) struct Driver<'a> {
     pub env: &'a Env,
     pub grant: &'a Grant,
-    pub stop_margin: Duration,
+    pub handler: &'a Handler,
+    pub worker: &'a WorkerName,
+    pub member: MemberId,
+    pub timing: Timing,
     pub handoff_timeout: Duration,
 }
 
-impl Runner<'_> {
+impl Driver<'_> {
     /// Returns once the handler has ended, or has had its stopping margin, and revokes the grant.
-    /// It gives the failure of a handler that should be tried again.
-    ///
-    /// `handler` is dropped only when it has really stopped, which a stuck one does later.
+    /// The handler is asked to stop when `handoff` completes.
     pub async fn run(
         self,
-        handler: impl Future<Output = Result<(), String>> + Send + 'static,
-        handover: impl Future<Output = ()>,
-    ) -> Option<String> {
-        let ending = self.oversee(self.start(handler), handover).await;
-        let (key, asked_to_stop) =
-            (self.grant.lease().key(), self.grant.lease().is_stop_requested());
+        mut writer: impl LeaseWriter,
+        handoff: impl Future<Output = ()>,
+    ) -> RunEnd {
+        let (started, earlier, lease) = (self.env.now(), writer.failure(), self.grant.lease());
+        let ended = CancellationToken::new();
+        let exit = tokio::select! {
+            biased;
+            exit = self.supervise(self.spawn(ended.clone().drop_guard()), handoff) => exit,
+            never = self.serve(&mut writer) => match never {},
+        };
+        let asked_to_stop = lease.is_stop_requested();
         self.grant.revoke(LossReason::Released);
-        self.outwait_loan().await;
-        let error = match ending {
-            Some(Err(error)) if asked_to_stop => {
-                tracing::info!(?key, error, "a handler failed as it stopped");
-                return None;
+        self.await_client_term().await;
+
+        if asked_to_stop {
+            if let Some(Err(error)) = exit {
+                tracing::info!(key = ?lease.key(), error, "a handler failed as it stopped");
             }
-            _ if asked_to_stop => return None,
+            return match lease.state().was_given_back() {
+                _ if !ended.is_cancelled() => RunEnd::Stuck(ended),
+                true => RunEnd::GivenBack,
+                false => RunEnd::Stopped,
+            };
+        }
+        let error = match exit {
             Some(Err(error)) => error,
             Some(Ok(())) => "the handler returned without being asked".to_owned(),
             None => "the handler's runtime has shut down".to_owned(),
         };
         metrics::handler_failed();
-        tracing::warn!(?key, error, "a handler failed, and will be tried again");
-        Some(error)
+        tracing::warn!(key = ?lease.key(), error, "a handler failed, and will be tried again");
+        let success = self.grant.last_success();
+        let lasted = self.env.now().since(success.unwrap_or(started));
+        let run = FailedRun { error: &error, worker: self.worker, member: self.member, lasted };
+        let earlier = earlier.filter(|_| success.is_none());
+        RunEnd::Failed(Box::new(Failure::after(earlier.as_ref(), run, self.timing.lease)))
     }
 
-    async fn outwait_loan(&self) {
-        let lease = self.grant.lease();
-        let loan = *lock(&lease.0.lent_for);
-        if let (Some(term), Some((LossReason::Superseded, _))) = (loan, lease.0.loss.get()) {
-            lease.deadline().guard(self.env.sleep(term)).await;
-        }
-    }
-
-    fn start(
-        &self,
-        handler: impl Future<Output = Result<(), String>> + Send + 'static,
-    ) -> Task<Ending> {
+    /// `running` is dropped when the handler's future is.
+    fn spawn(&self, running: DropGuard) -> Task<HandlerExit> {
+        let (env, lease) = (self.env.clone(), self.grant.lease().clone());
         // The last quarter of the margin is for the future's own clean-up.
-        let (env, lease, grace) =
-            (self.env.clone(), self.grant.lease().clone(), self.stop_margin * 3 / 4);
+        let (handler, grace) = (Arc::clone(self.handler), self.timing.stop_margin * 3 / 4);
         self.env.spawn(Executor::User, async move {
+            let _running = running;
             // A busy runtime may get here late.
             if !lease.is_held() {
                 return None;
             }
-            let handler = AssertUnwindSafe(handler).catch_unwind();
+            let handler = AssertUnwindSafe(async { handler(lease.clone()).await }).catch_unwind();
             let cutoff = async { env.sleep_until(lease.await_loss().await.1 + grace).await };
             tokio::select! {
                 biased;
-                ending = handler => Some(ending.unwrap_or_else(|panic| Err(describe(&*panic)))),
+                exit = handler => Some(exit.unwrap_or_else(|panic| Err(describe(&*panic)))),
                 () = cutoff => None,
             }
         })
     }
 
-    /// Asks the handler to finish when it is time, and revokes the lease if it does not.
-    async fn oversee(
+    /// Asks the handler to stop when it is time, and revokes the lease if it does not.
+    async fn supervise(
         &self,
-        mut handler: Task<Ending>,
-        handover: impl Future<Output = ()>,
-    ) -> Ending {
+        mut handler: Task<HandlerExit>,
+        handoff: impl Future<Output = ()>,
+    ) -> HandlerExit {
         let (env, lease) = (self.env, self.grant.lease());
         let out_of_time = async {
             tokio::select! {
                 biased;
                 () = lease.stop_requested() => {}
-                () = handover => self.grant.request_stop(),
+                () = handoff => self.grant.request_stop(),
             }
             if env.within(self.handoff_timeout, lease.lost()).await.is_none() {
                 tracing::warn!(key = ?lease.key(), "a handler missed its handoff timeout");
                 self.grant.revoke(LossReason::HandoffTimedOut);
             }
-            env.sleep_until(lease.await_loss().await.1 + self.stop_margin).await;
+            env.sleep_until(lease.await_loss().await.1 + self.timing.stop_margin).await;
         };
         tokio::select! {
             biased;
-            ending = &mut handler => ending.flatten(),
+            exit = &mut handler => exit.flatten(),
             () = out_of_time => {
                 tracing::warn!(key = ?lease.key(), "a handler is stuck; its key is declined until it ends");
                 None
             }
+        }
+    }
+
+    /// Writes nothing once the lease is lost.
+    async fn serve(&self, writer: &mut impl LeaseWriter) -> Infallible {
+        tokio::select! {
+            biased;
+            _ = self.grant.lease().lost() => {}
+            () = self.write_updates(writer) => {}
+        }
+        pending().await
+    }
+
+    /// Writes the handler's updates one at a time. It also clears the record of failures at the
+    /// handler's first success, or when its probation ends.
+    async fn write_updates(&self, writer: &mut impl LeaseWriter) {
+        let (env, lease) = (self.env, self.grant.lease());
+        let probation = writer.failure().map(|it| it.probation(self.timing.lease));
+        let mut probation_end = probation.map(|probation| env.now() + probation);
+        loop {
+            let recovered =
+                env.before(probation_end.unwrap_or(env.now()), lease.0.succeeded.cancelled());
+            // Writes are boxed, so that a holding at rest keeps no room for them.
+            let written = tokio::select! {
+                biased;
+                Some(request) = writer.next_request() => Box::pin(self.write(writer, request)).await,
+                _ = recovered, if probation_end.is_some() => Box::pin(writer.clear_failure()).await,
+                else => return,
+            };
+            if probation_end.take_if(|_| writer.failure().is_none()).is_some() {
+                tracing::info!(key = ?lease.key(), "a failing lease has recovered");
+            }
+            match written {
+                Err(Error::StoreUnavailable(_) | Error::StoreUnusable(_)) => {
+                    env.sleep(self.timing.fast_poll()).await;
+                }
+                Err(Error::NotHolder { reason: LossReason::Superseded, .. }) => {
+                    self.grant.revoke(LossReason::Superseded);
+                    return tracing::warn!(key = ?lease.key(), "a holding was superseded");
+                }
+                _ => {}
+            }
+        }
+    }
+
+    async fn write<W: LeaseWriter>(
+        &self,
+        writer: &mut W,
+        request: UpdateRequest<W::Update>,
+    ) -> Result<()> {
+        let started = self.env.now();
+        let written = writer.write(request.update, self.grant).await;
+        let is_refused = matches!(written, Err(Error::NotHolder { .. }));
+        let outcome = if is_refused { Outcome::Refused } else { Outcome::of(&written) };
+        metrics::operation("checkpoint", outcome, self.env.now().since(started));
+        // A refusal reaches the handler as the loss of its lease, so `is_held` is false by then.
+        if !is_refused {
+            let _ = request.reply.send(written.clone());
+        }
+        written
+    }
+
+    async fn await_client_term(&self) {
+        let lease = self.grant.lease();
+        let term = *lock(&lease.0.client_term);
+        if let (Some(term), Some((LossReason::Superseded, _))) = (term, lease.state().loss()) {
+            lease.deadline().guard(self.env.sleep(term)).await;
         }
     }
 }
@@ -135,7 +246,14 @@ fn describe(panic: &(dyn Any + Send)) -> String {
     format!("the handler panicked: {}", message.unwrap_or("no message"))
 }
 
-fn with_causes(error: &(dyn Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |&error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+/// Leasehold's own messages already include their causes.
+fn with_causes(error: &(dyn StdError + 'static)) -> String {
+    let mut messages = Vec::new();
+    for cause in causes(error) {
+        messages.push(cause.to_string());
+        if cause.is::<Error>() {
+            break;
+        }
+    }
+    messages.join(": ")
 }

@@ -1,15 +1,14 @@
 //! The protocol's side of a [`Lease`].
 
-use std::any::Any;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::{Lease, LoadMeter, Shared};
+use super::{Holding, HoldingState, Lease, LoadMeter};
 use crate::member::Deadline;
 use crate::names::{Checkpoint, Key, Labels, Token};
-use crate::runtime::{Env, Instant, lock};
+use crate::runtime::{Instant, lock};
 use crate::{LossReason, Result, metrics};
 
 /// What is fixed about a holding.
@@ -20,13 +19,14 @@ pub(crate) struct LeaseSpec {
     pub deadline: Deadline,
 }
 
-pub(crate) enum Update {
+/// What a handler can store under any protocol.
+pub(crate) enum LeaseUpdate {
     Checkpoint(Checkpoint),
     Finish,
 }
 
-pub(crate) struct Request {
-    pub update: Update,
+pub(crate) struct UpdateRequest<U = LeaseUpdate> {
+    pub update: U,
     pub reply: oneshot::Sender<Result<()>>,
 }
 
@@ -38,47 +38,36 @@ impl Grant {
         spec: LeaseSpec,
         checkpoint: Option<Checkpoint>,
         load: LoadMeter,
-    ) -> (Self, mpsc::Receiver<Request>) {
+    ) -> (Self, mpsc::Receiver<UpdateRequest>) {
         metrics::holding_began();
         let (requests, inbox) = mpsc::channel(1);
-        let shared = Shared {
+        let holding = Holding {
             spec,
+            state: watch::Sender::new(HoldingState::Running),
             checkpoint: Mutex::new(checkpoint),
             load: Mutex::new(load),
             progress: Mutex::default(),
-            requests,
             succeeded: CancellationToken::new(),
-            given_back: CancellationToken::new(),
-            stop: CancellationToken::new(),
-            revoked: CancellationToken::new(),
-            loss: OnceLock::new(),
-            lent_for: Mutex::default(),
-            attachment: OnceLock::new(),
+            requests,
+            client_term: Mutex::default(),
         };
-        (Self(Lease(Arc::new(shared))), inbox)
+        (Self(Lease(Arc::new(holding))), inbox)
     }
 
     pub fn lease(&self) -> &Lease {
         &self.0
     }
 
-    pub fn attach(&self, attachment: Arc<impl Any + Send + Sync>) {
-        self.0.0.attachment.get_or_init(|| attachment);
-    }
-
-    pub fn was_given_back(&self) -> bool {
-        self.0.0.given_back.is_cancelled()
-    }
-
-    pub fn stored(&self, update: Update) {
+    /// Call this once the store has acknowledged the update.
+    pub fn stored(&self, update: LeaseUpdate) {
         match update {
-            Update::Checkpoint(checkpoint) => {
+            LeaseUpdate::Checkpoint(checkpoint) => {
                 let earlier = lock(&self.0.0.checkpoint).replace(checkpoint.clone());
                 if earlier != Some(checkpoint) {
                     self.0.record_success();
                 }
             }
-            Update::Finish => {
+            LeaseUpdate::Finish => {
                 self.0.record_success();
                 self.request_stop();
             }
@@ -90,18 +79,12 @@ impl Grant {
         lock(&self.0.0.progress).last_success
     }
 
-    /// Completes at the first such success, or at `probation_end`.
-    pub async fn recovered(&self, env: &Env, probation_end: Instant) {
-        env.before(probation_end, self.0.0.succeeded.cancelled()).await;
-    }
-
     pub fn request_stop(&self) {
-        self.0.0.stop.cancel();
+        self.0.0.state.send_modify(|state| *state = state.after_stop_request(false));
     }
 
     pub fn revoke(&self, reason: LossReason) {
-        self.0.lose(reason);
-        self.0.0.revoked.cancel();
+        self.0.end(reason);
     }
 }
 

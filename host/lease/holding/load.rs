@@ -1,3 +1,5 @@
+//! Measuring a lease's load.
+
 use std::time::Duration;
 
 use crate::runtime::Instant;
@@ -58,7 +60,7 @@ mod tests {
     }
 
     #[test]
-    fn nonsense_is_not_load() {
+    fn invalid_amounts_are_ignored() {
         let mut meter = LoadMeter::new(at(0), Duration::from_secs(10));
         for amount in [f64::NAN, f64::INFINITY, -1.0] {
             meter.record(amount);

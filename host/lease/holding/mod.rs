@@ -1,22 +1,28 @@
-//! What a holder is given. It knows nothing of rows: a protocol serves it through a [`Grant`].
+//! [`Lease`], which a handler is given. It knows nothing of rows: a protocol serves it through a
+//! [`Grant`] and a [`Driver`].
 
 mod driver;
 mod grant;
+#[cfg(feature = "kinesis")]
+mod lease_map;
 mod load;
 mod progress;
+mod state;
 
-use std::any::Any;
 use std::fmt;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::driver::{Handler, Runner, backoff, boxed};
-pub(crate) use self::grant::{Grant, LeaseSpec, Request, Update};
+pub(crate) use self::driver::{Driver, Handler, LeaseWriter, RunEnd, backoff, boxed};
+pub(crate) use self::grant::{Grant, LeaseSpec, LeaseUpdate, UpdateRequest};
+#[cfg(feature = "kinesis")]
+pub(crate) use self::lease_map::LeaseMap;
 pub(crate) use self::load::LoadMeter;
 use self::progress::Progress;
+use self::state::HoldingState;
 use crate::member::Deadline;
 use crate::names::{Checkpoint, Key, Labels, Token};
 use crate::runtime::{Instant, lock};
@@ -46,23 +52,19 @@ impl LossReason {
 /// of a moment later, since a process can be paused at any point. To protect a resource against
 /// that too, send it the [`token`](Self::token) and have it refuse lower ones.
 #[derive(Clone)]
-pub struct Lease(Arc<Shared>);
+pub struct Lease(Arc<Holding>);
 
-struct Shared {
+struct Holding {
     spec: LeaseSpec,
+    state: watch::Sender<HoldingState>,
     checkpoint: Mutex<Option<Checkpoint>>,
     load: Mutex<LoadMeter>,
     progress: Mutex<Progress>,
-    requests: mpsc::Sender<Request>,
+    /// Cancelled at the handler's first success.
     succeeded: CancellationToken,
-    given_back: CancellationToken,
-    stop: CancellationToken,
-    revoked: CancellationToken,
-    loss: OnceLock<(LossReason, Instant)>,
-    /// How long another process may count on the lease without hearing from this one.
-    lent_for: Mutex<Option<Duration>>,
-    /// What only one protocol offers its handlers.
-    attachment: OnceLock<Arc<dyn Any + Send + Sync>>,
+    requests: mpsc::Sender<UpdateRequest>,
+    /// How long a sidecar's client may rely on the lease without hearing from this process.
+    client_term: Mutex<Option<Duration>>,
 }
 
 impl Lease {
@@ -89,23 +91,19 @@ impl Lease {
     /// Whether this process holds the lease at this moment, by its own clock. Once false, always
     /// false. It makes no call to the store.
     pub fn is_held(&self) -> bool {
-        self.0.loss.get().is_none() && self.deadline().is_in_future()
+        self.state().loss().is_none() && self.deadline().is_in_future()
     }
 
-    /// Whether it is time to finish, because the lease is wanted elsewhere or is lost.
+    /// Whether it is time to stop, because the lease is wanted elsewhere or is lost.
     pub fn is_stop_requested(&self) -> bool {
-        self.0.stop.is_cancelled() || !self.is_held()
+        self.state() != HoldingState::Running || !self.is_held()
     }
 
-    /// Completes when it is time to finish. Checkpoint, and return within the handoff timeout.
+    /// Completes when it is time to stop. Checkpoint, and return within the handoff timeout.
     ///
     /// It also completes if the lease is lost, so most handlers need watch nothing else.
     pub async fn stop_requested(&self) {
-        tokio::select! {
-            biased;
-            () = self.0.stop.cancelled() => {}
-            _ = self.lost() => {}
-        }
+        self.await_state(|state| state != HoldingState::Running).await;
     }
 
     /// Completes when the lease is no longer held. Stop at once: the handler's future is dropped
@@ -121,20 +119,19 @@ impl Lease {
     /// [`Error::NotHolder`] means stop. [`Error::StoreUnavailable`] means that the lease is still
     /// held and the checkpoint may or may not be stored; it can never overtake a later one.
     pub async fn checkpoint(&self, value: impl AsRef<str>) -> Result<()> {
-        self.ask(Update::Checkpoint(Checkpoint::new(value)?)).await
+        self.ask(LeaseUpdate::Checkpoint(Checkpoint::new(value)?)).await
     }
 
     /// Marks the work as done for good, so that it never runs again and its children may start.
-    /// The handler is then asked to finish. The errors are those of [`checkpoint`](Self::checkpoint).
+    /// The handler is then asked to stop. The errors are those of [`checkpoint`](Self::checkpoint).
     pub async fn finish(&self) -> Result<()> {
-        self.ask(Update::Finish).await
+        self.ask(LeaseUpdate::Finish).await
     }
 
-    /// Asks for another worker to have the lease. The handler is asked to finish, and this worker
+    /// Asks for another worker to have the lease. The handler is asked to stop, and this worker
     /// declines the key for one lease duration.
     pub fn give_back(&self) {
-        self.0.given_back.cancel();
-        self.0.stop.cancel();
+        self.0.state.send_modify(|state| *state = state.after_stop_request(true));
     }
 
     /// Counts work done, in any unit that the whole fleet shares, such as bytes or records.
@@ -158,7 +155,7 @@ impl Lease {
         lock(&self.0.progress).is_stalled(now, lease_duration * STALL_AFTER)
     }
 
-    /// Some work is done for good, so the lease is no longer failing.
+    /// Some work is done that will not be repeated, so the lease is no longer failing.
     pub(crate) fn record_success(&self) {
         if let Ok(now) = self.deadline().check() {
             let mut progress = lock(&self.0.progress);
@@ -178,53 +175,66 @@ impl Lease {
         &self.0.spec.deadline
     }
 
-    /// A lapse and a handoff timeout can be foreseen, and no loan reaches past them. Being
-    /// superseded cannot, so the row is then kept until the loan has run out.
+    /// A client's term never reaches past a lapse or a handoff timeout, since those are known in
+    /// advance. Being superseded is not, so the row is then kept until the term has run out.
     pub(crate) fn lend_for(&self, term: Option<Duration>) {
-        *lock(&self.0.lent_for) = term;
+        *lock(&self.0.client_term) = term;
     }
 
     pub(crate) fn load_meter(&self) -> &Mutex<LoadMeter> {
         &self.0.load
     }
 
-    /// With the time of the loss, which a task that was held up learns of late.
+    fn state(&self) -> HoldingState {
+        *self.0.state.borrow()
+    }
+
+    /// Also completes at a lapse.
+    async fn await_state(&self, wanted: impl Fn(HoldingState) -> bool) {
+        let mut states = self.0.state.subscribe();
+        self.deadline().guard(states.wait_for(|&state| wanted(state))).await;
+    }
+
+    /// With the time of the loss, since a task that was held up learns of it late.
     pub(crate) async fn await_loss(&self) -> (LossReason, Instant) {
-        self.deadline().guard(self.0.revoked.cancelled()).await;
-        self.lose(LossReason::Lapsed)
+        self.await_state(|state| state.loss().is_some()).await;
+        self.end(LossReason::Lapsed)
     }
 
     /// The first loss stands, and a lapse counts from its deadline.
-    fn lose(&self, reason: LossReason) -> (LossReason, Instant) {
-        *self.0.loss.get_or_init(|| {
-            let loss = match self.deadline().check() {
-                Ok(now) => (reason, now),
-                Err(at) => (LossReason::Lapsed, at),
-            };
-            metrics::holding_ended(loss.0.label());
-            loss
-        })
+    fn end(&self, reason: LossReason) -> (LossReason, Instant) {
+        let mut loss = match self.deadline().check() {
+            Ok(now) => (reason, now),
+            Err(at) => (LossReason::Lapsed, at),
+        };
+        self.0.state.send_if_modified(|state| {
+            if let Some(first) = state.loss() {
+                loss = first;
+                return false;
+            }
+            let (reason, at) = loss;
+            *state = HoldingState::Ended { reason, at, given_back: state.was_given_back() };
+            metrics::holding_ended(reason.label());
+            true
+        });
+        loss
     }
 
-    pub(crate) fn attachment<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
-        Arc::clone(self.0.attachment.get()?).downcast().ok()
+    async fn ask(&self, update: LeaseUpdate) -> Result<()> {
+        self.ask_through(&self.0.requests, update).await
     }
 
-    async fn ask(&self, update: Update) -> Result<()> {
-        self.ask_through(&self.0.requests, |reply| Request { update, reply }).await
-    }
-
-    /// Sends the protocol a request, and awaits its reply for as long as the lease is held.
-    pub(crate) async fn ask_through<R>(
+    /// Sends the protocol an update, and awaits its reply for as long as the lease is held.
+    pub(crate) async fn ask_through<U>(
         &self,
-        channel: &mpsc::Sender<R>,
-        request: impl FnOnce(oneshot::Sender<Result<()>>) -> R,
+        channel: &mpsc::Sender<UpdateRequest<U>>,
+        update: U,
     ) -> Result<()> {
         // A handler that retries in a tight loop must still yield, or it could never be dropped.
         tokio::task::coop::consume_budget().await;
         let (reply, mut answer) = oneshot::channel();
         let exchange = async {
-            channel.send(request(reply)).await.ok()?;
+            channel.send(UpdateRequest { update, reply }).await.ok()?;
             (&mut answer).await.ok()
         };
         let reason = tokio::select! {

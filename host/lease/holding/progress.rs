@@ -1,3 +1,5 @@
+//! Detecting a stalled handler.
+
 use std::time::Duration;
 
 use crate::runtime::Instant;

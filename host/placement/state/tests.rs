@@ -1,6 +1,5 @@
 use super::*;
-use crate::placement::{Preview, Shadowing};
-use crate::policy::Activation;
+use crate::policy::{Activation, Preview, Shadowing};
 
 /// Each lease is given by its origin.
 fn placement(
@@ -8,21 +7,14 @@ fn placement(
     cap: u32,
     leases: impl IntoIterator<Item = Option<usize>>,
 ) -> PlacementState {
-    let seats = (0..workers).map(|number| WorkerSlot {
-        id: MemberId(number),
-        name: WorkerName::new(format!("worker-{number}")).unwrap(),
-        status: WorkerStatus::Open,
-        capacity: 1.0,
+    let workers = (0..workers).map(|number| WorkerSlot {
         cap,
-        count: 0,
-        report: Arc::default(),
-        age_ms: 0,
-        report_age_ms: 0,
+        ..WorkerSlot::named(MemberId(number), WorkerName::new(format!("worker-{number}")).unwrap())
     });
-    let slots = leases.into_iter().enumerate().map(|(number, origin)| {
+    let leases = leases.into_iter().enumerate().map(|(number, origin)| {
         (LeaseSlot::at(Key::new(format!("{number:06}")).unwrap(), origin), Labels::new())
     });
-    PlacementState::with_seats(seats.collect(), false).filled(slots)
+    PlacementState::with_workers(workers.collect(), false).filled(leases)
 }
 
 #[test]
@@ -38,7 +30,7 @@ fn only_assignments_that_differ_or_are_lost_are_made_anew() {
     placement.put(1, 0, "");
     // One is lost, one lists a lease that is gone, and one lists another in place of its own.
     let stored = [Some(1), Some(1), None, Some(2), Some(1), Some(1)];
-    placement.slots[4].listed = false;
+    placement.leases[4].listed = false;
 
     let made = placement.new_assignments(|id| stored[id.0 as usize]);
 
@@ -48,14 +40,28 @@ fn only_assignments_that_differ_or_are_lost_are_made_anew() {
 }
 
 #[test]
-fn the_last_resort_fills_the_emptiest_first_and_stops_at_the_caps() {
+fn the_fallback_fills_the_emptiest_first_and_stops_at_the_caps() {
     let counts_after = |unplaced| {
         let mut placement =
             placement(3, 3, [Some(0), Some(0)].into_iter().chain(vec![None; unplaced]));
-        placement.place_the_rest();
-        placement.seats.iter().map(|seat| seat.count).collect::<Vec<_>>()
+        placement.place_unassigned();
+        placement.workers.iter().map(|worker| worker.count).collect::<Vec<_>>()
     };
     assert_eq!([4, 5, 20].map(counts_after), [[2, 2, 2], [3, 2, 2], [3, 3, 3]]);
+}
+
+#[test]
+fn the_fallback_shares_by_capacity_and_evens_out_within_the_budget() {
+    let counts_after = |leases: Vec<_>| {
+        let mut placement = placement(3, u32::MAX, leases);
+        placement.workers[2].capacity = 2.0;
+        placement.place_unassigned();
+        placement.even_out_counts();
+        placement.workers.iter().map(|worker| worker.count).collect::<Vec<_>>()
+    };
+    assert_eq!(counts_after(vec![None; 8]), [2, 2, 4]);
+    assert_eq!(counts_after(vec![Some(0); 8]), [2, 2, 4]);
+    assert_eq!(counts_after(vec![Some(0); 100]), [68, 11, 21]);
 }
 
 #[test]

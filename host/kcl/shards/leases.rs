@@ -1,67 +1,22 @@
-//! Streams as the keeper of a KCL table's leases: the same sync, in KCL's format.
+//! A KCL table's leases, as the shard sync sees them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use crate::kcl::{Builder, Keeper, LeaderBuilder, LeaseRecord, LeaseTable, Position, Shard};
-use crate::kinesis::listing::ListedShard;
-use crate::kinesis::plan::NewShardLease;
-use crate::kinesis::sync::ShardLeases;
-use crate::kinesis::{StreamId, Streams, split_key};
-use crate::leader::{KeySource, LeaseStage};
+use crate::kcl::{LeaseRecord, LeaseTable, Position, Shard};
+use crate::kinesis::{
+    ChildCreation, Cursor, ListedShard, NewShardLease, ShardLeases, Stream, StreamId, Streams,
+    split_key,
+};
+use crate::leader::LeaseStage;
 use crate::names::{Key, WorkerName};
 use crate::store::FAN_OUT;
 use crate::{Error, Result};
 
-impl Builder {
-    /// Makes this worker do for these streams what a Java worker does: the first shard sync, the
-    /// children's leases when a lease is finished, the clean-up, and the audit while it leads.
-    pub fn streams(mut self, streams: &Streams) -> Self {
-        self.keeper = Some(Arc::new(streams.clone()));
-        self
-    }
-}
-
-impl LeaderBuilder {
-    /// Makes this leader audit the shards of these streams, as the Java leader that it displaces did.
-    pub fn streams(mut self, streams: &Streams) -> Self {
-        self.keeper = Some(Arc::new(streams.clone()));
-        self
-    }
-}
-
-#[async_trait]
-impl Keeper for Streams {
-    async fn check(&self, table: &LeaseTable) -> Result<()> {
-        Rows::read(table, None, self).await.map(drop)
-    }
-
-    async fn sync(&self, table: &LeaseTable, holder: Option<&WorkerName>) -> Result<bool> {
-        Ok(Streams::sync(self, &mut Rows::read(table, holder, self).await?).await)
-    }
-
-    async fn children_of(&self, parent: &Shard) -> Result<Vec<Shard>> {
-        let listing = self.list_beside(&parent.key()?).await?;
-        let children: Vec<_> = listing.children_of(&parent.id).map(|it| shard(it, None)).collect();
-        if children.is_empty() || listing.gap().is_some() {
-            let id = &parent.id;
-            return Err(Error::Conflict(format!(
-                "Kinesis does not list all the children of {id}; finish its lease only once the \
-                 shard has ended"
-            )));
-        }
-        Ok(children)
-    }
-
-    fn warnings(&self) -> Vec<String> {
-        KeySource::warnings(self)
-    }
-}
-
-struct Rows<'a> {
+pub(in crate::kcl) struct TableLeases<'a> {
     table: &'a LeaseTable,
     holder: Option<&'a WorkerName>,
     stages: BTreeMap<Key, LeaseStage>,
@@ -69,9 +24,9 @@ struct Rows<'a> {
     single_stream: bool,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> TableLeases<'a> {
     /// A table keeps the form that its rows have. An empty one is single-stream for one stream.
-    async fn read(
+    pub async fn read(
         table: &'a LeaseTable,
         holder: Option<&'a WorkerName>,
         streams: &Streams,
@@ -92,23 +47,34 @@ impl<'a> Rows<'a> {
 }
 
 #[async_trait]
-impl ShardLeases for Rows<'_> {
-    const IS_KCL: bool = true;
+impl ShardLeases for TableLeases<'_> {
+    fn child_creation(&self) -> ChildCreation {
+        ChildCreation::AtShardEnd
+    }
+
+    fn key_prefix(&self, stream: &StreamId) -> String {
+        if self.single_stream { String::new() } else { format!("{stream}:") }
+    }
+
+    /// KCL's checkpoints cannot hold a time.
+    fn latest(&self, _: SystemTime) -> Cursor {
+        Cursor::Latest
+    }
+
+    fn is_deleted(&self, stream: &Stream, named: &StreamId, present: &StreamId) -> bool {
+        super::is_deleted(stream, named, present)
+    }
 
     fn leases(&self) -> &BTreeMap<Key, LeaseStage> {
         &self.stages
     }
 
-    fn is_single_stream(&self) -> bool {
-        self.single_stream
-    }
-
     async fn reread(&mut self, _: Vec<Key>) -> Result<()> {
-        let survey = self.table.scan().await?;
-        let malformed = survey.malformed_leases.keys().filter_map(|key| Key::new(key).ok());
+        let scan = self.table.scan().await?;
+        let malformed = scan.malformed_leases.keys().filter_map(|key| Key::new(key).ok());
         self.stages.extend(malformed.map(|key| (key, LeaseStage::Unread)));
-        self.stages.extend(survey.leases.iter().map(|(key, lease)| (key.clone(), stage(lease))));
-        self.held = survey.leases;
+        self.stages.extend(scan.leases.iter().map(|(key, lease)| (key.clone(), stage(lease))));
+        self.held = scan.leases;
         self.held.retain(|_, lease| self.holder.is_some() && lease.holder.as_ref() == self.holder);
         Ok(())
     }
@@ -117,7 +83,7 @@ impl ShardLeases for Rows<'_> {
         let stream = (!self.single_stream).then_some(stream);
         let mut writes = Vec::new();
         for creation in creations {
-            let (shard, start) = (shard(creation.shard, stream), creation.start.to_kcl());
+            let (shard, start) = (shard(creation.shard, stream), creation.start.to_position());
             writes.push(async move { self.table.create(&shard, &start).await });
         }
         let made: Vec<_> = stream::iter(writes).buffered(FAN_OUT).try_collect().await?;
@@ -145,7 +111,7 @@ fn stage(lease: &LeaseRecord) -> LeaseStage {
     }
 }
 
-fn shard(listed: &ListedShard, stream: Option<&StreamId>) -> Shard {
+pub(super) fn shard(listed: &ListedShard, stream: Option<&StreamId>) -> Shard {
     Shard {
         id: listed.id.clone(),
         stream: stream.map(StreamId::to_string),

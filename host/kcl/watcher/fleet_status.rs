@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::Known;
+use super::WatchedFleet;
 use super::describe::present;
 use crate::admin::{PolicyStatus, RawSnapshot};
 use crate::kcl::Mode;
@@ -16,12 +16,12 @@ use crate::names::{Key, WorkerName};
 const DOLLARS_A_READ_UNIT: f64 = 0.125e-6;
 const MONTH: Duration = Duration::from_secs(30 * 24 * 3600);
 
-impl Known {
+impl WatchedFleet {
     pub(super) fn raw_snapshot(&self, migration: MigrationState) -> RawSnapshot {
-        let (view, survey) = (&self.view, &self.view.survey);
+        let (view, scan) = (&self.view, &self.view.scan);
         let settings = &view.operator.settings;
-        let malformed = survey.malformed_leases.keys().filter_map(|key| Key::new(key).ok());
-        let keys: BTreeSet<_> = survey.leases.keys().cloned().chain(malformed).collect();
+        let malformed = scan.malformed_leases.keys().filter_map(|key| Key::new(key).ok());
+        let keys: BTreeSet<_> = scan.leases.keys().cloned().chain(malformed).collect();
         let workers = view.workers.iter();
         let policy = match self.leader_status() {
             Some(leader_status) => PolicyStatus::new(settings, leader_status.policy.clone()),
@@ -72,12 +72,12 @@ impl Known {
     }
 
     fn warnings(&self, migration: MigrationState, listed: usize) -> Vec<String> {
-        let survey = &self.view.survey;
+        let scan = &self.view.scan;
         let leaderless = migration.mode() == Mode::Leader && self.leader().is_none();
         let waiting = self.leader_status().filter(|it| it.waiting);
         let audit = self.leader_status().into_iter().flat_map(|it| it.warnings.clone());
-        let unlisted = survey.leases.len() + survey.malformed_leases.len() - listed;
-        let workers = survey.malformed_workers.iter();
+        let unlisted = scan.leases.len() + scan.malformed_leases.len() - listed;
+        let workers = scan.malformed_workers.iter();
         let warnings = [
             leaderless
                 .then(|| "There is no leader, so no lease is assigned until one is elected".into()),
@@ -97,7 +97,7 @@ impl Known {
     }
 
     fn layout_in_words(&self, migration: MigrationState) -> String {
-        let leases = self.view.survey.leases.values();
+        let leases = self.view.scan.leases.values();
         let streams: BTreeSet<_> = leases.filter_map(|it| it.shard.stream.as_ref()).collect();
         let tables = match migration.layout {
             Layout::SideTables => "a lease table with side tables",
@@ -111,7 +111,7 @@ impl Known {
 
     /// Besides the scans, a look reads the two migration rows, and the lock.
     fn units(&self, migration: MigrationState) -> f64 {
-        self.view.survey.units + 2.0 + f64::from(migration.mode() == Mode::Leader)
+        self.view.scan.units + 2.0 + f64::from(migration.mode() == Mode::Leader)
     }
 }
 
