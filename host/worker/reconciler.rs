@@ -120,10 +120,8 @@ impl Reconciler<'_> {
             self.membership.state().forget_failure(&key);
         }
         // Not at once, or a row that refuses every take would be tried without pause.
-        self.wait_for(
-            &key,
-            self.membership.client.env.now() + self.membership.member.timing.fast_poll(),
-        );
+        let retry_at = self.membership.client.env.now() + self.membership.member.timing.fast_poll();
+        self.wait_for(&key, retry_at);
     }
 
     fn wait_for(&mut self, key: &Key, first_poll: Instant) {
