@@ -63,7 +63,7 @@ async fn an_update_that_is_wrong_or_under_an_old_token_sends_nothing() {
     assert!(matches!(stale, Err(Error::NotHolder { .. })));
     assert!(matches!(old.checkpoint("30").await, Err(Error::NotHolder { .. })));
     assert_refused(lease.checkpoint("3").await, "before the stored one, 20");
-    assert_refused(lease.checkpoint("page 3").await, "no KCL checkpoint");
+    assert_refused(lease.checkpoint("page 3").await, "not a valid KCL checkpoint");
     assert_eq!(rig.proxy.seen("UpdateItem").len(), writes);
     assert!(lease.is_held());
 }

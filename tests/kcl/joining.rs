@@ -278,7 +278,7 @@ async fn what_cannot_work_is_refused_by_name() {
 
     let rig = Rig::with_side_tables("4X").await;
     let builder = async |name| rig.builder(name, SLOW).await;
-    assert_refused(builder("me").await.start(idle).await, "states no mode");
+    assert_refused(builder("me").await.start(idle).await, "has no valid mode");
     assert_refused(builder("Leader").await.start(idle).await, "a row of its own");
     assert_refused(builder("me").await.max_steals(0).start(idle).await, "at least 1");
     rig.migrate_to("2X").await;

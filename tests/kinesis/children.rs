@@ -109,7 +109,7 @@ fn mistakes_are_named_before_a_store_is_created() {
     let (site, kinesis) = one_shard();
     for (flags, code, words) in [
         ("--kinesis-stream odrers", 3, "did not find the stream \"odrers\""),
-        ("--kinesis-stream 'my orders'", 2, "names no Kinesis stream"),
+        ("--kinesis-stream 'my orders'", 2, "is not a valid Kinesis stream"),
         ("--kinesis-stream ' '", 2, "no stream is named"),
         ("--records", 2, "--records needs a stream"),
         ("--kinesis-start latest", 2, "--kinesis-start needs a stream"),

@@ -136,12 +136,12 @@ async fn a_checkpoint_that_has_aged_out_is_reported_and_reading_goes_on() {
 }
 
 #[tokio::test]
-async fn a_checkpoint_that_is_no_place_in_a_shard_stops_that_shard_and_says_so() {
+async fn a_checkpoint_that_is_not_a_position_stops_that_shard_and_says_so() {
     let rig = Rig::with_shards(1).await;
     rig.put(LOW, "unread");
     rewind(&rig, "page 7").await;
     let _worker = rig.worker(Start::Oldest).await;
-    let says_so = |error: String| error.contains("\"page 7\" is no place in a shard");
+    let says_so = |error: String| error.contains("\"page 7\" is not a valid Kinesis position");
     until("the lease says why", async || rig.lease(0).await.error.is_some_and(says_so)).await;
     assert_eq!((rig.seen.all().len(), checkpoint(&rig).await.as_str()), (0, "page 7"));
 }

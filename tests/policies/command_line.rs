@@ -66,7 +66,7 @@ fn compiled_code_is_cached_locally_and_a_bad_cache_only_costs_time() {
 
     test_with("cache");
     let first = written();
-    assert_eq!(first.len(), 2, "the policy and the fallback");
+    assert_eq!(first.len(), 1, "the policy alone, since the fallback is native");
     test_with("cache");
     assert_eq!(written(), first);
 
