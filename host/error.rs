@@ -10,6 +10,8 @@ use crate::names::Key;
 /// A result whose error is Leasehold's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+type BoxedError = Box<dyn StdError + Send + Sync>;
+
 /// What can go wrong, sorted by what the caller should do about it.
 ///
 /// The message is complete by itself. [`source`](StdError::source) gives the error of the library
@@ -79,14 +81,14 @@ impl StdError for Error {
 #[error("{message}")]
 pub struct Cause {
     message: String,
-    source: Option<Source>,
+    source: Option<SharedError>,
 }
 
 /// `Arc<dyn Error>` is itself an error, and would hide the inner type from `downcast_ref`.
 #[derive(Clone, Debug)]
-struct Source(Arc<dyn StdError + Send + Sync>);
+struct SharedError(Arc<dyn StdError + Send + Sync>);
 
-impl Deref for Source {
+impl Deref for SharedError {
     type Target = dyn StdError + Send + Sync;
     fn deref(&self) -> &Self::Target {
         &*self.0
@@ -95,8 +97,8 @@ impl Deref for Source {
 
 impl Cause {
     /// `message` should say all that a reader needs, since `source` is not printed with it.
-    pub fn new(message: impl Into<String>, source: impl StdError + Send + Sync + 'static) -> Self {
-        Self { message: message.into(), source: Some(Source(Arc::new(source))) }
+    pub fn new(message: impl Into<String>, source: impl Into<BoxedError>) -> Self {
+        Self { message: message.into(), source: Some(SharedError(source.into().into())) }
     }
 
     /// The message is `CONTEXT: SOURCE`.
@@ -121,15 +123,33 @@ impl Deref for Cause {
     }
 }
 
-/// A call to a store that got no answer. If it was a write it may have happened, or may yet.
+/// A failed call to a store. If it was a write, it may have been applied, or may be later.
 #[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum StoreError {
-    /// The store is slow, throttled, locked or out of reach. A later call may succeed.
+    /// The store is slow, throttled, locked or unreachable. A later call may succeed.
     #[error(transparent)]
     Unavailable(Cause),
     /// Every call will fail until someone fixes the store or the settings.
     #[error(transparent)]
     Unusable(Cause),
+}
+
+impl StoreError {
+    /// [`Unavailable`](Self::Unavailable), from a message or a [`Cause`].
+    pub fn unavailable(cause: impl Into<Cause>) -> Self {
+        Self::Unavailable(cause.into())
+    }
+
+    /// [`Unusable`](Self::Unusable), from a message or a [`Cause`].
+    pub fn unusable(cause: impl Into<Cause>) -> Self {
+        Self::Unusable(cause.into())
+    }
+
+    /// The error for a predicate or a mutation that the store does not know.
+    pub fn unsupported(what: impl fmt::Debug) -> Self {
+        Self::unusable(format!("this store does not support {what:?}; upgrade its crate"))
+    }
 }
 
 /// The result of a call to a store.
@@ -144,7 +164,7 @@ impl From<StoreError> for Error {
     }
 }
 
-/// The error itself comes first.
+/// The error, and then each of its sources.
 pub(crate) fn causes<'a>(
     error: &'a (dyn StdError + 'static),
 ) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
@@ -159,7 +179,7 @@ pub(crate) fn root_cause<'a>(error: &'a (dyn StdError + 'static)) -> &'a (dyn St
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum LossReason {
-    /// No beat was applied in time: the store was out of reach, or this process was paused.
+    /// No beat was applied in time: the store was unreachable, or this process was paused.
     #[error("this worker could not renew its leases in time")]
     Lapsed,
     /// The handler was asked to stop, and did not return within the handoff timeout.

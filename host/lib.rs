@@ -71,7 +71,7 @@ mod policy_simulator;
 mod runtime;
 #[cfg(feature = "cli")]
 mod sidecar;
-mod store;
+pub mod store;
 #[cfg(feature = "cli")]
 mod supervisor;
 #[cfg(feature = "fleet")]
@@ -92,8 +92,8 @@ pub use self::lease::{HandlerResult, Lease};
 pub use self::metrics::metrics;
 pub use self::names::{Checkpoint, Key, Labels, PolicyName, Token, WorkerName};
 #[cfg(feature = "dynamodb")]
-pub use self::store::DynamoDbTable;
-pub use self::store::{Digest, Store};
+pub use self::store::dynamodb::DynamoDbTable;
+pub use self::store::{blob::Digest, open::Store};
 #[cfg(feature = "fleet")]
 pub use self::worker::WorkerHealth;
 

@@ -9,19 +9,13 @@ pub use crate::policy::{Sandbox, contract};
 pub use crate::policy_simulator::{Score, Workload, simulate};
 use crate::runtime::Env;
 pub use crate::runtime::{Executor, Instant, Runtime};
+use crate::store::Backend;
 #[cfg(feature = "dynamodb")]
 pub use crate::store::dynamodb::{part_of, partitions};
-pub use crate::store::{
-    Backend, Change, Collection, Condition, Kind, Page, Row, StoreError, StoreResult, Written,
-};
 use crate::{Admin, Builder, Result, Store, permit};
 
 pub fn backend_of(store: &Store) -> Arc<dyn Backend> {
     Arc::clone(&store.backend)
-}
-
-pub fn store_over(backend: impl Backend) -> Store {
-    Store::new(backend)
 }
 
 /// A worker that takes its clock, randomness, tasks and policy limits from these.
@@ -54,10 +48,4 @@ pub fn planner(
 ) -> Result<impl Fn(&contract::Snapshot) -> Result<contract::Decision, String> + use<>> {
     let policy = Sandbox::shared().compile(component)?;
     Ok(move |fleet: &_| policy.plan(fleet).map(|it| it.value).map_err(|it| it.with_last_words()))
-}
-
-impl Change {
-    pub fn touches(&self, attribute: &str) -> bool {
-        self.0.contains_key(attribute)
-    }
 }

@@ -6,12 +6,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
 use leasehold::Store;
-use leasehold::unstable::{
-    Backend, Change, Collection, Condition, Page, Row, StoreResult, Written, backend_of, store_over,
-};
+use leasehold::store::{Backend, Change, Collection, Condition, Page, Row, StoreResult, Written};
+use leasehold::unstable::backend_of;
 
 pub fn store(inner: &Store, calls: &Arc<AtomicUsize>) -> Store {
-    store_over(Counting { inner: backend_of(inner), calls: Arc::clone(calls) })
+    Store::new(Counting { inner: backend_of(inner), calls: Arc::clone(calls) })
 }
 
 #[derive(Clone)]

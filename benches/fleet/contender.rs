@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use leasehold::kcl::Position;
-use leasehold::unstable::{Collection, Kind, backend_of};
+use leasehold::store::{Collection, Kind};
+use leasehold::unstable::backend_of;
 use leasehold::{Admin, Store};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};

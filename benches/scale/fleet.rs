@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use leasehold::unstable::{self, Executor, Kind, Row, Runtime, Sandbox};
+use leasehold::store::{Kind, Row};
+use leasehold::unstable::{self, Executor, Runtime, Sandbox};
 use leasehold::{Admin, Coordinator, Lease};
 
 use crate::machines::{Machine, abandon_all, run_for, sleep, true_time};
@@ -56,7 +57,7 @@ impl Fleet {
         F: Future<Output = leasehold::Result<()>> + Send + 'static,
     {
         let (machine, store) =
-            (Arc::new(Machine::default()), unstable::store_over(self.table.clone()));
+            (Arc::new(Machine::default()), leasehold::Store::new(self.table.clone()));
         let command =
             command(unstable::admin_on(store, D, machine.clone(), Sandbox::shared()).unwrap());
         let (done, outcome) = std::sync::mpsc::channel();
@@ -76,7 +77,7 @@ impl Fleet {
     pub fn start_workers(&mut self, count: usize) {
         for _ in 0..count {
             let (number, machine) = (self.register().hire(), Arc::new(Machine::default()));
-            let store = unstable::store_over(self.table.clone());
+            let store = leasehold::Store::new(self.table.clone());
             let builder = Coordinator::builder(store).name(number.to_string());
             let builder = unstable::builder_on(builder, machine.clone(), Sandbox::shared());
             let (register, load) = (self.register.clone(), self.load.clone());

@@ -7,7 +7,8 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use leasehold::unstable::{Change, Collection, Condition, Kind, backend_of};
+use leasehold::store::{Change, Collection, Condition, Kind};
+use leasehold::unstable::backend_of;
 use leasehold::{Coordinator, Lease, Store};
 
 use crate::rounds::tally;

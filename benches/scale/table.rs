@@ -7,10 +7,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use leasehold::Store;
-use leasehold::unstable::{
+use leasehold::store::{
     Backend, Change, Collection, Condition, Kind, Page, Row, StoreError, StoreResult, Written,
-    backend_of, part_of, partitions,
 };
+use leasehold::unstable::{backend_of, part_of, partitions};
 use serde_json::Value;
 
 use crate::machines::{sleep, true_time};
@@ -199,7 +199,7 @@ impl Backend for Table {
         self.serve((kind, Unit::Read), [part], call).await
     }
 
-    fn waypoints(&self, kind: Kind) -> Vec<String> {
+    fn segment_cursors(&self, kind: Kind) -> Vec<String> {
         (1..partitions(kind)).map(|part| format!("{part}:")).collect()
     }
 

@@ -20,8 +20,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::error::{StoreError, StoreResult};
-use crate::error::{causes, root_cause};
+use crate::error::{Cause, StoreError, StoreResult, causes, root_cause};
 use crate::runtime::lock;
 
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,7 +30,7 @@ const SLOW: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(15);
 /// A refresh begins at most this long before the expiry.
-const LONGEST_LEAD: Duration = Duration::from_mins(30);
+const LONGEST_REFRESH_MARGIN: Duration = Duration::from_mins(30);
 const REFRESH_WITHOUT_EXPIRY: Duration = Duration::from_mins(15);
 /// For credentials that have expired by our clock, which may be wrong.
 const REFRESH_AFTER_EXPIRY: Duration = Duration::from_mins(1);
@@ -40,17 +39,20 @@ const CLOCK_CHECK: Duration = Duration::from_secs(5);
 /// How STS refuses a role, or the keys that ask for it.
 const REFUSALS: [&str; 4] =
     ["AccessDenied", "InvalidClientTokenId", "SignatureDoesNotMatch", "ValidationError"];
+const NOT_FOUND: &str = "no AWS credentials were found; set AWS_ACCESS_KEY_ID and \
+    AWS_SECRET_ACCESS_KEY, name a profile in AWS_PROFILE, or run under a role";
+const SOURCE_FAILED: &str = "the source of AWS credentials failed";
 
 /// Gives the latest credentials at once, even past their expiry: AWS decides whether they are valid.
 /// Dropping it ends the thread.
 #[derive(Debug)]
 pub(super) struct CredentialsCache {
-    shared: Arc<Shared>,
+    state: Arc<CacheState>,
     _stop: DropGuard,
 }
 
 #[derive(Debug)]
-struct Shared {
+struct CacheState {
     current: Mutex<Identity>,
     /// AWS has said that the current ones have expired.
     rejected: Notify,
@@ -59,14 +61,13 @@ struct Shared {
 impl CredentialsCache {
     /// Returns once the first credentials are loaded.
     pub async fn start(source: Option<SharedCredentialsProvider>) -> StoreResult<Self> {
-        let source = source.ok_or_else(|| not_found("there is no provider"))?;
+        let source = source
+            .ok_or_else(|| StoreError::unusable(format!("{NOT_FOUND} (there is no provider)")))?;
         let (stop, (sender, mut first)) = (CancellationToken::new(), oneshot::channel());
         let guard = stop.clone().drop_guard();
         let task = async move { stop.run_until_cancelled(run(source, sender)).await };
         spawn_thread(task).map_err(|error| {
-            StoreError::Unavailable(
-                format!("cannot start a thread for AWS credentials: {error}").into(),
-            )
+            StoreError::Unavailable(Cause::of("cannot start a thread for AWS credentials", error))
         })?;
         let first = match timeout(SLOW, &mut first).await {
             Ok(first) => first,
@@ -75,8 +76,8 @@ impl CredentialsCache {
                 first.await
             }
         };
-        let shared = first.map_err(|_| unavailable("its thread has stopped"))??;
-        Ok(Self { shared, _stop: guard })
+        let state = first.map_err(|_| unavailable("its thread has stopped"))??;
+        Ok(Self { state, _stop: guard })
     }
 }
 
@@ -87,18 +88,18 @@ impl ResolveCachedIdentity for CredentialsCache {
         _: &'a RuntimeComponents,
         _: &'a ConfigBag,
     ) -> IdentityFuture<'a> {
-        IdentityFuture::ready(Ok(lock(&self.shared.current).clone()))
+        IdentityFuture::ready(Ok(lock(&self.state.current).clone()))
     }
 
     fn invalidate(&self, rejected: &Identity, _: &RuntimeComponents, _: &ConfigBag) {
-        if !lock(&self.shared.current).ptr_eq(rejected) {
+        if !lock(&self.state.current).ptr_eq(rejected) {
             return;
         }
         // The source of `aws login` would otherwise give the same ones again.
         if let Some(source) = rejected.property::<StaticStabilityEligible>() {
             source.notify_invalidated(rejected);
         }
-        self.shared.rejected.notify_one();
+        self.state.rejected.notify_one();
     }
 }
 
@@ -111,28 +112,31 @@ fn spawn_thread(task: impl Future + Send + 'static) -> std::io::Result<()> {
     thread.spawn(run).map(drop)
 }
 
-async fn run(source: SharedCredentialsProvider, first: oneshot::Sender<StoreResult<Arc<Shared>>>) {
+async fn run(
+    source: SharedCredentialsProvider,
+    first: oneshot::Sender<StoreResult<Arc<CacheState>>>,
+) {
     let loaded = load(&source, LONGEST_TIMEOUT).await.map(|credentials| {
-        Arc::new(Shared { current: Mutex::new(credentials.into()), rejected: Notify::new() })
+        Arc::new(CacheState { current: Mutex::new(credentials.into()), rejected: Notify::new() })
     });
-    let shared = loaded.as_ref().ok().cloned();
+    let state = loaded.as_ref().ok().cloned();
     // The caller may have stopped waiting.
     let _ = first.send(loaded);
-    if let Some(shared) = shared {
-        keep_refreshing(&source, &shared).await;
+    if let Some(state) = state {
+        keep_refreshing(&source, &state).await;
     }
 }
 
-async fn keep_refreshing(source: &SharedCredentialsProvider, shared: &Shared) {
+async fn keep_refreshing(source: &SharedCredentialsProvider, state: &CacheState) {
     let time_left = || {
-        let expiry = lock(&shared.current).expiration();
+        let expiry = lock(&state.current).expiration();
         expiry.map(|it| it.duration_since(SystemTime::now()).unwrap_or_default())
     };
     let (mut wait, mut backoff) = (refresh_after(time_left()), FIRST_RETRY);
     loop {
         let rejection = async {
             sleep(backoff).await;
-            shared.rejected.notified().await;
+            state.rejected.notified().await;
         };
         let was_rejected = tokio::select! {
             () = sleep_by_wall_clock(wait) => false,
@@ -143,7 +147,7 @@ async fn keep_refreshing(source: &SharedCredentialsProvider, shared: &Shared) {
         backoff = if is_healthy { FIRST_RETRY } else { LONGEST_RETRY.min(backoff * 2) };
         wait = match outcome {
             Ok(credentials) => {
-                *lock(&shared.current) = credentials.into();
+                *lock(&state.current) = credentials.into();
                 refresh_after(time_left())
             }
             Err(error) => {
@@ -170,7 +174,7 @@ fn refresh_after(time_left: Option<Duration>) -> Duration {
     match time_left {
         None => REFRESH_WITHOUT_EXPIRY,
         Some(Duration::ZERO) => REFRESH_AFTER_EXPIRY,
-        Some(left) => FIRST_RETRY.max(left - LONGEST_LEAD.min(left / 2)),
+        Some(left) => FIRST_RETRY.max(left - LONGEST_REFRESH_MARGIN.min(left / 2)),
     }
 }
 
@@ -185,27 +189,24 @@ fn refresh_timeout(time_left: Option<Duration>) -> Duration {
 async fn load(source: &SharedCredentialsProvider, limit: Duration) -> StoreResult<Credentials> {
     let request = AssertUnwindSafe(async { source.provide_credentials().await }).catch_unwind();
     match timeout(limit, request).await {
-        Ok(Ok(outcome)) => outcome.map_err(|error| explain(&error)),
-        Ok(Err(_)) => Err(StoreError::Unusable("the provider of AWS credentials panicked".into())),
-        Err(_) => Err(unavailable(&format!("no answer within {}s", limit.as_secs()))),
+        Ok(Ok(outcome)) => outcome.map_err(explain),
+        Ok(Err(_)) => Err(StoreError::unusable("the provider of AWS credentials panicked")),
+        Err(_) => Err(unavailable(&format!("timed out after {}s", limit.as_secs()))),
     }
 }
 
 /// A failure counts as temporary unless it is known not to be.
-fn explain(error: &CredentialsError) -> StoreError {
-    let cause = root_cause(error).to_string();
-    let cause = cause.lines().next().unwrap_or_default();
+fn explain(error: CredentialsError) -> StoreError {
+    let detail = root_cause(&error).to_string();
+    let detail = detail.lines().next().unwrap_or_default();
+    let cause = |problem: &str, error| Cause::new(format!("{problem} ({detail})"), error);
     if matches!(error, CredentialsError::CredentialsNotLoaded(_)) {
-        not_found(cause)
-    } else if causes(error).any(is_permanent) {
-        StoreError::Unusable(
-            format!(
-                "the AWS credentials cannot be loaded; correct the profile or the role ({cause})"
-            )
-            .into(),
-        )
+        StoreError::Unusable(cause(NOT_FOUND, error))
+    } else if causes(&error).any(is_permanent) {
+        let problem = "the AWS credentials cannot be loaded; correct the profile or the role";
+        StoreError::Unusable(cause(problem, error))
     } else {
-        unavailable(cause)
+        StoreError::Unavailable(cause(SOURCE_FAILED, error))
     }
 }
 
@@ -219,15 +220,8 @@ fn is_permanent(cause: &(dyn Error + 'static)) -> bool {
         )
 }
 
-fn not_found(cause: &str) -> StoreError {
-    StoreError::Unusable(format!(
-        "no AWS credentials were found; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, name a \
-         profile in AWS_PROFILE, or run under a role ({cause})"
-    ).into())
-}
-
 fn unavailable(cause: &str) -> StoreError {
-    StoreError::Unavailable(format!("the source of AWS credentials failed ({cause})").into())
+    StoreError::unavailable(format!("{SOURCE_FAILED} ({cause})"))
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use aws_smithy_runtime_api::client::http::SharedHttpClient;
 
 use crate::error::{StoreError, StoreResult};
 
-/// Each has its own pool, whose connections run on the runtime that first uses them.
+/// Each client has its own pool, whose connections run on the runtime that first uses them.
 pub(crate) fn new_http_client() -> SharedHttpClient {
     // An invalid proxy was refused when the configuration was loaded.
     let proxy = https_proxy().ok().flatten();
@@ -23,14 +23,14 @@ pub(crate) fn new_http_client() -> SharedHttpClient {
 pub(super) fn https_proxy() -> StoreResult<Option<ProxyConfig>> {
     let Some(url) = variable("HTTPS_PROXY") else { return Ok(None) };
     let url = if url.contains("://") { url } else { format!("http://{url}") };
-    // The value may hold a password, so it is not repeated.
+    // The value may hold a password, so neither it nor the error is kept.
     let proxy = ProxyConfig::https(url).map_err(|_| {
-        StoreError::Unusable("HTTPS_PROXY is not valid; write it as http://HOST:PORT".into())
+        StoreError::unusable("HTTPS_PROXY is not valid; write it as http://HOST:PORT")
     })?;
     Ok(Some(proxy.no_proxy(variable("NO_PROXY").unwrap_or_default())))
 }
 
-/// In upper case, or else in lower case.
+/// An environment variable, named in upper case or else in lower case.
 fn variable(name: &str) -> Option<String> {
     let values = [name, &name.to_lowercase()].map(|name| std::env::var(name).unwrap_or_default());
     values.iter().map(|value| value.trim()).find(|value| !value.is_empty()).map(str::to_owned)

@@ -1,21 +1,21 @@
-//! The contract that each kind of store fulfils.
+//! The trait that each store implements, and the types of its calls.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
-use async_trait::async_trait;
+use super::{Change, Condition, Row, StoreResult, async_trait};
 
-use super::{Change, Condition, Row, StoreResult};
-
-/// A kind of row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// A kind of row. A store must accept kinds that a later release adds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub enum Kind {
-    /// One for each life of a process.
+    /// One for each time that a process joins.
     Members,
     /// One for each key.
     Leases,
-    /// The few that concern the whole fleet: settings, leadership, change log, version floor.
+    /// Fleet-wide rows: settings, leadership, change log, version floor.
     Control,
     /// One for each version of an uploaded policy.
     Policies,
@@ -32,7 +32,7 @@ pub enum Kind {
 }
 
 /// One application's rows of one kind.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Collection {
     /// The application.
     pub app: Arc<str>,
@@ -40,7 +40,7 @@ pub struct Collection {
     pub kind: Kind,
 }
 
-/// This text is part of the stored format.
+/// `APP#KIND`, which is unique to the collection and part of the stored format.
 impl fmt::Display for Collection {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kind = match self.kind {
@@ -68,8 +68,8 @@ pub struct Page {
 }
 
 impl Page {
-    /// For stores that list in the order of their keys.
-    pub(super) fn in_key_order(rows: Vec<(String, Row)>, limit: usize) -> Self {
+    /// A page whose cursor is its last key. It is the last page if it has fewer than `limit` rows.
+    pub fn in_key_order(rows: Vec<(String, Row)>, limit: usize) -> Self {
         let next = rows.last().filter(|_| rows.len() >= limit).map(|(key, _)| key.clone());
         Self { rows, next }
     }
@@ -80,17 +80,52 @@ impl Page {
 pub enum Written {
     /// It is durable, and this is the new row.
     Applied(Row),
-    /// The condition failed on this row.
+    /// The condition failed on this row, or on its absence.
     Refused(Option<Row>),
 }
 
-/// The most keys that one call to [`Backend::get_many`] may name.
-pub(crate) const BATCH_LIMIT: usize = 100;
+impl Written {
+    /// The outcome of a write to `row`, for a store that reads, evaluates and then saves atomically.
+    pub fn evaluate(row: Option<Row>, condition: &Condition, change: &Change) -> StoreResult<Self> {
+        if condition.evaluate(row.as_ref())? {
+            change.applied_to(row.unwrap_or_default()).map(Self::Applied)
+        } else {
+            Ok(Self::Refused(row))
+        }
+    }
+}
 
-/// A store. Every read is strongly consistent row by row, and no write is ever retried.
+/// How hard a store may be driven. Start from the default, which is conservative.
+///
+/// A value outside its range counts as the nearest one inside.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// A larger blob is split into rows of this many bytes, before base64. It must be the same in
+    /// every process that shares the store. From 4 KiB; 64 KiB by default.
+    pub chunk_bytes: usize,
+    /// The least time between writes of a blob's chunks. Up to 1 s; 62.5 ms by default.
+    pub chunk_interval: Duration,
+    /// The most lease writes that one member has in flight. From 1 to 1,024; 16 by default.
+    pub concurrent_writes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let chunk_interval = Duration::from_micros(62_500);
+        Self { chunk_bytes: 64 * 1024, chunk_interval, concurrent_writes: 16 }
+    }
+}
+
+/// Rows of JSON attributes, each under a collection and a key.
+///
+/// Calls on one row must be linearizable across all processes, and a write must be durable before
+/// it returns. Never retry a write whose outcome is unknown: return an error. The caller sets the
+/// timeouts, and may drop a call at any point. Methods that later releases add will have defaults.
 #[async_trait]
 pub trait Backend: Send + Sync + 'static {
-    /// Another way to the same rows, which shares no connection with this one.
+    /// Another handle to the same rows that shares no connection or queue with this one, so that
+    /// other calls cannot delay a beat. It may be used on another tokio runtime.
     async fn connect(&self) -> StoreResult<Arc<dyn Backend>>;
 
     /// One row.
@@ -111,12 +146,12 @@ pub trait Backend: Send + Sync + 'static {
         limit: usize,
     ) -> StoreResult<Page>;
 
-    /// Cursors that every listing passes, in order. The stretches between them can be read at once.
-    fn waypoints(&self, _kind: Kind) -> Vec<String> {
+    /// Cursors that every listing returns, in order. The segments between them are read in parallel.
+    fn segment_cursors(&self, _kind: Kind) -> Vec<String> {
         Vec::new()
     }
 
-    /// Changes or creates a row, if the condition holds.
+    /// Changes or creates a row if the condition holds, in one atomic step.
     async fn write(
         &self,
         to: &Collection,
@@ -125,7 +160,7 @@ pub trait Backend: Send + Sync + 'static {
         change: &Change,
     ) -> StoreResult<Written>;
 
-    /// Deletes a row if the condition holds, and says whether it held.
+    /// Deletes a row if the condition holds, in one atomic step, and says whether it held.
     async fn delete(
         &self,
         from: &Collection,
@@ -133,7 +168,12 @@ pub trait Backend: Send + Sync + 'static {
         condition: &Condition,
     ) -> StoreResult<bool>;
 
-    /// What keeps everyone from writing although reads succeed, if the store can tell.
+    /// This store's limits.
+    fn limits(&self) -> Limits {
+        Limits::default()
+    }
+
+    /// Why all writes fail although reads succeed, if the store can tell. `status` shows it.
     async fn write_blocker(&self) -> Option<String> {
         None
     }

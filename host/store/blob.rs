@@ -1,8 +1,8 @@
 //! Values of any size, named by their content.
 //!
 //! A writer publishes a digest only after [`Client::put_blob`] has returned, and a reader checks
-//! it, so no one sees part of a value. Each put stamps its rows afresh, and the collector deletes
-//! on condition of the stamp, so a value that is put again survives a collection under way.
+//! it, so no one sees part of a value. Each put gives its rows a new stamp, and deletion is
+//! conditional on the stamp, so a value that is put again survives a concurrent garbage collection.
 
 use std::fmt;
 use std::time::Duration;
@@ -11,13 +11,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-use super::{Binary, Change, Client, Condition, Kind, Row, StoreError, StoreResult};
+use super::{Binary, Change, Client, Condition, Kind, Limits, Row, StoreError, StoreResult};
 use crate::Error;
 use crate::names::Incarnation;
 
-const CHUNK_BYTES: usize = 64 * 1024;
-/// One chunk in this time is 1 MiB a second, spread over 16 partitions.
-const CHUNK_PACE: Duration = Duration::from_micros(62_500);
+/// The least time from a failed write of a chunk to the next, even on a store with no pacing.
+const FIRST_BACKOFF: Duration = Duration::from_micros(62_500);
 const SLOWEST_PACE: Duration = Duration::from_secs(4);
 pub(crate) const MAX_BLOB_BYTES: usize = 64 * 1024 * 1024;
 
@@ -32,7 +31,7 @@ impl Digest {
         Self(Sha256::digest(bytes).into())
     }
 
-    /// The first twelve digits, which are enough for people.
+    /// The first twelve digits, for display.
     pub fn short(&self) -> String {
         hex::encode(&self.0[..6])
     }
@@ -56,7 +55,7 @@ impl TryFrom<String> for Digest {
 
 impl From<Digest> for String {
     fn from(digest: Digest) -> String {
-        hex::encode(digest.0)
+        digest.to_string()
     }
 }
 
@@ -76,7 +75,7 @@ impl fmt::Debug for Digest {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Piece {
     pub stamp: Incarnation,
-    /// How many chunks follow. A small value has none, and lies in `data`.
+    /// How many chunks follow. A small value has none, and is in `data`.
     pub chunks: u16,
     data: Option<Binary>,
 }
@@ -94,27 +93,32 @@ fn chunk_key(digest: Digest, index: impl fmt::Display) -> String {
 impl Client {
     pub async fn put_blob(&self, bytes: &[u8]) -> StoreResult<Digest> {
         if bytes.len() > MAX_BLOB_BYTES {
-            return Err(StoreError::Unusable(
-                format!("{} bytes are too many to store", bytes.len()).into(),
-            ));
+            return Err(StoreError::unusable(format!(
+                "cannot store {} bytes: too large",
+                bytes.len()
+            )));
         }
+        let Limits { chunk_bytes, chunk_interval, .. } = self.limits();
         let (digest, stamp) = (Digest::of(bytes), Incarnation(self.env.random()));
-        let whole = |bytes| Piece { stamp, chunks: 0, data: Some(Binary::new(bytes)) };
-        if bytes.len() <= CHUNK_BYTES {
-            return self.put_head(digest, &whole(bytes)).await.map(|()| digest);
+        let with_data = |bytes| Piece { stamp, chunks: 0, data: Some(Binary::new(bytes)) };
+        if bytes.len() <= chunk_bytes {
+            return self.put_head(digest, &with_data(bytes)).await.map(|()| digest);
         }
-        // The head goes first, so that the collector can find the chunks of a put that breaks off.
-        let head = Piece { stamp, chunks: bytes.len().div_ceil(CHUNK_BYTES) as u16, data: None };
+        // The head goes first, so that the collector can find the chunks of an interrupted put.
+        let head = Piece { stamp, chunks: bytes.len().div_ceil(chunk_bytes) as u16, data: None };
         self.put_head(digest, &head).await?;
-        let mut pace = CHUNK_PACE;
-        for (index, chunk) in bytes.chunks(CHUNK_BYTES).enumerate() {
-            let (key, change) = (chunk_key(digest, index), Change::to(&whole(chunk)));
+        let mut pace = chunk_interval;
+        for (index, chunk) in bytes.chunks(chunk_bytes).enumerate() {
+            let (key, change) = (chunk_key(digest, index), Change::to(&with_data(chunk)));
             loop {
-                let next_turn = self.env.now() + pace;
+                let sent = self.env.now();
                 let outcome = self.write(Kind::Chunks, &key, &Condition::default(), &change).await;
-                self.env.sleep_until(next_turn).await;
+                if outcome.is_err() {
+                    pace = pace.max(FIRST_BACKOFF);
+                }
+                self.env.sleep_until(sent + pace).await;
                 match outcome {
-                    Ok(_) => break pace = pace.mul_f64(0.75).max(CHUNK_PACE),
+                    Ok(_) => break pace = pace.mul_f64(0.75).max(chunk_interval),
                     Err(StoreError::Unavailable(_)) if pace < SLOWEST_PACE => pace *= 2,
                     Err(error) => return Err(error),
                 }
@@ -164,7 +168,7 @@ impl Client {
                 return Ok(false);
             }
             self.delete(Kind::Chunks, &key, &stamped(chunk.stamp)).await?;
-            self.env.sleep(CHUNK_PACE).await;
+            self.env.sleep(self.limits().chunk_interval).await;
         }
         self.delete(Kind::Blobs, &head_key, &stamped(stamp)).await
     }

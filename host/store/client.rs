@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::backend::BATCH_LIMIT;
 use super::{
-    Backend, Change, Collection, Condition, Kind, Page, Row, StoreError, StoreResult, Written,
+    Backend, Change, Collection, Condition, Kind, Limits, Page, Row, StoreError, StoreResult,
+    Written,
 };
 use crate::metrics::{self, Outcome};
 use crate::names::AppName;
@@ -16,9 +16,11 @@ use crate::runtime::Env;
 
 /// How many calls one task has in flight when it has many to make.
 pub(crate) const FAN_OUT: usize = 8;
-/// For a call about each worker. Quicker writes to members' rows would crowd out their beats.
+/// The same, for one call for each worker. More writes to members' rows would delay their beats.
 pub(crate) const WIDE_FAN_OUT: usize = 24;
 pub(crate) const FULL_PAGE: usize = 1_000;
+/// The most keys in one call to [`Backend::get_many`].
+const BATCH_LIMIT: usize = 100;
 const ATTEMPTS: u32 = 6;
 
 #[derive(Clone)]
@@ -32,6 +34,17 @@ pub(crate) struct Client {
 impl Client {
     pub fn new(backend: Arc<dyn Backend>, app: &AppName, env: Env, timeout: Duration) -> Self {
         Self { backend, app: app.as_str().into(), timeout, env }
+    }
+
+    /// The store's limits, each brought within its range.
+    pub fn limits(&self) -> Limits {
+        let given = self.backend.limits();
+        Limits {
+            // The largest blob's chunks must be countable in a `u16`.
+            chunk_bytes: given.chunk_bytes.max(4 * 1024),
+            chunk_interval: given.chunk_interval.min(Duration::from_secs(1)),
+            concurrent_writes: given.concurrent_writes.clamp(1, 1_024),
+        }
     }
 
     pub async fn get(&self, kind: Kind, key: &str) -> StoreResult<Option<Row>> {
@@ -59,15 +72,15 @@ impl Client {
     }
 
     pub async fn list_all(&self, kind: Kind) -> StoreResult<BTreeMap<String, Row>> {
-        let waypoints = self.backend.waypoints(kind).into_iter().map(Some);
-        let bounds: Vec<_> = [None].into_iter().chain(waypoints).chain([None]).collect();
-        let stretches: Vec<_> =
-            bounds.array_windows().map(|[from, to]| self.list_stretch(kind, from, to)).collect();
-        let rows = stream::iter(stretches).buffered(FAN_OUT).try_concat().await?;
+        let cursors = self.backend.segment_cursors(kind).into_iter().map(Some);
+        let bounds: Vec<_> = [None].into_iter().chain(cursors).chain([None]).collect();
+        let segments: Vec<_> =
+            bounds.array_windows().map(|[from, to]| self.list_segment(kind, from, to)).collect();
+        let rows = stream::iter(segments).buffered(FAN_OUT).try_concat().await?;
         Ok(BTreeMap::from_iter(rows))
     }
 
-    async fn list_stretch(
+    async fn list_segment(
         &self,
         kind: Kind,
         from: &Option<String>,
@@ -84,7 +97,7 @@ impl Client {
         }
     }
 
-    /// One attempt. Whether a write may be repeated is for the caller to say.
+    /// One attempt. Only the caller knows whether a write may be retried.
     pub async fn write(
         &self,
         kind: Kind,
@@ -99,8 +112,7 @@ impl Client {
         reply
     }
 
-    /// A few attempts, for a write that does no harm if it lands twice, or is refused because it
-    /// had landed.
+    /// Retries, for a write that may safely be applied twice, or refused after it was applied.
     pub async fn write_idempotent(
         &self,
         kind: Kind,
@@ -119,8 +131,8 @@ impl Client {
         reply
     }
 
-    /// Tries the calls that a worker first makes only after it has joined, when a denial could no
-    /// longer be reported to whoever started it. It changes nothing, and an outage is no denial.
+    /// Finds missing permissions at start-up, for the calls that a worker first makes after joining.
+    /// It changes nothing, and ignores outages.
     pub async fn check_rights(&self) -> StoreResult<()> {
         let (from, no_row) = (self.collection(Kind::Members), ["-".to_owned()]);
         let (list, batch, delete) = tokio::join!(
@@ -156,10 +168,10 @@ impl Client {
     where
         F: Future<Output = StoreResult<T>>,
     {
-        let give_up = self.env.now() + self.timeout;
+        let deadline = self.env.now() + self.timeout;
         for attempt in 1..ATTEMPTS {
             match call().await {
-                Err(StoreError::Unavailable(_)) if self.env.now() < give_up => {
+                Err(StoreError::Unavailable(_)) if self.env.now() < deadline => {
                     self.env.sleep(self.env.jitter(self.timeout / 200 * (1 << attempt))).await;
                 }
                 outcome => return outcome,
@@ -171,7 +183,7 @@ impl Client {
     async fn timed<T>(&self, call: impl Future<Output = StoreResult<T>>) -> StoreResult<T> {
         self.env.within(self.timeout, call).await.unwrap_or_else(|| {
             let timeout = humantime::format_duration(self.timeout);
-            Err(StoreError::Unavailable(format!("no answer within {timeout}").into()))
+            Err(StoreError::unavailable(format!("timed out after {timeout}")))
         })
     }
 }

@@ -3,19 +3,20 @@
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use async_trait::async_trait;
-
-use super::{Backend, Change, Collection, Condition, Page, Row, StoreResult, Written};
+use super::{
+    Backend, Change, Collection, Condition, Limits, Page, Row, StoreResult, Written, async_trait,
+};
 use crate::runtime::lock;
 
-type Rows = BTreeMap<String, Row>;
+type RowsByKey = BTreeMap<String, Row>;
 
 #[derive(Clone, Default)]
-pub(super) struct Memory(Arc<Mutex<BTreeMap<Collection, Rows>>>);
+pub(super) struct Memory(Arc<Mutex<BTreeMap<Collection, RowsByKey>>>);
 
 impl Memory {
-    fn with<T>(&self, collection: &Collection, visit: impl FnOnce(&mut Rows) -> T) -> T {
+    fn with<T>(&self, collection: &Collection, visit: impl FnOnce(&mut RowsByKey) -> T) -> T {
         visit(lock(&self.0).entry(collection.clone()).or_default())
     }
 }
@@ -30,7 +31,7 @@ impl Backend for Memory {
         Ok(self.with(from, |rows| rows.get(key).cloned()))
     }
 
-    async fn get_many(&self, from: &Collection, keys: &[String]) -> StoreResult<Rows> {
+    async fn get_many(&self, from: &Collection, keys: &[String]) -> StoreResult<RowsByKey> {
         Ok(self.with(from, |rows| {
             keys.iter().filter_map(|key| Some((key.clone(), rows.get(key)?.clone()))).collect()
         }))
@@ -58,13 +59,11 @@ impl Backend for Memory {
         change: &Change,
     ) -> StoreResult<Written> {
         self.with(to, |rows| {
-            let present = rows.get(key).cloned();
-            if !condition.holds_for(present.as_ref()) {
-                return Ok(Written::Refused(present));
+            let written = Written::evaluate(rows.get(key).cloned(), condition, change)?;
+            if let Written::Applied(row) = &written {
+                rows.insert(key.to_owned(), row.clone());
             }
-            let row = change.applied_to(present.unwrap_or_default())?;
-            rows.insert(key.to_owned(), row.clone());
-            Ok(Written::Applied(row))
+            Ok(written)
         })
     }
 
@@ -74,12 +73,16 @@ impl Backend for Memory {
         key: &str,
         condition: &Condition,
     ) -> StoreResult<bool> {
-        Ok(self.with(from, |rows| {
-            let holds = condition.holds_for(rows.get(key));
+        self.with(from, |rows| {
+            let holds = condition.evaluate(rows.get(key))?;
             if holds {
                 rows.remove(key);
             }
-            holds
-        }))
+            Ok(holds)
+        })
+    }
+
+    fn limits(&self) -> Limits {
+        Limits { chunk_interval: Duration::ZERO, ..Limits::default() }
     }
 }

@@ -1,134 +1,28 @@
-//! Where the rows live. Conditions and changes are data, so each protocol write is written once.
+//! The interface to a store, for implementing your own.
+//!
+//! Implement [`Backend`], wrap it with [`Store::new`](crate::Store::new), and check it with
+//! [`contract::run`]. Workers, permits and `Admin` then use it like a built-in store.
 
 mod backend;
-mod blob;
+pub(crate) mod blob;
 mod client;
+pub mod contract;
 #[cfg(feature = "dynamodb")]
 pub(crate) mod dynamodb;
 mod memory;
+pub(crate) mod open;
 mod row;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 
-use std::fmt;
-use std::path::PathBuf;
-use std::str::FromStr;
-use std::sync::Arc;
+/// Goes on each `impl Backend`.
+#[doc(no_inline)]
+pub use async_trait::async_trait;
 
-pub use self::backend::{Backend, Collection, Kind, Page, Written};
-pub use self::blob::Digest;
-pub(crate) use self::blob::{Piece, pack, unpack};
+pub use self::backend::{Backend, Collection, Kind, Limits, Page, Written};
+pub(crate) use self::blob::{Digest, Piece, pack, unpack};
 pub(crate) use self::client::{Client, FAN_OUT, FULL_PAGE, WIDE_FAN_OUT};
-#[cfg(feature = "dynamodb")]
-pub use self::dynamodb::DynamoDbTable;
-pub(crate) use self::row::{Binary, FORMAT, Unreadable};
-pub use self::row::{Change, Condition, Row};
+pub(crate) use self::open::{Location, Store};
+pub use self::row::{Binary, Change, Condition, Mutation, Predicate, Row};
+pub(crate) use self::row::{FORMAT, Unreadable};
 pub use crate::error::{StoreError, StoreResult};
-use crate::names::AppName;
-use crate::{Error, Result};
-
-/// The rows that a fleet shares. Clones reach the same rows.
-#[derive(Clone)]
-pub struct Store {
-    pub(crate) backend: Arc<dyn Backend>,
-    pub(crate) app: AppName,
-}
-
-impl Store {
-    /// Opens `sqlite:PATH` or `dynamodb:TABLE`, and creates the file or the table if it is missing.
-    ///
-    /// DynamoDB's region, credentials and endpoint come from the standard AWS settings.
-    pub async fn open(location: &str) -> Result<Self> {
-        Self::open_location(&location.parse()?, true).await
-    }
-
-    #[cfg_attr(not(any(feature = "sqlite", feature = "dynamodb")), expect(unused_variables))]
-    pub(crate) async fn open_location(location: &Location, create: bool) -> Result<Self> {
-        match location {
-            #[cfg(feature = "sqlite")]
-            Location::Sqlite(path) => Ok(Self::new(sqlite::Sqlite::open(path, create).await?)),
-            #[cfg(feature = "dynamodb")]
-            Location::DynamoDb(name) => {
-                let table = DynamoDbTable::new(name);
-                Self::dynamodb(if create { table } else { table.must_exist() }).await
-            }
-            #[cfg(not(all(feature = "sqlite", feature = "dynamodb")))]
-            _ => Err(Error::Invalid(format!(
-                "this build cannot open {location}; turn on the cargo feature of that name"
-            ))),
-        }
-    }
-
-    /// A store that lives and dies with this process, for tests.
-    pub fn memory() -> Self {
-        Self::new(memory::Memory::default())
-    }
-
-    /// An SQLite file on a local disk, created if it is missing.
-    #[cfg(feature = "sqlite")]
-    pub async fn sqlite(path: impl Into<PathBuf>) -> Result<Self> {
-        Self::open_location(&Location::Sqlite(path.into()), true).await
-    }
-
-    /// A DynamoDB table. This returns once the table is ready for use.
-    #[cfg(feature = "dynamodb")]
-    pub async fn dynamodb(table: DynamoDbTable) -> Result<Self> {
-        Ok(Self::new(table.open().await?))
-    }
-
-    /// The rows of the named application, in place of those of `default`.
-    /// Applications that share a file or a table see nothing of each other.
-    pub fn app(self, name: &str) -> Result<Self> {
-        Ok(Self { app: AppName::new(name)?, ..self })
-    }
-
-    pub(crate) fn new(backend: impl Backend) -> Self {
-        Self { backend: Arc::new(backend), app: AppName::new("default").expect("it is a slug") }
-    }
-}
-
-impl fmt::Debug for Store {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Store").field("app", &self.app).finish_non_exhaustive()
-    }
-}
-
-/// A store, as people name it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Location {
-    Sqlite(PathBuf),
-    DynamoDb(String),
-}
-
-impl Location {
-    pub const FORMS: &str = "sqlite:PATH (such as sqlite:fleet.db) or dynamodb:TABLE";
-
-    #[cfg(feature = "dynamodb")]
-    pub async fn exists(&self) -> Result<bool> {
-        match self {
-            Self::Sqlite(path) => Ok(path.exists()),
-            Self::DynamoDb(name) => DynamoDbTable::new(name).exists().await,
-        }
-    }
-}
-
-impl FromStr for Location {
-    type Err = Error;
-    fn from_str(text: &str) -> Result<Self> {
-        let (kind, name) = text.split_once(':').unwrap_or_default();
-        match (kind.trim().to_lowercase().as_str(), name.trim()) {
-            ("sqlite", path) if !path.is_empty() => Ok(Self::Sqlite(path.into())),
-            ("dynamodb", table) if !table.is_empty() => Ok(Self::DynamoDb(table.into())),
-            _ => Err(Error::Invalid(format!("{text:?} names no store; write {}", Self::FORMS))),
-        }
-    }
-}
-
-impl fmt::Display for Location {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Sqlite(path) => write!(out, "sqlite:{}", path.display()),
-            Self::DynamoDb(table) => write!(out, "dynamodb:{table}"),
-        }
-    }
-}

@@ -1,10 +1,14 @@
 //! Rows of attributes, and the conditions and changes that every store understands.
 
+use std::collections::BTreeMap;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+
+use super::{StoreError, StoreResult};
 
 /// The version of the stored format. A row that names a later one is left alone.
 pub(crate) const FORMAT: u64 = 1;
@@ -13,7 +17,7 @@ pub(crate) const FORMAT: u64 = 1;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Row(pub Map<String, Value>);
 
-/// Why a row makes no sense to this release.
+/// Why this release cannot decode a row.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Unreadable {
     #[error("it is in format {0} and this release reads format {FORMAT}; upgrade Leasehold")]
@@ -32,105 +36,140 @@ impl Row {
     }
 }
 
-/// An attribute that DynamoDB stores as binary, and JSON as base64.
+/// Bytes in an attribute, as `{"$binary": BASE64}`. A store may keep them as that JSON, or as bytes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Binary {
+pub struct Binary {
     #[serde(rename = "$binary")]
     base64: String,
 }
 
 impl Binary {
+    /// Encodes the bytes.
     pub fn new(bytes: &[u8]) -> Self {
         Self { base64: BASE64_STANDARD.encode(bytes) }
     }
 
+    /// `None` if the base64 is not valid.
     pub fn to_bytes(&self) -> Option<Vec<u8>> {
         BASE64_STANDARD.decode(&self.base64).ok()
     }
 }
 
-/// One requirement of a write.
+/// One test in a [`Condition`].
+///
+/// Later releases may add variants. A store that meets one that it does not know must fail the call
+/// with [`StoreError::Unusable`]: skipping it could give a lease two holders.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Test {
+#[non_exhaustive]
+pub enum Predicate {
+    /// The row does not exist.
     Absent,
+    /// The row exists.
     Present,
+    /// The attribute has this value, of this type.
     Equals(&'static str, Value),
-    /// Also passes if the row or the attribute is missing.
+    /// The opposite of `Equals`, so it holds if the row or the attribute is missing.
     Differs(&'static str, Value),
-    /// Passes only if the attribute is a number, and at least this.
+    /// The attribute is a number, and at least this.
     AtLeast(&'static str, u64),
-    /// Fails only if the attribute is a number, and at least this.
+    /// The opposite of `AtLeast`, so it holds if the row or the attribute is missing.
     NotAtLeast(&'static str, u64),
+    /// The contract suite sends this in place of a later release's variant.
+    #[doc(hidden)]
+    Unknown,
 }
 
 /// What must be true of a row for a write to apply. The default always holds.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Condition(pub(crate) Vec<Test>);
+pub struct Condition(pub(super) Vec<Predicate>);
 
 impl Condition {
     /// The row does not exist.
     pub fn absent() -> Self {
-        Self(vec![Test::Absent])
+        Self(vec![Predicate::Absent])
     }
 
     /// The row exists.
     pub fn present() -> Self {
-        Self(vec![Test::Present])
+        Self(vec![Predicate::Present])
     }
 
     /// And the attribute has this value.
     pub fn equals(self, name: &'static str, value: impl Serialize) -> Self {
-        self.and(Test::Equals(name, attribute(value)))
+        self.and(Predicate::Equals(name, attribute(value)))
     }
 
     /// And the attribute is missing, or has another value.
     pub fn differs(self, name: &'static str, value: impl Serialize) -> Self {
-        self.and(Test::Differs(name, attribute(value)))
+        self.and(Predicate::Differs(name, attribute(value)))
     }
 
     /// And the attribute is a number of at least `bound`.
     pub fn at_least(self, name: &'static str, bound: u64) -> Self {
-        self.and(Test::AtLeast(name, bound))
+        self.and(Predicate::AtLeast(name, bound))
     }
 
     /// And the attribute is anything but a number of at least `bound`.
     pub fn not_at_least(self, name: &'static str, bound: u64) -> Self {
-        self.and(Test::NotAtLeast(name, bound))
+        self.and(Predicate::NotAtLeast(name, bound))
     }
 
-    fn and(mut self, test: Test) -> Self {
-        self.0.push(test);
+    fn and(mut self, predicate: Predicate) -> Self {
+        self.0.push(predicate);
         self
     }
 
-    pub(crate) fn holds_for(&self, row: Option<&Row>) -> bool {
+    /// The tests, all of which must hold.
+    pub fn predicates(&self) -> &[Predicate] {
+        &self.0
+    }
+
+    /// Whether the condition holds for a row, or for its absence.
+    pub fn evaluate(&self, row: Option<&Row>) -> StoreResult<bool> {
         let value_of = |name: &str| row.and_then(|row| row.0.get(name));
-        self.0.iter().all(|test| match test {
-            Test::Absent => row.is_none(),
-            Test::Present => row.is_some(),
-            Test::Equals(name, value) => value_of(name) == Some(value),
-            Test::Differs(name, value) => value_of(name) != Some(value),
-            Test::AtLeast(name, bound) => value_of(name).and_then(Value::as_u64) >= Some(*bound),
-            Test::NotAtLeast(name, bound) => value_of(name).and_then(Value::as_u64) < Some(*bound),
-        })
+        let number = |name: &str| value_of(name).and_then(Value::as_u64);
+        let mut holds = true;
+        for predicate in &self.0 {
+            holds &= match predicate {
+                Predicate::Absent => row.is_none(),
+                Predicate::Present => row.is_some(),
+                Predicate::Equals(name, value) => value_of(name) == Some(value),
+                Predicate::Differs(name, value) => value_of(name) != Some(value),
+                Predicate::AtLeast(name, bound) => number(name) >= Some(*bound),
+                Predicate::NotAtLeast(name, bound) => number(name) < Some(*bound),
+                Predicate::Unknown => return Err(StoreError::unsupported(predicate)),
+            };
+        }
+        Ok(holds)
+    }
+
+    pub(crate) fn holds_for(&self, row: Option<&Row>) -> bool {
+        matches!(self.evaluate(row), Ok(true))
     }
 }
 
-#[derive(Clone, Debug)]
-pub(crate) enum Edit {
+/// What a [`Change`] does to one attribute. As with [`Predicate`], an unknown one must fail the call.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Mutation {
+    /// Replaces the whole value. This is never `null`, but may contain it.
     Set(Value),
+    /// Removes the attribute, if it is there.
     Remove,
-    /// A missing attribute counts as 0.
+    /// Adds 1. A missing attribute counts as 0, and a non-number is [`StoreError::Unusable`].
     Increment,
+    /// The contract suite sends this in place of a later release's variant.
+    #[doc(hidden)]
+    Unknown,
 }
 
-/// What a write does to a row, which it creates if need be. Other attributes are kept.
+/// What a write does to a row, which it creates if it is missing. Other attributes are kept.
 #[derive(Clone, Debug, Default)]
-pub struct Change(pub(crate) std::collections::BTreeMap<String, Edit>);
+pub struct Change(pub(super) BTreeMap<String, Mutation>);
 
 impl Change {
-    /// Sets one attribute for each field of a struct.
+    /// Sets one attribute for each field of a struct or map. Panics on any other type.
     pub fn to(fields: &impl Serialize) -> Self {
         let Value::Object(fields) = attribute(fields) else { unreachable!("rows are structs") };
         fields.into_iter().fold(Self::default(), |change, (name, value)| change.set(&name, value))
@@ -138,11 +177,11 @@ impl Change {
 
     /// Sets an attribute, or removes it if the value is `None`.
     pub fn set(mut self, name: &str, value: impl Serialize) -> Self {
-        let edit = match attribute(value) {
-            Value::Null => Edit::Remove,
-            value => Edit::Set(value),
+        let mutation = match attribute(value) {
+            Value::Null => Mutation::Remove,
+            value => Mutation::Set(value),
         };
-        self.0.insert(name.to_owned(), edit);
+        self.0.insert(name.to_owned(), mutation);
         self
     }
 
@@ -153,30 +192,40 @@ impl Change {
 
     /// Adds 1 to a number.
     pub fn increment(mut self, name: &str) -> Self {
-        self.0.insert(name.to_owned(), Edit::Increment);
+        self.0.insert(name.to_owned(), Mutation::Increment);
         self
     }
 
-    pub(crate) fn applied_to(&self, mut row: Row) -> Result<Row, super::StoreError> {
-        for (name, edit) in &self.0 {
-            match edit {
-                Edit::Set(value) => row.0.insert(name.clone(), value.clone()),
-                Edit::Remove => row.0.remove(name),
-                Edit::Increment => {
+    /// Each attribute that changes, once.
+    pub fn mutations(&self) -> impl Iterator<Item = (&str, &Mutation)> {
+        self.0.iter().map(|(name, mutation)| (name.as_str(), mutation))
+    }
+
+    /// Whether this attribute is among them.
+    pub fn touches(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    /// The row after the change. Pass an empty row for one that is missing.
+    pub fn applied_to(&self, mut row: Row) -> StoreResult<Row> {
+        for (name, mutation) in &self.0 {
+            match mutation {
+                Mutation::Set(value) => row.0.insert(name.clone(), value.clone()),
+                Mutation::Remove => row.0.remove(name),
+                Mutation::Increment => {
                     let count = row.0.get(name).map_or(Some(0), Value::as_u64);
                     let count = count.and_then(|count| count.checked_add(1)).ok_or_else(|| {
-                        super::StoreError::Unusable(
-                            format!("attribute {name:?} is not a counter").into(),
-                        )
+                        StoreError::unusable(format!("attribute {name:?} is not a counter"))
                     })?;
                     row.0.insert(name.clone(), count.into())
                 }
+                Mutation::Unknown => return Err(StoreError::unsupported(mutation)),
             };
         }
         Ok(row)
     }
 }
 
-pub(super) fn attribute(value: impl Serialize) -> Value {
+fn attribute(value: impl Serialize) -> Value {
     serde_json::to_value(value).expect("attributes are plain data, with text for map keys")
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use leasehold::permit::{AcquireError, MAX_WAITERS};
-use leasehold::unstable::{Change, Condition, Kind};
+use leasehold::store::{Change, Condition, Kind};
 use serde_json::{Value, json};
 
 use super::{Acquired, POOL, world_of};

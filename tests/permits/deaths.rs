@@ -1,7 +1,7 @@
 //! Holders and waiters that fall silent.
 
 use leasehold::LossReason;
-use leasehold::unstable::Kind;
+use leasehold::store::Kind;
 
 use super::world_of;
 use crate::simulation::network::{Outage, Weather};

@@ -9,7 +9,7 @@ mod sizes;
 use std::time::Duration;
 
 use leasehold::permit::{AcquireError, Permit, Pool, PoolInfo};
-use leasehold::unstable::Kind;
+use leasehold::store::Kind;
 
 use crate::simulation::scheduler::ProcessId;
 use crate::simulation::world::{Pending, World};

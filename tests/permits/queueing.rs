@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use leasehold::permit::AcquireError;
-use leasehold::unstable::Kind;
+use leasehold::store::Kind;
 
 use super::world_of;
 use crate::simulation::network::{Outage, Reply, Weather};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use leasehold::Store;
 use leasehold::permit::{Permit, Pool};
-use leasehold::unstable::{Condition, Kind};
+use leasehold::store::{Condition, Kind};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Runtime;
 

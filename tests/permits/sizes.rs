@@ -1,7 +1,7 @@
 //! Agreeing on a pool's size, and changing it.
 
 use leasehold::permit::{AcquireError, MAX_SIZE, Pool};
-use leasehold::unstable::Kind;
+use leasehold::store::Kind;
 use leasehold::{Error, Store};
 
 use super::{Claimant, POOL, world_of};

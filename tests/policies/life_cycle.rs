@@ -1,7 +1,8 @@
 //! The life cycle, through the library.
 
 use leasehold::info::PolicyState;
-use leasehold::unstable::{Change, Collection, Condition, Kind, backend_of};
+use leasehold::store::{Change, Collection, Condition, Kind};
+use leasehold::unstable::backend_of;
 use leasehold::{Admin, Error, NewLease, Store};
 use serde_json::json;
 

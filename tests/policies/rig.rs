@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use leasehold::info::{Activation, PolicyState, PolicyStatus};
-use leasehold::unstable::{backend_of, store_over};
+use leasehold::unstable::backend_of;
 use leasehold::{Admin, Builder, Coordinator, Lease, Store};
 use serde_json::Value;
 
@@ -76,7 +76,7 @@ impl Fleet {
     /// Its handlers finish each lease whose key starts with `done`, and hold the others.
     pub async fn join(&mut self, name: &str, configure: impl FnOnce(Builder) -> Builder) {
         let link = Severable::new(backend_of(&self.store));
-        let worker = Coordinator::builder(store_over(link.clone()));
+        let worker = Coordinator::builder(Store::new(link.clone()));
         let worker = configure(worker.name(name).lease_duration(LEASE_DURATION));
         let handler = |lease: Lease| async move {
             match lease.key().starts_with("done") {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
-use leasehold::unstable::{
+use leasehold::store::{
     Backend, Change, Collection, Condition, Page, Row, StoreError, StoreResult, Written,
 };
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use leasehold::unstable::Kind;
+use leasehold::store::Kind;
 use serde_json::{Value, json};
 
 use crate::simulation::snapshot::KINDS;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use leasehold::unstable::Kind;
+use leasehold::store::Kind;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 

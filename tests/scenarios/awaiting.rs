@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use leasehold::unstable::Kind;
+use leasehold::store::Kind;
 use serde_json::json;
 
 use super::unled::Unled;

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use leasehold::unstable::{Executor, Kind};
+use leasehold::store::Kind;
+use leasehold::unstable::Executor;
 use leasehold::{Coordinator, Error, Store, WorkerHealth};
 use serde_json::json;
 

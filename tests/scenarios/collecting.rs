@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use leasehold::unstable::Kind;
+use leasehold::store::Kind;
 use serde_json::{Value, json};
 
 use super::unled::idle;

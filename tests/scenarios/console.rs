@@ -2,7 +2,7 @@
 
 use leasehold::Topic;
 use leasehold::info::{EventKind, Health, LeaseState};
-use leasehold::unstable::Kind;
+use leasehold::store::Kind;
 
 use super::{fleet, world_with};
 use crate::simulation::work::Work;

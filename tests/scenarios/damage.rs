@@ -1,7 +1,7 @@
 //! Rows that someone has edited or deleted by hand.
 
 use leasehold::info::LeaseState;
-use leasehold::unstable::{Change, Condition, Kind};
+use leasehold::store::{Change, Condition, Kind};
 
 use super::fleet;
 use crate::simulation::D;

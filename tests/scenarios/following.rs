@@ -1,7 +1,7 @@
 //! What leaders, standbys and other workers do with what their mirrors show.
 
 use leasehold::info::PolicyState;
-use leasehold::unstable::Kind;
+use leasehold::store::Kind;
 use serde_json::json;
 
 use super::unled::idle;

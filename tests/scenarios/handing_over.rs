@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use leasehold::unstable::{Executor, Kind};
+use leasehold::store::Kind;
+use leasehold::unstable::Executor;
 use leasehold::{Error, Lease, LossReason};
 use serde_json::json;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use leasehold::unstable::Kind;
+use leasehold::store::Kind;
 use leasehold::{Error, LossReason};
 use serde_json::{Value, json};
 

@@ -1,7 +1,7 @@
 //! A member's own row: creating it, following it, and signing off.
 
 use leasehold::WorkerHealth;
-use leasehold::unstable::Kind;
+use leasehold::store::Kind;
 use serde_json::json;
 
 use super::beats::TERM;

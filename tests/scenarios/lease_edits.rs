@@ -1,7 +1,7 @@
 //! Operators' writes to a lease's row: those that race, land late, or have nothing to do.
 
 use leasehold::info::LeaseState;
-use leasehold::unstable::Kind;
+use leasehold::store::Kind;
 use leasehold::{Error, NewLease};
 use serde_json::{Value, json};
 

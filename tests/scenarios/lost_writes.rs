@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use leasehold::unstable::Kind;
+use leasehold::store::Kind;
 
 use super::{Notes, fleet, world_with};
 use crate::simulation::network::{Outage, Reply, Weather};

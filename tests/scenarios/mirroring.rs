@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use leasehold::unstable::Kind;
+use leasehold::store::Kind;
 use serde_json::{Value, json};
 
 use super::viewer::Viewer;

@@ -2,7 +2,7 @@
 
 use futures_util::future::try_join_all;
 use leasehold::info::LeaseState;
-use leasehold::unstable::{Change, Condition, Kind};
+use leasehold::store::{Change, Condition, Kind};
 use leasehold::{Admin, Error, NewLease};
 
 use super::{Notes, fleet, world_with};

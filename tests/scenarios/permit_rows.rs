@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use leasehold::permit::{AcquireError, Permit, Pool};
-use leasehold::unstable::{Kind, pool_on};
+use leasehold::store::Kind;
+use leasehold::unstable::pool_on;
 use serde_json::json;
 
 use super::store_calls::*;

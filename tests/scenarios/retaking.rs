@@ -1,7 +1,7 @@
 //! When a worker takes again a lease that failed or was given back, and when it forgets why it waited.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use leasehold::unstable::Kind;
+use leasehold::store::Kind;
 use leasehold::{HandlerResult, WorkerHealth};
 use serde_json::json;
 

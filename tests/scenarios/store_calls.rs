@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use leasehold::unstable::{Change, Condition, Kind};
+use leasehold::store::{Change, Condition, Kind};
 use leasehold::{Builder, HandlerResult};
 use serde_json::Value;
 

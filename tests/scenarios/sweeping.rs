@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use leasehold::unstable::Kind;
+use leasehold::store::Kind;
 use serde_json::json;
 
 use super::viewer::{Viewer, numbered};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use leasehold::NewLease;
-use leasehold::unstable::Kind;
+use leasehold::store::Kind;
 use serde_json::{Value, json};
 
 use super::store_calls::*;

@@ -1,7 +1,7 @@
 //! What a worker takes, and what it does not take whatever its assignment says.
 
 use leasehold::NewLease;
-use leasehold::unstable::Kind;
+use leasehold::store::Kind;
 use serde_json::json;
 
 use super::unled::{NOTHING, Unled, idle};

@@ -4,7 +4,8 @@ use std::sync::{Arc, LazyLock};
 
 use leasehold::Admin;
 use leasehold::info::{LeaseInfo, Status};
-use leasehold::unstable::{self, Kind, Sandbox};
+use leasehold::store::Kind;
+use leasehold::unstable::{self, Sandbox};
 use serde_json::{Value, json};
 
 use crate::simulation::network::Verb;
@@ -36,7 +37,7 @@ impl Viewer {
         let process = world.add_process("console");
         let (store, machine) = world.surroundings(process);
         let tap = Tap::over(&world, &store);
-        let store = unstable::store_over(tap.clone());
+        let store = leasehold::Store::new(tap.clone());
         let admin = unstable::admin_on(store, D, machine, Arc::clone(&SANDBOX)).unwrap();
         Self { world, tap, process, admin }
     }

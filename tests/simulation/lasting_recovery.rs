@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use leasehold::info::Health;
-use leasehold::unstable::Kind;
+use leasehold::store::Kind;
 
 use super::checker::Violation;
 use super::recovery::{must_run, pin};

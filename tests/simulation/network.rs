@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
-use leasehold::unstable::{
-    Backend, Change, Collection, Condition, Executor, Kind, Page, Row, StoreError, StoreResult,
-    Written,
+use leasehold::store::{
+    Backend, Change, Collection, Condition, Kind, Page, Row, StoreError, StoreResult, Written,
 };
+use leasehold::unstable::Executor;
 use serde_json::Value;
 
 use super::D;

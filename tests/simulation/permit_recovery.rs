@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use leasehold::permit::{AcquireError, Permit, Pool};
-use leasehold::unstable::{Executor, Kind};
+use leasehold::store::Kind;
+use leasehold::unstable::Executor;
 
 use super::checker::{Violation, claims_in};
 use super::claimants::{LARGEST_SIZE, POOLS};
@@ -57,7 +58,7 @@ async fn take_all(pool: Pool) -> Result<Vec<Permit>, AcquireError> {
 fn check_at_rest(world: &World, name: &str) {
     let (before, refused) = (world.rows(Kind::Members), world.checker.facts().writes.refused);
     world.run_for(BEAT * 2);
-    let beats = |(id, row): (String, leasehold::unstable::Row)| {
+    let beats = |(id, row): (String, leasehold::store::Row)| {
         (before.get(&id)?.0["beats"] != row.0["beats"]).then_some(id)
     };
     let beating: BTreeSet<_> = world.rows(Kind::Members).into_iter().filter_map(beats).collect();

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use leasehold::unstable::{Kind, Row};
+use leasehold::store::{Kind, Row};
 use serde_json::Value;
 
 use super::checker::Violation;

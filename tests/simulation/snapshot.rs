@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use leasehold::unstable::{Change, Condition, Kind, Row};
+use leasehold::store::{Change, Condition, Kind, Row};
 
 use super::network::at_once;
 use super::scheduler::NETWORK;

@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use fastrand::Rng;
-use leasehold::unstable::{Executor, Kind};
+use leasehold::store::Kind;
+use leasehold::unstable::Executor;
 use tokio_util::sync::CancellationToken;
 
 use super::network::{Outage, Weather};

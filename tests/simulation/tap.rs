@@ -5,9 +5,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use leasehold::unstable::{
-    self, Backend, Change, Collection, Condition, Kind, Page, Row, StoreError, StoreResult, Written,
+use leasehold::store::{
+    Backend, Change, Collection, Condition, Kind, Page, Row, StoreError, StoreResult, Written,
 };
+use leasehold::unstable::{self};
 use leasehold::{Builder, Coordinator, HandlerResult, Store};
 
 use super::D;
@@ -72,7 +73,7 @@ impl Tap {
         Self { scheduler: world.scheduler.clone(), wire, calls, rules }
     }
 
-    /// Use `unstable::store_over` on it for a store.
+    /// Use `Store::new` on it for a store.
     pub fn over(world: &World, store: &Store) -> Self {
         let tap = Self::new(world);
         tap.wire.get_or_init(|| unstable::backend_of(store));
@@ -86,7 +87,7 @@ impl Tap {
         handler: impl Fn(Work) -> F + Clone + Send + Sync + 'static,
     ) -> (ProcessId, Self) {
         let tap = Self::new(world);
-        let store = unstable::store_over(tap.clone());
+        let store = Store::new(tap.clone());
         let builder = move || Coordinator::builder(store.clone()).name("worker").lease_duration(D);
         let process = world.start_with("worker", move |_| configure(builder()), handler);
         tap.wire.get_or_init(|| unstable::backend_of(&world.surroundings(process).0));

@@ -5,7 +5,8 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use leasehold::info::Status;
-use leasehold::unstable::{self, Backend, Collection, Executor, Kind, Row, Sandbox};
+use leasehold::store::{Backend, Collection, Kind, Row};
+use leasehold::unstable::{self, Executor, Sandbox};
 use leasehold::{Admin, Builder, Coordinator, HandlerResult, Store};
 use tokio_util::sync::CancellationToken;
 
@@ -78,7 +79,7 @@ impl World {
         checker.facts().names =
             [(ProcessId(0), "store".into()), (operator, "operator".into())].into();
         checker.facts().operators.insert(operator);
-        let store = unstable::store_over(Wire(network.clone(), operator));
+        let store = Store::new(Wire(network.clone(), operator));
         let machine = Arc::new(Machine::new(&scheduler, operator, false, false));
         let admin = unstable::admin_on(store, D, machine, Arc::clone(&SANDBOX)).unwrap();
         let workers = BTreeMap::new();
@@ -151,7 +152,7 @@ impl World {
     pub fn surroundings(&self, process: ProcessId) -> (Store, Arc<Machine>) {
         let machine = Machine::new(&self.scheduler, process, self.skewed_clocks, self.wrong_dates);
         let machine = machine.with_clocks(self.clocks.clone());
-        (unstable::store_over(Wire(self.network.clone(), process)), Arc::new(machine))
+        (Store::new(Wire(self.network.clone(), process)), Arc::new(machine))
     }
 
     pub fn leave(&self, process: ProcessId) {

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_dynamodb::operation::update_item::UpdateItemError;
 use aws_sdk_dynamodb::types::AttributeValue;
 use futures_util::future::join_all;
-use leasehold::unstable::{Kind, StoreError};
+use leasehold::store::{Kind, StoreError};
 use leasehold::{DynamoDbTable, Error, Store};
 use serde_json::json;
 
@@ -156,6 +158,17 @@ async fn a_write_is_sent_once_whatever_becomes_of_it() {
         assert_eq!(proxy.seen("UpdateItem").len(), earlier + 1);
     }
     assert_eq!(rows.get("key").await, Some(row(json!({ "count": 1 }))));
+}
+
+#[tokio::test]
+async fn an_error_has_the_sdks_own_as_its_source() {
+    let (_emulator, proxy) = proxied();
+    let rows = open(table_at(proxy.url())).await;
+    proxy.fail(&["UpdateItem"], Fault::Deny);
+    let error = Error::from(rows.count("key").await.unwrap_err());
+    let source = std::error::Error::source(&error).unwrap();
+    let source = source.downcast_ref::<SdkError<UpdateItemError>>().unwrap();
+    assert_eq!(source.code(), Some("AccessDeniedException"));
 }
 
 /// An emulator is consistent whether or not it is asked to be, so only the request can show this.

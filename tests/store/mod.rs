@@ -1,6 +1,7 @@
 //! The stores, below the protocol.
 
 mod contract;
+mod custom;
 mod dynamodb;
 pub mod rows;
 mod sqlite;

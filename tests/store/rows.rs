@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use leasehold::Store;
-use leasehold::unstable::{
-    Backend, Change, Collection, Condition, Kind, Row, StoreResult, Written, backend_of,
-};
+use leasehold::store::{Backend, Change, Collection, Condition, Kind, Row, StoreResult, Written};
+use leasehold::unstable::backend_of;
 use serde_json::Value;
 
 #[derive(Clone)]
@@ -49,10 +48,6 @@ impl Rows {
     pub async fn count(&self, key: &str) -> StoreResult<Written> {
         let change = Change::default().increment("count");
         self.backend.write(&self.collection, key, &Condition::default(), &change).await
-    }
-
-    pub async fn delete(&self, key: &str, when: &Condition) -> bool {
-        self.backend.delete(&self.collection, key, when).await.unwrap()
     }
 
     /// Every key that a listing shows, sorted, with any repeats.

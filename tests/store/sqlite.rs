@@ -1,11 +1,12 @@
 //! What only SQLite has: a file that others can lock, or fill with nonsense.
 
+use std::error::Error;
 use std::path::Path;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use leasehold::Store;
-use leasehold::unstable::StoreError;
+use leasehold::store::StoreError;
 use rusqlite::Connection;
 use serde_json::json;
 use tempfile::TempDir;
@@ -61,6 +62,16 @@ async fn rows_of_nonsense_hide_no_other_row() {
     for limit in [1, 10] {
         assert_eq!(rows.keys(limit).await, ["a", "not json", "z"]);
     }
+}
+
+#[tokio::test]
+async fn an_error_has_sqlites_own_as_its_source() {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("notes.txt");
+    std::fs::write(&path, "not a database ".repeat(100)).unwrap();
+    let error = Store::sqlite(path).await.unwrap_err();
+    let source = error.source().unwrap().downcast_ref::<rusqlite::Error>().unwrap();
+    assert_eq!(source.sqlite_error_code(), Some(rusqlite::ErrorCode::NotADatabase));
 }
 
 #[test]

@@ -195,7 +195,7 @@ impl Client {
     ) -> Result<T>
     where
         F: Future<Output = std::result::Result<T, SdkError<E>>>,
-        E: ProvideErrorMetadata + std::error::Error + 'static,
+        E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
     {
         for attempt in 1..READ_ATTEMPTS {
             match self.call(action, on, Box::pin(send())).await {
@@ -215,7 +215,7 @@ impl Client {
         exchange: impl Future<Output = std::result::Result<T, SdkError<E>>>,
     ) -> Result<T>
     where
-        E: ProvideErrorMetadata + std::error::Error + 'static,
+        E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
     {
         let started = Instant::now();
         let reply = match tokio::time::timeout(self.timeout, exchange).await {
@@ -225,7 +225,7 @@ impl Client {
         metrics::store_call(action, Outcome::of(&reply), started.elapsed());
         reply.map_err(|error| Failure {
             table_is_missing: error.code() == Some(NO_TABLE),
-            error: on.schema.explain(action, &on.name, &error),
+            error: on.schema.explain(action, &on.name, error),
         })
     }
 }

@@ -1,34 +1,38 @@
+//! Tests of blobs, on a fake store and clock.
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
-use async_trait::async_trait;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::*;
 use crate::runtime::{Env, Executor, Instant, Runtime, lock};
-use crate::store::{Backend, Collection, Page, Store, Written, memory::Memory};
+use crate::store::{Backend, Collection, Page, Store, Written, async_trait, memory::Memory};
 
+const CHUNK_BYTES: usize = 64 * 1024;
+const CHUNK_PACE: Duration = Duration::from_micros(62_500);
 const TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// A store that can throttle and reorder, and a clock that jumps to the end of each sleep.
 #[derive(Default)]
-struct Rig {
+struct FakeStore {
     rows: Memory,
+    limits: Mutex<Limits>,
     clock: Arc<Mutex<Duration>>,
     chunks_to_throttle: Mutex<usize>,
     chunks_sent_at: Mutex<Vec<Duration>>,
 }
 
-impl Rig {
+impl FakeStore {
     fn with_client() -> (Arc<Self>, Client) {
-        let rig = Arc::new(Self::default());
-        (rig.clone(), Client::new(rig.clone(), &Store::memory().app, Env::new(rig), TIMEOUT))
+        let store = Arc::new(Self::default());
+        (store.clone(), Client::new(store.clone(), &Store::memory().app, Env::new(store), TIMEOUT))
     }
 
     /// The rows, once other calls have had a random chance to overtake.
-    async fn reach(&self) -> &Memory {
+    async fn after_random_delay(&self) -> &Memory {
         for _ in 0..fastrand::u8(..4).pow(2) {
             tokio::task::yield_now().await;
         }
@@ -40,7 +44,7 @@ impl Rig {
     }
 }
 
-impl Runtime for Rig {
+impl Runtime for FakeStore {
     fn now(&self) -> Instant {
         Instant(*lock(&self.clock))
     }
@@ -79,13 +83,17 @@ impl Runtime for Rig {
 }
 
 #[async_trait]
-impl Backend for Rig {
+impl Backend for FakeStore {
     async fn connect(&self) -> StoreResult<Arc<dyn Backend>> {
         self.rows.connect().await
     }
 
+    fn limits(&self) -> Limits {
+        *lock(&self.limits)
+    }
+
     async fn get(&self, from: &Collection, key: &str) -> StoreResult<Option<Row>> {
-        self.reach().await.get(from, key).await
+        self.after_random_delay().await.get(from, key).await
     }
 
     async fn get_many(
@@ -93,11 +101,11 @@ impl Backend for Rig {
         from: &Collection,
         keys: &[String],
     ) -> StoreResult<BTreeMap<String, Row>> {
-        self.reach().await.get_many(from, keys).await
+        self.after_random_delay().await.get_many(from, keys).await
     }
 
     async fn list(&self, from: &Collection, at: Option<&str>, limit: usize) -> StoreResult<Page> {
-        self.reach().await.list(from, at, limit).await
+        self.after_random_delay().await.list(from, at, limit).await
     }
 
     async fn write(
@@ -112,14 +120,14 @@ impl Backend for Rig {
             let mut left = lock(&self.chunks_to_throttle);
             if *left > 0 {
                 *left -= 1;
-                return Err(StoreError::Unavailable("throttled".into()));
+                return Err(StoreError::unavailable("throttled"));
             }
         }
-        self.reach().await.write(to, key, condition, change).await
+        self.after_random_delay().await.write(to, key, condition, change).await
     }
 
     async fn delete(&self, from: &Collection, key: &str, when: &Condition) -> StoreResult<bool> {
-        self.reach().await.delete(from, key, when).await
+        self.after_random_delay().await.delete(from, key, when).await
     }
 }
 
@@ -140,7 +148,7 @@ async fn count(client: &Client, kind: Kind) -> usize {
 #[tokio::test]
 async fn a_value_comes_back_whole_and_is_deleted_whole_on_either_side_of_a_chunks_edge() {
     for (length, chunks) in [(0, 0), (CHUNK_BYTES, 0), (CHUNK_BYTES + 1, 2), (3 * CHUNK_BYTES, 3)] {
-        let ((_, client), value) = (Rig::with_client(), value_of(length));
+        let ((_, client), value) = (FakeStore::with_client(), value_of(length));
         let digest = client.put_blob(&value).await.unwrap();
         assert_eq!(count(&client, Kind::Chunks).await, chunks);
         assert!(client.get_blob(digest).await.unwrap() == Some(value));
@@ -153,7 +161,7 @@ async fn a_value_comes_back_whole_and_is_deleted_whole_on_either_side_of_a_chunk
 
 #[tokio::test]
 async fn a_damaged_value_reads_as_missing_until_it_is_put_again() {
-    let ((_, client), value) = (Rig::with_client(), value_of(CHUNK_BYTES + 1));
+    let ((_, client), value) = (FakeStore::with_client(), value_of(CHUNK_BYTES + 1));
     let digest = client.put_blob(&value).await.unwrap();
     let (head, chunk) = ((Kind::Blobs, digest.to_string()), (Kind::Chunks, chunk_key(digest, 1)));
     for ((kind, key), damage) in [
@@ -176,12 +184,12 @@ async fn a_value_that_is_put_again_during_its_deletion_survives_in_any_order_of_
     let (value, mut outcomes) = (value_of(CHUNK_BYTES + 1), BTreeMap::new());
     for seed in 0..100 {
         fastrand::seed(seed);
-        let (rig, client) = Rig::with_client();
+        let (store, client) = FakeStore::with_client();
         let digest = client.put_blob(&value).await.unwrap();
         let head = head_of(&client, digest).await;
         let put_again = async {
             for _ in 0..seed % 10 {
-                rig.reach().await;
+                store.after_random_delay().await;
             }
             client.put_blob(&value).await.unwrap()
         };
@@ -195,21 +203,31 @@ async fn a_value_that_is_put_again_during_its_deletion_survives_in_any_order_of_
 
 #[tokio::test]
 async fn chunks_slow_down_while_throttled_and_then_return_to_their_pace() {
-    let ((rig, client), value) = (Rig::with_client(), value_of(12 * CHUNK_BYTES));
-    *lock(&rig.chunks_to_throttle) = 3;
+    let ((store, client), value) = (FakeStore::with_client(), value_of(12 * CHUNK_BYTES));
+    *lock(&store.chunks_to_throttle) = 3;
     let digest = client.put_blob(&value).await.unwrap();
     assert!(client.get_blob(digest).await.unwrap() == Some(value));
 
-    let pauses = rig.pauses_between_chunks();
+    let pauses = store.pauses_between_chunks();
     assert_eq!(pauses[..4], [1, 2, 4, 8].map(|times| CHUNK_PACE * times));
     assert!(pauses[3..].is_sorted_by(|earlier, later| earlier >= later));
     assert_eq!(pauses.last(), Some(&CHUNK_PACE));
 }
 
 #[tokio::test]
+async fn a_store_with_no_pacing_pauses_only_after_an_error() {
+    let ((store, client), value) = (FakeStore::with_client(), value_of(CHUNK_BYTES + 1));
+    lock(&store.limits).chunk_interval = Duration::ZERO;
+    client.put_blob(&value).await.unwrap();
+    *lock(&store.chunks_to_throttle) = 2;
+    client.put_blob(&value).await.unwrap();
+    assert_eq!(store.pauses_between_chunks(), [0, 0, 1, 2, 4].map(|times| FIRST_BACKOFF * times));
+}
+
+#[tokio::test]
 async fn a_put_that_is_throttled_for_good_fails_and_leaves_a_head_for_the_collector() {
-    let ((rig, client), value) = (Rig::with_client(), value_of(CHUNK_BYTES + 1));
-    *lock(&rig.chunks_to_throttle) = usize::MAX;
+    let ((store, client), value) = (FakeStore::with_client(), value_of(CHUNK_BYTES + 1));
+    *lock(&store.chunks_to_throttle) = usize::MAX;
     assert!(matches!(client.put_blob(&value).await, Err(StoreError::Unavailable(_))));
     assert!(client.get_blob(Digest::of(&value)).await.unwrap().is_none());
     assert_eq!(head_of(&client, Digest::of(&value)).await.chunks, 2);
@@ -217,7 +235,7 @@ async fn a_put_that_is_throttled_for_good_fails_and_leaves_a_head_for_the_collec
 
 #[tokio::test]
 async fn a_document_is_read_only_as_what_it_is() {
-    let (_, client) = Rig::with_client();
+    let (_, client) = FakeStore::with_client();
     let digest = client.put_document(&[1, 2, 3]).await.unwrap();
     assert_eq!(client.get_document(digest).await.unwrap(), Some([1, 2, 3]));
     assert_eq!(client.get_document::<String>(digest).await.unwrap(), None);

@@ -1,4 +1,4 @@
-//! What DynamoDB's errors mean to the person who has to mend them.
+//! Turns DynamoDB's errors into store errors with a remedy.
 
 use std::error::Error;
 
@@ -6,11 +6,13 @@ use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 
 use super::item::{PARTITION_KEY, SORT_KEY};
 use crate::aws::is_clock_skew;
-use crate::error::root_cause;
+use crate::error::{Cause, root_cause};
 use crate::store::StoreError;
 
 pub(super) const DENIED: &str = "AccessDeniedException";
 pub(crate) const NO_TABLE: &str = "ResourceNotFoundException";
+pub(super) const BAD_CREDENTIALS: &str =
+    "DynamoDB rejected the AWS credentials; renew or correct them";
 
 /// The keys of a kind of table, which are all strings.
 #[derive(Debug)]
@@ -21,67 +23,63 @@ pub(crate) struct Schema {
     pub remedy: &'static str,
 }
 
-pub(super) static OURS: Schema = Schema {
+pub(super) static STORE_SCHEMA: Schema = Schema {
     keys: &[PARTITION_KEY, SORT_KEY],
     remedy: "Leasehold needs a string partition key \"pk\" and a string sort key \"sk\", so name a \
              new table and it will be created",
 };
 
-pub(super) fn explain<E>(action: &str, table: &str, error: &SdkError<E>) -> StoreError
+pub(super) fn explain<E>(action: &str, table: &str, error: SdkError<E>) -> StoreError
 where
-    E: ProvideErrorMetadata + Error + 'static,
+    E: ProvideErrorMetadata + Error + Send + Sync + 'static,
 {
-    OURS.explain(action, table, error)
+    STORE_SCHEMA.explain(action, table, error)
 }
 
 impl Schema {
-    pub fn explain<E>(&self, action: &str, table: &str, error: &SdkError<E>) -> StoreError
+    pub fn explain<E>(&self, action: &str, table: &str, error: SdkError<E>) -> StoreError
     where
-        E: ProvideErrorMetadata + Error + 'static,
+        E: ProvideErrorMetadata + Error + Send + Sync + 'static,
     {
         let message = error.message().unwrap_or("no message");
-        match error.code() {
-            Some(DENIED) => StoreError::Unusable(format!(
+        let problem = match error.code() {
+            Some(DENIED) => format!(
                 "DynamoDB denied {action} on the table {table:?}; allow dynamodb:{action} in this \
-             identity's IAM policy ({message})"
-            ).into()),
+                 identity's IAM policy ({message})"
+            ),
             Some(
                 "UnrecognizedClientException"
                 | "InvalidSignatureException"
                 | "IncompleteSignatureException"
                 | "MissingAuthenticationTokenException",
-            ) if !is_clock_skew(message) => rejected_credentials(message),
-            Some(NO_TABLE) => StoreError::Unusable(format!(
+            ) if !is_clock_skew(message) => format!("{BAD_CREDENTIALS} ({message})"),
+            Some(NO_TABLE) => format!(
                 "the DynamoDB table {table:?} does not exist; correct its name or the region, or \
-             start a worker to create it"
-            ).into()),
+                 start a worker to create it"
+            ),
             Some("ValidationException") if message.contains("schema") => {
                 self.wrong_keys(table, message)
             }
             Some("ValidationException") => {
-                StoreError::Unusable(format!("DynamoDB refused {action} on {table:?}: {message}").into())
+                format!("DynamoDB refused {action} on {table:?}: {message}")
             }
             Some(code) => {
-                StoreError::Unavailable(format!("{action} on {table:?} met {code}: {message}").into())
+                let problem = format!("{action} on {table:?} failed with {code}: {message}");
+                return StoreError::Unavailable(Cause::new(problem, error));
             }
-            None => StoreError::Unavailable(format!(
-                "{action} on {table:?} got no answer; check the network, the region and the endpoint \
-             ({})",
-                root_cause(error)
-            ).into()),
-        }
+            None => {
+                let problem = format!(
+                    "{action} on {table:?} got no answer; check the network, the region and the \
+                     endpoint ({})",
+                    root_cause(&error)
+                );
+                return StoreError::Unavailable(Cause::new(problem, error));
+            }
+        };
+        StoreError::Unusable(Cause::new(problem, error))
     }
 
-    pub(super) fn wrong_keys(&self, table: &str, found: &str) -> StoreError {
-        let remedy = self.remedy;
-        StoreError::Unusable(
-            format!("the DynamoDB table {table:?} has the wrong keys ({found}); {remedy}").into(),
-        )
+    pub(super) fn wrong_keys(&self, table: &str, found: &str) -> String {
+        format!("the DynamoDB table {table:?} has the wrong keys ({found}); {}", self.remedy)
     }
-}
-
-pub(super) fn rejected_credentials(message: &str) -> StoreError {
-    StoreError::Unusable(
-        format!("DynamoDB rejected the AWS credentials; renew or correct them ({message})").into(),
-    )
 }

@@ -5,15 +5,16 @@ use std::collections::HashMap;
 use aws_sdk_dynamodb::primitives::Blob;
 use aws_sdk_dynamodb::types::AttributeValue;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::store::row::{Edit, Test, attribute};
-use crate::store::{Binary, Change, Collection, Condition, Kind, Row};
+use crate::store::{
+    Binary, Change, Collection, Condition, Kind, Mutation, Predicate, Row, StoreError, StoreResult,
+};
 
 pub(super) const PARTITION_KEY: &str = "pk";
 pub(super) const SORT_KEY: &str = "sk";
 
-type Item = HashMap<String, AttributeValue>;
+type AttributeMap = HashMap<String, AttributeValue>;
 
 /// Part of the stored format. Each partition adds 1,000 writes a second, and a query to a listing.
 pub fn partitions(kind: Kind) -> u32 {
@@ -28,21 +29,21 @@ pub(super) fn partition(collection: &Collection, part: u32) -> String {
     format!("{collection}#{part}")
 }
 
-/// Which of its kind's partitions a row lies in. Part of the stored format.
+/// Which of its kind's partitions a row is in. Part of the stored format.
 pub fn part_of(kind: Kind, key: &str) -> u32 {
     crc32fast::hash(key.as_bytes()) % partitions(kind)
 }
 
-pub(super) fn primary_key(collection: &Collection, key: &str) -> Item {
+pub(super) fn primary_key(collection: &Collection, key: &str) -> AttributeMap {
     let part = part_of(collection.kind, key);
-    Item::from([
+    AttributeMap::from([
         (PARTITION_KEY.to_owned(), AttributeValue::S(partition(collection, part))),
         (SORT_KEY.to_owned(), AttributeValue::S(key.to_owned())),
     ])
 }
 
 /// An item's key, and its other attributes.
-pub(super) fn split(mut item: Item) -> (String, Row) {
+pub(super) fn split(mut item: AttributeMap) -> (String, Row) {
     item.remove(PARTITION_KEY);
     let key = item.remove(SORT_KEY).and_then(|key| key.as_s().ok().cloned()).unwrap_or_default();
     (key, Row(item.into_iter().map(|(name, value)| (name, to_json(value))).collect()))
@@ -54,7 +55,7 @@ fn to_json(value: AttributeValue) -> Value {
         AttributeValue::S(text) => text.into(),
         AttributeValue::N(digits) => digits.parse().map_or(Value::Null, Value::Number),
         AttributeValue::Bool(flag) => flag.into(),
-        AttributeValue::B(bytes) => attribute(Binary::new(bytes.as_ref())),
+        AttributeValue::B(bytes) => json!(Binary::new(bytes.as_ref())),
         AttributeValue::L(items) => items.into_iter().map(to_json).collect(),
         AttributeValue::M(fields) => {
             fields.into_iter().map(|(name, value)| (name, to_json(value))).collect()
@@ -84,42 +85,47 @@ fn from_json(value: &Value) -> AttributeValue {
 #[derive(Default)]
 pub(super) struct Expressions {
     pub names: Option<HashMap<String, String>>,
-    pub values: Option<Item>,
+    pub values: Option<AttributeMap>,
 }
 
 impl Expressions {
-    pub fn condition(&mut self, condition: &Condition) -> Option<String> {
-        let tests: Vec<_> = condition.0.iter().map(|test| self.test(test)).collect();
-        (!tests.is_empty()).then(|| tests.join(" AND "))
+    pub fn condition(&mut self, condition: &Condition) -> StoreResult<Option<String>> {
+        let terms = condition.predicates().iter().map(|predicate| self.predicate(predicate));
+        let terms = terms.collect::<StoreResult<Vec<_>>>()?;
+        Ok((!terms.is_empty()).then(|| terms.join(" AND ")))
     }
 
-    fn test(&mut self, test: &Test) -> String {
-        match test {
-            Test::Absent => format!("attribute_not_exists({PARTITION_KEY})"),
-            Test::Present => format!("attribute_exists({PARTITION_KEY})"),
-            Test::Equals(name, value) => format!("{} = {}", self.name(name), self.value(value)),
-            Test::Differs(name, value) => {
+    fn predicate(&mut self, predicate: &Predicate) -> StoreResult<String> {
+        Ok(match predicate {
+            Predicate::Absent => format!("attribute_not_exists({PARTITION_KEY})"),
+            Predicate::Present => format!("attribute_exists({PARTITION_KEY})"),
+            Predicate::Equals(name, value) => {
+                format!("{} = {}", self.name(name), self.value(value))
+            }
+            Predicate::Differs(name, value) => {
                 format!("NOT {} = {}", self.name(name), self.value(value))
             }
-            Test::AtLeast(name, bound) => {
+            Predicate::AtLeast(name, bound) => {
                 let (name, number) = (self.name(name), self.value(&"N".into()));
                 let bound = self.value(&(*bound).into());
                 format!("attribute_type({name}, {number}) AND {name} >= {bound}")
             }
-            Test::NotAtLeast(name, bound) => {
-                format!("NOT ({})", self.test(&Test::AtLeast(name, *bound)))
+            Predicate::NotAtLeast(name, bound) => {
+                format!("NOT ({})", self.predicate(&Predicate::AtLeast(name, *bound))?)
             }
-        }
+            unknown => return Err(StoreError::unsupported(unknown)),
+        })
     }
 
-    pub fn update(&mut self, change: &Change) -> Option<String> {
+    pub fn update(&mut self, change: &Change) -> StoreResult<Option<String>> {
         let (mut set, mut remove, mut add) = (Vec::new(), Vec::new(), Vec::new());
-        for (name, edit) in &change.0 {
+        for (name, mutation) in change.mutations() {
             let name = self.name(name);
-            match edit {
-                Edit::Set(value) => set.push(format!("{name} = {}", self.value(value))),
-                Edit::Remove => remove.push(name),
-                Edit::Increment => add.push(format!("{name} {}", self.value(&1.into()))),
+            match mutation {
+                Mutation::Set(value) => set.push(format!("{name} = {}", self.value(value))),
+                Mutation::Remove => remove.push(name),
+                Mutation::Increment => add.push(format!("{name} {}", self.value(&1.into()))),
+                unknown => return Err(StoreError::unsupported(unknown)),
             }
         }
         let clauses: Vec<_> = [("SET", set), ("REMOVE", remove), ("ADD", add)]
@@ -127,7 +133,7 @@ impl Expressions {
             .filter(|(_, parts)| !parts.is_empty())
             .map(|(verb, parts)| format!("{verb} {}", parts.join(", ")))
             .collect();
-        (!clauses.is_empty()).then(|| clauses.join(" "))
+        Ok((!clauses.is_empty()).then(|| clauses.join(" ")))
     }
 
     fn name(&mut self, name: &str) -> String {

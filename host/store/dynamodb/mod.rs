@@ -9,9 +9,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use aws_sdk_dynamodb::Client;
-use aws_sdk_dynamodb::error::SdkError;
 use aws_sdk_dynamodb::operation::delete_item::DeleteItemError;
 use aws_sdk_dynamodb::operation::update_item::UpdateItemError;
 use aws_sdk_dynamodb::types::{
@@ -27,7 +25,8 @@ pub(crate) use self::replicas::refuse_eventual_replicas;
 pub use self::table::DynamoDbTable;
 pub(crate) use self::table::{reconnect, string_keys};
 use super::{
-    Backend, Change, Collection, Condition, Kind, Page, Row, StoreError, StoreResult, Written,
+    Backend, Change, Collection, Condition, Kind, Limits, Page, Row, StoreError, StoreResult,
+    Written, async_trait,
 };
 
 const BATCH_ATTEMPTS: u32 = 6;
@@ -48,7 +47,7 @@ impl Backend for DynamoDb {
         let request = self.client.get_item().table_name(&self.table).consistent_read(true);
         let request = request.set_key(Some(primary_key(from, key)));
         let reply = request.return_consumed_capacity(TOTAL).send().await;
-        let reply = reply.map_err(|error| explain("GetItem", &self.table, &error))?;
+        let reply = reply.map_err(|error| explain("GetItem", &self.table, error))?;
         charge("read", reply.consumed_capacity());
         Ok(reply.item.map(|item| split(item).1))
     }
@@ -63,16 +62,16 @@ impl Backend for DynamoDb {
         let mut attempt = 0;
         while !wanted.is_empty() {
             if attempt == BATCH_ATTEMPTS {
-                return Err(StoreError::Unavailable("DynamoDB throttled a batch of reads".into()));
+                return Err(StoreError::unavailable("DynamoDB throttled a batch of reads"));
             } else if attempt > 0 {
                 tokio::time::sleep(Duration::from_millis(10 << attempt)).await;
             }
             attempt += 1;
             let batch = KeysAndAttributes::builder().set_keys(Some(wanted)).consistent_read(true);
-            let batch = batch.build().expect("the keys are set");
+            let batch = batch.build().expect(crate::aws::COMPLETE);
             let request = self.client.batch_get_item().request_items(&self.table, batch);
             let reply = request.return_consumed_capacity(TOTAL).send().await;
-            let reply = reply.map_err(|error| explain("BatchGetItem", &self.table, &error))?;
+            let reply = reply.map_err(|error| explain("BatchGetItem", &self.table, error))?;
             charge("read", reply.consumed_capacity());
             rows.extend(reply.responses.unwrap_or_default().into_values().flatten().map(split));
             let left_over = reply.unprocessed_keys.unwrap_or_default().into_values();
@@ -100,7 +99,7 @@ impl Backend for DynamoDb {
             .return_consumed_capacity(TOTAL)
             .send()
             .await
-            .map_err(|error| explain("Query", &self.table, &error))?;
+            .map_err(|error| explain("Query", &self.table, error))?;
         charge("read", reply.consumed_capacity());
         let next = match reply.last_evaluated_key {
             Some(last) => Some(format!("{part}:{}", split(last).0)),
@@ -109,7 +108,7 @@ impl Backend for DynamoDb {
         Ok(Page { rows: reply.items.into_iter().flatten().map(split).collect(), next })
     }
 
-    fn waypoints(&self, kind: Kind) -> Vec<String> {
+    fn segment_cursors(&self, kind: Kind) -> Vec<String> {
         (1..partitions(kind)).map(|part| format!("{part}:")).collect()
     }
 
@@ -123,8 +122,8 @@ impl Backend for DynamoDb {
         let mut expressions = Expressions::default();
         let reply = (self.client.update_item().table_name(&self.table))
             .set_key(Some(primary_key(to, key)))
-            .set_condition_expression(expressions.condition(condition))
-            .set_update_expression(expressions.update(change))
+            .set_condition_expression(expressions.condition(condition)?)
+            .set_update_expression(expressions.update(change)?)
             .set_expression_attribute_names(expressions.names)
             .set_expression_attribute_values(expressions.values)
             .return_consumed_capacity(TOTAL)
@@ -133,12 +132,14 @@ impl Backend for DynamoDb {
             .send()
             .await;
         charge("write", reply.as_ref().ok().and_then(|done| done.consumed_capacity()));
-        match reply.as_ref().map_err(|error| (error.as_service_error(), error)) {
-            Ok(done) => Ok(Written::Applied(split(done.attributes.clone().unwrap_or_default()).1)),
-            Err((Some(UpdateItemError::ConditionalCheckFailedException(refusal)), _)) => {
-                Ok(Written::Refused(refusal.item.clone().map(|item| split(item).1)))
-            }
-            Err((_, error)) => Err(explain("UpdateItem", &self.table, error)),
+        match reply {
+            Ok(done) => Ok(Written::Applied(split(done.attributes.unwrap_or_default()).1)),
+            Err(error) => match error.as_service_error() {
+                Some(UpdateItemError::ConditionalCheckFailedException(refusal)) => {
+                    Ok(Written::Refused(refusal.item.clone().map(|item| split(item).1)))
+                }
+                _ => Err(explain("UpdateItem", &self.table, error)),
+            },
         }
     }
 
@@ -151,7 +152,7 @@ impl Backend for DynamoDb {
         let mut expressions = Expressions::default();
         let reply = (self.client.delete_item().table_name(&self.table))
             .set_key(Some(primary_key(from, key)))
-            .set_condition_expression(expressions.condition(condition))
+            .set_condition_expression(expressions.condition(condition)?)
             .set_expression_attribute_names(expressions.names)
             .set_expression_attribute_values(expressions.values)
             .return_consumed_capacity(TOTAL)
@@ -160,13 +161,17 @@ impl Backend for DynamoDb {
         charge("write", reply.as_ref().ok().and_then(|done| done.consumed_capacity()));
         match reply {
             Ok(_) => Ok(true),
-            Err(SdkError::ServiceError(refusal))
-                if matches!(refusal.err(), DeleteItemError::ConditionalCheckFailedException(_)) =>
-            {
-                Ok(false)
-            }
-            Err(error) => Err(explain("DeleteItem", &self.table, &error)),
+            Err(error) => match error.as_service_error() {
+                Some(DeleteItemError::ConditionalCheckFailedException(_)) => Ok(false),
+                _ => Err(explain("DeleteItem", &self.table, error)),
+            },
         }
+    }
+
+    /// The chunk size is part of the stored format. The pace is 1 MiB a second, over 16 partitions.
+    fn limits(&self) -> Limits {
+        let chunk_interval = Duration::from_secs(1) / 16;
+        Limits { chunk_bytes: 64 * 1024, chunk_interval, concurrent_writes: 16 }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Refusing a table that other regions write to without asking this one.
+//! Rejects eventually consistent global tables.
 
 use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::error::ProvideErrorMetadata;
@@ -16,14 +16,13 @@ const LEGACY_GLOBAL_TABLE: &str = "2017.11.29";
 pub(crate) async fn refuse_eventual_replicas(client: &Client, table: &str) -> StoreResult<()> {
     let own_region = client.config().region().map(AsRef::as_ref);
     match describe(client, table).await? {
-        Some(found) if replicates_eventually(&found, own_region) => Err(StoreError::Unusable(
-            format!(
+        Some(found) if replicates_eventually(&found, own_region) => {
+            Err(StoreError::unusable(format!(
                 "the DynamoDB table {table:?} is an eventually consistent global table, where two \
                  regions can each win the same lease; remove its replicas, or name a table that \
                  is in one region"
-            )
-            .into(),
-        )),
+            )))
+        }
         _ => Ok(()),
     }
 }
@@ -48,7 +47,7 @@ async fn describe(client: &Client, table: &str) -> StoreResult<Option<TableDescr
                 );
                 return Ok(None);
             }
-            Err(error) => match explain("DescribeTable", table, &error) {
+            Err(error) => match explain("DescribeTable", table, error) {
                 StoreError::Unavailable(_) if attempts < ATTEMPTS => tokio::time::sleep(POLL).await,
                 error => return Err(error),
             },

@@ -1,4 +1,4 @@
-//! Finding the table, or creating it.
+//! Opening a DynamoDB table, and creating it if it is missing.
 
 use std::time::Duration;
 
@@ -12,17 +12,17 @@ use aws_sdk_dynamodb::types::{
     ProvisionedThroughput, ScalarAttributeType, TableDescription, TableStatus,
 };
 
-use super::errors::{DENIED, NO_TABLE, OURS, Schema, explain, rejected_credentials};
+use super::errors::{BAD_CREDENTIALS, DENIED, NO_TABLE, STORE_SCHEMA, Schema, explain};
 use super::{DynamoDb, refuse_eventual_replicas};
 use crate::aws::{COMPLETE, EXPIRED_TOKEN, load_config, new_http_client, with_credentials};
 use crate::store::{StoreError, StoreResult};
-use crate::{Error, Result};
+use crate::{Cause, Error, Result};
 
 const ROLES: [KeyType; 2] = [KeyType::Hash, KeyType::Range];
 pub(super) const POLL: Duration = Duration::from_millis(250);
-/// How many calls in a row may go unanswered before the table counts as out of reach.
+/// How many calls in a row may fail before the table counts as unreachable.
 pub(super) const ATTEMPTS: u32 = 6;
-/// A backstop. Each call is also cut off at a fraction of the lease duration.
+/// An upper bound. Each call is also cut off at a fraction of the lease duration.
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A DynamoDB table, and how to create it if it is missing.
@@ -36,7 +36,7 @@ pub struct DynamoDbTable {
     sdk_config: Option<SdkConfig>,
 }
 
-enum Found {
+enum TableState {
     Ready,
     NotReady,
     Missing,
@@ -84,20 +84,19 @@ impl DynamoDbTable {
     }
 
     pub(in crate::store) async fn open(self) -> Result<DynamoDb> {
-        let client = self.open_as(&OURS).await?;
+        let client = self.open_as(&STORE_SCHEMA).await?;
         refuse_eventual_replicas(&client, &self.name).await?;
         Ok(DynamoDb { client, table: self.name })
     }
 
     pub(in crate::store) async fn exists(&self) -> Result<bool> {
-        self.exists_as(&OURS).await
+        self.exists_as(&STORE_SCHEMA).await
     }
 
-    /// It creates nothing.
     pub(crate) async fn exists_as(&self, schema: &Schema) -> Result<bool> {
         self.check()?;
-        let found = self.sibling(&self.name).look(&self.client().await?, schema).await?;
-        Ok(!matches!(found, Found::Missing))
+        let found = self.sibling(&self.name).table_state(&self.client().await?, schema).await?;
+        Ok(!matches!(found, TableState::Missing))
     }
 
     pub(crate) async fn open_as(&self, schema: &Schema) -> Result<Client> {
@@ -119,7 +118,7 @@ impl DynamoDbTable {
         let allowed = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
         if !(3..=255).contains(&self.name.len()) || !self.name.chars().all(allowed) {
             return Err(Error::Invalid(format!(
-                "{:?} cannot name a DynamoDB table; use 3 to 255 letters, digits, '-', '_' and '.'",
+                "{:?} is not a valid DynamoDB table name; use 3 to 255 letters, digits, '-', '_' and '.'",
                 self.name
             )));
         }
@@ -136,8 +135,8 @@ impl DynamoDbTable {
     async fn client(&self) -> StoreResult<Client> {
         let shared = load_config(self.sdk_config.clone()).await?;
         if shared.region().is_none() {
-            let fault = "no AWS region is set; set AWS_REGION, or name a profile in AWS_PROFILE";
-            return Err(StoreError::Unusable(fault.into()));
+            let problem = "no AWS region is set; set AWS_REGION, or name a profile in AWS_PROFILE";
+            return Err(StoreError::unusable(problem));
         }
         let shared = with_credentials(&shared).await?;
         let timeouts = TimeoutConfig::builder()
@@ -153,27 +152,27 @@ impl DynamoDbTable {
     }
 
     async fn await_ready(&self, client: &Client, schema: &Schema) -> StoreResult<()> {
-        let (mut created, mut unanswered) = (false, 0);
+        let (mut created, mut failures) = (false, 0);
         loop {
-            let step = match self.look(client, schema).await {
-                Ok(Found::Ready) => return Ok(()),
+            let step = match self.table_state(client, schema).await {
+                Ok(TableState::Ready) => return Ok(()),
                 // A table can be reported missing for a moment after it is created.
-                Ok(Found::Missing) if !created => {
+                Ok(TableState::Missing) if !created => {
                     self.create(client, schema).await.map(|()| created = true)
                 }
-                Ok(Found::Missing | Found::NotReady) => Ok(()),
+                Ok(TableState::Missing | TableState::NotReady) => Ok(()),
                 Err(error) => Err(error),
             };
-            unanswered = match step {
+            failures = match step {
                 Ok(()) => 0,
-                Err(StoreError::Unavailable(_)) if unanswered + 1 < ATTEMPTS => unanswered + 1,
+                Err(StoreError::Unavailable(_)) if failures + 1 < ATTEMPTS => failures + 1,
                 Err(error) => return Err(error),
             };
             tokio::time::sleep(POLL).await;
         }
     }
 
-    async fn look(&self, client: &Client, schema: &Schema) -> StoreResult<Found> {
+    async fn table_state(&self, client: &Client, schema: &Schema) -> StoreResult<TableState> {
         let describe = || Box::pin(client.describe_table().table_name(&self.name).send());
         let mut reply = describe().await;
         for _ in 1..ATTEMPTS {
@@ -185,42 +184,48 @@ impl DynamoDbTable {
         }
         match reply {
             Ok(reply) => {
-                reply.table.map_or(Ok(Found::Missing), |table| self.inspect(&table, schema))
+                reply.table.map_or(Ok(TableState::Missing), |table| self.inspect(&table, schema))
             }
             Err(error) if error.code() == Some(DENIED) => {
-                self.look_by_reading(client, schema).await
+                self.table_state_by_reading(client, schema).await
             }
-            Err(error) if error.code() == Some(NO_TABLE) && self.create => Ok(Found::Missing),
-            // The source has had time to give new ones.
+            Err(error) if error.code() == Some(NO_TABLE) && self.create => Ok(TableState::Missing),
+            // The credentials have had time to be refreshed.
             Err(error) if error.code() == Some(EXPIRED_TOKEN) => {
-                Err(rejected_credentials(error.message().unwrap_or(EXPIRED_TOKEN)))
+                let problem =
+                    format!("{BAD_CREDENTIALS} ({})", error.message().unwrap_or(EXPIRED_TOKEN));
+                Err(StoreError::Unusable(Cause::new(problem, error)))
             }
-            Err(error) => Err(explain("DescribeTable", &self.name, &error)),
+            Err(error) => Err(explain("DescribeTable", &self.name, error)),
         }
     }
 
-    /// For an identity with rights on the table's items alone.
-    async fn look_by_reading(&self, client: &Client, schema: &Schema) -> StoreResult<Found> {
+    /// For an identity with permissions on the table's items alone.
+    async fn table_state_by_reading(
+        &self,
+        client: &Client,
+        schema: &Schema,
+    ) -> StoreResult<TableState> {
         let any = AttributeValue::S("-".into());
         let any_key = schema.keys.iter().map(|&name| (name.to_owned(), any.clone())).collect();
         match client.get_item().table_name(&self.name).set_key(Some(any_key)).send().await {
             Ok(_) => {}
             Err(error) if error.code() == Some(NO_TABLE) && self.create => {
-                return Ok(Found::Missing);
+                return Ok(TableState::Missing);
             }
-            Err(error) => return Err(schema.explain("GetItem", &self.name, &error)),
+            Err(error) => return Err(schema.explain("GetItem", &self.name, error)),
         }
         // A get checks the keys' names and types, and only a query can tell which is which.
         if let [partition_key, _] = schema.keys {
             let query = (client.query().table_name(&self.name).limit(1))
                 .key_condition_expression(format!("{partition_key} = :partition"))
                 .expression_attribute_values(":partition", any);
-            query.send().await.map_err(|error| schema.explain("Query", &self.name, &error))?;
+            query.send().await.map_err(|error| schema.explain("Query", &self.name, error))?;
         }
-        Ok(Found::Ready)
+        Ok(TableState::Ready)
     }
 
-    fn inspect(&self, table: &TableDescription, schema: &Schema) -> StoreResult<Found> {
+    fn inspect(&self, table: &TableDescription, schema: &Schema) -> StoreResult<TableState> {
         let type_of = |name: &str| {
             let definition =
                 table.attribute_definitions().iter().find(|it| it.attribute_name == name);
@@ -231,16 +236,13 @@ impl DynamoDbTable {
             .map(|key| describe(&key.attribute_name, &key.key_type, type_of(&key.attribute_name)))
             .collect();
         found.sort();
-        if found
-            != Vec::from_iter(
-                schema.keys.iter().zip(&ROLES).map(|(name, role)| describe(name, role, "S")),
-            )
-        {
-            return Err(schema.wrong_keys(&self.name, &found.join(", ")));
+        let wanted = schema.keys.iter().zip(&ROLES).map(|(name, role)| describe(name, role, "S"));
+        if found != Vec::from_iter(wanted) {
+            return Err(StoreError::unusable(schema.wrong_keys(&self.name, &found.join(", "))));
         }
         Ok(match table.table_status {
-            Some(TableStatus::Active | TableStatus::Updating) => Found::Ready,
-            _ => Found::NotReady,
+            Some(TableStatus::Active | TableStatus::Updating) => TableState::Ready,
+            _ => TableState::NotReady,
         })
     }
 
@@ -262,7 +264,7 @@ impl DynamoDbTable {
         match request.send().await {
             Ok(_) => tracing::info!(table = self.name, "creating the DynamoDB table"),
             Err(error) if error.code() == Some("ResourceInUseException") => {}
-            Err(error) => return Err(explain("CreateTable", &self.name, &error)),
+            Err(error) => return Err(explain("CreateTable", &self.name, error)),
         }
         Ok(())
     }

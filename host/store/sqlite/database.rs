@@ -1,5 +1,6 @@
-//! This process's connections to one database. They follow its path: if the files there are
-//! deleted or replaced, no call succeeds on the old ones.
+//! This process's connections to one SQLite database.
+//!
+//! If its files are deleted or replaced, no call succeeds on the old ones.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -10,8 +11,9 @@ use std::time::{Duration, Instant};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
-use super::files::{Files, Paths};
+use super::files::{FileIds, Paths};
 use super::system::{network_file_system, write_lock_holder};
+use crate::error::Cause;
 use crate::runtime::lock;
 use crate::store::{StoreError, StoreResult};
 
@@ -35,18 +37,18 @@ const LOCK_POLLS: i32 = 2_000;
 static DATABASES: Mutex<BTreeMap<PathBuf, Weak<Database>>> = Mutex::new(BTreeMap::new());
 
 pub(super) struct Database {
-    path: PathBuf,
+    pub path: PathBuf,
     /// Each call holds this for reading.
-    pool: RwLock<Option<Pool>>,
+    pool: RwLock<Option<ConnectionPool>>,
     /// When a lock that outlasted a write was last logged.
     lock_logged: Mutex<Option<Instant>>,
 }
 
-struct Pool {
+struct ConnectionPool {
     paths: Paths,
-    opened: Files,
+    opened: FileIds,
     idle: Mutex<Vec<Connection>>,
-    /// A call has failed in a way that opening afresh may mend, such as on a dropped table.
+    /// A call has failed in a way that reopening may fix, such as on a dropped table.
     damaged: AtomicBool,
 }
 
@@ -56,7 +58,8 @@ impl Database {
             return Err(unusable(path, "processes cannot share such a database; name a file"));
         }
         // So that later connections reach the same file from any directory.
-        let path = std::path::absolute(path).map_err(|error| unusable(path, &error.to_string()))?;
+        let path = std::path::absolute(path)
+            .map_err(|error| StoreError::Unusable(Cause::of(path.display(), error)))?;
         let mut databases = lock(&DATABASES);
         databases.retain(|_, it| it.strong_count() > 0);
         Ok(databases.get(&path).and_then(Weak::upgrade).unwrap_or_else(|| {
@@ -74,18 +77,16 @@ impl Database {
         call: impl FnOnce(&mut Connection) -> rusqlite::Result<T>,
     ) -> StoreResult<T> {
         let read = || self.pool.read().unwrap_or_else(PoisonError::into_inner);
-        if !read().as_ref().is_some_and(Pool::is_usable) {
+        if !read().as_ref().is_some_and(ConnectionPool::is_usable) {
             self.reopen(create)?;
         }
         let replaced = || {
             let path = self.path.display();
-            StoreError::Unavailable(
-                format!("{path}: its files were just deleted or replaced").into(),
-            )
+            StoreError::unavailable(format!("{path}: its files were just deleted or replaced"))
         };
         let pool = read();
         let pool = pool.as_ref().ok_or_else(replaced)?;
-        let outcome = pool.call(call).map_err(|error| self.explain(&error));
+        let outcome = pool.call(call).map_err(|error| self.explain(error));
         if !pool.is_current() {
             return Err(replaced());
         }
@@ -99,11 +100,7 @@ impl Database {
     pub fn describe_lock(&self) -> String {
         let holder = write_lock_holder(&Paths::new(&self.path).shm);
         let holder = holder.as_deref().unwrap_or("another process");
-        format!("{holder} holds its write lock; nothing can be written until that lets go or ends")
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
+        format!("{holder} holds its write lock; nothing can be written until it unlocks or exits")
     }
 
     /// The caller has often timed out by the time that a write gives up, so it is logged here.
@@ -119,7 +116,7 @@ impl Database {
 
     fn reopen(&self, create: bool) -> StoreResult<()> {
         let mut pool = self.pool.write().unwrap_or_else(PoisonError::into_inner);
-        if pool.as_ref().is_some_and(Pool::is_usable) {
+        if pool.as_ref().is_some_and(ConnectionPool::is_usable) {
             return Ok(());
         }
         if pool.take().is_some_and(|old| !old.is_current()) {
@@ -130,12 +127,12 @@ impl Database {
             tracing::info!(path = ?self.path, "creating a new SQLite store");
         }
         Paths::new(&self.path).remove_wal_if_orphaned().map_err(|error| {
-            let path = self.path.display();
-            StoreError::Unavailable(
-                format!("{path}: cannot remove a deleted database's WAL: {error}").into(),
-            )
+            let context =
+                format!("{}: cannot remove a deleted database's WAL", self.path.display());
+            StoreError::Unavailable(Cause::of(context, error))
         })?;
-        *pool = Some(Pool::open(&self.path, create).map_err(|error| self.explain(&error))?);
+        *pool =
+            Some(ConnectionPool::open(&self.path, create).map_err(|error| self.explain(error))?);
         Ok(())
     }
 
@@ -147,7 +144,7 @@ impl Database {
                 "its directory does not exist; create it, or correct the path",
             ));
         };
-        let fault = if path.is_dir() {
+        let problem = if path.is_dir() {
             "this is a directory; name a file inside it".to_owned()
         } else if !create && !path.exists() {
             "there is no such file; correct the path, or start a worker to create it".to_owned()
@@ -160,30 +157,33 @@ impl Database {
         } else {
             return Ok(());
         };
-        Err(unusable(path, &fault))
+        Err(unusable(path, &problem))
     }
 
-    fn explain(&self, error: &rusqlite::Error) -> StoreError {
-        let told = |remedy: &str| format!("{}: {error}; {remedy}", self.path.display()).into();
-        match error.sqlite_error_code() {
-            _ if is_locked(error) => StoreError::Unavailable(told(&self.describe_lock())),
-            Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => {
-                StoreError::Unavailable(told("check that its disk has room"))
-            }
-            Some(ErrorCode::DatabaseCorrupt) => StoreError::Unusable(told(
-                "move a backup into its place, or delete it to start with an empty store",
-            )),
-            Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => {
-                StoreError::Unusable(told("this user must be able to write it and its directory"))
-            }
-            _ => {
-                StoreError::Unusable(told("name a Leasehold file, or one that does not exist yet"))
-            }
+    fn explain(&self, error: rusqlite::Error) -> StoreError {
+        let cause = |remedy: &str, error: rusqlite::Error| {
+            Cause::new(format!("{}: {error}; {remedy}", self.path.display()), error)
+        };
+        if is_locked(&error) {
+            return StoreError::Unavailable(cause(&self.describe_lock(), error));
         }
+        let remedy = match error.sqlite_error_code() {
+            Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => {
+                return StoreError::Unavailable(cause("check that its disk has room", error));
+            }
+            Some(ErrorCode::DatabaseCorrupt) => {
+                "move a backup into its place, or delete it to start with an empty store"
+            }
+            Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => {
+                "this user must be able to write it and its directory"
+            }
+            _ => "name a Leasehold file, or one that does not exist yet",
+        };
+        StoreError::Unusable(cause(remedy, error))
     }
 }
 
-impl Pool {
+impl ConnectionPool {
     fn open(path: &Path, create: bool) -> rusqlite::Result<Self> {
         let first = connect(path, create)?;
         if create {
@@ -215,13 +215,13 @@ impl Pool {
     }
 }
 
-impl Drop for Pool {
-    /// An ordinary close would checkpoint, and delete whatever files now bear the WAL's names.
+impl Drop for ConnectionPool {
+    /// An ordinary close would checkpoint, and delete whatever files now have the WAL's names.
     fn drop(&mut self) {
         if self.is_current() {
             return;
         }
-        // These fail only if the old files are past use, and then there is nothing to save.
+        // These fail only if the old files are unusable, and then there is nothing to save.
         let connections = lock(&self.idle);
         for connection in connections.iter() {
             let _ = connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
@@ -231,7 +231,7 @@ impl Drop for Pool {
             let _ = first.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
         }
         if let Err(error) = self.paths.remove_wal_if_replaced(self.opened) {
-            tracing::warn!(%error, "could not remove the WAL of a replaced database");
+            tracing::warn!(%error, "cannot remove the WAL of a replaced database");
         }
     }
 }
@@ -250,10 +250,10 @@ fn connect(path: &Path, create: bool) -> rusqlite::Result<Connection> {
 
 /// When several processes switch a new file to WAL at once, the losers fail without waiting.
 fn create_schema(db: &Connection) -> rusqlite::Result<()> {
-    let give_up = Instant::now() + Duration::from_secs(5);
+    let deadline = Instant::now() + Duration::from_secs(5);
     loop {
         match db.execute_batch(SCHEMA) {
-            Err(error) if is_locked(&error) && Instant::now() < give_up => {
+            Err(error) if is_locked(&error) && Instant::now() < deadline => {
                 std::thread::sleep(LOCK_POLL * fastrand::u32(1..20));
             }
             outcome => return outcome,
@@ -265,6 +265,6 @@ pub(super) fn is_locked(error: &rusqlite::Error) -> bool {
     matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked))
 }
 
-fn unusable(path: &Path, fault: &str) -> StoreError {
-    StoreError::Unusable(format!("{}: {fault}", path.display()).into())
+fn unusable(path: &Path, problem: &str) -> StoreError {
+    StoreError::unusable(format!("{}: {problem}", path.display()))
 }

@@ -1,6 +1,6 @@
 //! The three files of a database, and what to do when someone deletes or replaces one.
 //!
-//! SQLite goes on using files that have lost their names, while a new process makes others.
+//! SQLite goes on using unlinked files, while a new process creates others.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 const LOCK_POLL: Duration = Duration::from_millis(5);
 
 pub(super) struct Paths {
@@ -23,9 +23,9 @@ type FileId = (u64, u64);
 
 /// Which files the paths lead to.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Files {
+pub(super) struct FileIds {
     database: Option<FileId>,
-    /// The database has no bytes. Cutting it to nothing loses it as surely as deleting it.
+    /// The database has no bytes. Truncation loses its rows just as deletion does.
     is_truncated: bool,
     wal: Option<FileId>,
     shm: Option<FileId>,
@@ -44,26 +44,25 @@ impl Paths {
     }
 
     /// This opens none of them, since closing one would drop the process's locks on it.
-    pub fn files(&self) -> Files {
+    pub fn files(&self) -> FileIds {
         let found = [&self.database, &self.wal, &self.shm].map(|path| fs::metadata(path).ok());
         let is_truncated = found[0].as_ref().is_some_and(|it| it.len() == 0);
         let [database, wal, shm] = found.map(|file| file.map(|it| (it.dev(), it.ino())));
-        Files { database, is_truncated, wal, shm }
+        FileIds { database, is_truncated, wal, shm }
     }
 
     /// Whether a connection to `opened` may move its WAL's commits into its database, although one
     /// of the files is gone. It may not once another WAL is in use for that database.
-    pub fn may_checkpoint(&self, opened: Files) -> bool {
+    pub fn may_checkpoint(&self, opened: FileIds) -> bool {
         let now = self.files();
-        match now.database == opened.database {
-            true if now.is_truncated => false,
-            true => now.wal.is_none() || (now.shm == opened.shm && is_empty(&self.wal)),
-            false => (now.wal, now.shm) == (opened.wal, opened.shm),
+        if now.database != opened.database {
+            return (now.wal, now.shm) == (opened.wal, opened.shm);
         }
+        !now.is_truncated && (now.wal.is_none() || (now.shm == opened.shm && is_empty(&self.wal)))
     }
 
     /// SQLite would apply the WAL of a replaced database to the new one.
-    pub fn remove_wal_if_replaced(&self, opened: Files) -> io::Result<()> {
+    pub fn remove_wal_if_replaced(&self, opened: FileIds) -> io::Result<()> {
         self.remove_wal_if(|now| {
             now.database != opened.database && (now.wal == opened.wal || now.shm == opened.shm)
         })
@@ -75,7 +74,7 @@ impl Paths {
     }
 
     /// Under a lock on the directory, so that no process removes what another has just made.
-    fn remove_wal_if(&self, is_stale: impl Fn(Files) -> bool) -> io::Result<()> {
+    fn remove_wal_if(&self, is_stale: impl Fn(FileIds) -> bool) -> io::Result<()> {
         let applies =
             || Some(self.files()).filter(|it| it.wal.or(it.shm).is_some()).is_some_and(&is_stale);
         if !applies() {
@@ -94,7 +93,7 @@ impl Paths {
     }
 }
 
-/// Also if it is missing.
+/// A missing file counts as empty.
 fn is_empty(path: &Path) -> bool {
     match fs::metadata(path) {
         Ok(file) => file.len() == 0,
@@ -103,10 +102,10 @@ fn is_empty(path: &Path) -> bool {
 }
 
 fn lock(directory: &Path) -> io::Result<File> {
-    let (directory, give_up) = (File::open(directory)?, Instant::now() + LOCK_PATIENCE);
+    let (directory, deadline) = (File::open(directory)?, Instant::now() + LOCK_TIMEOUT);
     loop {
         match directory.try_lock() {
-            Err(TryLockError::WouldBlock) if Instant::now() < give_up => {
+            Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
                 std::thread::sleep(LOCK_POLL);
             }
             outcome => return outcome.map(|()| directory).map_err(io::Error::from),

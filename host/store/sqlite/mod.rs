@@ -7,35 +7,39 @@ mod system;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use async_trait::async_trait;
 use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior};
 use tokio::sync::Mutex;
 
 use self::database::{Database, is_locked};
-use super::{Backend, Change, Collection, Condition, Page, Row, StoreError, StoreResult, Written};
+use super::{
+    Backend, Change, Collection, Condition, Limits, Page, Row, StoreError, StoreResult, Written,
+    async_trait,
+};
+use crate::error::Cause;
 use crate::runtime::job_control::defer_stops;
 
 pub(super) struct Sqlite {
     database: Arc<Database>,
     create: bool,
-    /// Reads and writes queue apart, so a write that waits for the file's lock holds up no read.
+    /// Separate queues, so that a write that waits for the file's lock delays no read.
     reads: Arc<Mutex<()>>,
     writes: Arc<Mutex<()>>,
 }
 
 impl Sqlite {
     pub async fn open(path: &Path, create: bool) -> StoreResult<Self> {
-        let store = Self::over(Database::at(path)?, create);
+        let store = Self::new(Database::at(path)?, create);
         store.run(&store.reads, |_| Ok(())).await?;
         Ok(store)
     }
 
-    fn over(database: Arc<Database>, create: bool) -> Self {
+    fn new(database: Arc<Database>, create: bool) -> Self {
         Self { database, create, reads: Arc::default(), writes: Arc::default() }
     }
 
-    /// A call that is given up while it queues never runs.
+    /// A call that is dropped while it is queued never runs.
     async fn run<T: Send + 'static>(
         &self,
         queue: &Arc<Mutex<()>>,
@@ -48,7 +52,9 @@ impl Sqlite {
             let _turn = (turn, defer_stops());
             database.with(create, call)
         });
-        outcome.await.map_err(|error| StoreError::Unavailable(error.to_string().into()))?
+        outcome
+            .await
+            .map_err(|error| StoreError::Unavailable(Cause::new(error.to_string(), error)))?
     }
 
     async fn transact<T: Send + 'static>(
@@ -71,7 +77,7 @@ impl Sqlite {
 #[async_trait]
 impl Backend for Sqlite {
     async fn connect(&self) -> StoreResult<Arc<dyn Backend>> {
-        Ok(Arc::new(Self::over(Arc::clone(&self.database), self.create)))
+        Ok(Arc::new(Self::new(Arc::clone(&self.database), self.create)))
     }
 
     async fn get(&self, from: &Collection, key: &str) -> StoreResult<Option<Row>> {
@@ -106,7 +112,7 @@ impl Backend for Sqlite {
                 "SELECT key, attributes FROM leasehold_rows
                  WHERE collection = ? AND key > ? ORDER BY key",
             )?;
-            // A key that is not UTF-8 text is none of ours, and must not hide those that are.
+            // A key that is not UTF-8 text was not written by Leasehold, and is skipped.
             let rows = query.query_map((from, after), |found| {
                 let attributes = found.get_ref(1)?;
                 Ok(found.get(0).ok().map(|key| (key, parse(attributes))))
@@ -127,19 +133,15 @@ impl Backend for Sqlite {
         let (to, key) = (to.to_string(), key.to_owned());
         let (condition, change) = (condition.clone(), change.clone());
         self.transact(move |write| {
-            let present = select(&write, &to, &key)?;
-            if !condition.holds_for(present.as_ref()) {
-                return Ok(Ok(Written::Refused(present)));
-            }
-            let changed = change.applied_to(present.unwrap_or_default());
-            if let Ok(row) = &changed {
+            let written = Written::evaluate(select(&write, &to, &key)?, &condition, &change);
+            if let Ok(Written::Applied(row)) = &written {
                 let attributes = serde_json::Value::Object(row.0.clone()).to_string();
                 write
                     .prepare_cached("INSERT OR REPLACE INTO leasehold_rows VALUES (?, ?, ?)")?
                     .execute((to, key, attributes))?;
                 write.commit()?;
             }
-            Ok(changed.map(Written::Applied))
+            Ok(written)
         })
         .await?
     }
@@ -152,8 +154,8 @@ impl Backend for Sqlite {
     ) -> StoreResult<bool> {
         let (from, key, condition) = (from.to_string(), key.to_owned(), condition.clone());
         self.transact(move |write| {
-            let holds = condition.holds_for(select(&write, &from, &key)?.as_ref());
-            if holds {
+            let holds = condition.evaluate(select(&write, &from, &key)?.as_ref());
+            if let Ok(true) = holds {
                 write
                     .prepare_cached("DELETE FROM leasehold_rows WHERE collection = ? AND key = ?")?
                     .execute((from, key))?;
@@ -161,7 +163,12 @@ impl Backend for Sqlite {
             }
             Ok(holds)
         })
-        .await
+        .await?
+    }
+
+    /// The chunk size is part of the stored format. A local file has no throughput quota.
+    fn limits(&self) -> Limits {
+        Limits { chunk_bytes: 64 * 1024, chunk_interval: Duration::ZERO, concurrent_writes: 16 }
     }
 
     async fn write_blocker(&self) -> Option<String> {
@@ -169,7 +176,7 @@ impl Backend for Sqlite {
             let write = db.transaction_with_behavior(TransactionBehavior::Immediate);
             Ok(write.is_err_and(|error| is_locked(&error)))
         });
-        let path = self.database.path().display();
+        let path = self.database.path.display();
         probe.await.ok()?.then(|| format!("{path}: {}", self.database.describe_lock()))
     }
 }

@@ -1,4 +1,4 @@
-//! What the operating system can tell of a database's files.
+//! Asks the operating system about a database's file system, and who holds its write lock.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use leasehold::Lease;
-use leasehold::unstable::Kind;
+use leasehold::store::Kind;
 use serde_json::Value;
 
 pub use self::permits::{Call, PoolFacts, claims_in};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use leasehold::permit::{AcquireError, Permit};
-use leasehold::unstable::Row;
+use leasehold::store::Row;
 use serde_json::Value;
 
 use super::{Checker, Facts, text};
