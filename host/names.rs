@@ -11,7 +11,7 @@ use smol_str::SmolStr;
 
 use crate::{Error, Result};
 
-// Up to 23 bytes lie inline, so a round over many leases seldom leaves the processor's cache.
+// `SmolStr` stores up to 23 bytes inline, which keeps a round over many leases in the CPU cache.
 macro_rules! text_type {
     ($(#[$doc:meta])* $name:ident, $noun:literal, $max_bytes:expr, $alphabet:expr) => {
         $(#[$doc])*
@@ -110,7 +110,7 @@ text_type! {
 }
 
 text_type! {
-    /// Tells apart the fleets that share a store.
+    /// Distinguishes the fleets that share a store.
     AppName, "application name", 64, Alphabet::Slug
 }
 
@@ -200,7 +200,7 @@ macro_rules! random_id {
 
         impl TryFrom<String> for $name {
             type Error = &'static str;
-            /// Only the spelling that we write: conditions compare the text.
+            /// Only the canonical form is accepted, because conditions compare the text.
             fn try_from(text: String) -> Result<Self, Self::Error> {
                 let id = u64::from_str_radix(&text, 16).ok().map(Self);
                 id.filter(|id| id.to_string() == text).ok_or("an id is 16 hexadecimal digits")
@@ -228,12 +228,12 @@ macro_rules! random_id {
 }
 
 random_id! {
-    /// One life of a process. It is never used again once it has ended.
+    /// One membership of a process. A process that rejoins gets a new id.
     MemberId
 }
 
 random_id! {
-    /// Tells a row from an earlier one under the same key.
+    /// Distinguishes a row from an earlier one under the same key.
     Incarnation
 }
 

@@ -1,5 +1,6 @@
-//! Trying a policy on the fleet, and putting it in charge.
+//! Previewing, shadowing, activating and rolling back policies.
 
+use std::future::ready;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -32,7 +33,7 @@ pub struct ActivationRecord {
 impl Admin {
     /// What the policy would do to the fleet as it is now. This changes nothing.
     pub async fn preview_policy(&self, policy: &str, settings: Option<Value>) -> Result<Preview> {
-        let (activation, policy) = self.prepare(policy, settings).await?;
+        let (activation, policy) = self.load_and_validate(policy, settings).await?;
         let fallback = self.shared.sandbox.load(self.client(), fallback().digest).await?;
         let (placement, seed) = (self.placement().await?, self.client().env.random());
         let context = PolicyContext {
@@ -40,13 +41,13 @@ impl Admin {
             seed,
             ..PolicyContext::default()
         };
-        Ok(self.in_sandbox(move || dry_run(placement, context, &policy, &fallback)).await?.0)
+        Ok(self.run_blocking(move || dry_run(placement, context, &policy, &fallback)).await?.0)
     }
 
     /// Has the leader run a candidate beside the active policy, without acting on its plans.
     /// They appear in [`PolicyStatus::shadow`](super::PolicyStatus::shadow).
     pub async fn shadow_policy(&self, policy: &str, settings: Option<Value>) -> Result<Activation> {
-        let (activation, _) = self.prepare(policy, settings).await?;
+        let (activation, _) = self.load_and_validate(policy, settings).await?;
         self.store_if_stock(activation.digest).await?;
         self.set_shadow(Some(&activation)).await?;
         Ok(activation)
@@ -57,25 +58,25 @@ impl Admin {
         self.set_shadow(None).await
     }
 
-    /// Puts a policy in charge of the whole fleet, under this leader and every later one.
+    /// Activates a policy for the whole fleet, under this leader and every later one.
     pub async fn activate_policy(
         &self,
         policy: &str,
         settings: Option<Value>,
     ) -> Result<Activation> {
-        let (activation, _) = self.prepare(policy, settings).await?;
+        let (activation, _) = self.load_and_validate(policy, settings).await?;
         self.store_if_stock(activation.digest).await?;
-        self.put_in_charge(EventKind::Activated, &activation).await?;
+        self.set_active(EventKind::Activated, &activation).await?;
         Ok(activation)
     }
 
     /// Returns to the policy and settings that were active before. A second call undoes the first.
-    /// No component is read, so a damaged one cannot stand in its way.
+    /// No component is read, so a damaged one cannot block it.
     pub async fn rollback_policy(&self) -> Result<Activation> {
         let previous = self.read_settings().await?.previous.ok_or_else(|| {
             Error::Conflict("no other policy has been active, so there is none to return to".into())
         })?;
-        self.put_in_charge(EventKind::RolledBack, &previous).await?;
+        self.set_active(EventKind::RolledBack, &previous).await?;
         Ok(previous)
     }
 
@@ -86,9 +87,8 @@ impl Admin {
 
     /// The fleet as a policy would see it now, to simulate policies on.
     pub async fn snapshot(&self) -> Result<Snapshot> {
-        Ok(Snapshot::of(
-            self.placement().await?.policy_input(PolicyContext::default()).into_snapshot(),
-        ))
+        let placement = self.placement().await?;
+        Ok(Snapshot::of(placement.policy_input(PolicyContext::default()).into_snapshot()))
     }
 
     async fn placement(&self) -> Result<PlacementState> {
@@ -96,7 +96,7 @@ impl Admin {
         self.shared.source.placement().await
     }
 
-    async fn prepare(
+    async fn load_and_validate(
         &self,
         policy: &str,
         settings: Option<Value>,
@@ -104,26 +104,27 @@ impl Admin {
         let info = self.policy(policy).await?;
         let policy = self.shared.sandbox.load(self.client(), info.digest).await?;
         let settings = settings.unwrap_or_else(|| serde_json::json!({}));
-        let (judge, proposed) = (Arc::clone(&policy), settings.clone());
-        let verdict = self.in_sandbox(move || Ok(judge.accepts(&proposed))).await?;
-        verdict.map_err(|refusal| refusal.of_settings(&info.name))?;
+        let (validator, proposed) = (Arc::clone(&policy), settings.clone());
+        let validation = self.run_blocking(move || Ok(validator.accepts(&proposed))).await?;
+        validation.map_err(|failure| failure.of_settings(&info.name))?;
         Ok((Activation { name: info.name, digest: info.digest, settings }, policy))
     }
 
     async fn set_shadow(&self, shadow: Option<&Activation>) -> Result<()> {
-        let shadowed = |settings| Settings { shadow: shadow.cloned(), ..settings };
-        let tell = |before: &Settings| swap("shadow policy", before.shadow.as_ref(), shadow);
-        self.edit_settings(EventKind::Shadowed, tell, |it| std::future::ready(Ok(shadowed(it))))
+        let shadowed = |settings| ready(Ok(Settings { shadow: shadow.cloned(), ..settings }));
+        let item =
+            |before: &Settings| history_item("shadow policy", before.shadow.as_ref(), shadow);
+        self.edit_settings(EventKind::Shadowed, item, shadowed).await
+    }
+
+    async fn set_active(&self, kind: EventKind, policy: &Activation) -> Result<()> {
+        let item = |before: &Settings| history_item("policy", Some(&before.active()), Some(policy));
+        let rollback = kind == EventKind::RolledBack;
+        self.edit_settings(kind, item, |settings| self.with_active(settings, policy, rollback))
             .await
     }
 
-    async fn put_in_charge(&self, kind: EventKind, policy: &Activation) -> Result<()> {
-        let tell = |before: &Settings| swap("policy", Some(&before.active()), Some(policy));
-        let rollback = kind == EventKind::RolledBack;
-        self.edit_settings(kind, tell, |settings| self.switch(settings, policy, rollback)).await
-    }
-
-    async fn switch(
+    async fn with_active(
         &self,
         mut settings: Settings,
         to: &Activation,
@@ -152,7 +153,7 @@ impl Admin {
     }
 }
 
-fn swap(role: &str, from: Option<&Activation>, to: Option<&Activation>) -> EventItem {
-    let in_words = |it: &Activation| format!("{} {}", reference(&it.name, it.digest), it.settings);
-    EventItem::of(role).was(from.map(in_words)).now(to.map(in_words))
+fn history_item(role: &str, from: Option<&Activation>, to: Option<&Activation>) -> EventItem {
+    let describe = |it: &Activation| format!("{} {}", reference(&it.name, it.digest), it.settings);
+    EventItem::of(role).was(from.map(describe)).now(to.map(describe))
 }

@@ -1,4 +1,5 @@
-//! Turning a view into what people read. Wall clocks are used here, and decide nothing.
+//! Describing a native fleet's leases and workers for people. Wall clocks are used only for
+//! display.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,9 +13,9 @@ use crate::placement::WorkerStatus;
 use crate::store::Unreadable;
 
 /// Why a lease does not run, and what an operator can do about it.
-type Why = (String, Option<&'static str>);
+type Diagnosis = (String, Option<&'static str>);
 
-/// From here on, a round that rewrites every assignment would use up the members' partition keys.
+/// Above this, a round that rewrites every assignment would be throttled on the member partitions.
 const MANY_BEATS_A_SECOND: f64 = 2_000.0;
 
 const MORE_ROOM: Option<&str> = Some("Start another worker, or make room on one.");
@@ -27,20 +28,18 @@ pub(super) struct Describer<'a> {
     declined: BTreeSet<&'a Key>,
     /// Why a lease that the leader has not placed has no holder.
     unplaced: (&'static str, Option<&'static str>),
-    write_blocker: Option<String>,
 }
 
-/// All that the descriptions of the leases depend on.
+/// Everything that the descriptions of the leases depend on.
 #[derive(PartialEq)]
-pub(super) struct Basis(u64, Option<MemberId>, BTreeMap<MemberId, WorkerState>, &'static str);
+pub(super) struct CacheKey(u64, Option<MemberId>, BTreeMap<MemberId, WorkerState>, &'static str);
 
 impl<'a> Describer<'a> {
     pub fn new(view: &'a FleetView, now_ms: u64) -> Self {
         let states =
             view.workers().iter().map(|(&id, it)| (id, worker_state(view, id, it, now_ms)));
         let (states, declined) = (states.collect(), BTreeSet::new());
-        let mut describer =
-            Self { view, now_ms, states, declined, unplaced: ("", None), write_blocker: None };
+        let mut describer = Self { view, now_ms, states, declined, unplaced: ("", None) };
         let reports = describer.living_workers().filter_map(|worker| worker.report.as_deref());
         describer.declined = reports.flat_map(|report| &report.declined).collect();
         describer.unplaced = describer.why_unplaced();
@@ -65,20 +64,24 @@ impl<'a> Describer<'a> {
         self.states.values().any(|it| !matches!(it, WorkerState::Silent | WorkerState::Dead))
     }
 
-    pub fn with_write_blocker(mut self, write_blocker: Option<String>) -> Self {
-        if write_blocker.is_some() {
+    pub fn with_locked_store(mut self, is_locked: bool) -> Self {
+        if is_locked {
             let remedy = Some("The status says what holds the lock. Let that go on, or end it.");
             self.unplaced = ("the store is locked, so no worker can beat", remedy);
         }
-        Self { write_blocker, ..self }
+        self
     }
 
-    pub fn basis(&self) -> Basis {
+    pub fn cache_key(&self) -> CacheKey {
         let (revision, leader) = (self.view.revision(), self.view.leadership.holder());
-        Basis(revision, leader, self.states.clone(), self.unplaced.0)
+        CacheKey(revision, leader, self.states.clone(), self.unplaced.0)
     }
 
-    pub fn raw_snapshot(&self, leases: Arc<[LeaseInfo]>) -> RawSnapshot {
+    pub fn raw_snapshot(
+        &self,
+        leases: Arc<[LeaseInfo]>,
+        write_blocker: Option<String>,
+    ) -> RawSnapshot {
         let (settings, leader) = (&self.view.settings, self.leader());
         let health = leader.and_then(|it| it.report.as_ref()).map(|report| report.policy.clone());
         RawSnapshot {
@@ -91,7 +94,7 @@ impl<'a> Describer<'a> {
             workers: self.view.workers().iter().map(|(&id, it)| self.worker(id, it)).collect(),
             leases,
             warnings: self.warnings(),
-            write_blocker: self.write_blocker.clone(),
+            write_blocker,
             details: BTreeMap::new(),
         }
     }
@@ -145,7 +148,7 @@ impl<'a> Describer<'a> {
             Err(fault) => {
                 return LeaseInfo {
                     why: Some(format!("its row cannot be read: {fault}")),
-                    remedy: Some("Mend or delete the row in the store.".into()),
+                    remedy: Some("Repair or delete the row in the store.".into()),
                     ..LeaseInfo::new(key.clone(), LeaseState::Unreadable)
                 };
             }
@@ -190,7 +193,7 @@ impl<'a> Describer<'a> {
         let LeaseLocation { key, row, .. } = lease;
         let stalls =
             |it: &WorkerView| it.report.as_ref().is_some_and(|it| it.stalled.contains(key));
-        // The gap in a handoff is no cause for alarm.
+        // The gap in a handoff counts as moving, not as unheld.
         let awaited = |next: &WorkerView| {
             row.handed_over_at_ms.is_some() && obstacle(self.view, key, row, next).is_none()
         };
@@ -207,13 +210,11 @@ impl<'a> Describer<'a> {
         }
     }
 
-    fn why_unheld(&self, lease: LeaseLocation) -> Why {
+    fn why_unheld(&self, lease: LeaseLocation) -> Diagnosis {
         let LeaseLocation { key, row, .. } = lease;
         if row.finished {
-            return (
-                "it is finished".into(),
-                Some("To run it again, pause, rewind and resume it."),
-            );
+            let remedy = Some("To run it again, pause, rewind and resume it.");
+            return ("it is finished".into(), remedy);
         } else if row.paused {
             return ("it is paused".into(), Some("Resume it."));
         } else if let Some(parent) = self.view.leases.awaited_parent(row) {
@@ -265,8 +266,8 @@ fn declines(worker: &WorkerView, key: &Key) -> bool {
     worker.report.as_ref().is_some_and(|report| report.declined.contains(key))
 }
 
-/// What keeps a worker from taking a lease that is meant for it.
-fn obstacle(view: &FleetView, key: &Key, row: &LeaseRow, worker: &WorkerView) -> Option<Why> {
+/// What prevents a worker from taking a lease that is assigned to it.
+fn obstacle(view: &FleetView, key: &Key, row: &LeaseRow, worker: &WorkerView) -> Option<Diagnosis> {
     let name = &worker.row.name;
     Some(if declines(worker, key) {
         let why = "gave it back or has a stuck handler for it, and no other worker can take it";
@@ -291,11 +292,10 @@ fn too_many_beats(lease_durations: impl Iterator<Item = Duration>) -> Option<Str
 }
 
 fn worker_state(view: &FleetView, id: MemberId, worker: &WorkerView, now_ms: u64) -> WorkerState {
-    // One look at a counter cannot tell whether it moves, so until then the beat's time is used.
-    let stamped = Duration::from_millis(now_ms.saturating_sub(worker.row.beat_at_ms));
-    let silence = view.members.get(id).map_or(stamped, |seen| match seen.was_seen_beating() {
-        true => seen.silence(),
-        false => seen.silence().max(stamped),
+    // One read cannot show whether a counter moves, so until then the time of the beat is used.
+    let since_last_beat = Duration::from_millis(now_ms.saturating_sub(worker.row.beat_at_ms));
+    let silence = view.members.get(id).map_or(since_last_beat, |seen| {
+        if seen.was_seen_beating() { seen.silence() } else { seen.silence().max(since_last_beat) }
     });
     match WorkerStatus::of(view, id, worker) {
         _ if silence > worker.row.duration() => WorkerState::Dead,

@@ -19,18 +19,18 @@ impl Admin {
         let held = self.fleet_snapshot().await?.workers_named(&worker).map(|it| it.leases).sum();
         let drain = |mut settings: Settings| {
             settings.drains.entry(worker.clone()).or_insert(held);
-            let full = format!("{MAX_DRAINS} names are drained; undrain some first");
-            ready(
-                Some(settings)
-                    .filter(|it| it.drains.len() <= MAX_DRAINS)
-                    .ok_or(Error::Conflict(full)),
-            )
+            if settings.drains.len() > MAX_DRAINS {
+                let full = format!("{MAX_DRAINS} names are drained; undrain some first");
+                return ready(Err(Error::Conflict(full)));
+            }
+            ready(Ok(settings))
         };
         self.edit_settings(EventKind::Drained, |_| EventItem::of(&worker), drain).await
     }
 
     /// Waits until the workers of this name hold nothing. If they still do at the timeout, the
-    /// error says why. A name that no worker has is refused, so that a slip cannot pass for success.
+    /// error says why. A name that no worker has is refused, so that a typo cannot look like
+    /// success.
     pub async fn await_drained(&self, worker: &str, timeout: Duration) -> Result<()> {
         self.workers_named(worker).await?;
         self.await_empty(worker, timeout).await
@@ -38,18 +38,20 @@ impl Admin {
 
     async fn await_empty(&self, worker: &str, timeout: Duration) -> Result<()> {
         let env = &self.client().env;
-        let (give_up, mut most) = (env.now() + timeout, None);
+        let (give_up, mut previous) = (env.now() + timeout, None);
         loop {
-            let fleet_snapshot = self.fleet_snapshot().await?;
-            let left: Vec<_> =
-                fleet_snapshot.leases.iter().filter(|it| is_with(it, worker)).collect();
-            let gone =
-                most.replace(left.len()).map_or(0, |most: usize| most.saturating_sub(left.len()));
-            self.progress.iter().for_each(|progress| progress(gone));
+            let fleet = self.fleet_snapshot().await?;
+            let left: Vec<_> = fleet.leases.iter().filter(|it| is_on_worker(it, worker)).collect();
+            let moved = previous
+                .replace(left.len())
+                .map_or(0, |previous: usize| previous.saturating_sub(left.len()));
+            if let Some(progress) = &self.progress {
+                progress(moved);
+            }
             if left.is_empty() {
                 return Ok(());
             } else if env.now() >= give_up {
-                return Err(not_drained(&fleet_snapshot, worker, &left));
+                return Err(not_drained(&fleet, worker, &left));
             }
             env.sleep_until(give_up.min(env.now() + self.refresh_interval())).await;
         }
@@ -83,19 +85,19 @@ impl Admin {
     }
 }
 
-fn is_with(lease: &LeaseInfo, worker: &str) -> bool {
+fn is_on_worker(lease: &LeaseInfo, worker: &str) -> bool {
     [&lease.owner, &lease.destination].iter().any(|name| name.as_deref() == Some(worker))
 }
 
-fn not_drained(fleet_snapshot: &FleetSnapshot, worker: &str, left: &[&LeaseInfo]) -> Error {
+fn not_drained(fleet: &FleetSnapshot, worker: &str, left: &[&LeaseInfo]) -> Error {
     let pinned = left.iter().find(|lease| lease.pin.as_deref() == Some(worker));
-    let why = if fleet_snapshot.drain_of(worker).is_none() {
+    let why = if fleet.drain_of(worker).is_none() {
         "it is not being drained".into()
     } else if let Some(lease) = pinned {
         format!("{:?} is pinned there", lease.key)
     } else if left.iter().any(|lease| lease.destination.is_some()) {
-        "its handlers are still finishing".into()
-    } else if fleet_snapshot.status.leader.is_none() {
+        "its handlers are still stopping".into()
+    } else if fleet.status.leader.is_none() {
         "there is no leader".into()
     } else {
         "no other worker has been found for them".to_owned()

@@ -1,4 +1,4 @@
-//! A fleet at one moment, whatever its protocol. All that people are shown is drawn from this.
+//! A snapshot of a fleet under either protocol. Everything that people are shown comes from it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,19 +12,19 @@ use crate::history::EventKind;
 use crate::names::{Key, WorkerName};
 use crate::placement::PlacementState;
 
-/// How [`Admin`](super::Admin) reaches a protocol.
+/// How [`Admin`](super::Admin) reads a fleet, under either protocol.
 #[async_trait]
 pub(crate) trait Source: Send + Sync {
-    /// How long one survey serves.
+    /// How long a snapshot is cached.
     fn interval(&self) -> Duration;
 
-    /// Reads the fleet. There is one call at a time, and one an interval unless an operator acts.
+    /// Reads the fleet. Calls never overlap, and come once an interval unless an operator acts.
     async fn survey(&self) -> Result<RawSnapshot>;
 
     /// Those of these leases that exist, in the same order, with their checkpoints.
     async fn read_leases(&self, keys: &[Key]) -> Result<Vec<LeaseInfo>>;
 
-    /// The fleet of the latest survey, laid out for a policy.
+    /// The latest snapshot, as input for a policy.
     async fn placement(&self) -> Result<PlacementState>;
 
     /// Refuses the kinds of change that the protocol lacks.
@@ -38,7 +38,7 @@ pub(crate) trait Source: Send + Sync {
     }
 }
 
-/// What a survey found.
+/// A fleet as it was read, before counts and health are derived.
 pub(crate) struct RawSnapshot {
     pub read_at_ms: u64,
     pub leader: Option<WorkerName>,
@@ -52,7 +52,7 @@ pub(crate) struct RawSnapshot {
     pub leases: Arc<[LeaseInfo]>,
     /// Trouble that the leases and workers do not show, each as a sentence without its full stop.
     pub warnings: Vec<String>,
-    /// What keeps everyone from writing to the store.
+    /// What holds the lock that blocks all writes to the store.
     pub write_blocker: Option<String>,
     pub details: BTreeMap<String, String>,
 }
@@ -66,31 +66,31 @@ pub(crate) struct FleetSnapshot {
 }
 
 impl FleetSnapshot {
-    /// Adds all that follows from the findings: each worker's share, the counts and the verdict.
-    pub fn new(app: &str, mut found: RawSnapshot) -> Self {
-        found.workers.sort_by(|one, other| (&one.name, &one.id).cmp(&(&other.name, &other.id)));
-        share_out(&found.leases, &mut found.workers);
-        mark_namesakes(&mut found.workers);
-        let leases = found.leases.iter().collect();
-        let concerns = health::concerns(&found, leases);
+    /// Derives each worker's totals, the counts and the health.
+    pub fn new(app: &str, mut raw: RawSnapshot) -> Self {
+        raw.workers.sort_by(|one, other| (&one.name, &one.id).cmp(&(&other.name, &other.id)));
+        add_worker_totals(&raw.leases, &mut raw.workers);
+        mark_duplicate_names(&mut raw.workers);
+        let leases = raw.leases.iter().collect();
+        let concerns = health::concerns(&raw, leases);
         let (health, verdict) = health::verdict(&concerns, leases);
         let status = Status {
             app: app.to_owned(),
             health,
             verdict,
             concerns,
-            workers: found.workers.iter().filter(|it| it.state != WorkerState::Dead).count(),
+            workers: raw.workers.iter().filter(|it| it.state != WorkerState::Dead).count(),
             leases,
-            busiest: busiest(&found.workers),
-            drains: drains(&found),
-            frozen: found.frozen,
-            leader: found.leader,
-            last_round_at_ms: found.last_round_at_ms,
-            policy: found.policy,
-            details: found.details,
-            read_at_ms: found.read_at_ms,
+            busiest: busiest(&raw.workers),
+            drains: drains(&raw),
+            frozen: raw.frozen,
+            leader: raw.leader,
+            last_round_at_ms: raw.last_round_at_ms,
+            policy: raw.policy,
+            details: raw.details,
+            read_at_ms: raw.read_at_ms,
         };
-        Self { status, workers: found.workers, leases: found.leases }
+        Self { status, workers: raw.workers, leases: raw.leases }
     }
 
     pub fn lease(&self, key: &str) -> Option<&LeaseInfo> {
@@ -111,26 +111,28 @@ impl FleetSnapshot {
     }
 }
 
-fn share_out(leases: &[LeaseInfo], workers: &mut [WorkerInfo]) {
-    let mut shares = BTreeMap::<&str, (usize, f64)>::new();
+fn add_worker_totals(leases: &[LeaseInfo], workers: &mut [WorkerInfo]) {
+    let mut totals = BTreeMap::<&str, (usize, f64)>::new();
     for lease in leases {
         if let Some(owner) = &lease.owner_id {
-            let (count, load) = shares.entry(owner).or_default();
+            let (count, load) = totals.entry(owner).or_default();
             (*count, *load) = (*count + 1, (*load + lease.load.unwrap_or_default()).min(f64::MAX));
         }
     }
     for worker in workers {
-        (worker.leases, worker.load) = shares.get(&*worker.id).copied().unwrap_or_default();
+        (worker.leases, worker.load) = totals.get(&*worker.id).copied().unwrap_or_default();
     }
 }
 
-/// A worker that restarts overlaps with its own silent predecessor, which is no clash.
-fn mark_namesakes(workers: &mut [WorkerInfo]) {
+/// A restarted worker overlaps with its silent predecessor, which does not count as a duplicate.
+fn mark_duplicate_names(workers: &mut [WorkerInfo]) {
     use WorkerState::{Dead, Leaving, Silent};
     let beats = |worker: &WorkerInfo| !matches!(worker.state, Dead | Silent | Leaving);
-    for named_alike in workers.chunk_by_mut(|one, other| one.name == other.name) {
-        let clash = named_alike.iter().filter(|it| beats(it)).count() > 1;
-        named_alike.iter_mut().for_each(|worker| worker.shares_name = clash && beats(worker));
+    for same_name in workers.chunk_by_mut(|one, other| one.name == other.name) {
+        let is_duplicate = same_name.iter().filter(|it| beats(it)).count() > 1;
+        for worker in same_name {
+            worker.shares_name = is_duplicate && beats(worker);
+        }
     }
 }
 
@@ -139,16 +141,17 @@ fn busiest(workers: &[WorkerInfo]) -> Option<Busiest> {
     let serving = || workers.iter().filter(|it| !matches!(it.state, Dead | Draining | Leaving));
     let by_load = serving().any(|worker| worker.load > 0.0);
     let amount = |worker: &WorkerInfo| if by_load { worker.load } else { worker.leases as f64 };
-    let strain = |worker: &WorkerInfo| amount(worker) / worker.capacity;
+    let utilization = |worker: &WorkerInfo| amount(worker) / worker.capacity;
     let mean = serving().map(amount).sum::<f64>() / serving().map(|it| it.capacity).sum::<f64>();
-    let top = serving().rev().max_by(|one, other| strain(one).total_cmp(&strain(other)))?;
-    let ratio = strain(top) / mean;
+    let top =
+        serving().rev().max_by(|one, other| utilization(one).total_cmp(&utilization(other)))?;
+    let ratio = utilization(top) / mean;
     ratio.is_finite().then(|| Busiest { worker: top.name.clone(), ratio, by_load })
 }
 
-fn drains(found: &RawSnapshot) -> Vec<Drain> {
+fn drains(raw: &RawSnapshot) -> Vec<Drain> {
     let drain = |(name, &leases_at_start): (&WorkerName, _)| {
-        let named = || found.workers.iter().filter(|it| it.name == *name);
+        let named = || raw.workers.iter().filter(|it| it.name == *name);
         Drain {
             worker: name.clone(),
             running: named().any(|worker| worker.state != WorkerState::Dead),
@@ -156,5 +159,5 @@ fn drains(found: &RawSnapshot) -> Vec<Drain> {
             leases_left: named().map(|worker| worker.leases).sum(),
         }
     };
-    found.drains.iter().map(drain).collect()
+    raw.drains.iter().map(drain).collect()
 }

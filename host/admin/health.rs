@@ -1,4 +1,4 @@
-//! Whether a fleet is well, and what needs attention if it is not.
+//! A fleet's health, and the concerns that need an operator's attention.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -8,26 +8,26 @@ use super::{
 };
 
 /// How many keys or workers a concern names.
-const EXAMPLES: usize = 5;
-const REASONS: usize = 4;
+const MAX_EXAMPLES: usize = 5;
+const MAX_REASONS: usize = 4;
 /// After this many of its lease durations without a round, a leader is late.
 const LATE_ROUND: u64 = 2;
 
-/// The gravest first.
-pub(super) fn concerns(found: &RawSnapshot, counts: LeaseCounts) -> Vec<Concern> {
-    let mut concerns = Vec::from_iter(found.write_blocker.clone().map(|cause| Concern {
+/// The most severe first.
+pub(super) fn concerns(raw: &RawSnapshot, counts: LeaseCounts) -> Vec<Concern> {
+    let mut concerns = Vec::from_iter(raw.write_blocker.clone().map(|cause| Concern {
         cause: Some(cause),
         ..Concern::new(Health::Bad, "The store is locked".into())
     }));
-    concerns.extend(of_leadership(found));
-    concerns.extend(of_leases(&found.leases, counts));
-    concerns.extend(of_workers(&found.workers));
-    concerns.extend(found.policy.error.iter().map(|error| {
-        let (name, state) = (&found.policy.active.name, found.policy.state);
+    concerns.extend(leader_concern(raw));
+    concerns.extend(lease_concerns(&raw.leases, counts));
+    concerns.extend(worker_concerns(&raw.workers));
+    concerns.extend(raw.policy.error.iter().map(|error| {
+        let (name, state) = (&raw.policy.active.name, raw.policy.state);
         let summary = format!("The policy {name} is {state}").replace("set-aside", "set aside");
         Concern { cause: Some(error.clone()), ..Concern::new(Health::Warning, summary) }
     }));
-    concerns.extend(found.warnings.iter().map(|it| Concern::new(Health::Warning, it.clone())));
+    concerns.extend(raw.warnings.iter().map(|it| Concern::new(Health::Warning, it.clone())));
     concerns.sort_by_key(|concern| Reverse(concern.health));
     concerns
 }
@@ -53,21 +53,21 @@ impl Concern {
     }
 }
 
-fn of_leadership(found: &RawSnapshot) -> Option<Concern> {
+fn leader_concern(raw: &RawSnapshot) -> Option<Concern> {
     let runnable = |lease: &LeaseInfo| lease.state == LeaseState::Unheld;
-    if found.workers.iter().all(|worker| worker.state == WorkerState::Dead) {
-        let health = if found.leases.iter().any(runnable) { Health::Bad } else { Health::Warning };
+    if raw.workers.iter().all(|worker| worker.state == WorkerState::Dead) {
+        let health = if raw.leases.iter().any(runnable) { Health::Bad } else { Health::Warning };
         return Some(Concern::new(health, "No worker is running".into()));
     }
-    let leader = found.workers.iter().find(|worker| worker.leader)?;
-    let age_ms = leader.beat_at_ms?.saturating_sub(found.last_round_at_ms?);
+    let leader = raw.workers.iter().find(|worker| worker.leader)?;
+    let age_ms = leader.beat_at_ms?.saturating_sub(raw.last_round_at_ms?);
     (age_ms / LATE_ROUND > leader.lease_duration_ms?).then(|| Concern {
         workers: vec![leader.name.clone()],
         ..Concern::new(Health::Warning, "The leader's rounds are late".into())
     })
 }
 
-fn of_leases(leases: &[LeaseInfo], counts: LeaseCounts) -> Vec<Concern> {
+fn lease_concerns(leases: &[LeaseInfo], counts: LeaseCounts) -> Vec<Concern> {
     use LeaseState::{Failing, Stalled, Unheld, Unreadable};
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for lease in leases {
@@ -79,21 +79,22 @@ fn of_leases(leases: &[LeaseInfo], counts: LeaseCounts) -> Vec<Concern> {
     groups.sort_by_key(|((state, _), leases)| (*state, Reverse(leases.len())));
 
     let mut concerns = Vec::new();
-    for alike in groups.chunk_by(|one, other| one.0.0 == other.0.0) {
-        let (named, rest) = alike.split_at(alike.len().min(REASONS));
-        concerns.extend(named.iter().map(|((_, cause), leases)| of_group(leases, *cause)));
+    for same_state in groups.chunk_by(|one, other| one.0.0 == other.0.0) {
+        let (named, rest) = same_state.split_at(same_state.len().min(MAX_REASONS));
+        concerns.extend(named.iter().map(|((_, cause), leases)| group_concern(leases, *cause)));
         let rest: Vec<_> = rest.iter().flat_map(|(_, leases)| leases).copied().collect();
-        concerns.extend((!rest.is_empty()).then(|| of_group(&rest, Some("other reasons"))));
+        concerns.extend((!rest.is_empty()).then(|| group_concern(&rest, Some("other reasons"))));
     }
     // A few failing leases are a warning, so that an outage still stands out beside them.
     if counts.failing > counts.held + counts.moving + counts.stalled {
-        let failing = concerns.iter_mut().filter(|it| it.state == Some(Failing));
-        failing.for_each(|concern| concern.health = Health::Bad);
+        for concern in concerns.iter_mut().filter(|it| it.state == Some(Failing)) {
+            concern.health = Health::Bad;
+        }
     }
     concerns
 }
 
-fn of_group(leases: &[&LeaseInfo], cause: Option<&str>) -> Concern {
+fn group_concern(leases: &[&LeaseInfo], cause: Option<&str>) -> Concern {
     let (count, state) = (leases.len(), leases[0].state);
     let (health, summary) = match state {
         LeaseState::Unheld => (Health::Bad, without_a_holder(count)),
@@ -106,12 +107,12 @@ fn of_group(leases: &[&LeaseInfo], cause: Option<&str>) -> Concern {
     Concern {
         cause: cause.map(str::to_owned),
         state: Some(state),
-        keys: leases.iter().take(EXAMPLES).map(|lease| lease.key.clone()).collect(),
+        keys: leases.iter().take(MAX_EXAMPLES).map(|lease| lease.key.clone()).collect(),
         ..Concern::new(health, summary)
     }
 }
 
-fn of_workers(workers: &[WorkerInfo]) -> impl Iterator<Item = Concern> {
+fn worker_concerns(workers: &[WorkerInfo]) -> impl Iterator<Item = Concern> {
     let concern = |applies: fn(&WorkerInfo) -> bool, summary: fn(usize) -> String, cause: &str| {
         let mut names: Vec<_> =
             workers.iter().filter(|it| applies(it)).map(|it| &it.name).collect();
@@ -119,7 +120,7 @@ fn of_workers(workers: &[WorkerInfo]) -> impl Iterator<Item = Concern> {
         names.dedup();
         (count > 0).then(|| Concern {
             cause: Some(cause.to_owned()),
-            workers: names.into_iter().take(EXAMPLES).cloned().collect(),
+            workers: names.into_iter().take(MAX_EXAMPLES).cloned().collect(),
             ..Concern::new(Health::Warning, summary(count))
         })
     };
@@ -128,7 +129,7 @@ fn of_workers(workers: &[WorkerInfo]) -> impl Iterator<Item = Concern> {
         |count| counted(count, "worker has", "workers have") + " gone silent",
         "unless it beats again, its leases move when they run out",
     );
-    let namesakes = concern(
+    let duplicate_names = concern(
         |worker| worker.shares_name,
         |count| format!("{count} live workers share a name"),
         "pins and drains cannot tell them apart",
@@ -138,7 +139,7 @@ fn of_workers(workers: &[WorkerInfo]) -> impl Iterator<Item = Concern> {
         |count| counted(count, "worker is", "workers are") + " set aside",
         "it fails leases that others can run, and gets no more until it passes a probe or restarts",
     );
-    silent.into_iter().chain(set_aside).chain(namesakes)
+    silent.into_iter().chain(set_aside).chain(duplicate_names)
 }
 
 fn failing(count: usize) -> String {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::queries::place_of;
+use super::queries::decode_cursor;
 use super::{Admin, FleetSnapshot, LeaseInfo, Listing};
 use crate::history::{Draft, Event, EventItem, EventKind, EventLog, Ring, Subject};
 use crate::names::Key;
@@ -12,7 +12,7 @@ use crate::{Error, Result};
 
 const EVENTS_EXPLAINED: usize = 20;
 
-/// All that is known of why a lease is as it is.
+/// Why a lease is in its current state.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
 #[non_exhaustive]
@@ -57,30 +57,23 @@ impl Topic {
         }
     }
 
-    fn part_of(&self, event: &Event) -> Option<Event> {
+    fn filter_event(&self, event: &Event) -> Option<Event> {
         match self {
             Self::Everything => Some(event.clone()),
             Self::Operators => event.kind.is_an_operators().then(|| event.clone()),
-            Self::Lease(key) => event.concerning(Subject::Lease, key),
-            Self::Worker(name) => event.concerning(Subject::Worker, name),
+            Self::Lease(key) => event.filtered_by(Subject::Lease, key),
+            Self::Worker(name) => event.filtered_by(Subject::Worker, name),
         }
     }
 }
 
 impl Explanation {
-    pub(crate) fn new(
-        lease: LeaseInfo,
-        fleet_snapshot: &FleetSnapshot,
-        event_log: &EventLog,
-    ) -> Self {
+    pub(crate) fn new(lease: LeaseInfo, fleet: &FleetSnapshot, event_log: &EventLog) -> Self {
         let topic = Topic::Lease(lease.key.to_string());
-        let events = event_log.events.iter().filter_map(|(_, event)| topic.part_of(event));
+        let events = event_log.events.iter().filter_map(|(_, event)| topic.filter_event(event));
         Self {
             summary: lease.summary(),
-            children: fleet_snapshot
-                .children_of(&lease.key)
-                .map(|child| child.key.clone())
-                .collect(),
+            children: fleet.children_of(&lease.key).map(|child| child.key.clone()).collect(),
             events: events.take(EVENTS_EXPLAINED).collect(),
             lease,
         }
@@ -116,12 +109,11 @@ impl Admin {
         let event = Event { by: self.operator.as_deref().map(str::to_owned), count, ..event };
         let first = event.items.first().map(|item| item.subject.as_str());
         tracing::info!(by = event.by, change = %kind, count, first, "an operator changed the fleet");
-        if let Err(error) =
-            Draft::of_events(Ring::Operators, vec![event]).write(self.client()).await
-        {
+        let mut page = Draft::of_events(Ring::Operators, vec![event]);
+        if let Err(error) = page.write(self.client()).await {
             tracing::warn!(%error, "the change is made, but is missing from the history");
         }
-        self.shared.event_log.forget().await;
+        self.shared.event_log.invalidate().await;
     }
 }
 
@@ -132,11 +124,15 @@ impl EventLog {
         limit: usize,
         cursor: Option<&str>,
     ) -> Result<Listing<Event>> {
-        let before = place_of(cursor)?;
-        let older =
-            self.events.iter().filter(|(place, _)| before.as_ref().is_none_or(|it| place < it));
-        let rest = older.filter_map(|(place, event)| Some((place, topic.part_of(event)?)));
-        let Listing { items, next } = Listing::first(limit, rest, |(place, _)| place.to_string())?;
+        let before = decode_cursor(cursor)?;
+        let older = self
+            .events
+            .iter()
+            .filter(|(sort_key, _)| before.as_ref().is_none_or(|it| sort_key < it));
+        let rest =
+            older.filter_map(|(sort_key, event)| Some((sort_key, topic.filter_event(event)?)));
+        let Listing { items, next } =
+            Listing::first(limit, rest, |(sort_key, _)| sort_key.to_string())?;
         Ok(Listing { items: items.into_iter().map(|(_, event)| event).collect(), next })
     }
 }

@@ -1,4 +1,4 @@
-//! Taking in leases, with their checkpoints, from another system.
+//! Importing leases, with their checkpoints, from another system.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use crate::lease::{LeaseRow, RowWrite};
 use crate::names::{Checkpoint, Incarnation, Key, Labels};
 use crate::{Error, Result};
 
-pub(crate) struct Imported {
+pub(crate) struct ImportedLease {
     pub key: Key,
     /// The row that it replaces. Any holder that this names must have lapsed.
     pub seen: Option<LeaseRow>,
@@ -19,8 +19,8 @@ pub(crate) struct Imported {
     pub finished: bool,
 }
 
-impl Imported {
-    pub fn overtaken(key: &Key) -> Error {
+impl ImportedLease {
+    pub fn conflict(key: &Key) -> Error {
         Error::Conflict(format!(
             "the lease {key:?} has changed since the watch, so a fleet may have started; stop it, \
              and copy again"
@@ -28,10 +28,10 @@ impl Imported {
     }
 
     fn write(&self, incarnation: Incarnation, now_ms: u64) -> RowWrite {
-        let fresh = || LeaseRow::new(incarnation, self.parents.clone(), self.labels.clone());
+        let new_row = || LeaseRow::new(incarnation, self.parents.clone(), self.labels.clone());
         let RowWrite { condition, change } = match &self.seen {
-            None => fresh().creation(),
-            Some(row) if row.deleted => row.revival(&fresh()),
+            None => new_row().creation(),
+            Some(row) if row.deleted => row.revival(&new_row()),
             Some(row) => row.rewind(Some(&self.checkpoint), now_ms),
         };
         let change = change.set("checkpoint", &self.checkpoint).set("checkpoint_at_ms", now_ms);
@@ -41,20 +41,20 @@ impl Imported {
 
 impl Admin {
     /// Fails with [`Error::Conflict`] at a row that is no longer the one seen.
-    pub(crate) async fn import(&self, leases: Vec<Imported>) -> Result<()> {
+    pub(crate) async fn import(&self, leases: Vec<ImportedLease>) -> Result<()> {
         let leases = BTreeMap::from_iter(leases.into_iter().map(|it| (it.key.clone(), it)));
         let decide = |key: &Key, row: Option<&LeaseRow>| {
             let (lease, env) = (&leases[key], &self.client().env);
-            let standing = row.filter(|row| !row.deleted);
+            let current = row.filter(|row| !row.deleted);
             if row == lease.seen.as_ref() {
-                let item = EventItem::of(key).was(standing.and_then(|row| row.checkpoint.as_ref()));
+                let item = EventItem::of(key).was(current.and_then(|row| row.checkpoint.as_ref()));
                 let write = lease.write(Incarnation(env.random()), env.wall_ms());
                 return Ok(Some((write, item.now(Some(&lease.checkpoint)))));
             }
-            let has_landed = standing.is_some_and(|row| {
+            let has_landed = current.is_some_and(|row| {
                 row.checkpoint.as_ref() == Some(&lease.checkpoint) && row.finished == lease.finished
             });
-            if has_landed { Ok(None) } else { Err(Imported::overtaken(key)) }
+            if has_landed { Ok(None) } else { Err(ImportedLease::conflict(key)) }
         };
         let keys = Vec::from_iter(leases.keys().cloned());
         self.edit_many(EventKind::Imported, &keys, decide).await.map(drop)

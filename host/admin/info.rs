@@ -1,4 +1,4 @@
-//! Leases and workers, from outside. REST and `--json` give these as they are.
+//! Descriptions of leases and workers. REST and `--json` serialize these directly.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -109,7 +109,7 @@ impl LeaseInfo {
         match (&self.owner, &self.destination, &self.why) {
             (Some(owner), _, Some(why)) => format!("Held by {owner}, but {why}."),
             (Some(owner), _, _) if self.state == LeaseState::Paused => {
-                format!("Paused, and {owner} is finishing its work on it.")
+                format!("Paused, and {owner} is stopping its work on it.")
             }
             (Some(owner), Some(next), _) => format!("Moving from {owner} to {next}."),
             (Some(owner), None, _) => format!("Held by {owner}."),
@@ -125,7 +125,7 @@ impl LeaseInfo {
 pub struct WorkerInfo {
     /// Its name, which other workers may share.
     pub name: WorkerName,
-    /// The id of its present life.
+    /// Its member id, which changes whenever it rejoins.
     pub id: String,
     /// Whether it takes leases.
     pub state: WorkerState,
@@ -145,9 +145,9 @@ pub struct WorkerInfo {
     pub max_leases: Option<u32>,
     /// How long it must be silent before its leases move.
     pub lease_duration_ms: Option<u64>,
-    /// When its present life began.
+    /// When it joined under that id.
     pub joined_at_ms: Option<u64>,
-    /// How many beats that life has had.
+    /// How many beats it has sent since.
     pub beats: Option<u64>,
     /// When the latest was sent.
     pub beat_at_ms: Option<u64>,
@@ -228,7 +228,7 @@ macro_rules! states {
             fn from_str(text: &str) -> crate::Result<Self> {
                 let found = Self::ALL.iter().find(|it| text.trim().eq_ignore_ascii_case(it.as_str()));
                 let choices = [$($word,)*].join(", ");
-                let refusal = || format!("{text:?} is no state; choose from {choices}");
+                let refusal = || format!("{text:?} is not a valid state; choose from {choices}");
                 found.copied().ok_or_else(|| crate::Error::Invalid(refusal()))
             }
         }
@@ -255,7 +255,7 @@ states! {
         Waiting = "waiting",
         /// It is done for good.
         Finished = "finished",
-        /// Its row makes no sense to this release.
+        /// This release cannot read its row.
         Unreadable = "unreadable",
     }
 }
@@ -275,7 +275,8 @@ states! {
         Leaving = "leaving",
         /// It has missed some beats.
         Silent = "silent",
-        /// It has been silent for its lease duration, and no other worker has ended it yet.
+        /// It has been silent for its lease duration, and no other worker has marked it as ended
+        /// yet.
         Dead = "dead",
     }
 }

@@ -26,8 +26,8 @@ pub struct SyncPlan {
 impl Admin {
     /// Compares the fleet's keys with a list, and changes nothing.
     ///
-    /// It refuses a list that respells a key, by letter case, spacing or Unicode form. That is more
-    /// often a slip than a wish, and would cost the lease its checkpoint.
+    /// It refuses a list with a key that differs from an existing one only in letter case, spacing
+    /// or Unicode form. That is usually a mistake, and would cost the lease its checkpoint.
     pub async fn plan_sync(
         &self,
         keys: impl IntoIterator<Item = impl AsRef<str>>,
@@ -52,8 +52,9 @@ fn plan(mut wanted: Vec<Key>, present: &[LeaseInfo]) -> Result<SyncPlan> {
     let listed = wanted.len();
     wanted.retain(|key| present.binary_search_by(|lease| lease.key.cmp(key)).is_err());
 
-    let doomed: HashMap<_, _> = remove.iter().map(|key| (likeness(key), key)).collect();
-    if let Some((new, old)) = wanted.iter().find_map(|key| Some((key, doomed.get(&likeness(key))?)))
+    let removed: HashMap<_, _> = remove.iter().map(|key| (normalize(key), key)).collect();
+    if let Some((new, old)) =
+        wanted.iter().find_map(|key| Some((key, removed.get(&normalize(key))?)))
     {
         return Err(Error::Invalid(format!(
             "the list has {new:?} where the fleet has {old:?}, and they differ only in letter case, \
@@ -63,7 +64,7 @@ fn plan(mut wanted: Vec<Key>, present: &[LeaseInfo]) -> Result<SyncPlan> {
     Ok(SyncPlan { keep: listed - wanted.len(), add: wanted, remove })
 }
 
-fn likeness(key: &str) -> String {
+fn normalize(key: &str) -> String {
     // Zero-width spaces and byte order marks come along when text is pasted.
     let visible = |&letter: &char| !letter.is_whitespace() && !"\u{200b}\u{feff}".contains(letter);
     key.nfkc().filter(visible).flat_map(char::to_lowercase).collect()

@@ -57,7 +57,7 @@ impl Admin {
     pub(crate) async fn keep_keys(&self, keys: &[String]) -> Result<Infallible> {
         let (env, timing) = (&self.client().env, self.shared.timing);
         let Some(last) = keys.iter().max() else { return std::future::pending().await };
-        // That of the last key's row, once all have been added.
+        // The version of the last key's row, once all have been added.
         let mut version = None;
         let mut were_added = false;
         loop {
@@ -71,9 +71,9 @@ impl Admin {
                     return Err(error);
                 }
                 Err(error) if version.is_none() => {
-                    tracing::warn!(%error, "could not add the keys yet")
+                    tracing::warn!(%error, "cannot add the keys yet")
                 }
-                Err(error) => tracing::debug!(%error, "could not check on the keys"),
+                Err(error) => tracing::debug!(%error, "cannot check the keys"),
             }
             env.sleep(if version.is_some() { timing.lease * 2 } else { timing.beat() }).await;
         }
@@ -104,10 +104,10 @@ impl Admin {
         self.check_room(&keys).await?;
         let add = |key: &Key, row: Option<&LeaseRow>| {
             let incarnation = || Incarnation(self.client().env.random());
-            let fresh = || LeaseRow::new(incarnation(), parents.clone(), labels.clone());
+            let new_row = || LeaseRow::new(incarnation(), parents.clone(), labels.clone());
             let write = match row {
-                None => Some(fresh().creation()),
-                Some(row) => row.deleted.then(|| row.revival(&fresh())),
+                None => Some(new_row().creation()),
+                Some(row) => row.deleted.then(|| row.revival(&new_row())),
             };
             Ok(write.map(|write| (write, EventItem::of(key))))
         };
@@ -115,7 +115,7 @@ impl Admin {
     }
 
     /// Removes keys with their checkpoints, and returns how many existed. Their handlers are asked
-    /// to finish. A key that is added again starts afresh, but its tokens go on rising.
+    /// to stop. A key that is added again starts from scratch, but its tokens go on rising.
     pub async fn remove_keys(
         &self,
         keys: impl IntoIterator<Item = impl AsRef<str>>,
@@ -153,9 +153,9 @@ impl Admin {
         if changes.saturating_add(keys.len() as u64) <= MAX_LEASES as u64 {
             return Ok(());
         }
-        let fleet_snapshot = self.fleet_snapshot().await?;
-        let present = fleet_snapshot.leases.len();
-        let new = keys.iter().filter(|key| fleet_snapshot.lease(key).is_none()).count();
+        let fleet = self.fleet_snapshot().await?;
+        let present = fleet.leases.len();
+        let new = keys.iter().filter(|key| fleet.lease(key).is_none()).count();
         if new > 0 && present + new > MAX_LEASES {
             return Err(Error::Invalid(format!(
                 "the fleet has {present} leases, and {new} more would pass the limit of \

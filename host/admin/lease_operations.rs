@@ -12,10 +12,10 @@ use crate::store::Change;
 use crate::{Error, Result};
 
 /// How long a rewind waits for a holder to let go, on top of that holder's lease duration.
-const REWIND_PATIENCE: Duration = Duration::from_secs(30);
+const REWIND_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Admin {
-    /// Asks a lease's handler to finish, and keeps the lease from running until it is resumed.
+    /// Asks a lease's handler to stop, and keeps the lease from running until it is resumed.
     pub async fn pause(&self, key: &str) -> Result<()> {
         self.edit_one(EventKind::Paused, key, |row, item| {
             let change = Change::default().set("paused", true);
@@ -27,7 +27,7 @@ impl Admin {
     /// Lets a paused lease run again.
     pub async fn resume(&self, key: &str) -> Result<()> {
         self.edit_one(EventKind::Resumed, key, |row, item| {
-            // The time that it was paused for is no gap in a handoff.
+            // Time spent paused must not be measured as a handoff gap.
             let change = Change::default().remove("paused").remove("handed_over_at_ms");
             Ok(row.paused.then(|| (row.operator_write(change), item)))
         })
@@ -58,7 +58,7 @@ impl Admin {
     pub async fn move_lease(&self, key: &str, worker: &str) -> Result<()> {
         let lease = self.lease(key).await?;
         let named = self.workers_named(worker).await?;
-        let Some(to) = choose_receiver(&lease, &named)? else { return Ok(()) };
+        let Some(to) = choose_destination(&lease, &named)? else { return Ok(()) };
         self.edit_one(EventKind::MoveRequested, key, |row, item| {
             let request = MoveRequest { to, after: row.token.map_or(0, Token::get) };
             let write = row.operator_write(Change::default().set("move_request", request));
@@ -73,9 +73,9 @@ impl Admin {
     pub async fn rewind(&self, key: &str, checkpoint: Option<&str>) -> Result<()> {
         let (key, checkpoint) = (Key::new(key)?, checkpoint.map(Checkpoint::new).transpose()?);
         self.shared.source.admit(EventKind::Rewound, std::slice::from_ref(&key)).await?;
-        let departed = self.await_release(&key).await?.holder;
+        let ended_holder = self.await_release(&key).await?.holder;
         self.edit_one(EventKind::Rewound, &key, |row, item| {
-            if paused(&key, row)?.holder.is_some() && row.holder != departed {
+            if paused(&key, row)?.holder.is_some() && row.holder != ended_holder {
                 return Err(still_held(&key));
             }
             let done = row.checkpoint == checkpoint && row.holder.is_none() && !row.finished;
@@ -88,15 +88,15 @@ impl Admin {
     /// Returns the row once it is free or its holder has ended.
     async fn await_release(&self, key: &Key) -> Result<LeaseRow> {
         let (client, timing) = (self.client(), self.shared.timing);
-        let (started, mut holders) = (client.env.now(), FailureDetector::default());
+        let (started, mut detector) = (client.env.now(), FailureDetector::default());
         loop {
             let row = self.read_row(key).await?;
             let row = paused(key, existing(key, row.as_ref())?)?;
-            holders.observe_some(client, row.holder.into_iter().collect()).await?;
-            holders.end_silent_members(client, timing.retry()).await;
-            if row.holder.is_none_or(|holder| holders.has_ended(holder, row.holder_duration())) {
+            detector.observe_some(client, row.holder.into_iter().collect()).await?;
+            detector.end_silent_members(client, timing.retry()).await;
+            if row.holder.is_none_or(|holder| detector.has_ended(holder, row.holder_duration())) {
                 return Ok(row.clone());
-            } else if client.env.now() > started + row.holder_duration() + REWIND_PATIENCE {
+            } else if client.env.now() > started + row.holder_duration() + REWIND_TIMEOUT {
                 return Err(still_held(key));
             }
             client.env.sleep(timing.retry()).await;
@@ -104,8 +104,8 @@ impl Admin {
     }
 }
 
-/// The emptiest of some workers of one name. `None` if the lease is there already.
-fn choose_receiver(lease: &LeaseInfo, named: &[WorkerInfo]) -> Result<Option<MemberId>> {
+/// The worker with the fewest leases among those of one name. `None` if the lease is there already.
+fn choose_destination(lease: &LeaseInfo, named: &[WorkerInfo]) -> Result<Option<MemberId>> {
     use LeaseState::{Failing, Held, Moving, Stalled, Unheld};
     let live = || named.iter().filter(|worker| worker.state == WorkerState::Live);
     let has_room = |it: &&WorkerInfo| it.max_leases.is_none_or(|cap| it.leases < cap as usize);
@@ -121,7 +121,7 @@ fn choose_receiver(lease: &LeaseInfo, named: &[WorkerInfo]) -> Result<Option<Mem
     } else if let Some(worker) = live().filter(has_room).min_by_key(|worker| worker.leases) {
         match MemberId::try_from(worker.id.clone()) {
             Ok(id) => return Ok(Some(id)),
-            Err(_) => "this fleet takes no requests to move; pin it".to_owned(),
+            Err(_) => "this fleet does not support moves; pin it".to_owned(),
         }
     } else if live().next().is_some() {
         "that worker is at its cap".to_owned()
@@ -139,6 +139,6 @@ fn paused<'a>(key: &Key, row: &'a LeaseRow) -> Result<&'a LeaseRow> {
 
 fn still_held(key: &Key) -> Error {
     Error::Conflict(format!(
-        "the lease {key:?} is still held; rewind it once its handler has finished"
+        "the lease {key:?} is still held; rewind it once its handler has stopped"
     ))
 }

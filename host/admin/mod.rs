@@ -29,7 +29,7 @@ use tokio::sync::Mutex;
 pub use self::activation::ActivationRecord;
 pub(crate) use self::fleet_snapshot::{FleetSnapshot, RawSnapshot, Source};
 pub use self::history::{Explanation, Topic};
-pub(crate) use self::import::Imported;
+pub(crate) use self::import::ImportedLease;
 pub use self::info::{LeaseInfo, LeaseState, Listing, WorkerInfo, WorkerState};
 pub use self::key_sync::SyncPlan;
 pub use self::keys::NewLease;
@@ -44,7 +44,7 @@ pub use self::status::{
 use self::ttl_cache::TtlCache;
 use crate::Result;
 use crate::fleet::rows::check_format;
-use crate::history::{EventKind, EventLog, Reader};
+use crate::history::{EventKind, EventLog, HistoryReader};
 use crate::member::{DEFAULT_LEASE_DURATION, Timing};
 use crate::permit::PoolInfo;
 use crate::policy::Sandbox;
@@ -63,18 +63,18 @@ const MAX_OPERATOR_CHARS: usize = 128;
 /// [`rollback_policy`](Self::rollback_policy). Changes reach the workers within a few beats.
 #[derive(Clone)]
 pub struct Admin {
-    shared: Arc<Shared>,
+    shared: Arc<AdminState>,
     operator: Option<Arc<str>>,
     progress: Option<Arc<dyn Fn(usize) + Send + Sync>>,
 }
 
-struct Shared {
+struct AdminState {
     app: String,
     client: Client,
     timing: Timing,
     sandbox: Arc<Sandbox>,
     source: Arc<dyn Source>,
-    history: Mutex<Reader>,
+    history: Mutex<HistoryReader>,
     fleet_snapshot: TtlCache<Arc<FleetSnapshot>>,
     event_log: TtlCache<Arc<EventLog>>,
     policies: TtlCache<Vec<PolicyInfo>>,
@@ -101,7 +101,8 @@ impl Admin {
         Self::over(source, app, client, timing, sandbox)
     }
 
-    /// `client` reaches the rows that are ours under any protocol: policies, settings and history.
+    /// `client` reaches the rows that both protocols keep in the store: policies, settings and
+    /// history.
     pub(crate) fn over(
         source: Arc<dyn Source>,
         app: String,
@@ -110,7 +111,7 @@ impl Admin {
         sandbox: Arc<Sandbox>,
     ) -> Self {
         let (env, interval) = (&client.env, source.interval());
-        let shared = Shared {
+        let shared = AdminState {
             history: Mutex::default(),
             fleet_snapshot: TtlCache::new(env.clone(), interval),
             event_log: TtlCache::new(env.clone(), interval),
@@ -125,14 +126,14 @@ impl Admin {
         Self { shared: Arc::new(shared), operator: None, progress: None }
     }
 
-    /// A handle whose changes the [history](Self::history) puts down to this operator.
+    /// A handle whose changes the [history](Self::history) attributes to this operator.
     #[must_use]
     pub fn acting_as(&self, operator: &str) -> Self {
         let name = operator.chars().filter(|letter| !letter.is_control()).take(MAX_OPERATOR_CHARS);
         Self { operator: Some(name.collect::<String>().into()), ..self.clone() }
     }
 
-    /// A handle that tells `progress` how many more keys a long change has got through.
+    /// A handle that calls `progress` with the number of keys in each batch of a long change.
     pub(crate) fn reporting_to(&self, progress: impl Fn(usize) + Send + Sync + 'static) -> Self {
         Self { progress: Some(Arc::new(progress)), ..self.clone() }
     }
@@ -155,8 +156,8 @@ impl Admin {
 
     /// So that whoever made a change sees it in their next read.
     async fn invalidate_caches(&self) {
-        self.shared.fleet_snapshot.forget().await;
-        self.shared.policies.forget().await;
+        self.shared.fleet_snapshot.invalidate().await;
+        self.shared.policies.invalidate().await;
     }
 }
 

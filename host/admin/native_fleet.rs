@@ -1,4 +1,4 @@
-//! Surveying a fleet that speaks our own protocol.
+//! Reading a fleet that uses Leasehold's own protocol.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::sync::Mutex;
 
-use super::describe::{Basis, Describer};
+use super::describe::{CacheKey, Describer};
 use super::{LeaseInfo, RawSnapshot, Source};
 use crate::Result;
 use crate::fleet::view::Reflector;
@@ -20,26 +20,22 @@ use crate::store::{Client, Kind};
 pub(super) struct NativeFleet {
     client: Client,
     timing: Timing,
-    known: Mutex<Known>,
+    cache: Mutex<FleetCache>,
 }
 
-struct Known {
+struct FleetCache {
     reflector: Reflector,
     read_at: Option<Instant>,
-    /// So that a survey of a fleet at rest does not describe each lease again.
-    described: Option<(Basis, Arc<[LeaseInfo]>)>,
+    /// Reused while nothing changes, so that an idle fleet's leases are not described again.
+    described: Option<(CacheKey, Arc<[LeaseInfo]>)>,
     write_blocker: Option<String>,
 }
 
 impl NativeFleet {
     pub fn new(client: Client, timing: Timing) -> Self {
-        let known = Known {
-            reflector: Reflector::new(client.clone(), timing),
-            read_at: None,
-            described: None,
-            write_blocker: None,
-        };
-        Self { client, timing, known: Mutex::new(known) }
+        let reflector = Reflector::new(client.clone(), timing);
+        let cache = FleetCache { reflector, read_at: None, described: None, write_blocker: None };
+        Self { client, timing, cache: Mutex::new(cache) }
     }
 }
 
@@ -51,9 +47,10 @@ impl Source for NativeFleet {
 
     async fn survey(&self) -> Result<RawSnapshot> {
         let env = &self.client.env;
-        let Known { reflector, read_at, described, write_blocker } = &mut *self.known.lock().await;
+        let FleetCache { reflector, read_at, described, write_blocker } =
+            &mut *self.cache.lock().await;
         if read_at.is_none_or(|at| env.now().since(at) >= self.timing.lease / 2) {
-            // That a counter has moved since a look long ago does not show that it still does.
+            // A counter that has moved since an old read may have stopped long ago.
             reflector.view.members.retain(|_| false);
         }
         let now_ms = env.wall_ms();
@@ -64,32 +61,30 @@ impl Source for NativeFleet {
             reflector.read_the_rest().await?;
         }
         let describer = Describer::new(&reflector.view, now_ms);
-        *write_blocker = match describer.is_any_beating() {
-            true => None,
-            false => self.client.write_blocker().await,
-        };
-        let describer = describer.with_write_blocker(write_blocker.clone());
-        let basis = describer.basis();
-        described.take_if(|(known, _)| *known != basis);
-        let (_, leases) = described.get_or_insert_with(|| (basis, describer.leases()));
-        Ok(describer.raw_snapshot(Arc::clone(leases)))
+        *write_blocker =
+            if describer.is_any_beating() { None } else { self.client.write_blocker().await };
+        let describer = describer.with_locked_store(write_blocker.is_some());
+        let cache_key = describer.cache_key();
+        described.take_if(|(old, _)| *old != cache_key);
+        let (_, leases) = described.get_or_insert_with(|| (cache_key, describer.leases()));
+        Ok(describer.raw_snapshot(Arc::clone(leases), write_blocker.clone()))
     }
 
     async fn read_leases(&self, keys: &[Key]) -> Result<Vec<LeaseInfo>> {
         let rows = self.client.get_many(Kind::Leases, keys).await?;
         let rows = keys.iter().filter_map(|key| Some((key, rows.get(key.as_str())?.decode())));
-        let known = self.known.lock().await;
-        let describer = Describer::new(&known.reflector.view, self.client.env.wall_ms())
-            .with_write_blocker(known.write_blocker.clone());
+        let cache = self.cache.lock().await;
+        let describer = Describer::new(&cache.reflector.view, self.client.env.wall_ms())
+            .with_locked_store(cache.write_blocker.is_some());
         let listed = rows.filter(|(_, row)| !row.as_ref().is_ok_and(|row: &LeaseRow| row.deleted));
-        let assigned = |key| known.reflector.view.leases.assigned(key);
+        let assigned = |key| cache.reflector.view.leases.assigned(key);
         Ok(listed.map(|(key, row)| describer.lease(key, row.as_ref(), assigned(key))).collect())
     }
 
     async fn placement(&self) -> Result<PlacementState> {
-        let (known, env) = (self.known.lock().await, &self.client.env);
+        let (cache, env) = (self.cache.lock().await, &self.client.env);
         let timers = PlacementTimers::new(self.timing.lease, Duration::ZERO);
         let ages = Ages::Stamped { now_ms: env.wall_ms() };
-        Ok(PlacementState::new(&known.reflector.view, &timers, env.now(), ages))
+        Ok(PlacementState::new(&cache.reflector.view, &timers, env.now(), ages))
     }
 }

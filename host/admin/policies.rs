@@ -1,4 +1,4 @@
-//! The policies that a fleet can choose from.
+//! Uploading, listing and removing policies.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::Admin;
 use crate::history::{EventItem, EventKind};
 use crate::names::PolicyName;
-use crate::policy::{Policy, PolicyFailure, STOCK, Vetted, identify, reference};
+use crate::policy::{
+    Activation, Policy, PolicyFailure, PolicyMetadata, STOCK, identify, reference,
+};
 use crate::store::{Change, Condition, Digest, Kind};
 use crate::{Error, Result};
 
@@ -39,7 +41,7 @@ pub struct PolicyInfo {
 }
 
 impl PolicyInfo {
-    fn new(name: PolicyName, policy: &Policy, bytes: usize, vetted: Vetted) -> Self {
+    fn new(name: PolicyName, policy: &Policy, bytes: usize, metadata: PolicyMetadata) -> Self {
         Self {
             name,
             digest: policy.digest,
@@ -47,9 +49,9 @@ impl PolicyInfo {
             stock: false,
             bytes: bytes as u64,
             uploaded_at_ms: None,
-            version: vetted.description.version,
-            summary: vetted.description.summary,
-            default_settings: vetted.default_settings,
+            version: metadata.description.version,
+            summary: metadata.description.summary,
+            default_settings: metadata.default_settings,
         }
     }
 
@@ -57,7 +59,7 @@ impl PolicyInfo {
         EventItem::of(reference(&self.name, self.digest))
     }
 
-    /// The collector reads the digest from this.
+    /// The garbage collector parses the digest from this.
     fn row_key(&self) -> String {
         format!("{}@{}", self.name, self.digest)
     }
@@ -78,11 +80,10 @@ impl Admin {
         }
         let (env, bytes) = (&self.client().env, component.len());
         let (digest, component) =
-            self.in_sandbox(move || Ok((identify(&component)?, Arc::new(component)))).await?;
-        let policy =
-            self.shared.sandbox.compile_in_turn(env, digest, Arc::clone(&component)).await?;
+            self.run_blocking(move || Ok((identify(&component)?, Arc::new(component)))).await?;
+        let policy = self.shared.sandbox.compile_async(env, digest, Arc::clone(&component)).await?;
         let vet = move || Ok(PolicyInfo::new(name, &policy, bytes, policy.vet()?));
-        let info = self.in_sandbox(vet).await?;
+        let info = self.run_blocking(vet).await?;
         let info = self.store_policy(info, &component).await?;
         self.record(EventKind::Uploaded, 1, vec![info.as_item()]).await;
         Ok(info)
@@ -96,12 +97,10 @@ impl Admin {
     /// One version of a policy.
     pub async fn policy(&self, policy: &str) -> Result<PolicyInfo> {
         let versions = self.versions(policy).await?;
-        match &versions[..] {
-            [_, _, ..] if policy.contains('@') => {
-                Err(Error::Invalid(format!("{policy} fits several versions; give more digits")))
-            }
-            _ => Ok(versions[0].clone()),
+        if versions.len() > 1 && policy.contains('@') {
+            return Err(Error::Invalid(format!("{policy} is ambiguous; give more digits")));
         }
+        Ok(versions[0].clone())
     }
 
     /// The component, as it was uploaded.
@@ -113,41 +112,37 @@ impl Admin {
     /// Nothing is removed if any of them is active, previous, shadowing or built in.
     pub async fn remove_policy(&self, policy: &str) -> Result<Vec<PolicyInfo>> {
         self.shared.source.admit(EventKind::Discarded, &[]).await?;
-        let doomed = match policy.contains('@') {
-            true => vec![self.policy(policy).await?],
-            false => self.versions(policy).await?,
+        let removed = if policy.contains('@') {
+            vec![self.policy(policy).await?]
+        } else {
+            self.versions(policy).await?
         };
         let settings = self.read_settings().await?;
-        let roles = [
-            (&settings.policy, "is active; activate another first"),
-            (
-                &settings.previous,
-                "is what a rollback would return to; it can go after the next activation",
-            ),
-            (&settings.shadow, "is the shadow; stop shadowing first"),
-        ];
-        for info in &doomed {
-            let in_use = roles.iter().find(|(activation, _)| {
-                activation
-                    .as_ref()
-                    .is_some_and(|it| (&it.name, it.digest) == (&info.name, info.digest))
-            });
-            if let Some(role) =
-                in_use.map(|(_, role)| *role).or(info.stock.then_some("is built in"))
-            {
-                return Err(Error::Conflict(format!(
-                    "{} {role}",
-                    reference(&info.name, info.digest)
-                )));
-            }
+        for info in &removed {
+            let is = |role: &Option<Activation>| {
+                role.as_ref().is_some_and(|it| it.name == info.name && it.digest == info.digest)
+            };
+            let obstacle = if is(&settings.policy) {
+                "is active; activate another first"
+            } else if is(&settings.previous) {
+                "is what a rollback would return to; it can go after the next activation"
+            } else if is(&settings.shadow) {
+                "is the shadow; stop shadowing first"
+            } else if info.stock {
+                "is built in"
+            } else {
+                continue;
+            };
+            let version = reference(&info.name, info.digest);
+            return Err(Error::Conflict(format!("{version} {obstacle}")));
         }
-        for info in &doomed {
+        for info in &removed {
             self.client().delete(Kind::Policies, &info.row_key(), &Condition::default()).await?;
         }
         self.invalidate_caches().await;
-        let items = doomed.iter().map(PolicyInfo::as_item).collect();
-        self.record(EventKind::Discarded, doomed.len(), items).await;
-        Ok(doomed)
+        let items = removed.iter().map(PolicyInfo::as_item).collect();
+        self.record(EventKind::Discarded, removed.len(), items).await;
+        Ok(removed)
     }
 
     /// Never empty, and newest first.
@@ -191,15 +186,11 @@ impl Admin {
 
     async fn stock_policies(&self) -> Result<Vec<PolicyInfo>> {
         let sandbox = Arc::clone(&self.shared.sandbox);
-        self.in_sandbox(move || {
+        self.run_blocking(move || {
             let described = STOCK.iter().map(|stock| {
                 let policy = sandbox.compile_known(stock.digest, stock.bytes)?;
-                let info = PolicyInfo::new(
-                    stock.name.clone(),
-                    &policy,
-                    stock.bytes.len(),
-                    policy.introduce()?,
-                );
+                let (name, bytes) = (stock.name.clone(), stock.bytes.len());
+                let info = PolicyInfo::new(name, &policy, bytes, policy.introduce()?);
                 Ok(PolicyInfo { stock: true, ..info })
             });
             described.collect()
@@ -225,15 +216,13 @@ impl Admin {
             latest => latest.map_or(1, |latest| latest.revision.saturating_add(1)),
         };
         info.uploaded_at_ms = Some(client.env.wall_ms());
-        let change = Change::to(&info).remove("stock");
-        client
-            .write_idempotent(Kind::Policies, &info.row_key(), &Condition::default(), &change)
-            .await?;
+        let (key, change) = (info.row_key(), Change::to(&info).remove("stock"));
+        client.write_idempotent(Kind::Policies, &key, &Condition::default(), &change).await?;
         self.invalidate_caches().await;
         Ok(info)
     }
 
-    pub(super) async fn in_sandbox<T: Send + 'static>(
+    pub(super) async fn run_blocking<T: Send + 'static>(
         &self,
         job: impl FnOnce() -> Result<T, PolicyFailure> + Send + 'static,
     ) -> Result<T> {

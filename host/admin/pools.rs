@@ -1,4 +1,4 @@
-//! Pools of permits.
+//! Listing and resizing pools of permits.
 
 use super::Admin;
 use crate::history::{EventItem, EventKind};
@@ -8,7 +8,7 @@ use crate::{Error, Result};
 impl Admin {
     /// Every pool of permits, with its holders and waiters, in the order of their names.
     pub async fn pools(&self) -> Result<Vec<PoolInfo>> {
-        self.shared.pools.get(async { Ok(permit::survey(self.client()).await?) }).await
+        self.shared.pools.get(async { Ok(permit::list_pools(self.client()).await?) }).await
     }
 
     /// One pool of permits.
@@ -31,7 +31,7 @@ impl Admin {
 
     async fn set_pool_size(&self, name: &str, size: u32, overlap: Overlap) -> Result<()> {
         let old = permit::resize(self.client(), &PoolName::new(name)?, size, overlap).await?;
-        self.shared.pools.forget().await;
+        self.shared.pools.invalidate().await;
         if old != size {
             let item = EventItem::of(name).was(Some(old)).now(Some(size));
             self.record(EventKind::Resized, 1, vec![item]).await;

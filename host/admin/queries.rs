@@ -1,4 +1,4 @@
-//! Reading the fleet. However many callers there are, it is surveyed at most once a beat.
+//! Listing leases and workers. However many callers there are, the fleet is read once a beat.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use crate::runtime::Executor;
 use crate::{Error, Result};
 
 const MAX_PAGE: usize = 1_000;
-/// In intervals between surveys.
+/// How old a snapshot may be for the first render of a page, in refresh intervals.
 const RECENT: u32 = 5;
 
 /// Which leases to list. The default is all of them.
@@ -33,14 +33,14 @@ impl LeaseFilter {
         let search = self.search.as_ref().map(|search| search.trim().to_lowercase());
         move |lease| {
             let labels = || lease.labels.iter().map(|(name, value)| format!("{name}={value}"));
-            let assigned = |search: &String| {
+            let is_found = |search: &String| {
                 let is_in = |text: &str| text.to_lowercase().contains(search);
                 is_in(&lease.key) || labels().any(|label| is_in(&label))
             };
             self.state.is_none_or(|state| lease.state == state)
                 && (self.worker.is_none() || lease.owner.as_deref() == self.worker.as_deref())
                 && (lease.pin.is_some() || !self.pinned)
-                && search.as_ref().is_none_or(assigned)
+                && search.as_ref().is_none_or(is_found)
         }
     }
 }
@@ -56,7 +56,7 @@ impl Admin {
         Ok(self.fleet_snapshot().await?.workers.clone())
     }
 
-    /// The workers of one name: as a rule one, and never none.
+    /// The workers of one name: usually one, and never none.
     pub async fn workers_named(&self, name: &str) -> Result<Vec<WorkerInfo>> {
         let named: Vec<_> = self.fleet_snapshot().await?.workers_named(name).cloned().collect();
         let absent = || format!("no worker is named {name:?}; check the name, or start it");
@@ -78,8 +78,8 @@ impl Admin {
         cursor: Option<&str>,
     ) -> Result<Listing<LeaseInfo>> {
         let Listing { items, next } = {
-            let fleet_snapshot = self.fleet_snapshot().await?;
-            let Listing { items, next } = fleet_snapshot.page_of_leases(filter, limit, cursor)?;
+            let fleet = self.fleet_snapshot().await?;
+            let Listing { items, next } = fleet.page_of_leases(filter, limit, cursor)?;
             Listing { items: Vec::from_iter(items.into_iter().map(|it| it.key.clone())), next }
         };
         Ok(Listing { items: self.read_leases(&items).await?, next })
@@ -107,24 +107,22 @@ impl Admin {
     }
 
     pub(crate) async fn fleet_snapshot(&self) -> Result<Arc<FleetSnapshot>> {
-        let survey = async {
+        let read = async {
             Ok(Arc::new(FleetSnapshot::new(self.app(), self.shared.source.survey().await?)))
         };
-        self.shared.fleet_snapshot.get(survey).await
+        self.shared.fleet_snapshot.get(read).await
     }
 
-    /// For a page that shows the age of its data, and is about to be brought up to date: a survey
-    /// of a large fleet takes a second, so a recent picture will do while the next is made.
+    /// Returns a recent snapshot at once, and refreshes it in the background, since reading a large
+    /// fleet takes a second. For pages that show their data's age and update themselves.
     pub(crate) async fn picture_at_once(&self) -> Result<Arc<FleetSnapshot>> {
-        let Some(recent) =
-            self.shared.fleet_snapshot.younger_than(self.refresh_interval() * RECENT)
-        else {
+        let max_age = self.refresh_interval() * RECENT;
+        let Some(recent) = self.shared.fleet_snapshot.younger_than(max_age) else {
             return self.fleet_snapshot().await;
         };
         let admin = self.clone();
-        self.client()
-            .env
-            .spawn_detached(Executor::User, async move { drop(admin.fleet_snapshot().await) });
+        let refresh = async move { drop(admin.fleet_snapshot().await) };
+        self.client().env.spawn_detached(Executor::User, refresh);
         recent
     }
 }
@@ -136,7 +134,7 @@ impl FleetSnapshot {
         limit: usize,
         cursor: Option<&str>,
     ) -> Result<Listing<&LeaseInfo>> {
-        let (after, matches) = (place_of(cursor)?, filter.matcher());
+        let (after, matches) = (decode_cursor(cursor)?, filter.matcher());
         let start = self.leases.partition_point(|it| Some(it.key.as_str()) <= after.as_deref());
         let rest = self.leases[start..].iter().filter(|lease| matches(lease));
         Listing::first(limit, rest, |lease| lease.key.to_string())
@@ -148,34 +146,34 @@ impl FleetSnapshot {
         cursor: Option<&str>,
     ) -> Result<Listing<WorkerInfo>> {
         // No name has a line feed or anything below it, so these sort as the workers do.
-        let place = |worker: &WorkerInfo| format!("{}\n{}", worker.name, worker.id);
-        let after = place_of(cursor)?;
-        let rest = self.workers.iter().skip_while(|worker| Some(place(worker)) <= after);
-        Listing::first(limit, rest.cloned(), place)
+        let sort_key = |worker: &WorkerInfo| format!("{}\n{}", worker.name, worker.id);
+        let after = decode_cursor(cursor)?;
+        let rest = self.workers.iter().skip_while(|worker| Some(sort_key(worker)) <= after);
+        Listing::first(limit, rest.cloned(), sort_key)
     }
 }
 
 impl<T> Listing<T> {
-    /// The cursor stands for the place of the last item, so it outlasts changes to the list.
+    /// The cursor encodes the last item's sort key, so it stays valid when the list changes.
     pub(super) fn first(
         limit: usize,
         mut rest: impl Iterator<Item = T>,
-        place: impl Fn(&T) -> String,
+        sort_key: impl Fn(&T) -> String,
     ) -> Result<Self> {
         if !(1..=MAX_PAGE).contains(&limit) {
             return Err(Error::Invalid(format!("the limit must be between 1 and {MAX_PAGE}")));
         }
         let items: Vec<_> = rest.by_ref().take(limit).collect();
-        let next = rest.next().and(items.last()).map(|it| cursor_after(&place(it)));
+        let next = rest.next().and(items.last()).map(|it| cursor_after(&sort_key(it)));
         Ok(Self { items, next })
     }
 }
 
-pub(crate) fn cursor_after(place: &str) -> String {
-    BASE64_URL_SAFE_NO_PAD.encode(place)
+pub(crate) fn cursor_after(sort_key: &str) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(sort_key)
 }
 
-pub(super) fn place_of(cursor: Option<&str>) -> Result<Option<String>> {
+pub(super) fn decode_cursor(cursor: Option<&str>) -> Result<Option<String>> {
     let decode = |cursor| String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(cursor).ok()?).ok();
     let refusal = || Error::Invalid("the cursor is not the `next` of an earlier page".into());
     cursor.map(|cursor| decode(cursor).ok_or_else(refusal)).transpose()

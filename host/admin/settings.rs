@@ -6,7 +6,7 @@ use super::Admin;
 use crate::fleet::rows::Settings;
 use crate::history::{EventItem, EventKind};
 use crate::store::{Change, Condition, Kind, Written};
-use crate::{Error, Result};
+use crate::{Cause, Error, Result};
 
 const MAX_RACES: usize = 20;
 
@@ -30,18 +30,17 @@ impl Admin {
     pub(super) async fn read_settings(&self) -> Result<Settings> {
         let row = self.client().get(Kind::Control, Settings::KEY).await?;
         Settings::from_row(row.as_ref()).map_err(|fault| {
-            Error::StoreUnusable(format!(
-                "the fleet's settings cannot be read ({fault}); mend or delete the row \"settings\""
-            ).into())
-        })
+            let message = format!("the fleet's settings cannot be read ({fault}); repair or delete the row \"settings\"");
+ Error::StoreUnusable(Cause::new(message, fault))
+ })
     }
 
-    /// `edit` must be idempotent: it runs again if its write lands and the reply is lost.
-    /// `tell` is given the settings from before the change, if there was one.
+    /// `edit` must be idempotent: it runs again if its write lands and the reply is lost. `item`
+    /// makes the history entry from the previous settings, if they changed.
     pub(super) async fn edit_settings<F>(
         &self,
         kind: EventKind,
-        tell: impl FnOnce(&Settings) -> EventItem,
+        item: impl FnOnce(&Settings) -> EventItem,
         edit: impl Fn(Settings) -> F,
     ) -> Result<()>
     where
@@ -51,7 +50,7 @@ impl Admin {
         let replaced = self.write_settings(edit).await?;
         self.invalidate_caches().await;
         if let Some(before) = replaced {
-            self.record(kind, 1, vec![tell(&before)]).await;
+            self.record(kind, 1, vec![item(&before)]).await;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The whole fleet, from outside. REST and `--json` give these as they are.
+//! The status of a whole fleet. REST and `--json` serialize these types directly.
 
 use std::collections::BTreeMap;
 
@@ -18,11 +18,11 @@ use crate::policy::Activation;
 pub struct Status {
     /// The application.
     pub app: String,
-    /// That of the gravest concern.
+    /// That of the most severe concern.
     pub health: Health,
     /// The same in a sentence.
     pub verdict: String,
-    /// What needs attention, the gravest first.
+    /// What needs attention, the most severe first.
     pub concerns: Vec<Concern>,
     /// The worker that leads, if a live one does.
     pub leader: Option<WorkerName>,
@@ -51,7 +51,7 @@ pub struct Status {
 #[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Concern {
-    /// How grave it is.
+    /// How severe it is.
     pub health: Health,
     /// What is wrong.
     pub summary: String,
@@ -99,7 +99,7 @@ impl Drain {
     }
 }
 
-/// The active policy, and how it fares under the leader.
+/// The active policy, and its health under the leader.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
 #[non_exhaustive]

@@ -1,4 +1,4 @@
-//! Sharing one read among any number of callers.
+//! A cache of one value with a time to live, so that any number of callers share one read.
 
 use std::sync::Mutex;
 use std::time::Duration;
@@ -6,46 +6,46 @@ use std::time::Duration;
 use crate::Result;
 use crate::runtime::{Env, Instant, lock};
 
-/// While a read is under way, the answer before it is good for this many lifetimes.
-const STAND_IN: u32 = 2;
+/// While a read is in progress, the previous result is served until it is this many TTLs old.
+const STALE_TTLS: u32 = 2;
 
-/// The latest answer to a read. A failure is kept too, so that an outage is not made worse.
+/// An error is cached too, so that callers do not add load during an outage.
 pub(super) struct TtlCache<T> {
     env: Env,
-    lifetime: Duration,
+    ttl: Duration,
     reading: tokio::sync::Mutex<()>,
     latest: Mutex<Option<(Instant, Result<T>)>>,
 }
 
 impl<T: Clone> TtlCache<T> {
-    pub fn new(env: Env, lifetime: Duration) -> Self {
-        Self { env, lifetime, reading: tokio::sync::Mutex::default(), latest: Mutex::default() }
+    pub fn new(env: Env, ttl: Duration) -> Self {
+        Self { env, ttl, reading: tokio::sync::Mutex::default(), latest: Mutex::default() }
     }
 
-    /// `read` is run only if the latest answer is too old.
+    /// `read` is run only if the cached result has expired.
     pub async fn get(&self, read: impl Future<Output = Result<T>>) -> Result<T> {
         let is_being_read = self.reading.try_lock().is_err();
-        if is_being_read && let Some(answer) = self.younger_than(self.lifetime * STAND_IN) {
-            return answer;
+        if is_being_read && let Some(result) = self.younger_than(self.ttl * STALE_TTLS) {
+            return result;
         }
         let _reading = self.reading.lock().await;
-        if let Some(answer) = self.younger_than(self.lifetime) {
-            return answer;
+        if let Some(result) = self.younger_than(self.ttl) {
+            return result;
         }
-        let answer = read.await;
-        *lock(&self.latest) = Some((self.env.now(), answer.clone()));
-        answer
+        let result = read.await;
+        *lock(&self.latest) = Some((self.env.now(), result.clone()));
+        result
     }
 
-    /// Also forgets the answer to a read that is under way.
-    pub async fn forget(&self) {
+    /// Also discards the result of a read that is in progress.
+    pub async fn invalidate(&self) {
         let _reading = self.reading.lock().await;
         *lock(&self.latest) = None;
     }
 
     pub fn younger_than(&self, age: Duration) -> Option<Result<T>> {
         let latest = lock(&self.latest);
-        let (at, answer) = latest.as_ref()?;
-        (self.env.now().since(*at) < age).then(|| answer.clone())
+        let (at, result) = latest.as_ref()?;
+        (self.env.now().since(*at) < age).then(|| result.clone())
     }
 }

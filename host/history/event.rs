@@ -1,3 +1,5 @@
+//! The events that the history records.
+
 use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
@@ -11,15 +13,15 @@ pub struct Event {
     pub at_ms: u64,
     /// What happened.
     pub kind: EventKind,
-    /// The operator who did it, by their own account.
+    /// The operator who did it. The name is not verified.
     pub by: Option<String>,
     /// Why the leader did it.
     pub reason: Option<String>,
-    /// The life of the worker concerned.
+    /// The member id of the worker concerned.
     pub worker_id: Option<String>,
     /// To how many things it happened.
     pub count: usize,
-    /// Those things, or the first of a great many.
+    /// Those things, or only the first if there are very many.
     pub items: Vec<EventItem>,
 }
 
@@ -129,7 +131,7 @@ impl Event {
     }
 
     /// The part of it that concerns one lease or worker, if any does.
-    pub(crate) fn concerning(&self, subject: Subject, name: &str) -> Option<Self> {
+    pub(crate) fn filtered_by(&self, subject: Subject, name: &str) -> Option<Self> {
         let is_it = |side: &Option<String>| side.as_deref() == Some(name);
         let items = self.items.iter().filter(|item| match (subject, self.kind) {
             (Subject::Worker, EventKind::Moved) => is_it(&item.old) || is_it(&item.new),
@@ -158,7 +160,7 @@ impl EventItem {
         Self { new: new.map(|it| it.to_string()), ..self }
     }
 
-    /// About what it takes as JSON.
+    /// Its approximate size as JSON.
     pub(super) fn bytes(&self) -> usize {
         32 + self.subject.len() + self.old.iter().chain(&self.new).map(String::len).sum::<usize>()
     }

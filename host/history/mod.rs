@@ -1,7 +1,7 @@
-//! A bounded record of what has happened. Nothing is decided by it.
+//! A bounded log of events, for people to read. No decision depends on it.
 //!
-//! It is three rings of pages, so that no flood of moves can push out what operators did. A writer
-//! draws the next number of a ring, and overwrites the page that had that place before.
+//! It is three ring buffers of pages, so that a flood of moves cannot evict what operators did. A
+//! writer increments a ring's counter, and overwrites the page at that position.
 
 mod event;
 mod reader;
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::event::{Event, EventItem, EventKind};
 pub(crate) use self::event::{Sample, Subject};
-pub(crate) use self::reader::{EventLog, Reader};
+pub(crate) use self::reader::{EventLog, HistoryReader};
 pub(crate) use self::writer::HistoryWriter;
 use crate::store::{Binary, Change, Client, Condition, Kind, Row, StoreResult, Written};
 
@@ -50,19 +50,19 @@ impl Ring {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Page {
+struct HistoryPage {
     number: u64,
     /// A list, as LZ4-compressed JSON.
     entries: Binary,
 }
 
-impl Page {
+impl HistoryPage {
     fn entries<T: DeserializeOwned>(&self) -> Option<Vec<T>> {
         crate::store::unpack(&self.entries.to_bytes()?)
     }
 }
 
-/// One page on its way to the store. Repeating [`write`](Self::write) records nothing twice.
+/// A page that has yet to be written. Repeating [`write`](Self::write) records nothing twice.
 pub(crate) struct Draft {
     ring: Ring,
     number: Option<u64>,
@@ -93,15 +93,14 @@ impl Draft {
             Some(number) => number,
             None => {
                 let next = Change::default().increment(self.ring.name());
-                let drawn = client.write_idempotent(Kind::History, COUNTS, &always, &next).await?;
-                let Written::Applied(counts) = drawn else { return Ok(()) };
+                let reserved =
+                    client.write_idempotent(Kind::History, COUNTS, &always, &next).await?;
+                let Written::Applied(counts) = reserved else { return Ok(()) };
                 *self.number.insert(self.ring.count_in(&counts))
             }
         };
-        let page = Change::to(&Page { number, entries: self.entries.clone() });
-        client
-            .write_idempotent(Kind::History, &self.ring.key(number), &always, &page)
-            .await
-            .map(drop)
+        let page = Change::to(&HistoryPage { number, entries: self.entries.clone() });
+        let key = self.ring.key(number);
+        client.write_idempotent(Kind::History, &key, &always, &page).await.map(drop)
     }
 }

@@ -1,54 +1,54 @@
-//! Following the history. A look costs one read, and one more for each ring that has new pages.
+//! Reading the history incrementally: one read, and one more for each ring that has new pages.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use super::{COUNTS, Event, PAGES, Page, Ring, Sample};
+use super::{COUNTS, Event, HistoryPage, PAGES, Ring, Sample};
 use crate::store::{Client, Kind, StoreResult};
 
-/// A number is drawn before its page is written. If its writer dies, the page never comes.
-const LOOKS_FOR_A_PAGE: u32 = 30;
+/// A page's number is reserved before it is written. If its writer dies, the page never appears.
+const MAX_READS_OF_A_PAGE: u32 = 30;
 
 /// All that the history holds.
 #[derive(Default)]
 pub(crate) struct EventLog {
-    /// Newest first, each under a text that sorts in the same way and never changes.
+    /// Newest first, each with a stable key that sorts by time.
     pub events: Vec<(String, Arc<Event>)>,
     /// Oldest first.
     pub balance: Vec<Sample>,
 }
 
-pub(crate) struct Reader {
-    fleet: Pages<Event>,
-    operators: Pages<Event>,
-    balance: Pages<Sample>,
+pub(crate) struct HistoryReader {
+    fleet: RingReader<Event>,
+    operators: RingReader<Event>,
+    balance: RingReader<Sample>,
     event_log: Arc<EventLog>,
 }
 
-struct Pages<T> {
+struct RingReader<T> {
     ring: Ring,
     count: u64,
     read: BTreeMap<u64, Vec<Arc<T>>>,
-    /// With how many more times to look for each.
+    /// Pages not yet found, with the attempts left for each.
     awaited: BTreeMap<u64, u32>,
-    /// Since the annals were last compiled.
+    /// Since the event log was last built.
     changed: bool,
 }
 
-impl Default for Reader {
+impl Default for HistoryReader {
     fn default() -> Self {
         Self {
-            fleet: Pages::new(Ring::Fleet),
-            operators: Pages::new(Ring::Operators),
-            balance: Pages::new(Ring::Balance),
+            fleet: RingReader::new(Ring::Fleet),
+            operators: RingReader::new(Ring::Operators),
+            balance: RingReader::new(Ring::Balance),
             event_log: Arc::default(),
         }
     }
 }
 
-impl Reader {
+impl HistoryReader {
     pub async fn read(&mut self, client: &Client) -> StoreResult<Arc<EventLog>> {
         let counts = client.get(Kind::History, COUNTS).await?.unwrap_or_default();
         self.fleet.catch_up(client, Ring::Fleet.count_in(&counts)).await?;
@@ -57,18 +57,18 @@ impl Reader {
         let flags =
             [&mut self.fleet.changed, &mut self.operators.changed, &mut self.balance.changed];
         if flags.map(std::mem::take).contains(&true) {
-            self.event_log = Arc::new(self.compile());
+            self.event_log = Arc::new(self.build_event_log());
         }
         Ok(Arc::clone(&self.event_log))
     }
 
-    fn compile(&self) -> EventLog {
+    fn build_event_log(&self) -> EventLog {
         // A new leader cannot know which joins and deaths its predecessor recorded.
-        let mut told = BTreeSet::new();
+        let mut seen = BTreeSet::new();
         let events = self.fleet.numbered().chain(self.operators.numbered());
         let mut events: Vec<_> = events
-            .filter(|(_, it)| it.worker_id.as_ref().is_none_or(|id| told.insert((it.kind, id))))
-            .map(|(place, event)| (format!("{:020}/{place}", event.at_ms), Arc::clone(event)))
+            .filter(|(_, it)| it.worker_id.as_ref().is_none_or(|id| seen.insert((it.kind, id))))
+            .map(|(sort_key, event)| (format!("{:020}/{sort_key}", event.at_ms), Arc::clone(event)))
             .collect();
         events.sort_by(|one, other| other.0.cmp(&one.0));
         let mut balance: Vec<_> = self.balance.numbered().map(|(_, sample)| **sample).collect();
@@ -77,15 +77,15 @@ impl Reader {
     }
 }
 
-impl<T: DeserializeOwned> Pages<T> {
+impl<T: DeserializeOwned> RingReader<T> {
     fn new(ring: Ring) -> Self {
         Self { ring, count: 0, read: BTreeMap::new(), awaited: BTreeMap::new(), changed: false }
     }
 
     fn numbered(&self) -> impl Iterator<Item = (String, &Arc<T>)> {
         self.read.iter().flat_map(move |(number, entries)| {
-            let place = move |index| format!("{}/{number:020}/{index:05}", self.ring.name());
-            entries.iter().enumerate().map(move |(index, entry)| (place(index), entry))
+            let sort_key = move |index| format!("{}/{number:020}/{index:05}", self.ring.name());
+            entries.iter().enumerate().map(move |(index, entry)| (sort_key(index), entry))
         })
     }
 
@@ -93,16 +93,18 @@ impl<T: DeserializeOwned> Pages<T> {
         if count < self.count {
             *self = Self { changed: true, ..Self::new(self.ring) };
         }
-        let gone = count.saturating_sub(PAGES);
-        self.awaited.extend((self.count.max(gone)..count).map(|last| (last + 1, LOOKS_FOR_A_PAGE)));
-        self.awaited.retain(|&number, looks| number > gone && *looks > 0);
-        self.read.retain(|&number, _| number > gone);
+        let overwritten = count.saturating_sub(PAGES);
+        self.awaited.extend(
+            (self.count.max(overwritten)..count).map(|last| (last + 1, MAX_READS_OF_A_PAGE)),
+        );
+        self.awaited.retain(|&number, attempts| number > overwritten && *attempts > 0);
+        self.read.retain(|&number, _| number > overwritten);
         self.count = count;
 
         let keys: Vec<_> = self.awaited.keys().map(|&number| self.ring.key(number)).collect();
         let rows = client.get_many(Kind::History, keys).await?;
-        self.awaited.values_mut().for_each(|looks| *looks -= 1);
-        for page in rows.values().filter_map(|row| row.decode::<Page>().ok()) {
+        self.awaited.values_mut().for_each(|attempts| *attempts -= 1);
+        for page in rows.values().filter_map(|row| row.decode::<HistoryPage>().ok()) {
             if self.awaited.remove(&page.number).is_some() {
                 let entries = page.entries().unwrap_or_default().into_iter().map(Arc::new);
                 self.read.insert(page.number, entries.collect());

@@ -1,4 +1,4 @@
-//! A leader's writing of history, which never holds up a round.
+//! Writing the leader's events in the background, so that they never delay a round.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,13 +9,13 @@ use super::{Draft, Event, EventItem, EventKind, Ring, Sample};
 use crate::runtime::{Executor, Instant};
 use crate::store::{Client, StoreError};
 
-/// While the store is away, this many pages wait, and later ones are dropped.
+/// While the store is unavailable, this many pages wait, and later ones are dropped.
 const BACKLOG: usize = 64;
 const ATTEMPTS: u32 = 100;
-const EVENTS_A_PAGE: usize = 200;
-const REASONS_A_ROUND: usize = 20;
+const EVENTS_PER_PAGE: usize = 200;
+const REASONS_PER_ROUND: usize = 20;
 /// A smaller change of the balance is not worth a write.
-const MATERIAL_RATIO: f64 = 0.02;
+const MIN_RATIO_CHANGE: f64 = 0.02;
 
 /// What it has been given is still written after it is dropped.
 pub(crate) struct HistoryWriter {
@@ -32,16 +32,12 @@ impl HistoryWriter {
         client.env.spawn_detached(Executor::Protocol, async move {
             while let Some(mut draft) = queue.recv().await {
                 for _ in 0..ATTEMPTS {
-                    match draft.write(&writer).await {
-                        Err(StoreError::Unavailable(_)) => {
-                            writer.env.sleep(lease_duration / 10).await
-                        }
-                        Err(error) => {
-                            tracing::warn!(%error, "could not write history");
-                            break;
-                        }
-                        Ok(()) => break,
+                    let Err(error) = draft.write(&writer).await else { break };
+                    if let StoreError::Unusable(_) = error {
+                        tracing::warn!(%error, "cannot write history");
+                        break;
                     }
+                    writer.env.sleep(lease_duration / 10).await;
                 }
             }
         });
@@ -49,16 +45,16 @@ impl HistoryWriter {
     }
 
     pub fn record(&self, events: Vec<Event>) {
-        for page in events.chunks(EVENTS_A_PAGE) {
+        for page in events.chunks(EVENTS_PER_PAGE) {
             let _ = self.drafts.try_send(Draft::of_events(Ring::Fleet, page.to_vec()));
         }
     }
 
-    /// One event for each reason. A policy may give every move its own, so the rest are lumped.
+    /// One event for each reason, up to a limit, since a policy may give every move its own.
     pub fn moves(&self, moves: impl Iterator<Item = (String, EventItem)>) -> Vec<Event> {
         let mut by_reason = BTreeMap::<String, Vec<_>>::new();
         for (mut reason, item) in moves {
-            if by_reason.len() >= REASONS_A_ROUND && !by_reason.contains_key(&reason) {
+            if by_reason.len() >= REASONS_PER_ROUND && !by_reason.contains_key(&reason) {
                 reason = "other reasons".into();
             }
             by_reason.entry(reason).or_default().push(item);
@@ -74,10 +70,10 @@ impl HistoryWriter {
     /// Call this each round. It writes seldom, and never for a fleet at rest.
     pub fn sample_balance(&mut self, ratio: f64) {
         let env = &self.client.env;
-        let is_news = |(last, at): (f64, Instant)| {
-            (ratio - last).abs() >= MATERIAL_RATIO && env.now().since(at) >= self.sample_interval
+        let has_changed = |(last, at): (f64, Instant)| {
+            (ratio - last).abs() >= MIN_RATIO_CHANGE && env.now().since(at) >= self.sample_interval
         };
-        if self.recorded.is_none_or(is_news) {
+        if self.recorded.is_none_or(has_changed) {
             self.recorded = Some((ratio, env.now()));
             let _ = self.drafts.try_send(Draft::of_sample(Sample { at_ms: env.wall_ms(), ratio }));
         }

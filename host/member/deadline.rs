@@ -1,3 +1,5 @@
+//! The local deadline after which a member no longer holds its leases.
+
 use std::sync::Arc;
 
 use tokio::sync::watch;
@@ -7,11 +9,11 @@ use crate::runtime::{Env, Instant};
 
 /// Whether a member still holds its leases, by its own clock. Once it does not, it never will again.
 #[derive(Clone)]
-pub(crate) struct Deadline(Arc<Shared>);
+pub(crate) struct Deadline(Arc<DeadlineState>);
 
-struct Shared {
+struct DeadlineState {
     env: Env,
-    /// The clock is read under this channel's lock, so no extension can follow a reading past it.
+    /// The clock is read under this channel's lock, so a deadline seen to pass is never extended.
     at: watch::Sender<Instant>,
     lapsed: CancellationToken,
 }
@@ -19,10 +21,10 @@ struct Shared {
 impl Deadline {
     pub fn until(at: Instant, env: Env) -> Self {
         let (at, lapsed) = (watch::Sender::new(at), CancellationToken::new());
-        Self(Arc::new(Shared { env, at, lapsed }))
+        Self(Arc::new(DeadlineState { env, at, lapsed }))
     }
 
-    /// Reads the clock, so it is right even when a pause has held up the timer.
+    /// Reads the clock, so it is right even if a process pause has delayed the timer.
     pub fn is_in_future(&self) -> bool {
         self.check().is_ok()
     }

@@ -1,4 +1,4 @@
-//! Watching other members, and ending those whose counters stand still.
+//! Watching other members' heartbeats, and declaring the silent ones dead.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -21,7 +21,7 @@ pub(crate) struct Observation {
     unchanged_since: Instant,
     /// When the latest read that showed it was sent.
     confirmed: Instant,
-    /// After an attempt to end the member got no answer.
+    /// The earliest next attempt to declare it dead.
     not_before: Instant,
 }
 
@@ -50,7 +50,7 @@ impl Observation {
         }
     }
 
-    /// How long the counter is known to have stood still.
+    /// How long the beat counter is known to have been unchanged.
     pub fn silence(&self) -> Duration {
         self.confirmed.since(self.unchanged_since)
     }
@@ -64,7 +64,7 @@ impl Observation {
         self.unchanged_since > self.first_seen
     }
 
-    /// When the member may be ended, unless it beats first.
+    /// When the member may be declared dead, unless it beats first.
     fn due(&self) -> Option<Instant> {
         let row = self.row().filter(|row| !row.ended)?;
         Some((self.unchanged_since + row.duration()).max(self.not_before))
@@ -150,7 +150,7 @@ impl FailureDetector {
         Ok(())
     }
 
-    /// Reads every member, and forgets those that are gone, unless they are among `awaited`.
+    /// Reads every member, and forgets those whose rows are gone, except `awaited`.
     pub async fn observe_all(
         &mut self,
         client: &Client,
@@ -168,20 +168,20 @@ impl FailureDetector {
         for (id, row) in rows {
             self.record(id, row, sent, received);
         }
-        // A listing is no snapshot: it can show that a life has ended, and miss the next one.
+        // A listing is not atomic: it can show that a member has ended, and miss its successor.
         let successors = self.rows().filter_map(|(_, row)| row.successor);
         let unlisted = successors.filter(|id| !self.0.contains_key(id)).collect();
         self.observe_some(client, unlisted).await
     }
 
-    /// Ends each member whose counter has stood still for its own duration. Returns how many.
+    /// Declares dead each member that has not beaten for its own lease duration. Returns how many.
     pub async fn end_silent_members(&mut self, client: &Client, retry: Duration) -> usize {
         let sent = client.env.now();
         let silent = self.0.iter().filter(|(_, it)| it.due().is_some_and(|due| due <= sent));
-        let endings: Vec<_> = silent
-            .filter_map(|(&id, it)| Some(end_if_unchanged(client, id, it.row()?.beats)))
+        let declarations: Vec<_> = silent
+            .filter_map(|(&id, it)| Some(declare_dead(client, id, it.row()?.beats)))
             .collect();
-        let outcomes: Vec<_> = stream::iter(endings).buffered(FAN_OUT).collect().await;
+        let outcomes: Vec<_> = stream::iter(declarations).buffered(FAN_OUT).collect().await;
         let received = client.env.now();
         let mut ended = 0;
         for (id, outcome) in outcomes {
@@ -196,7 +196,9 @@ impl FailureDetector {
                     tracing::debug!(member = %id, "a silent member beat just in time");
                     self.record(id, row, sent, received);
                 }
-                Err(error) => tracing::warn!(member = %id, %error, "could not end a silent member"),
+                Err(error) => {
+                    tracing::warn!(member = %id, %error, "cannot declare a silent member dead")
+                }
             }
             self.0.entry(id).and_modify(|observation| observation.not_before = received + retry);
         }
@@ -204,7 +206,8 @@ impl FailureDetector {
     }
 }
 
-async fn end_if_unchanged(
+/// Marks the member as ended, on condition that its beat counter is still `beats`.
+async fn declare_dead(
     client: &Client,
     id: MemberId,
     beats: u64,

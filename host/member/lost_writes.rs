@@ -1,4 +1,4 @@
-//! Noticing that the store has lost writes that it had acknowledged, as in a restore.
+//! Detecting that the store has lost acknowledged writes, as after a restore from a backup.
 //!
 //! A store loses its latest writes. If those include a beat, the next beat is refused. A take can be
 //! lost without any beat, so its row is read once more after the next beat: from then on, the take
@@ -12,7 +12,7 @@ use crate::store::{Client, Condition, Kind, StoreError, StoreResult};
 
 /// An acknowledged take. Drop it before the release is sent.
 pub(crate) struct UnconfirmedTake {
-    /// For the protocol's lane. A member's takes all have the same client and kind.
+    /// For the protocol executor. A member's takes all have the same client and kind.
     pub client: Client,
     pub kind: Kind,
     pub key: String,
@@ -28,7 +28,7 @@ impl Member {
         take
     }
 
-    pub(super) fn new_takes(&self) -> Vec<Weak<UnconfirmedTake>> {
+    pub(super) fn drain_unconfirmed_takes(&self) -> Vec<Weak<UnconfirmedTake>> {
         std::mem::take(&mut lock(&self.unconfirmed))
     }
 
@@ -67,7 +67,7 @@ impl Member {
         let rows = loop {
             match client.list_all(Kind::Members).await {
                 Err(StoreError::Unavailable(_)) => client.env.sleep(self.timing.beat()).await,
-                // An error that will not pass is reported by the attempt to rejoin.
+                // A permanent error is reported by the attempt to rejoin.
                 listing => break listing.unwrap_or_default(),
             }
         };

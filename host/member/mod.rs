@@ -1,4 +1,4 @@
-//! One life of a process: a row whose counter it raises each beat, which renews all its leases.
+//! Membership: a process has a row with a heartbeat counter, which renews all its leases.
 
 mod deadline;
 mod failure_detector;
@@ -107,14 +107,14 @@ impl Member {
     pub async fn read_own_row(&self, client: &Client) -> StoreResult<()> {
         let sent = client.env.now();
         let row = client.get(Kind::Members, &self.id.to_string()).await?;
-        if let Some(row) = row.and_then(|row| self.recognise(&row)) {
+        if let Some(row) = row.and_then(|row| self.decode_own_row(&row)) {
             self.observe_own_row(row, sent, client.env.now());
         }
         Ok(())
     }
 
-    /// `None` if the row is unreadable, or an edit by hand has made it someone else's.
-    fn recognise(&self, row: &Row) -> Option<MemberRow> {
+    /// `None` if the row is unreadable, or a manual edit has changed its identity.
+    fn decode_own_row(&self, row: &Row) -> Option<MemberRow> {
         let known = self.own_row.borrow();
         row.decode().ok().filter(|row: &MemberRow| row.identity() == known.row.identity())
     }
@@ -144,8 +144,8 @@ impl Member {
         self.beat_now.notify_one();
     }
 
-    /// Runs a lease write so that it cannot crowd out a beat: a few at a time, and none while
-    /// beats are failing.
+    /// Runs a lease write so that it cannot starve a beat: a few at a time, and none while beats
+    /// are failing.
     pub async fn paced<F: Future>(&self, write: F) -> F::Output {
         let _slot = self.write_slots.acquire().await;
         let _ = self.beat_error.subscribe().wait_for(Option::is_none).await.is_ok();
@@ -164,7 +164,8 @@ impl Member {
     }
 }
 
-/// Ends one of this process's own lives. Its handlers must have stopped, or had their margin.
+/// Marks one of this process's own members as ended. Its handlers must have stopped, or had their
+/// stopping margin.
 pub(crate) async fn end_own_member(
     client: &Client,
     id: MemberId,
@@ -182,7 +183,7 @@ pub(crate) async fn collect_member(client: &Client, id: MemberId) {
     match client.delete(Kind::Members, &id.to_string(), &ended).await {
         Ok(true) => tracing::debug!(member = %id, "collected a member"),
         Ok(false) => {}
-        Err(error) => tracing::debug!(member = %id, %error, "could not collect a member"),
+        Err(error) => tracing::debug!(member = %id, %error, "cannot collect a member"),
     }
 }
 

@@ -1,3 +1,5 @@
+//! A member's row in the store.
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -7,7 +9,7 @@ use crate::names::{MemberId, WorkerName};
 use crate::runtime::millis;
 use crate::store::{Change, Condition, Digest};
 
-/// One life of a process. It stays under 1 KB, because every beat pays for the whole row.
+/// It stays under 1 KB, because every beat pays for the whole row.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct MemberRow {
     pub name: WorkerName,
@@ -15,7 +17,7 @@ pub(crate) struct MemberRow {
     pub duration_ms: u64,
     pub capacity: f64,
     pub max_leases: Option<u32>,
-    /// The life that this one follows, in the same process.
+    /// The member that this one replaces, in the same process.
     pub predecessor: Option<MemberId>,
     pub joined_at_ms: u64,
 
@@ -89,7 +91,7 @@ impl MemberRow {
         }
     }
 
-    /// A guess from the time of day, on which nothing may be taken or ended.
+    /// A guess from the wall clock. Never take a lease or declare a death because of it.
     pub fn seems_alive(&self, now_ms: u64) -> bool {
         !self.ended && now_ms.abs_diff(self.beat_at_ms) < millis(self.duration())
     }

@@ -1,3 +1,5 @@
+//! The lease duration, and the intervals that follow from it.
+
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -9,10 +11,9 @@ pub(crate) const DEFAULT_LEASE_DURATION: Duration = Duration::from_secs(10);
 pub(crate) const LEASE_DURATIONS: RangeInclusive<Duration> =
     Duration::from_millis(200)..=Duration::from_secs(3600);
 
-/// The lease duration, and the intervals that follow from it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Timing {
-    /// How long others must see a member's counter stand still before they may end it.
+    /// How long others must see no beat from a member before they may declare it dead.
     pub lease: Duration,
     /// How long a handler has to stop once its lease is lost.
     pub stop_margin: Duration,

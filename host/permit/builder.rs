@@ -1,9 +1,11 @@
+//! Configuring and opening a pool.
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::desk::Desk;
-use super::life::Claimant;
+use super::claimant::Claimant;
+use super::pool_store::PoolStore;
 use super::row::check_size;
 use super::{Pool, PoolName};
 use crate::member::{DEFAULT_LEASE_DURATION, Timing, default_name};
@@ -55,20 +57,20 @@ impl Builder {
         let Self { store, size, env, .. } = self;
         let env = env.map_or_else(Env::with_own_threads, Ok)?;
         let client = |backend| Client::new(backend, &store.app, env.clone(), timing.call_timeout());
-        let desk = |backend| Desk { client: client(backend), pool: pool.clone() };
+        let pool_store = |backend| PoolStore { client: client(backend), pool: pool.clone() };
 
-        let callers_desk = desk(Arc::clone(&store.backend));
-        callers_desk.client.check_rights().await?;
+        let callers_store = pool_store(Arc::clone(&store.backend));
+        callers_store.client.check_rights().await?;
         let claimant = Claimant {
-            desk: desk(store.backend.connect().await?),
+            store: pool_store(store.backend.connect().await?),
             renewer_client: client(store.backend.connect().await?),
             name,
             size,
             timing,
-            life: Default::default(),
-            door: Default::default(),
+            membership: Default::default(),
+            enqueue_lock: Default::default(),
         };
-        Ok(Pool::new(claimant, callers_desk))
+        Ok(Pool::new(claimant, callers_store))
     }
 
     /// Checks the settings without touching the store.

@@ -1,3 +1,5 @@
+//! The errors of acquiring a permit.
+
 use std::time::Duration;
 
 use humantime::format_duration;
@@ -25,8 +27,8 @@ pub enum AcquireError {
         actual: u32,
     },
 
-    /// The caller's time ran out.
-    #[error("got no permit of the pool {pool:?} within {}", format_duration(*.timeout))]
+    /// The timeout passed.
+    #[error("timed out after {} waiting for a permit of the pool {pool:?}", format_duration(*.timeout))]
     #[non_exhaustive]
     TimedOut {
         /// The pool concerned.
@@ -35,9 +37,9 @@ pub enum AcquireError {
         timeout: Duration,
     },
 
-    /// No beat was applied in time. Another call starts afresh, at the back of the queue.
+    /// No beat was applied in time. Another call starts again at the back of the queue.
     #[error(
-        "lost its place in the queue of the pool {pool:?}: the store was out of reach, or this \
+        "lost its place in the queue of the pool {pool:?}: the store was unreachable, or this \
          process was paused"
     )]
     #[non_exhaustive]
@@ -47,15 +49,15 @@ pub enum AcquireError {
     },
 
     /// [`MAX_WAITERS`] are waiting already.
-    #[error("the pool {pool:?} has {MAX_WAITERS} waiters, which is the most; try again later")]
+    #[error("the queue of the pool {pool:?} is full, with {MAX_WAITERS} waiters; try again later")]
     #[non_exhaustive]
     QueueFull {
         /// The pool concerned.
         pool: PoolName,
     },
 
-    /// A row makes no sense. It is left as it is, for someone to mend or delete.
-    #[error("the row {row:?} in {collection} makes no sense: {fault}; mend or delete it")]
+    /// A row is invalid. It is left as it is, for an operator to repair or delete.
+    #[error("the row {row:?} in {collection} is invalid: {fault}; repair or delete it")]
     #[non_exhaustive]
     Damaged {
         /// `pools` or `permits`.
@@ -72,7 +74,7 @@ pub enum AcquireError {
 }
 
 impl AcquireError {
-    pub(super) fn may_pass(&self) -> bool {
+    pub(super) fn is_transient(&self) -> bool {
         matches!(self, Self::Store(Error::StoreUnavailable(_)))
     }
 }
@@ -100,4 +102,4 @@ impl From<AcquireError> for Error {
     }
 }
 
-pub(super) type Outcome<T> = Result<T, AcquireError>;
+pub(super) type AcquireResult<T> = Result<T, AcquireError>;

@@ -1,4 +1,4 @@
-//! What a holder is given.
+//! The handle of a held permit.
 
 use std::fmt;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::PoolName;
-use super::desk::Desk;
+use super::pool_store::PoolStore;
 use crate::LossReason;
 use crate::member::{Deadline, Timing};
 use crate::names::Token;
@@ -21,55 +21,53 @@ const SLOWEST_POLL: Duration = Duration::from_secs(5);
 /// against that too, send it the [`token`](Self::token) and have it refuse lower ones.
 #[must_use = "a permit is released when it is dropped"]
 pub struct Permit {
-    pub(super) terms: Terms,
-    pub(super) tether: Tether,
+    pub(super) grant: PermitGrant,
+    pub(super) guard: ReleaseGuard,
     /// For the caller's runtime.
-    pub(super) desk: Desk,
+    pub(super) store: PoolStore,
     pub(super) timing: Timing,
 }
 
-/// What is fixed about a holding.
-pub(super) struct Terms {
-    pub pool: PoolName,
+pub(super) struct PermitGrant {
     pub id: u32,
     pub size: u32,
     pub token: Token,
     pub deadline: Deadline,
 }
 
-/// The caller's end of a claim. Dropping it tells the claim's task to clear up.
-pub(super) struct Tether {
+/// Dropping this makes the claim's task release its id or leave the queue.
+pub(super) struct ReleaseGuard {
     pub on_drop: DropGuard,
-    pub cleared: CancellationToken,
+    pub cleaned_up: CancellationToken,
 }
 
-impl Tether {
-    pub async fn cut(self) {
+impl ReleaseGuard {
+    pub async fn release(self) {
         drop(self.on_drop);
-        self.cleared.cancelled().await;
+        self.cleaned_up.cancelled().await;
     }
 }
 
 impl Permit {
     /// A number below [`size`](Self::size) that no other holder has.
     pub fn id(&self) -> u32 {
-        self.terms.id
+        self.grant.id
     }
 
     /// The pool's size when the permit was granted. It is the size that was named, unless the pool
     /// was resized while the call waited.
     pub fn size(&self) -> u32 {
-        self.terms.size
+        self.grant.size
     }
 
     /// The pool's name.
     pub fn pool(&self) -> &PoolName {
-        &self.terms.pool
+        &self.store.pool
     }
 
     /// The fencing token. It is above that of every earlier holding of this id.
     pub fn token(&self) -> Token {
-        self.terms.token
+        self.grant.token
     }
 
     /// Whether this process holds the permit at this moment, by its own clock. Once false, always
@@ -91,25 +89,26 @@ impl Permit {
     /// While it is awaited, it reads one row at once and then each beat.
     pub async fn resized(&self) -> u32 {
         loop {
-            match self.desk.read().await {
+            match self.store.read().await {
                 Ok(pool) if !pool.is_unused() && !pool.grants_under(self.size()) => {
                     return pool.size;
                 }
                 Ok(_) => {}
-                Err(error) => tracing::debug!(%error, "could not read a pool's size"),
+                Err(error) => tracing::debug!(%error, "cannot read a pool's size"),
             }
-            self.desk.client.env.sleep(self.timing.beat().min(SLOWEST_POLL)).await;
+            self.store.client.env.sleep(self.timing.beat().min(SLOWEST_POLL)).await;
         }
     }
 
-    /// Frees the id as dropping does, and waits until the store has it so. If the store is away, this
-    /// returns after about one lease duration, when others may take the id anyway.
+    /// Frees the id as dropping does, and waits until the store has recorded that. If the store is
+    /// unavailable, this returns after about one lease duration, when others may take the id
+    /// anyway.
     pub async fn release(self) {
-        self.tether.cut().await;
+        self.guard.release().await;
     }
 
     pub(crate) fn deadline(&self) -> &Deadline {
-        &self.terms.deadline
+        &self.grant.deadline
     }
 }
 

@@ -5,28 +5,28 @@
 //! ```
 //!
 //! Start with [`Pool::builder`]. A pool of size 1 is a lock. There is no leader: claimants queue in
-//! the pool's row, take an id's row as a worker takes a lease, and clear up after those that die.
+//! the pool's row, take an id's row as a worker takes a lease, and evict those that die.
 
 mod builder;
 mod claim;
-mod desk;
+mod claimant;
 mod error;
 mod handle;
-mod life;
-mod lookout;
+mod info;
 mod pool;
+mod pool_state;
+mod pool_store;
+mod pool_watcher;
 mod row;
-mod standing;
-mod survey;
 
 pub use self::builder::Builder;
-pub(crate) use self::desk::resize;
 pub use self::error::AcquireError;
 pub use self::handle::Permit;
+pub(crate) use self::info::list_pools;
+pub use self::info::{HolderInfo, PoolInfo, UnreadableRow, WaiterInfo};
 pub use self::pool::Pool;
+pub(crate) use self::pool_store::resize;
 pub(crate) use self::row::Overlap;
-pub(crate) use self::survey::survey;
-pub use self::survey::{HolderInfo, PoolInfo, UnreadableRow, WaiterInfo};
 pub use crate::names::PoolName;
 
 /// The largest size of a pool. A claimant reads one row for each id.

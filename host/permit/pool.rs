@@ -1,4 +1,4 @@
-//! The front door: one process's way into one pool.
+//! The public API of a pool: acquiring permits, and resizing.
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
@@ -7,12 +7,12 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::claim::{Answer, Claim};
-use super::desk::Desk;
-use super::error::Outcome;
-use super::handle::Tether;
-use super::life::Claimant;
-use super::survey::inspect;
+use super::claim::{Claim, ClaimResult};
+use super::claimant::Claimant;
+use super::error::AcquireResult;
+use super::handle::ReleaseGuard;
+use super::info::read_pool_info;
+use super::pool_store::PoolStore;
 use super::{AcquireError, Builder, Overlap, Permit, PoolInfo, PoolName, resize};
 use crate::names::ClaimId;
 use crate::runtime::{Executor, lock};
@@ -26,13 +26,13 @@ use crate::{Error, Result, Store, metrics};
 pub struct Pool {
     claimant: Arc<Claimant>,
     /// For the caller's runtime.
-    desk: Desk,
-    claims: Arc<Mutex<Vec<Progress>>>,
+    store: PoolStore,
+    claims: Arc<Mutex<Vec<ClaimStatus>>>,
 }
 
-struct Progress {
+struct ClaimStatus {
     dropped: CancellationToken,
-    cleared: CancellationToken,
+    cleaned_up: CancellationToken,
 }
 
 impl Pool {
@@ -47,13 +47,13 @@ impl Pool {
         Builder::new(store, pool.into(), None)
     }
 
-    pub(super) fn new(claimant: Claimant, desk: Desk) -> Self {
-        Self { claimant: Arc::new(claimant), desk, claims: Arc::default() }
+    pub(super) fn new(claimant: Claimant, store: PoolStore) -> Self {
+        Self { claimant: Arc::new(claimant), store, claims: Arc::default() }
     }
 
     /// The pool's name.
     pub fn name(&self) -> &PoolName {
-        &self.desk.pool
+        &self.store.pool
     }
 
     /// Waits in the queue, and returns the lowest id that is free when its turn comes.
@@ -68,7 +68,7 @@ impl Pool {
     /// That includes the calls to the store, so to ask without waiting, use
     /// [`try_acquire`](Self::try_acquire) and not a timeout of zero.
     pub async fn acquire_within(&self, timeout: Duration) -> Result<Permit, AcquireError> {
-        let outcome = self.desk.client.env.within(timeout, self.acquire()).await;
+        let outcome = self.store.client.env.within(timeout, self.acquire()).await;
         outcome
             .unwrap_or_else(|| Err(AcquireError::TimedOut { pool: self.name().clone(), timeout }))
     }
@@ -76,8 +76,9 @@ impl Pool {
     /// The lowest free id, or `None` if every id is held or is due to an earlier waiter, or a
     /// resizing waits for the holders.
     ///
-    /// It waits for no living holder. But if one seems to have died unwatched, this takes one lease
-    /// duration to make sure: otherwise a pool that is only ever tried would stay full for good.
+    /// It waits for no live holder. But if one may have died while no one watched, this takes one
+    /// lease duration to make sure: otherwise a pool that is only ever tried would stay full for
+    /// ever.
     pub async fn try_acquire(&self) -> Result<Option<Permit>, AcquireError> {
         self.claim(false).await
     }
@@ -87,10 +88,10 @@ impl Pool {
     pub async fn flush(&self) {
         let pending: Vec<_> = (lock(&self.claims).iter())
             .filter(|claim| claim.dropped.is_cancelled())
-            .map(|claim| claim.cleared.clone())
+            .map(|claim| claim.cleaned_up.clone())
             .collect();
-        for cleared in pending {
-            cleared.cancelled().await;
+        for cleaned_up in pending {
+            cleaned_up.cancelled().await;
         }
     }
 
@@ -100,57 +101,59 @@ impl Pool {
     /// learn of it from [`Permit::resized`]. Waiters keep their places, and are served under the new
     /// size. While the pool is in use, later calls must name the new size or none.
     pub async fn resize(&self, size: u32) -> Result<u32> {
-        resize(&self.desk.client, self.name(), size, Overlap::Forbidden).await
+        resize(&self.store.client, self.name(), size, Overlap::Forbidden).await
     }
 
     /// As [`resize`](Self::resize), but ids are granted under the new size at once, so it suits only
     /// a pool that limits concurrency. Holders above a smaller size count against it.
     pub async fn resize_with_overlap(&self, size: u32) -> Result<u32> {
-        resize(&self.desk.client, self.name(), size, Overlap::Allowed).await
+        resize(&self.store.client, self.name(), size, Overlap::Allowed).await
     }
 
     /// The pool's size, holders and waiters, or `None` if it has never had a claimant.
     pub async fn info(&self) -> Result<Option<PoolInfo>> {
-        Ok(inspect(&self.desk).await?)
+        Ok(read_pool_info(&self.store).await?)
     }
 
-    async fn claim(&self, will_wait: bool) -> Outcome<Option<Permit>> {
-        let (env, (tether, answer)) = (&self.desk.client.env, self.start_claim(will_wait));
-        let (started, answer) = (env.now(), answer.await.map_err(|_| stopped())?);
-        let verdict = metrics::Outcome::of_write(&answer, Option::is_some);
-        metrics::operation("acquire", verdict, env.now().since(started));
-        let refusal = match answer {
-            Ok(Some(terms)) if terms.deadline.is_in_future() => {
-                let (desk, timing) = (self.desk.clone(), self.claimant.timing);
-                return Ok(Some(Permit { terms, tether, desk, timing }));
+    async fn claim(&self, will_wait: bool) -> AcquireResult<Option<Permit>> {
+        let env = &self.store.client.env;
+        let (guard, result) = self.start_claim(will_wait);
+        let (started, result) = (env.now(), result.await.map_err(|_| stopped())?);
+        let outcome = metrics::Outcome::of_write(&result, Option::is_some);
+        metrics::operation("acquire", outcome, env.now().since(started));
+        let refusal = match result {
+            Ok(Some(grant)) if grant.deadline.is_in_future() => {
+                let (store, timing) = (self.store.clone(), self.claimant.timing);
+                return Ok(Some(Permit { grant, guard, store, timing }));
             }
-            Ok(Some(terms)) => return Err(AcquireError::Lapsed { pool: terms.pool }),
-            // Clearing up would wait for the same store.
+            Ok(Some(_)) => return Err(AcquireError::Lapsed { pool: self.name().clone() }),
+            // Waiting for the clean-up would mean waiting for the same failing store.
             Err(error @ (AcquireError::Lapsed { .. } | AcquireError::Store(_))) => {
                 return Err(error);
             }
             refusal => refusal.map(|_| None),
         };
-        tether.cut().await;
+        guard.release().await;
         refusal
     }
 
-    fn start_claim(&self, will_wait: bool) -> (Tether, oneshot::Receiver<Answer>) {
-        let env = &self.desk.client.env;
-        let (dropped, cleared) = (CancellationToken::new(), CancellationToken::new());
+    fn start_claim(&self, will_wait: bool) -> (ReleaseGuard, oneshot::Receiver<ClaimResult>) {
+        let env = &self.store.client.env;
+        let (dropped, cleaned_up) = (CancellationToken::new(), CancellationToken::new());
         let mut claims = lock(&self.claims);
-        claims.retain(|claim| !claim.cleared.is_cancelled());
-        claims.push(Progress { dropped: dropped.clone(), cleared: cleared.clone() });
+        claims.retain(|claim| !claim.cleaned_up.is_cancelled());
+        claims.push(ClaimStatus { dropped: dropped.clone(), cleaned_up: cleaned_up.clone() });
 
-        let tether = Tether { on_drop: dropped.clone().drop_guard(), cleared: cleared.clone() };
+        let guard =
+            ReleaseGuard { on_drop: dropped.clone().drop_guard(), cleaned_up: cleaned_up.clone() };
         let claimant = Arc::clone(&self.claimant);
         let claim = Claim { claimant, id: ClaimId(env.random()), will_wait, dropped };
-        let (cleared, (reply, answer)) = (cleared.drop_guard(), oneshot::channel());
+        let (cleaned_up, (reply, result)) = (cleaned_up.drop_guard(), oneshot::channel());
         env.spawn_detached(Executor::Protocol, async move {
-            let _cleared = cleared;
+            let _cleaned_up = cleaned_up;
             claim.run(reply).await;
         });
-        (tether, answer)
+        (guard, result)
     }
 }
 

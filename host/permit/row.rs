@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::error::Outcome;
+use super::error::AcquireResult;
 use super::{AcquireError, MAX_SIZE, MAX_WAITERS, PoolName};
 use crate::lease::{LeaseRow, RowWrite};
 use crate::member::stated_duration;
@@ -14,8 +14,8 @@ use crate::names::{ClaimId, MemberId};
 use crate::store::{Change, Condition, FORMAT, Row, Unreadable};
 use crate::{Error, Result};
 
-/// No counter gets this far by counting, and one that did could not be raised for long.
-const ABSURD_COUNT: u64 = 1 << 62;
+/// A version this high cannot come from counting, and would soon overflow.
+const MAX_VERSION: u64 = 1 << 62;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub(super) struct PoolRow {
@@ -48,7 +48,8 @@ pub(crate) enum Overlap {
     Allowed,
 }
 
-/// A claim is in the queue from before its take until after it, so it is never out of sight.
+/// A claim stays in the queue until after its take, so a reader always finds it in one or the
+/// other.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Waiter {
     pub claim: ClaimId,
@@ -98,21 +99,21 @@ impl PoolRow {
     }
 
     /// How many are ahead of this claim.
-    pub fn place_of(&self, claim: ClaimId) -> Option<usize> {
+    pub fn position_of(&self, claim: ClaimId) -> Option<usize> {
         self.queue.iter().position(|waiter| waiter.claim == claim)
     }
 
-    /// Adds a waiter, which may name a size. Another size stands, unless the pool is still at the
-    /// version at which it was seen idle: whoever has joined since has raised that.
+    /// Adds a waiter. One that names another size is refused, unless the pool is still at the
+    /// version at which it was seen idle: anyone who has joined since has raised that.
     pub fn admit(
         &mut self,
         pool: &PoolName,
         waiter: &Waiter,
         named: Option<u32>,
         idle_at: Option<u64>,
-    ) -> Outcome<()> {
+    ) -> AcquireResult<()> {
         let size = named.unwrap_or(self.size);
-        if self.place_of(waiter.claim).is_some() {
+        if self.position_of(waiter.claim).is_some() {
             return Ok(());
         } else if self.is_unused() && named.is_none() {
             return Err(no_such_pool(pool));
@@ -131,7 +132,7 @@ impl PoolRow {
         AcquireError::SizeMismatch { pool: pool.clone(), named, actual: self.size }
     }
 
-    /// Going back to the size that a resizing started from calls that resizing off.
+    /// Returning to the size that a resizing started from cancels that resizing.
     pub fn resize(&mut self, size: u32, overlap: Overlap) {
         let resizing = self.resizing.unwrap_or(Resizing { from: self.size, after: self.version });
         self.resizing =
@@ -145,9 +146,10 @@ impl PoolRow {
 
     /// Stores this size and queue, if the row is still at the version that was read.
     pub fn replacement(&self) -> RowWrite {
-        let condition = match self.is_unused() {
-            true => Condition::absent(),
-            false => Condition::present().equals("version", self.version),
+        let condition = if self.is_unused() {
+            Condition::absent()
+        } else {
+            Condition::present().equals("version", self.version)
         };
         let change = (Change::default().set("format", FORMAT).set("version", self.version + 1))
             .set("size", self.size)
@@ -155,13 +157,6 @@ impl PoolRow {
             .set("resizing", self.resizing)
             .set("queue", &self.queue);
         RowWrite { condition, change }
-    }
-
-    pub fn note_of_release() -> RowWrite {
-        RowWrite {
-            condition: Condition::present(),
-            change: Change::default().increment("releases"),
-        }
     }
 }
 
@@ -175,8 +170,8 @@ pub(super) fn decode_slot(row: &Row) -> Result<LeaseRow, Unreadable> {
 }
 
 fn check_version(version: u64) -> Result<(), Unreadable> {
-    match (1..ABSURD_COUNT).contains(&version) {
-        true => Ok(()),
-        false => Err(Unreadable::Malformed(format!("its version, {version}, is out of range"))),
+    if (1..MAX_VERSION).contains(&version) {
+        return Ok(());
     }
+    Err(Unreadable::Malformed(format!("its version, {version}, is out of range")))
 }

@@ -10,9 +10,9 @@ use wasmtime::{Engine, ResourceLimiter, Store, Trap, UpdateDeadline};
 
 use super::bindings::{self, PolicyPre};
 use super::borrowed_snapshot::{BorrowedSnapshot, InputLease};
-use super::budget::{Budget, MIB, Reservation};
 use super::contract::{self, Decision, Description, Snapshot};
-use super::footprint::Instances;
+use super::memory_budget::{MIB, MemoryBudget, Reservation};
+use super::memory_estimate::InstanceLimits;
 use crate::store::Digest;
 
 const MAX_STATE_BYTES: usize = MIB;
@@ -59,28 +59,27 @@ impl From<PolicyFailure> for crate::Error {
     }
 }
 
-/// What a call returned, and what it logged.
-pub(crate) struct Outcome<T> {
+pub(crate) struct CallOutput<T> {
     pub value: T,
     pub log: Vec<String>,
 }
 
-/// What cuts off a call that runs too long.
+/// How a call that runs too long is stopped.
 #[derive(Clone, Copy)]
-pub(super) enum Meter {
+pub(super) enum Metering {
     Time,
     Fuel(u64),
 }
 
 /// Limits grow with the fleet, so that one set serves ten leases and a million.
 #[derive(Clone, Copy)]
-struct Limits {
+struct CallLimits {
     time: Duration,
     memory_bytes: usize,
     result_bytes: usize,
 }
 
-impl Limits {
+impl CallLimits {
     fn for_leases(leases: usize) -> Self {
         Self {
             time: Duration::from_millis(2_000 + leases as u64 / 50),
@@ -93,21 +92,22 @@ impl Limits {
 /// A compiled component. Its calls block, so make them off the async threads.
 pub(crate) struct Policy {
     pub digest: Digest,
-    pub(super) linked: PolicyPre<Guest>,
-    pub(super) meter: Meter,
-    pub(super) instances: Instances,
+    pub(super) linked: PolicyPre<GuestState>,
+    pub(super) meter: Metering,
+    pub(super) instances: InstanceLimits,
     /// `None` for a stock policy.
-    pub(super) budget: Option<Arc<Budget>>,
+    pub(super) budget: Option<Arc<MemoryBudget>>,
 }
 
 impl Policy {
     pub fn describe(&self) -> Result<Description, PolicyFailure> {
-        let said = self.call(0, |planner, store| planner.call_describe(store).map(Ok))?.value;
+        let description =
+            self.call(0, |planner, store| planner.call_describe(store).map(Ok))?.value;
         Ok(Description {
-            name: one_line(&said.name, 64),
-            version: one_line(&said.version, 64),
-            summary: one_line(&said.summary, MAX_LINE_CHARS),
-            default_settings: said.default_settings,
+            name: one_line(&description.name, 64),
+            version: one_line(&description.version, 64),
+            summary: one_line(&description.summary, MAX_LINE_CHARS),
+            default_settings: description.default_settings,
         })
     }
 
@@ -115,7 +115,7 @@ impl Policy {
         self.call(0, |planner, store| planner.call_validate(store, settings)).map(drop)
     }
 
-    pub fn plan(&self, fleet: &Snapshot) -> Result<Outcome<Decision>, PolicyFailure> {
+    pub fn plan(&self, fleet: &Snapshot) -> Result<CallOutput<Decision>, PolicyFailure> {
         self.plan_for(fleet, &Vec::from_iter(fleet.leases.iter().map(InputLease::from)))
     }
 
@@ -124,7 +124,7 @@ impl Policy {
         &self,
         fleet: &Snapshot,
         leases: &[InputLease<&str>],
-    ) -> Result<Outcome<Decision>, PolicyFailure> {
+    ) -> Result<CallOutput<Decision>, PolicyFailure> {
         self.call(leases.len(), |planner, store| {
             let plan = planner.func_plan().func().typed(&*store)?;
             let (answer,): (Result<Decision, String>,) =
@@ -133,7 +133,9 @@ impl Policy {
                 if decision.state.len() > MAX_STATE_BYTES {
                     return Err("it returned more than 1 MiB of state".into());
                 }
-                decision.reasons.iter_mut().for_each(|reason| *reason = one_line(reason, 120));
+                for reason in &mut decision.reasons {
+                    *reason = one_line(reason, 120);
+                }
                 Ok(decision)
             }))
         })
@@ -142,61 +144,67 @@ impl Policy {
     fn call<T>(
         &self,
         leases: usize,
-        call: impl FnOnce(&contract::Guest, &mut Store<Guest>) -> wasmtime::Result<Result<T, String>>,
-    ) -> Result<Outcome<T>, PolicyFailure> {
-        let limits = Limits::for_leases(leases);
-        let guest = Guest {
+        call: impl FnOnce(
+            &contract::Guest,
+            &mut Store<GuestState>,
+        ) -> wasmtime::Result<Result<T, String>>,
+    ) -> Result<CallOutput<T>, PolicyFailure> {
+        let limits = CallLimits::for_leases(leases);
+        let guest = GuestState {
             limits,
             max_instances: self.instances.count,
             memory_bytes: 0,
-            reservation: self.budget.as_ref().map(Budget::reservation),
+            reservation: self.budget.as_ref().map(MemoryBudget::reservation),
             log: VecDeque::new(),
             lines_logged: 0,
         };
         let mut store = Store::new(self.linked.engine(), guest);
         store.limiter(|guest| guest);
         store.set_hostcall_fuel(limits.result_bytes);
-        let outcome = self.start_meter(&mut store).and_then(|_alarm| {
+        let outcome = self.start_meter(&mut store).and_then(|_timer| {
             store.data_mut().reserve(self.instances.bytes + limits.result_bytes)?;
             let instance = self.linked.instantiate(&mut store)?;
             call(instance.leasehold_policy_planner(), &mut store)
         });
         let log = store.into_data().log.into();
         match outcome.unwrap_or_else(|trap| Err(explain(&trap, limits))) {
-            Ok(value) => Ok(Outcome { value, log }),
+            Ok(value) => Ok(CallOutput { value, log }),
             Err(cause) => Err(PolicyFailure { log, ..PolicyFailure::new(cause) }),
         }
     }
 
-    /// The alarm, if there is one, is called off when it is dropped.
-    fn start_meter(&self, store: &mut Store<Guest>) -> wasmtime::Result<Option<mpsc::Sender<()>>> {
-        if let Meter::Fuel(fuel) = self.meter {
+    /// The timer, if there is one, is cancelled when it is dropped.
+    fn start_meter(
+        &self,
+        store: &mut Store<GuestState>,
+    ) -> wasmtime::Result<Option<mpsc::Sender<()>>> {
+        if let Metering::Fuel(fuel) = self.meter {
             return store.set_fuel(fuel).map(|()| None);
         }
         let limit = store.data().limits.time;
         let deadline = Instant::now() + limit;
         store.set_epoch_deadline(1);
-        // The epoch belongs to the engine, so another call's alarm wakes this one too.
+        // The epoch belongs to the engine, so another call's timer wakes this one too.
         store.epoch_deadline_callback(move |_| {
             let overdue = Instant::now() >= deadline;
             Ok(if overdue { UpdateDeadline::Interrupt } else { UpdateDeadline::Continue(1) })
         });
-        Ok(Some(start_alarm(store.engine().clone(), limit)?))
+        Ok(Some(start_timer(store.engine().clone(), limit)?))
     }
 }
 
-fn start_alarm(engine: Engine, mut wait: Duration) -> std::io::Result<mpsc::Sender<()>> {
-    let (alarm, called_off) = mpsc::channel();
+fn start_timer(engine: Engine, mut wait: Duration) -> std::io::Result<mpsc::Sender<()>> {
+    let (timer, cancelled) = mpsc::channel();
     std::thread::Builder::new().name("policy-alarm".into()).spawn(move || {
-        while called_off.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
+        while cancelled.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
             engine.increment_epoch();
             wait = Duration::from_millis(10);
         }
     })?;
-    Ok(alarm)
+    Ok(timer)
 }
 
-fn explain(error: &wasmtime::Error, limits: Limits) -> String {
+fn explain(error: &wasmtime::Error, limits: CallLimits) -> String {
     let cause = error.root_cause().to_string();
     match error.downcast_ref::<Trap>() {
         Some(Trap::Interrupt) => {
@@ -213,15 +221,15 @@ fn explain(error: &wasmtime::Error, limits: Limits) -> String {
     }
 }
 
-/// A guest's text, made fit for a log or a terminal.
+/// Sanitizes a guest's text for a log or a terminal.
 fn one_line(text: &str, max_chars: usize) -> String {
     let printable = text.trim().chars().map(|it| if it.is_control() { ' ' } else { it });
     printable.take(max_chars).collect()
 }
 
 /// The host's side of one instance.
-pub(super) struct Guest {
-    limits: Limits,
+pub(super) struct GuestState {
+    limits: CallLimits,
     max_instances: usize,
     /// Over all its memories and tables.
     memory_bytes: usize,
@@ -230,7 +238,7 @@ pub(super) struct Guest {
     lines_logged: usize,
 }
 
-impl Guest {
+impl GuestState {
     pub fn keep_log_line(&mut self, line: &str) {
         self.lines_logged += 1;
         let line = match self.lines_logged {
@@ -260,13 +268,13 @@ impl Guest {
     }
 }
 
-impl bindings::leasehold::policy::host::Host for Guest {
+impl bindings::leasehold::policy::host::Host for GuestState {
     fn log(&mut self, line: String) {
         self.keep_log_line(&line);
     }
 }
 
-impl ResourceLimiter for Guest {
+impl ResourceLimiter for GuestState {
     fn memory_growing(
         &mut self,
         from: usize,

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use humantime::format_duration;
 use wasmtime::Engine;
 
-use super::budget::{Budget, MIB};
-use super::child::{Child, OUT_OF_CPU};
-use super::refusals::Refusal;
+use super::failure_cache::CompileError;
+use super::forked_process::{ForkedProcess, OUT_OF_CPU};
+use super::memory_budget::{MIB, MemoryBudget};
 use crate::runtime::memory::resident_size;
 
 /// What a compilation leaves for the worker, and for the calls of the active policy.
@@ -19,6 +19,7 @@ const DEADLINE_FACTOR: u32 = 10;
 const POLL: Duration = Duration::from_millis(10);
 /// A reply starts with a byte that is 1 for success, and the length of the rest in eight more.
 const HEADER_BYTES: usize = 9;
+const OUT_OF_MEMORY: [&str; 3] = ["memory allocation of", "OutOfMemory", "AllocErr"];
 
 #[derive(Clone, Copy)]
 pub(super) struct CompileLimits {
@@ -38,8 +39,11 @@ impl CompileLimits {
 }
 
 /// With no limits, so only for components that are trusted.
-pub(super) fn compile_here(engine: &Engine, component: &[u8]) -> Result<Vec<u8>, Refusal> {
-    engine.precompile_component(component).map_err(|error| Refusal::permanent(damaged(&error)))
+pub(super) fn compile_in_process(
+    engine: &Engine,
+    component: &[u8],
+) -> Result<Vec<u8>, CompileError> {
+    engine.precompile_component(component).map_err(|error| CompileError::permanent(damaged(&error)))
 }
 
 /// No other thread may use `engine`, since the child takes its locks.
@@ -47,20 +51,21 @@ pub(super) fn compile_in_child(
     engine: &Engine,
     component: &[u8],
     limits: CompileLimits,
-    budget: &Budget,
-) -> Result<Vec<u8>, Refusal> {
+    budget: &MemoryBudget,
+) -> Result<Vec<u8>, CompileError> {
     let for_size = limits.cpu_per_mib.mul_f64(component.len() as f64 / MIB as f64);
-    let run = Run {
+    let compilation = Compilation {
         cpu: limits.cpu + Duration::from_secs(for_size.as_secs()),
         memory_limit: limits.memory_bytes,
         memory_allowed: limits.memory_bytes.min(budget.available().saturating_sub(RESERVE)),
     };
-    if run.memory_allowed == 0 {
-        return Err(run.out_of_memory());
+    if compilation.memory_allowed == 0 {
+        return Err(compilation.out_of_memory());
     }
     let job = |output: &UnixStream| compile_and_reply(engine, component, output);
-    let mut child = Child::spawn(run.cpu, run.memory_allowed, job).map_err(cannot_run)?;
-    run.supervise(&mut child, budget)
+    let mut child = ForkedProcess::spawn(compilation.cpu, compilation.memory_allowed, job)
+        .map_err(cannot_run)?;
+    compilation.supervise(&mut child, budget)
 }
 
 /// This runs in the child.
@@ -80,18 +85,22 @@ fn compile_and_reply(engine: &Engine, component: &[u8], mut output: &UnixStream)
     output.write_all(&body)
 }
 
-/// The limits of one compilation.
-struct Run {
+/// One compilation, with its limits.
+struct Compilation {
     cpu: Duration,
     memory_limit: usize,
     /// Less than the limit if the machine has less to spare.
     memory_allowed: usize,
 }
 
-impl Run {
+impl Compilation {
     /// The kernel's limit is not enough: macOS has none, it misses what an allocator reserved before
     /// the fork, and other processes use the same memory meanwhile.
-    fn supervise(&self, child: &mut Child, budget: &Budget) -> Result<Vec<u8>, Refusal> {
+    fn supervise(
+        &self,
+        child: &mut ForkedProcess,
+        budget: &MemoryBudget,
+    ) -> Result<Vec<u8>, CompileError> {
         child.output.set_read_timeout(Some(POLL)).or_else(|error| {
             // macOS refuses this once the other end is closed, when no read can block.
             if error.kind() == ErrorKind::InvalidInput { Ok(()) } else { Err(cannot_run(error)) }
@@ -108,13 +117,13 @@ impl Run {
                 Err(error) => return Err(cannot_run(error)),
             };
             let grown = resident_size(child.id()).unwrap_or(0).saturating_sub(at_fork);
-            if let Some(succeeded) = outcome_if_whole(&reply) {
+            if let Some(succeeded) = status_if_complete(&reply) {
                 reply.drain(..HEADER_BYTES);
                 reply.shrink_to_fit();
-                return match succeeded {
-                    true => Ok(reply),
-                    false => Err(Refusal::permanent(String::from_utf8_lossy(&reply))),
-                };
+                if succeeded {
+                    return Ok(reply);
+                }
+                return Err(CompileError::permanent(String::from_utf8_lossy(&reply)));
             } else if ended {
                 return Err(self.explain_exit(&child.stderr()));
             } else if grown > self.memory_allowed {
@@ -123,56 +132,53 @@ impl Run {
                 return Err(too_little_memory(grown));
             } else if started.elapsed() > deadline {
                 let deadline = format_duration(deadline);
-                return Err(Refusal::temporary(format!(
-                    "compiling it did not end within the limit of {deadline}"
+                return Err(CompileError::temporary(format!(
+                    "compiling it timed out after {deadline}"
                 )));
             }
         }
     }
 
-    fn explain_exit(&self, stderr: &str) -> Refusal {
+    fn explain_exit(&self, stderr: &str) -> CompileError {
         if stderr.contains(OUT_OF_CPU) {
             let cpu = format_duration(self.cpu);
-            Refusal::permanent(format!(
+            CompileError::permanent(format!(
                 "compiling it takes more than the limit of {cpu} of CPU time"
             ))
-        } else if ["memory allocation of", "OutOfMemory", "AllocErr"]
-            .iter()
-            .any(|it| stderr.contains(it))
-        {
+        } else if OUT_OF_MEMORY.iter().any(|it| stderr.contains(it)) {
             self.out_of_memory()
         } else {
             let words = if stderr.is_empty() { "it left no message" } else { stderr.trim() };
-            Refusal::temporary(format!("the compiler crashed or was killed: {words}"))
+            CompileError::temporary(format!("the compiler crashed or was killed: {words}"))
         }
     }
 
-    fn out_of_memory(&self) -> Refusal {
+    fn out_of_memory(&self) -> CompileError {
         if self.memory_allowed < self.memory_limit {
             return too_little_memory(self.memory_allowed);
         }
         let limit = self.memory_limit / MIB;
-        Refusal::permanent(format!(
+        CompileError::permanent(format!(
             "compiling it takes more than the limit of {limit} MiB of memory"
         ))
     }
 }
 
 /// Whether the compilation succeeded, once all of the reply has arrived.
-fn outcome_if_whole(reply: &[u8]) -> Option<bool> {
+fn status_if_complete(reply: &[u8]) -> Option<bool> {
     let ([succeeded, length @ ..], body) = reply.split_first_chunk::<HEADER_BYTES>()?;
     (u64::from_le_bytes(*length) == body.len() as u64).then_some(*succeeded == 1)
 }
 
-fn too_little_memory(bytes: usize) -> Refusal {
-    Refusal::temporary(format!(
+fn too_little_memory(bytes: usize) -> CompileError {
+    CompileError::temporary(format!(
         "compiling it takes more than the {} MiB left under this process's memory limit",
         bytes / MIB
     ))
 }
 
-fn cannot_run(error: io::Error) -> Refusal {
-    Refusal::temporary(format!("the compiler could not be run: {error}"))
+fn cannot_run(error: io::Error) -> CompileError {
+    CompileError::temporary(format!("cannot run the compiler: {error}"))
 }
 
 fn damaged(error: &wasmtime::Error) -> String {
@@ -183,10 +189,17 @@ fn damaged(error: &wasmtime::Error) -> String {
 mod tests {
     use super::*;
 
-    fn supervise(run: &Run, job: impl FnOnce(&UnixStream) -> io::Result<()>) -> String {
+    fn supervise(
+        compilation: &Compilation,
+        job: impl FnOnce(&UnixStream) -> io::Result<()>,
+    ) -> String {
         // With no limit from the kernel on memory.
-        let mut child = Child::spawn(run.cpu, usize::MAX / 2, job).unwrap();
-        run.supervise(&mut child, &Budget::new(|| usize::MAX)).unwrap_err().failure.cause
+        let mut child = ForkedProcess::spawn(compilation.cpu, usize::MAX / 2, job).unwrap();
+        compilation
+            .supervise(&mut child, &MemoryBudget::new(|| usize::MAX))
+            .unwrap_err()
+            .failure
+            .cause
     }
 
     fn block() -> io::Result<()> {
@@ -195,18 +208,22 @@ mod tests {
         }
     }
 
-    const RUN: Run =
-        Run { cpu: Duration::from_secs(10), memory_limit: 8 * MIB, memory_allowed: 8 * MIB };
+    const COMPILATION: Compilation = Compilation {
+        cpu: Duration::from_secs(10),
+        memory_limit: 8 * MIB,
+        memory_allowed: 8 * MIB,
+    };
 
     #[test]
     fn a_child_that_blocks_is_ended_at_the_deadline() {
-        let cause = supervise(&Run { cpu: Duration::from_millis(20), ..RUN }, |_| block());
-        assert_eq!(cause, "compiling it did not end within the limit of 200ms");
+        let cause =
+            supervise(&Compilation { cpu: Duration::from_millis(20), ..COMPILATION }, |_| block());
+        assert_eq!(cause, "compiling it timed out after 200ms");
     }
 
     #[test]
     fn a_child_that_the_kernel_does_not_limit_is_ended_at_the_memory_limit() {
-        let cause = supervise(&RUN, |_| {
+        let cause = supervise(&COMPILATION, |_| {
             for _ in 0..200 {
                 std::hint::black_box(vec![1_u8; MIB].leak());
                 std::thread::sleep(POLL);
@@ -218,7 +235,7 @@ mod tests {
 
     #[test]
     fn part_of_a_reply_is_a_crash() {
-        let cause = supervise(&RUN, |mut output| {
+        let cause = supervise(&COMPILATION, |mut output| {
             output.write_all(&[1, 2, 0, 0, 0, 0, 0, 0, 0, 42])?;
             std::process::abort()
         });

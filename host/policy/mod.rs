@@ -1,20 +1,20 @@
 //! Running WebAssembly policies, and keeping them in the store.
 
 mod borrowed_snapshot;
-mod budget;
-mod cache;
 mod call;
-mod child;
 mod compiler;
-mod footprint;
-mod link;
-mod refusals;
+mod disk_cache;
+mod failure_cache;
+mod forked_process;
+mod linker;
+mod memory_budget;
+mod memory_estimate;
 pub(crate) mod samples;
 mod sandbox;
-mod saved;
+mod saved_snapshot;
 mod stock;
-mod vetting;
-mod wasi;
+mod upload_checks;
+mod wasi_stubs;
 
 use std::sync::Arc;
 
@@ -22,11 +22,11 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::borrowed_snapshot::InputLease;
 pub(crate) use self::call::{Policy, PolicyFailure};
-pub(crate) use self::link::identify;
+pub(crate) use self::linker::identify;
 pub use self::sandbox::Sandbox;
-pub use self::saved::{SavedLease, SavedWorker, Snapshot};
+pub use self::saved_snapshot::{SavedLease, SavedWorker, Snapshot};
 pub(crate) use self::stock::{STOCK, fallback};
-pub(crate) use self::vetting::Vetted;
+pub(crate) use self::upload_checks::PolicyMetadata;
 use crate::names::PolicyName;
 use crate::store::{Client, Digest};
 use crate::{Error, Result};
@@ -92,8 +92,8 @@ impl Sandbox {
         client: &Client,
         digest: Digest,
     ) -> Result<Arc<Policy>> {
-        self.may_fetch(digest)?;
+        self.check_before_fetch(digest)?;
         let component = Arc::new(fetch(client, digest).await?);
-        Ok(self.compile_in_turn(&client.env, digest, component).await?)
+        Ok(self.compile_async(&client.env, digest, component).await?)
     }
 }

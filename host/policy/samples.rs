@@ -1,4 +1,4 @@
-//! Small fleets that between them tempt a policy to break each rule.
+//! Small sample fleets, which together give a policy the chance to break each rule.
 
 use super::contract::{Label, Lease, Metric, Snapshot, Worker};
 

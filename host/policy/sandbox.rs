@@ -1,4 +1,4 @@
-//! Turning components into policies that can be called, and keeping the latest ones.
+//! Compiling and loading components, and caching the most recently used.
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -8,35 +8,35 @@ use std::time::{Duration, Instant};
 use wasmtime::component::Component;
 use wasmtime::{Config, Engine};
 
-use super::budget::{Budget, MIB};
-use super::cache::Cache;
-use super::call::Meter;
-use super::compiler::{CompileLimits, compile_here, compile_in_child};
-use super::link::{identify, link};
-use super::refusals::{Refusal, Refusals};
-use super::{MAX_COMPONENT_BYTES, Policy, PolicyFailure, STOCK, footprint};
+use super::call::Metering;
+use super::compiler::{CompileLimits, compile_in_child, compile_in_process};
+use super::disk_cache::DiskCache;
+use super::failure_cache::{CompileError, FailureCache};
+use super::linker::{identify, link};
+use super::memory_budget::{MIB, MemoryBudget};
+use super::{MAX_COMPONENT_BYTES, Policy, PolicyFailure, STOCK, memory_estimate};
 use crate::runtime::{Env, lock, memory};
 use crate::store::Digest;
 
 /// Enough for the active, previous and shadow policies, and a few previews.
 const KEPT_LOADED: usize = 6;
-/// With less memory than this to spare, policies that are not in use are dropped before a load.
-const PLENTY: usize = 1024 * MIB;
+/// With less memory than this to spare, unused policies are dropped before a load.
+const LOW_MEMORY: usize = 1024 * MIB;
 
-type Compiled = Result<Arc<Policy>, PolicyFailure>;
+type CompileResult = Result<Arc<Policy>, PolicyFailure>;
 
 /// The WebAssembly engine, and the components that it compiled last.
 pub struct Sandbox {
     engine: wasmtime::Result<Engine>,
-    meter: Meter,
+    meter: Metering,
     /// `None` trusts every component, as the stock ones always are.
     limits: Option<CompileLimits>,
-    budget: Arc<Budget>,
-    cache: Option<Cache>,
-    stock: [OnceLock<Compiled>; 2],
+    budget: Arc<MemoryBudget>,
+    cache: Option<DiskCache>,
+    stock: [OnceLock<CompileResult>; 2],
     /// Newest first.
     loaded: Mutex<VecDeque<Arc<Policy>>>,
-    refusals: Mutex<Refusals>,
+    failures: Mutex<FailureCache>,
     /// Held while machine code is loaded, so that two loads do not count on the same memory.
     loading: Mutex<()>,
     /// Held while a child compiles.
@@ -47,8 +47,8 @@ impl Sandbox {
     /// The process's own, whose calls are limited by time.
     pub fn shared() -> Arc<Self> {
         static SHARED: LazyLock<Arc<Sandbox>> = LazyLock::new(|| {
-            let budget = Budget::new(memory::available);
-            Sandbox::new(Meter::Time, Some(CompileLimits::STANDARD), budget, cache_folder())
+            let budget = MemoryBudget::new(memory::available);
+            Sandbox::new(Metering::Time, Some(CompileLimits::STANDARD), budget, cache_folder())
         });
         Arc::clone(&SHARED)
     }
@@ -56,7 +56,7 @@ impl Sandbox {
     /// One whose calls are limited by fuel, so that a call always ends the same way. For the same
     /// reason it compiles with no limits, and takes no notice of the machine's memory.
     pub fn with_fuel(fuel: u64) -> Arc<Self> {
-        Self::new(Meter::Fuel(fuel), None, Budget::new(|| usize::MAX), cache_folder())
+        Self::new(Metering::Fuel(fuel), None, MemoryBudget::new(|| usize::MAX), cache_folder())
     }
 
     /// One with other limits on compiling, and no cache. `available` stands in for the bytes of
@@ -67,17 +67,18 @@ impl Sandbox {
         available: impl Fn() -> usize + Send + Sync + 'static,
     ) -> Arc<Self> {
         let limits = CompileLimits { cpu, cpu_per_mib: Duration::ZERO, memory_bytes };
-        Self::new(Meter::Time, Some(limits), Budget::new(available), None)
+        Self::new(Metering::Time, Some(limits), MemoryBudget::new(available), None)
     }
 
     fn new(
-        meter: Meter,
+        meter: Metering,
         limits: Option<CompileLimits>,
-        budget: Arc<Budget>,
+        budget: Arc<MemoryBudget>,
         cache_folder: Option<PathBuf>,
     ) -> Arc<Self> {
         let engine = new_engine(meter);
-        let cache = cache_folder.and_then(|folder| Some(Cache::new(folder, engine.as_ref().ok()?)));
+        let cache =
+            cache_folder.and_then(|folder| Some(DiskCache::new(folder, engine.as_ref().ok()?)));
         Arc::new(Self {
             engine,
             meter,
@@ -86,22 +87,22 @@ impl Sandbox {
             cache,
             stock: Default::default(),
             loaded: Mutex::default(),
-            refusals: Mutex::default(),
+            failures: Mutex::default(),
             loading: Mutex::default(),
             compiling: Arc::default(),
         })
     }
 
-    /// Compiles off the async threads. Only a component that needs a child waits for its turn, and
-    /// it leaves the queue if this is dropped.
-    pub(crate) async fn compile_in_turn(
+    /// Compiles off the async threads. Only a component that needs a child process waits for the
+    /// compile lock, and it leaves the queue if this is dropped.
+    pub(crate) async fn compile_async(
         self: &Arc<Self>,
         env: &Env,
         digest: Digest,
         component: Arc<Vec<u8>>,
-    ) -> Compiled {
+    ) -> CompileResult {
         let (sandbox, bytes) = (Arc::clone(self), Arc::clone(&component));
-        let known = env.blocking(move || sandbox.without_child(digest, &bytes)).await;
+        let known = env.blocking(move || sandbox.load_without_child(digest, &bytes)).await;
         if let Some(compiled) = known.ok_or_else(PolicyFailure::crashed)? {
             return compiled;
         }
@@ -113,21 +114,21 @@ impl Sandbox {
         compiled.await.ok_or_else(PolicyFailure::crashed)?
     }
 
-    /// This blocks, for many seconds if the component is large, and does not wait for a turn.
-    pub(crate) fn compile(&self, bytes: &[u8]) -> Compiled {
+    /// This blocks, for many seconds if the component is large, and does not take the compile lock.
+    pub(crate) fn compile(&self, bytes: &[u8]) -> CompileResult {
         self.compile_known(identify(bytes)?, bytes)
     }
 
-    pub(crate) fn compile_known(&self, digest: Digest, bytes: &[u8]) -> Compiled {
-        self.without_child(digest, bytes).unwrap_or_else(|| {
+    pub(crate) fn compile_known(&self, digest: Digest, bytes: &[u8]) -> CompileResult {
+        self.load_without_child(digest, bytes).unwrap_or_else(|| {
             let artifact = self.run_compiler(bytes, self.limits);
             let _loading = lock(&self.loading);
-            self.keep(digest, artifact.and_then(|it| self.load_new(digest, bytes, &it)))
+            self.remember(digest, artifact.and_then(|it| self.load_new(digest, bytes, &it)))
         })
     }
 
     /// Refuses a stored component early, to save the memory and the reads that fetching it takes.
-    pub(super) fn may_fetch(&self, digest: Digest) -> Result<(), PolicyFailure> {
+    pub(super) fn check_before_fetch(&self, digest: Digest) -> Result<(), PolicyFailure> {
         // Where components are trusted, an outcome must not depend on what happened earlier.
         if self.limits.is_none() || stock_index(digest).is_some() {
             return Ok(());
@@ -139,38 +140,40 @@ impl Sandbox {
                 available / MIB
             )));
         }
-        self.refusal(digest).map_or(Ok(()), Err)
+        self.cached_failure(digest).map_or(Ok(()), Err)
     }
 
-    fn refusal(&self, digest: Digest) -> Option<PolicyFailure> {
-        lock(&self.refusals).get(digest, Instant::now())
+    fn cached_failure(&self, digest: Digest) -> Option<PolicyFailure> {
+        lock(&self.failures).get(digest, Instant::now())
     }
 
     /// `None` if a child has to compile it.
-    fn without_child(&self, digest: Digest, bytes: &[u8]) -> Option<Compiled> {
+    fn load_without_child(&self, digest: Digest, bytes: &[u8]) -> Option<CompileResult> {
         let trusted = || {
             let compiled = || self.load_new(digest, bytes, &self.run_compiler(bytes, None)?);
             self.load_cached(digest, bytes).map_or_else(compiled, Ok)
         };
         if let Some(index) = stock_index(digest) {
-            let load = || trusted().map(Arc::new).map_err(|refusal| refusal.failure);
+            let load = || trusted().map(Arc::new).map_err(|error| error.failure);
             return Some(self.stock[index].get_or_init(load).clone());
         }
         let _loading = lock(&self.loading);
-        if let Some(known) = self.recall(digest).map(Ok).or_else(|| self.refusal(digest).map(Err)) {
+        if let Some(known) =
+            self.find_loaded(digest).map(Ok).or_else(|| self.cached_failure(digest).map(Err))
+        {
             return Some(known);
         }
-        if self.budget.spare() < PLENTY {
+        if self.budget.spare() < LOW_MEMORY {
             lock(&self.loaded).retain(|policy| Arc::strong_count(policy) > 1);
         }
         let outcome = match self.limits {
             Some(_) => Ok(self.load_cached(digest, bytes)?),
             None => trusted(),
         };
-        Some(self.keep(digest, outcome))
+        Some(self.remember(digest, outcome))
     }
 
-    fn recall(&self, digest: Digest) -> Option<Arc<Policy>> {
+    fn find_loaded(&self, digest: Digest) -> Option<Arc<Policy>> {
         let mut loaded = lock(&self.loaded);
         let at = loaded.iter().position(|policy| policy.digest == digest)?;
         let policy = loaded.remove(at)?;
@@ -178,10 +181,10 @@ impl Sandbox {
         Some(policy)
     }
 
-    fn keep(&self, digest: Digest, outcome: Result<Policy, Refusal>) -> Compiled {
-        let policy = outcome.map(Arc::new).map_err(|refusal| {
-            let failure = refusal.failure.clone();
-            lock(&self.refusals).insert(digest, refusal, Instant::now());
+    fn remember(&self, digest: Digest, outcome: Result<Policy, CompileError>) -> CompileResult {
+        let policy = outcome.map(Arc::new).map_err(|error| {
+            let failure = error.failure.clone();
+            lock(&self.failures).insert(digest, error, Instant::now());
             failure
         })?;
         let mut loaded = lock(&self.loaded);
@@ -194,12 +197,12 @@ impl Sandbox {
         &self,
         bytes: &[u8],
         limits: Option<CompileLimits>,
-    ) -> Result<Vec<u8>, Refusal> {
+    ) -> Result<Vec<u8>, CompileError> {
         // An engine keeps its compiler's buffers, under a lock that a child must find free.
-        let engine = new_engine(self.meter).map_err(|error| no_engine(&error))?;
+        let engine = new_engine(self.meter).map_err(|error| engine_error(&error))?;
         match limits {
             Some(limits) => compile_in_child(&engine, bytes, limits, &self.budget),
-            None => compile_here(&engine, bytes),
+            None => compile_in_process(&engine, bytes),
         }
     }
 
@@ -208,7 +211,12 @@ impl Sandbox {
         self.load_artifact(digest, bytes, &artifact).ok()
     }
 
-    fn load_new(&self, digest: Digest, bytes: &[u8], artifact: &[u8]) -> Result<Policy, Refusal> {
+    fn load_new(
+        &self,
+        digest: Digest,
+        bytes: &[u8],
+        artifact: &[u8],
+    ) -> Result<Policy, CompileError> {
         let policy = self.load_artifact(digest, bytes, artifact)?;
         if let Some(cache) = &self.cache {
             cache.put(digest, artifact);
@@ -222,24 +230,25 @@ impl Sandbox {
         digest: Digest,
         bytes: &[u8],
         artifact: &[u8],
-    ) -> Result<Policy, Refusal> {
-        let unloadable =
-            |error| Refusal::temporary(format!("its machine code cannot be loaded: {error:#}"));
+    ) -> Result<Policy, CompileError> {
+        let unloadable = |error| {
+            CompileError::temporary(format!("its machine code cannot be loaded: {error:#}"))
+        };
         // The fallback must run however little memory is left.
         let budget = stock_index(digest).is_none().then(|| Arc::clone(&self.budget));
-        let needed = footprint::of_loading(artifact).map_err(unloadable)?;
+        let needed = memory_estimate::of_loading(artifact).map_err(unloadable)?;
         if let Some(spare) = budget.as_ref().map(|it| it.spare()).filter(|spare| *spare < needed) {
-            return Err(Refusal::temporary(format!(
+            return Err(CompileError::temporary(format!(
                 "loading it takes more than the {} MiB left under this process's memory limit",
                 spare / MIB
             )));
         }
-        let engine = self.engine.as_ref().map_err(no_engine)?;
+        let engine = self.engine.as_ref().map_err(engine_error)?;
         // SAFETY: an artifact is the whole output of our own compiler, either just now or from the
         // cache, where a checksum guards it.
         let component = unsafe { Component::deserialize(engine, artifact) }.map_err(unloadable)?;
-        let linked = link(&component).map_err(|failure| Refusal::permanent(failure.cause))?;
-        let instances = footprint::of_instances(bytes).map_err(unloadable)?;
+        let linked = link(&component).map_err(|failure| CompileError::permanent(failure.cause))?;
+        let instances = memory_estimate::of_instances(bytes).map_err(unloadable)?;
         Ok(Policy { digest, linked, meter: self.meter, instances, budget })
     }
 }
@@ -248,11 +257,11 @@ fn stock_index(digest: Digest) -> Option<usize> {
     STOCK.iter().position(|stock| stock.digest == digest)
 }
 
-fn new_engine(meter: Meter) -> wasmtime::Result<Engine> {
+fn new_engine(meter: Metering) -> wasmtime::Result<Engine> {
     let mut config = Config::new();
     config
-        .epoch_interruption(matches!(meter, Meter::Time))
-        .consume_fuel(matches!(meter, Meter::Fuel(_)))
+        .epoch_interruption(matches!(meter, Metering::Time))
+        .consume_fuel(matches!(meter, Metering::Fuel(_)))
         // An image of a memory is one more copy in RAM, and may be far larger than its data.
         .memory_init_cow(false)
         // No message shows an offset into the component.
@@ -260,8 +269,8 @@ fn new_engine(meter: Meter) -> wasmtime::Result<Engine> {
     Engine::new(&config)
 }
 
-fn no_engine(error: &wasmtime::Error) -> Refusal {
-    Refusal::temporary(format!("WebAssembly cannot run here: {error:#}"))
+fn engine_error(error: &wasmtime::Error) -> CompileError {
+    CompileError::temporary(format!("WebAssembly cannot run here: {error:#}"))
 }
 
 /// Machine code is kept on this machine alone.

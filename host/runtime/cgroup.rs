@@ -7,21 +7,21 @@ pub(super) const MOUNT: &str = "/sys/fs/cgroup";
 pub(super) const MEMBERSHIP: &str = "/proc/self/cgroup";
 
 /// A group's path below the root of its hierarchy.
-pub(super) enum Group<'a> {
+pub(super) enum Cgroup<'a> {
     V1(&'a Path),
     V2(&'a Path),
 }
 
 /// A limit may be set on any group above ours, and a container may see its own as the root.
-pub(super) fn groups<'a>(membership: &'a str, controller: &str) -> Vec<Group<'a>> {
+pub(super) fn groups<'a>(membership: &'a str, controller: &str) -> Vec<Cgroup<'a>> {
     let mut groups = Vec::new();
     for line in membership.lines() {
         let [_, controllers, path] = line.splitn(3, ':').collect::<Vec<_>>()[..] else { continue };
         let paths = Path::new(path.trim_start_matches('/')).ancestors();
         if controllers.is_empty() {
-            groups.extend(paths.map(Group::V2));
+            groups.extend(paths.map(Cgroup::V2));
         } else if controllers.split(',').any(|it| it == controller) {
-            groups.extend(paths.map(Group::V1));
+            groups.extend(paths.map(Cgroup::V1));
         }
     }
     groups

@@ -4,12 +4,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::Instant;
-use super::cgroup::{self, Group, read};
+use super::cgroup::{self, Cgroup, read};
 use super::system::machine_now;
 
 #[derive(Default)]
 pub(super) struct CpuMeter {
-    container: Option<(Instant, Allowance)>,
+    container: Option<(Instant, CpuQuota)>,
     machine: Option<sysinfo::System>,
 }
 
@@ -17,12 +17,12 @@ impl CpuMeter {
     /// The percentage in use since the last sample. The first sample only starts the count.
     pub fn sample(&mut self) -> Option<f64> {
         let groups = read(cgroup::MEMBERSHIP).unwrap_or_default();
-        let Some(allowance) = tightest_allowance(Path::new(cgroup::MOUNT), &groups) else {
+        let Some(quota) = tightest_quota(Path::new(cgroup::MOUNT), &groups) else {
             return self.sample_machine();
         };
         let now = machine_now();
-        let (then, earlier) = self.container.replace((now, allowance))?;
-        allowance.percent_since(earlier, now.since(then))
+        let (then, earlier) = self.container.replace((now, quota))?;
+        quota.percent_since(earlier, now.since(then))
     }
 
     fn sample_machine(&mut self) -> Option<f64> {
@@ -35,12 +35,12 @@ impl CpuMeter {
 
 /// A control group's CPU limit, and all that it has used so far.
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Allowance {
+struct CpuQuota {
     cores: f64,
     used: Duration,
 }
 
-impl Allowance {
+impl CpuQuota {
     fn percent_since(self, earlier: Self, elapsed: Duration) -> Option<f64> {
         let used = self.used.checked_sub(earlier.used)?;
         let share = used.as_secs_f64() / (elapsed.as_secs_f64() * self.cores);
@@ -48,32 +48,28 @@ impl Allowance {
     }
 }
 
-fn tightest_allowance(mount: &Path, membership: &str) -> Option<Allowance> {
-    let allowances =
-        cgroup::groups(membership, "cpu").into_iter().filter_map(|group| match group {
-            Group::V1(path) => read_v1(mount, path),
-            Group::V2(path) => read_v2(&mount.join(path)),
-        });
-    allowances.min_by(|a, b| a.cores.total_cmp(&b.cores))
+fn tightest_quota(mount: &Path, membership: &str) -> Option<CpuQuota> {
+    let quotas = cgroup::groups(membership, "cpu").into_iter().filter_map(|group| match group {
+        Cgroup::V1(path) => read_v1(mount, path),
+        Cgroup::V2(path) => read_v2(&mount.join(path)),
+    });
+    quotas.min_by(|a, b| a.cores.total_cmp(&b.cores))
 }
 
-fn read_v2(group: &Path) -> Option<Allowance> {
+fn read_v2(group: &Path) -> Option<CpuQuota> {
     let limit = read(group.join("cpu.max"))?;
     let (quota, period) = limit.split_once(' ')?;
     let stat = read(group.join("cpu.stat"))?;
     let used = stat.lines().find_map(|line| line.strip_prefix("usage_usec "))?;
-    Some(Allowance {
-        cores: cores(quota, period)?,
-        used: Duration::from_micros(used.parse().ok()?),
-    })
+    Some(CpuQuota { cores: cores(quota, period)?, used: Duration::from_micros(used.parse().ok()?) })
 }
 
-fn read_v1(mount: &Path, group: &Path) -> Option<Allowance> {
+fn read_v1(mount: &Path, group: &Path) -> Option<CpuQuota> {
     let limits = mount.join("cpu").join(group);
     let quota = read(limits.join("cpu.cfs_quota_us"))?;
     let period = read(limits.join("cpu.cfs_period_us"))?;
     let used = read(mount.join("cpuacct").join(group).join("cpuacct.usage"))?;
-    Some(Allowance {
+    Some(CpuQuota {
         cores: cores(&quota, &period)?,
         used: Duration::from_nanos(used.parse().ok()?),
     })
@@ -88,8 +84,8 @@ fn cores(quota: &str, period: &str) -> Option<f64> {
 mod tests {
     use super::*;
 
-    fn allowance_in(files: &[(&str, &str)], groups: &str) -> Option<Allowance> {
-        tightest_allowance(cgroup::mount_with(files).path(), groups)
+    fn quota_in(files: &[(&str, &str)], groups: &str) -> Option<CpuQuota> {
+        tightest_quota(cgroup::mount_with(files).path(), groups)
     }
 
     #[test]
@@ -100,8 +96,8 @@ mod tests {
             ("pod/app/cpu.max", "200000 100000\n"),
             ("pod/app/cpu.stat", "usage_usec 5000\n"),
         ];
-        let expected = Allowance { cores: 0.5, used: Duration::from_millis(7) };
-        assert_eq!(allowance_in(&files, "0::/pod/app\n"), Some(expected));
+        let expected = CpuQuota { cores: 0.5, used: Duration::from_millis(7) };
+        assert_eq!(quota_in(&files, "0::/pod/app\n"), Some(expected));
     }
 
     #[test]
@@ -111,19 +107,19 @@ mod tests {
             ("cpu/cpu.cfs_period_us", "100000\n"),
             ("cpuacct/cpuacct.usage", "3000000\n"),
         ];
-        let expected = Allowance { cores: 1.5, used: Duration::from_millis(3) };
-        assert_eq!(allowance_in(&files, "4:cpu,cpuacct:/docker/abc\n"), Some(expected));
+        let expected = CpuQuota { cores: 1.5, used: Duration::from_millis(3) };
+        assert_eq!(quota_in(&files, "4:cpu,cpuacct:/docker/abc\n"), Some(expected));
     }
 
     #[test]
-    fn a_group_without_a_limit_has_no_allowance() {
+    fn a_group_without_a_limit_has_no_quota() {
         let files = [("cpu.max", "max 100000\n"), ("cpu.stat", "usage_usec 1\n")];
-        assert_eq!(allowance_in(&files, "0::/\n"), None);
+        assert_eq!(quota_in(&files, "0::/\n"), None);
     }
 
     #[test]
     fn a_quarter_of_a_core_is_half_of_half_a_core() {
-        let after = |ms| Allowance { cores: 0.5, used: Duration::from_millis(ms) };
+        let after = |ms| CpuQuota { cores: 0.5, used: Duration::from_millis(ms) };
         assert_eq!(after(1250).percent_since(after(1000), Duration::from_secs(1)), Some(50.0));
     }
 }

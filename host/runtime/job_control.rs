@@ -1,4 +1,4 @@
-//! Putting off SIGTSTP, SIGTTIN and SIGTTOU while this process holds a lock that others need.
+//! Deferring SIGTSTP, SIGTTIN and SIGTTOU while this process holds a lock that others need.
 //!
 //! A handler sends the signal on to a thread that blocks it, where it stays pending. Once no guard
 //! is left, that thread unblocks it under the default action. So the process stops by the same
@@ -16,13 +16,13 @@ use super::lock;
 
 const STOP_SIGNALS: [c_int; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
 
-static STATE: Mutex<State> = Mutex::new(State { guards: 0, stopping: false });
+static STATE: Mutex<GuardState> = Mutex::new(GuardState { guards: 0, stopping: false });
 static CHANGED: Condvar = Condvar::new();
 static STOPPER: OnceLock<Stopper> = OnceLock::new();
 
-struct State {
+struct GuardState {
     guards: usize,
-    /// New guards wait meanwhile, or overlapping ones could put the stop off for ever.
+    /// New guards wait meanwhile, or overlapping ones could defer the stop for ever.
     stopping: bool,
 }
 
@@ -46,7 +46,7 @@ pub(crate) fn defer_stops() -> StopGuard {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {
         if let Err(error) = install() {
-            tracing::warn!(%error, "cannot put off Ctrl-Z during writes");
+            tracing::warn!(%error, "cannot defer Ctrl-Z during writes");
         }
     });
     let state = CHANGED.wait_while(lock(&STATE), |state| state.stopping);
@@ -71,7 +71,9 @@ fn install() -> io::Result<()> {
     })?;
     let thread = thread.recv().map_err(io::Error::other)?;
     STOPPER.get_or_init(|| Stopper { thread, wake, woken: AtomicBool::new(false) });
-    STOP_SIGNALS.into_iter().for_each(|signal| _ = replace_action(signal, SIG_DFL, handler()));
+    for signal in STOP_SIGNALS {
+        replace_action(signal, SIG_DFL, handler());
+    }
     Ok(())
 }
 
@@ -100,7 +102,9 @@ fn stop_when_woken(mut wakes: PipeReader) {
         // The process stops in this call, and goes on from here after SIGCONT.
         mask(libc::SIG_UNBLOCK);
         mask(libc::SIG_BLOCK);
-        ours.into_iter().flatten().for_each(|it| _ = replace_action(it, SIG_DFL, handler()));
+        for signal in ours.into_iter().flatten() {
+            replace_action(signal, SIG_DFL, handler());
+        }
 
         state.unwrap_or_else(|poisoned| poisoned.into_inner()).stopping = false;
         CHANGED.notify_all();
@@ -128,7 +132,9 @@ fn mask(how: c_int) {
     unsafe {
         let mut set = std::mem::zeroed();
         libc::sigemptyset(&mut set);
-        STOP_SIGNALS.into_iter().for_each(|signal| _ = libc::sigaddset(&mut set, signal));
+        for signal in STOP_SIGNALS {
+            libc::sigaddset(&mut set, signal);
+        }
         libc::pthread_sigmask(how, &set, std::ptr::null_mut());
     }
 }

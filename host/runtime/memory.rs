@@ -5,10 +5,10 @@ use std::path::Path;
 use rustix::process::{Resource, getrlimit};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate};
 
-use super::cgroup::{self, Group, read};
+use super::cgroup::{self, Cgroup, read};
 
-/// The bytes left under the tightest of its control groups, its data limit and the machine.
-/// Only Linux tells; elsewhere this is `usize::MAX`.
+/// The bytes left under the tightest limit: its control groups, `RLIMIT_DATA` or the machine.
+/// Outside Linux this is `usize::MAX`.
 pub(crate) fn available() -> usize {
     let membership = read(cgroup::MEMBERSHIP).unwrap_or_default();
     let in_groups = available_in_groups(Path::new(cgroup::MOUNT), &membership);
@@ -36,20 +36,20 @@ pub(crate) fn resident_size(pid: u32) -> Option<usize> {
 }
 
 /// The names of a version's files, and of the counters in `memory.stat` that the kernel reclaims.
-struct Layout {
+struct CgroupFiles {
     limits: &'static [&'static str],
     usage: &'static str,
     reclaimable: &'static [&'static str],
 }
 
-const V1: Layout = Layout {
+const V1: CgroupFiles = CgroupFiles {
     limits: &["memory.limit_in_bytes"],
     usage: "memory.usage_in_bytes",
     reclaimable: &["total_active_file", "total_inactive_file"],
 };
 
 /// Past `memory.high` the whole group is throttled, and its beats with it.
-const V2: Layout = Layout {
+const V2: CgroupFiles = CgroupFiles {
     limits: &["memory.max", "memory.high"],
     usage: "memory.current",
     reclaimable: &["active_file", "inactive_file", "slab_reclaimable"],
@@ -60,19 +60,19 @@ const UNLIMITED: u64 = 1 << 62;
 
 fn available_in_groups(mount: &Path, membership: &str) -> Option<usize> {
     let left = cgroup::groups(membership, "memory").into_iter().filter_map(|group| match group {
-        Group::V1(path) => available_in(&mount.join("memory").join(path), &V1),
-        Group::V2(path) => available_in(&mount.join(path), &V2),
+        Cgroup::V1(path) => available_in(&mount.join("memory").join(path), &V1),
+        Cgroup::V2(path) => available_in(&mount.join(path), &V2),
     });
     left.min()?.try_into().ok()
 }
 
-fn available_in(group: &Path, layout: &Layout) -> Option<u64> {
+fn available_in(group: &Path, names: &CgroupFiles) -> Option<u64> {
     let number = |file: &str| read(group.join(file))?.parse::<u64>().ok();
-    let limit = layout.limits.iter().filter_map(|file| number(file)).min();
+    let limit = names.limits.iter().filter_map(|file| number(file)).min();
     let limit = limit.filter(|limit| *limit < UNLIMITED)?;
     let stat = read(group.join("memory.stat")).unwrap_or_default();
-    let reclaimable = layout.reclaimable.iter().filter_map(|name| field(&stat, name)).sum();
-    Some(limit.saturating_sub(number(layout.usage)?.saturating_sub(reclaimable)))
+    let reclaimable = names.reclaimable.iter().filter_map(|name| field(&stat, name)).sum();
+    Some(limit.saturating_sub(number(names.usage)?.saturating_sub(reclaimable)))
 }
 
 fn kibibytes_in(file: &str, name: &str) -> Option<usize> {

@@ -1,4 +1,4 @@
-//! Time, chance and tasks. The protocol gets them only from here, so that a simulation can
+//! Clocks, randomness and tasks. The protocol gets them only from here, so that a simulation can
 //! run it unchanged.
 
 mod cgroup;
@@ -6,7 +6,7 @@ mod cpu;
 #[cfg(feature = "sqlite")]
 pub(crate) mod job_control;
 pub(crate) mod memory;
-mod monitor;
+mod protocol_monitor;
 pub(crate) mod retry;
 mod system;
 
@@ -22,7 +22,7 @@ use futures_util::future::{AbortHandle, BoxFuture, abortable};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-pub(crate) use self::monitor::ProtocolMonitor;
+pub(crate) use self::protocol_monitor::ProtocolMonitor;
 pub(crate) use system::machine_now;
 
 /// A reading of one process's monotonic clock.
@@ -43,10 +43,10 @@ impl Add<Duration> for Instant {
     }
 }
 
-/// Where a task runs. No lane can starve another.
+/// Where a task runs. No executor can starve another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Executor {
-    /// Beats, and the timer that ends a member's validity.
+    /// Heartbeats, and the timer of a member's deadline.
     Renewer,
     /// The rest of the protocol.
     Protocol,
@@ -54,7 +54,7 @@ pub enum Executor {
     User,
 }
 
-/// What a process takes from its surroundings.
+/// What the protocol needs from the operating system.
 pub trait Runtime: Send + Sync + 'static {
     /// The monotonic clock.
     fn now(&self) -> Instant;
@@ -98,7 +98,7 @@ impl Env {
         self.0.cpu_percent()
     }
 
-    /// Between half of `span` and all of it, so that retries do not fall into step.
+    /// Between half of `span` and all of it, so that retries do not synchronize.
     pub fn jitter(&self, span: Duration) -> Duration {
         span.mul_f64(0.5 + (self.random() % 1024) as f64 / 2048.0)
     }
@@ -150,7 +150,7 @@ impl Env {
         self.0.spawn(executor, work.boxed());
     }
 
-    /// For the renewer's lane, which must not wait for a subscriber that blocks.
+    /// Logs from another thread: the renewer executor must not wait for a subscriber that blocks.
     pub fn log(&self, write: impl FnOnce() + Send + 'static) {
         self.0.spawn_blocking(Box::new(write));
     }
@@ -191,7 +191,8 @@ impl<T> Drop for Task<T> {
     }
 }
 
-/// How far two clocks may part over `span`: each is within 1% of true speed, and this is 2.5%.
+/// The most that two clocks may drift apart over `span`: 2.5%, since each is within 1% of true
+/// speed.
 pub(crate) fn drift(span: Duration) -> Duration {
     span / 40
 }
@@ -205,7 +206,7 @@ pub(crate) fn printable_time(wall_ms: u64) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_millis(wall_ms.min(253_402_300_799_000))
 }
 
-/// No lock here is held while user code runs, so a poisoned one still guards whole data.
+/// Ignores poisoning: no lock is held while user code runs, so the data is still consistent.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

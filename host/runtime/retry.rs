@@ -1,4 +1,4 @@
-//! Repeating a service's start while its store is unavailable.
+//! Retrying a service's start while its store is unavailable.
 
 use std::time::Duration;
 

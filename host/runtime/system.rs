@@ -1,4 +1,4 @@
-//! The real clock, and real threads.
+//! The production runtime: the system clock, and tokio threads.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 
 use super::cpu::CpuMeter;
 use super::{Env, Executor, Instant, Runtime, lock};
-use crate::{Error, Result};
+use crate::{Cause, Error, Result};
 
 /// Timers do not count the time for which the machine sleeps, so none is set for longer than this.
 const LONGEST_SLEEP: Duration = Duration::from_millis(250);
@@ -32,7 +32,7 @@ impl Env {
         Self::system([here.clone(), here], Vec::new())
     }
 
-    /// Handlers run on the caller's tokio runtime, and each other lane on a thread of its own.
+    /// Handlers run on the caller's tokio runtime, and each other executor on its own thread.
     pub fn with_own_threads() -> Result<Self> {
         let (renewer, renewer_alive) = start_thread("lease-renewer")?;
         let (protocol, protocol_alive) = start_thread("lease-protocol")?;
@@ -41,13 +41,14 @@ impl Env {
 
     fn system([renewer, protocol]: [Handle; 2], threads: Vec<oneshot::Sender<()>>) -> Self {
         let (user, cpu) = (Handle::current(), Mutex::default());
-        Self::new(Arc::new(System { renewer, protocol, user, cpu, _threads: threads }))
+        Self::new(Arc::new(SystemRuntime { renewer, protocol, user, cpu, _threads: threads }))
     }
 }
 
 /// The thread ends when the sender is dropped.
 fn start_thread(name: &str) -> Result<(Handle, oneshot::Sender<()>)> {
-    let refused = |error| Error::System(format!("cannot start the {name} thread: {error}").into());
+    let refused =
+        |error| Error::System(Cause::of(format!("cannot start the {name} thread"), error));
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(refused)?;
     let handle = runtime.handle().clone();
@@ -59,7 +60,7 @@ fn start_thread(name: &str) -> Result<(Handle, oneshot::Sender<()>)> {
     Ok((handle, alive))
 }
 
-struct System {
+struct SystemRuntime {
     renewer: Handle,
     protocol: Handle,
     user: Handle,
@@ -67,7 +68,7 @@ struct System {
     _threads: Vec<oneshot::Sender<()>>,
 }
 
-impl Runtime for System {
+impl Runtime for SystemRuntime {
     fn now(&self) -> Instant {
         machine_now()
     }

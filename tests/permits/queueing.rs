@@ -88,7 +88,7 @@ fn a_call_that_times_out_leaves_the_queue() {
     let permit = holder.acquire().unwrap();
     let error = waiter.run(D + BEAT, async |pool| pool.acquire_within(D).await).unwrap_err();
     assert!(matches!(error, AcquireError::TimedOut { timeout: D, .. }));
-    assert_eq!(error.to_string(), r#"got no permit of the pool "pool" within 10s"#);
+    assert_eq!(error.to_string(), r#"timed out after 10s waiting for a permit of the pool "pool""#);
 
     waiter.run(BEAT, async |pool| pool.flush().await);
     assert_eq!(holder.info().waiters, []);

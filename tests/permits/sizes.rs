@@ -143,11 +143,11 @@ fn a_holder_is_told_of_a_resizing_and_keeps_its_permit() {
     let (world, [process]) = world_of();
     let holder = world.claimant(process, 2);
     let permit = holder.acquire().unwrap();
-    let told = world.call(process, async move { (permit.resized().await, permit) });
+    let resized = world.call(process, async move { (permit.resized().await, permit) });
     world.run_for(D);
-    assert!(!told.is_done());
+    assert!(!resized.is_done());
     holder.resize(3).unwrap();
-    let (size, permit) = world.answer(&told, "it is told", BEAT * 2);
+    let (size, permit) = world.answer(&resized, "it is told", BEAT * 2);
     assert!(size == 3 && permit.size() == 2 && permit.is_held());
 }
 

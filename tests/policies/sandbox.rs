@@ -19,37 +19,37 @@ fn wasi_policy(probe: &str) -> Vec<u8> {
 }
 
 /// A worker that misses its beats rejoins under another id.
-async fn lives(fleet: &Fleet) -> BTreeSet<String> {
+async fn member_ids(fleet: &Fleet) -> BTreeSet<String> {
     fleet.admin().workers().await.unwrap().into_iter().map(|worker| worker.id).collect()
 }
 
-async fn survives_its_leader(mut fleet: Fleet, lives_before: BTreeSet<String>) {
-    assert_eq!(lives(&fleet).await, lives_before);
+async fn survives_its_leader(mut fleet: Fleet, ids_before: BTreeSet<String>) {
+    assert_eq!(member_ids(&fleet).await, ids_before);
     fleet.crash_the_leader().await;
     eventually(async || {
-        let (held, lives) = (fleet.holdings(), lives(&fleet).await);
-        (held.len() == LEASES && lives.len() == 2).then_some(()).ok_or(format!("{held:?}"))
+        let (held, member_ids) = (fleet.holdings(), member_ids(&fleet).await);
+        (held.len() == LEASES && member_ids.len() == 2).then_some(()).ok_or(format!("{held:?}"))
     })
     .await;
-    assert!(lives(&fleet).await.is_subset(&lives_before));
+    assert!(member_ids(&fleet).await.is_subset(&ids_before));
 }
 
 async fn is_cut_off(component: Vec<u8>, why: &str) {
     let fleet = Fleet::start(Store::memory()).await;
-    let (holdings, lives) = (fleet.holdings(), lives(&fleet).await);
+    let (holdings, member_ids) = (fleet.holdings(), member_ids(&fleet).await);
     fleet.provoke("rogue", component).await;
     assert_says(fleet.until_set_aside().await.error.unwrap(), why);
     assert_eq!(fleet.holdings(), holdings);
-    survives_its_leader(fleet, lives).await;
+    survives_its_leader(fleet, member_ids).await;
 }
 
 async fn is_corrected(misdeed: &str, why: &str) {
     let fleet = Fleet::start(Store::memory()).await;
-    let lives = lives(&fleet).await;
+    let member_ids = member_ids(&fleet).await;
     fleet.provoke("rogue", policy_that(misdeed)).await;
     let status = fleet.until_policy(|policy| policy.dropped.contains_key(why)).await;
     assert_eq!(status.state, PolicyState::Healthy);
-    survives_its_leader(fleet, lives).await;
+    survives_its_leader(fleet, member_ids).await;
 }
 
 // Most of a fleet's time goes in waiting for a failover, so each test runs several at once.

@@ -1,28 +1,27 @@
 //! Copying leases between a KCL table and Leasehold's store, while both fleets are stopped.
 //!
-//! Both sides are [watched](Ends::watch), their rows are [converted](convert) and
-//! [paired](pairing) by stream, and each stream is [planned](plan). A dry run ends there.
+//! The *sides* are the source and the target. Both are [checked to be idle](idle_check), their rows
+//! are [converted](leases) and [matched by stream](stream_matcher), and each stream is
+//! [planned](plan). A dry run ends there; a real one [applies](apply) the plan.
 
-mod convert;
-mod lineage;
-mod pairing;
+mod apply;
+mod idle_check;
+mod leases;
 mod plan;
 mod report;
-mod side;
-mod watch;
-mod writing;
+mod shard_graph;
+mod stream_matcher;
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use self::convert::Rows;
-use self::pairing::{Pair, Sides};
-use self::plan::{Question, Verdict};
+use self::apply::LeaseWrite;
+pub(crate) use self::idle_check::{Ends, Look};
+use self::leases::{LeasesByStream, StreamLeases, UNKNOWN_TIME};
+use self::plan::ShardAction;
 pub(crate) use self::report::{Action, Report};
-use self::report::{InitialPosition, Refusal};
-use self::side::{SOME_TIME, Side};
-pub(crate) use self::watch::{Ends, Look};
-use self::writing::Item;
+use self::report::{SkippedRow, StreamStartTime};
+use self::stream_matcher::{StreamMatcher, StreamPair};
 use crate::kinesis::{Cursor, ShardListing, Start, StreamId, Streams};
 use crate::runtime::millis;
 use crate::{Error, Result};
@@ -45,7 +44,7 @@ pub(crate) struct Transfer {
 #[derive(Default)]
 pub(crate) struct Plan {
     pub report: Report,
-    items: Vec<Item>,
+    writes: Vec<LeaseWrite>,
 }
 
 impl Transfer {
@@ -58,17 +57,17 @@ impl Transfer {
         Ok(Self { direction, named, start })
     }
 
-    /// Refuses what no watch could mend.
+    /// Reports the errors that need no watch to find.
     pub fn check(&self, look: &Look) -> Result<()> {
-        // One would pass for a lease that is not yet read, and whose ancestors are done with.
-        if look.has_stand_ins() {
+        // A placeholder would look like an unread lease whose ancestors are finished.
+        if look.has_placeholders() {
             let fault = "this application holds the pins and moves of a fleet on a KCL table, and \
                          cannot hold leases too; choose another --app";
             return Err(Error::Invalid(fault.into()));
         }
-        let Sides { source, .. } = self.sides(look)?;
+        let StreamMatcher { source, .. } = self.matcher(look)?;
         let fault = match self.direction {
-            _ if !source.streams.is_empty() || !source.strays.is_empty() => return Ok(()),
+            _ if !source.streams.is_empty() || !source.skipped.is_empty() => return Ok(()),
             Direction::Import => "the table has no leases; check --kcl-table",
             Direction::Export => {
                 "the store has no leases to copy; check --app and --kinesis-stream"
@@ -78,39 +77,41 @@ impl Transfer {
     }
 
     pub async fn plan(&self, look: &Look) -> Result<Plan> {
-        let (mut sides, mut plan) = (self.sides(look)?, Plan::default());
-        plan.report.refused.append(&mut sides.source.strays);
-        while let Some(stream) = sides.source.streams.keys().next().cloned() {
+        let (mut matcher, mut plan) = (self.matcher(look)?, Plan::default());
+        plan.report.refused.append(&mut matcher.source.skipped);
+        while let Some(stream) = matcher.source.streams.keys().next().cloned() {
             let found = self.find(&stream, &mut plan.report.notes).await?;
             let present = found.as_ref().map(|(present, _)| present);
-            if let Some(pair) = sides.take(&stream, present, &mut plan.report.refused) {
+            if let Some(pair) = matcher.take(&stream, present, &mut plan.report.refused) {
                 self.plan_stream(pair, found.as_ref().map(|(_, listing)| listing), &mut plan);
             }
         }
-        plan.report.notes.append(&mut sides.notes);
-        plan.report.notes.extend(self.what_stays_behind(look));
+        plan.report.notes.append(&mut matcher.notes);
+        plan.report.notes.extend(self.uncopied_notes(look));
         Ok(plan)
     }
 
-    /// A sign that the source's fleet has run since `earlier`.
+    /// Evidence that the source's fleet has run since `earlier`.
     pub fn life_in_source(&self, earlier: &Look, later: &Look) -> Option<String> {
         match self.direction {
-            Direction::Import => later.life_in_table_since(earlier),
-            Direction::Export => later.life_in_store_since(earlier),
+            Direction::Import => later.table_activity_since(earlier),
+            Direction::Export => later.store_activity_since(earlier),
         }
     }
 
-    fn sides(&self, look: &Look) -> Result<Sides> {
+    fn matcher(&self, look: &Look) -> Result<StreamMatcher> {
         let named = Vec::from_iter(self.named.iter().flat_map(Streams::ids).cloned());
-        let (table, store) =
-            (Rows::of_table(&look.table, self.start.time()), Rows::of_store(&look.leases));
+        let (table, store) = (
+            LeasesByStream::of_table(&look.table, self.start.time()),
+            LeasesByStream::of_store(&look.leases),
+        );
         match self.direction {
-            Direction::Import => Sides::for_import(table, store, &named),
-            Direction::Export => Sides::for_export(store, table, &named),
+            Direction::Import => StreamMatcher::for_import(table, store, &named),
+            Direction::Export => StreamMatcher::for_export(store, table, &named),
         }
     }
 
-    /// The stream as it is now. One that only the rows name may be gone, or out of our reach.
+    /// The stream as it is now. One that only the rows name may be deleted, or inaccessible.
     async fn find(
         &self,
         stream: &StreamId,
@@ -135,29 +136,29 @@ impl Transfer {
         Ok(None)
     }
 
-    fn plan_stream(&self, mut pair: Pair, listing: Option<&ShardListing>, plan: &mut Plan) {
+    fn plan_stream(&self, mut pair: StreamPair, listing: Option<&ShardListing>, plan: &mut Plan) {
         let is_export = self.direction == Direction::Export;
         let times = if is_export { take_times(&mut pair.source) } else { BTreeMap::new() };
-        let Pair { source, target, from, to } = &pair;
+        let StreamPair { source, target, from, to } = &pair;
         let needs_a_time = !is_export && self.start.time().is_none();
-        let steps = match plan::plan(&Question { source, target, listing, needs_a_time }) {
+        let steps = match plan::plan(source, target, listing, needs_a_time) {
             Ok(steps) => steps,
             Err(fault) => {
-                let refusals = source.keys().map(|id| Refusal::new(from.key(id), &fault));
-                return plan.report.refused.extend(refusals);
+                let skipped = source.keys().map(|id| SkippedRow::new(from.key(id), &fault));
+                return plan.report.refused.extend(skipped);
             }
         };
-        let mut in_force = Vec::new();
+        let mut start_times = Vec::new();
         for step in steps {
-            plan.report.add([from, to].map(|it| it.key(&step.shard.id)), &step.verdict);
-            if !matches!(step.verdict, Verdict::Ahead(_) | Verdict::Refuse(_)) {
-                in_force.extend(times.get(&step.shard.id).copied());
+            plan.report.add([from, to].map(|it| it.key(&step.shard.id)), &step.action);
+            if !matches!(step.action, ShardAction::Ahead(_) | ShardAction::Refuse(_)) {
+                start_times.extend(times.get(&step.shard.id).copied());
             }
-            plan.items.extend(Item::of(step, to));
+            plan.writes.extend(LeaseWrite::of(step, to));
         }
         // KCL takes one time for a stream, and any but the earliest would skip records.
-        plan.report.initial_positions.extend(in_force.into_iter().min().map(|time| {
-            InitialPosition {
+        plan.report.initial_positions.extend(start_times.into_iter().min().map(|time| {
+            StreamStartTime {
                 stream: to.stream.name.clone(),
                 time: humantime::format_rfc3339_millis(time).to_string(),
                 at_ms: millis(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()),
@@ -165,7 +166,7 @@ impl Transfer {
         }));
     }
 
-    fn what_stays_behind(&self, look: &Look) -> Vec<String> {
+    fn uncopied_notes(&self, look: &Look) -> Vec<String> {
         match self.direction {
             Direction::Import => (look.table.leases.values())
                 .filter_map(|lease| Some((&lease.key, &lease.pending.as_ref()?.position)))
@@ -176,7 +177,7 @@ impl Transfer {
             Direction::Export => (look.leases.iter())
                 .filter(|(_, row)| row.as_ref().is_ok_and(|it| it.paused && it.blocks_children()))
                 .map(|(key, _)| {
-                    format!("{key} is paused, but KCL knows no pause, and will run it.")
+                    format!("{key} is paused, but KCL cannot pause leases, and will run it.")
                 })
                 .collect(),
         }
@@ -196,13 +197,13 @@ async fn list(streams: &Streams, stream: &StreamId) -> Result<Option<(StreamId, 
     Ok(present.zip(listing))
 }
 
-/// Leaves each time position as a KCL table would have it, and returns the times by shard.
-fn take_times(side: &mut Side) -> BTreeMap<String, SystemTime> {
+/// Replaces each timestamp by [`UNKNOWN_TIME`], as in a KCL table, and returns the times by shard.
+fn take_times(side: &mut StreamLeases) -> BTreeMap<String, SystemTime> {
     let mut times = BTreeMap::new();
     for (id, entry) in side {
         if let Ok(Cursor::At(time)) = entry.cursor {
             times.insert(id.clone(), time);
-            entry.cursor = Ok(SOME_TIME);
+            entry.cursor = Ok(UNKNOWN_TIME);
         }
     }
     times

@@ -1,29 +1,29 @@
-//! What a copy does, or would do.
+//! The report of what a copy does, or would do.
 
 use serde::Serialize;
 
-use super::plan::Verdict;
-use super::side::SOME_TIME;
+use super::leases::UNKNOWN_TIME;
+use super::plan::ShardAction;
 use crate::kinesis::Cursor;
 
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Report {
     /// Under the target's keys.
-    pub leases: Vec<Outcome>,
+    pub leases: Vec<LeaseChange>,
     /// Under the source's keys.
-    pub refused: Vec<Refusal>,
+    pub refused: Vec<SkippedRow>,
     /// What KCL must be configured with, since its table has no room for a time.
-    pub initial_positions: Vec<InitialPosition>,
+    pub initial_positions: Vec<StreamStartTime>,
     pub notes: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Outcome {
+pub(crate) struct LeaseChange {
     pub key: String,
     pub action: Action,
-    /// Where the target stood.
+    /// The target's position before.
     pub old: Option<String>,
-    /// Where it is put, unless it is left as it was.
+    /// Its new position, unless it is unchanged.
     pub new: Option<String>,
 }
 
@@ -38,13 +38,13 @@ pub(crate) enum Action {
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Refusal {
+pub(crate) struct SkippedRow {
     pub key: String,
     pub reason: String,
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct InitialPosition {
+pub(crate) struct StreamStartTime {
     pub stream: String,
     pub time: String,
     pub at_ms: u64,
@@ -55,25 +55,27 @@ impl Report {
         self.leases.iter().filter(|lease| lease.action == action).count()
     }
 
-    pub(super) fn add(&mut self, [source_key, key]: [String; 2], verdict: &Verdict) {
-        let (action, old) = match verdict {
-            Verdict::Create(_) => (Action::Create, None),
-            Verdict::Advance { from, .. } => (Action::Advance, Some(from)),
-            Verdict::Same => (Action::Same, None),
-            Verdict::Ahead(at) => (Action::Ahead, Some(at)),
-            Verdict::Refuse(reason) => return self.refused.push(Refusal::new(source_key, reason)),
+    pub(super) fn add(&mut self, [source_key, key]: [String; 2], planned: &ShardAction) {
+        let (action, old) = match planned {
+            ShardAction::Create(_) => (Action::Create, None),
+            ShardAction::Advance { from, .. } => (Action::Advance, Some(from)),
+            ShardAction::Same => (Action::Same, None),
+            ShardAction::Ahead(at) => (Action::Ahead, Some(at)),
+            ShardAction::Refuse(reason) => {
+                return self.refused.push(SkippedRow::new(source_key, reason));
+            }
         };
-        let [old, new] = [old, verdict.written()].map(|cursor| cursor.map(in_words));
-        self.leases.push(Outcome { key, action, old, new });
+        let [old, new] = [old, planned.written()].map(|cursor| cursor.map(display_cursor));
+        self.leases.push(LeaseChange { key, action, old, new });
     }
 }
 
-impl Refusal {
+impl SkippedRow {
     pub(super) fn new(key: impl Into<String>, reason: &str) -> Self {
         Self { key: key.into(), reason: reason.to_owned() }
     }
 }
 
-fn in_words(cursor: &Cursor) -> String {
-    if *cursor == SOME_TIME { cursor.to_kcl().to_string() } else { cursor.to_string() }
+fn display_cursor(cursor: &Cursor) -> String {
+    if *cursor == UNKNOWN_TIME { cursor.to_kcl().to_string() } else { cursor.to_string() }
 }

@@ -32,35 +32,40 @@ const WORDS: [(&str, &str); 6] = [
 ];
 
 /// Such as `a=end c=7`. A position that is none, such as `?`, makes a faulty row.
-fn side(text: &str) -> Side {
+fn side(text: &str) -> StreamLeases {
     let lease = |lease: &str| {
         let (id, word) = lease.split_once('=').unwrap();
         let cursor = WORDS.iter().find(|it| it.0 == word).map_or(word, |it| it.1).parse();
         let (cursor, parents) = (cursor.map_err(|_| "faulty".into()), parents(id.parse().unwrap()));
-        (id.to_owned(), Entry { cursor, parents, hash_range: None })
+        (id.to_owned(), ShardState { cursor, parents, hash_range: None })
     };
     text.split_whitespace().map(lease).collect()
 }
 
-fn steps(source: &Side, target: &Side, listed: Option<&str>) -> Result<Vec<Step>, String> {
-    plan(&Question { source, target, listing: listed.map(listing).as_ref(), needs_a_time: true })
+fn steps(
+    source: &StreamLeases,
+    target: &StreamLeases,
+    listed: Option<&str>,
+) -> Result<Vec<PlannedShard>, String> {
+    plan(source, target, listed.map(listing).as_ref(), true)
 }
 
 /// `+` creates, `>` advances, `<` is ahead and `!` is refused. What is the same is left out.
-fn in_short(steps: &[Step]) -> String {
+fn in_short(steps: &[PlannedShard]) -> String {
     let word = |cursor: &Cursor| {
         let text = cursor.to_string();
         WORDS.iter().find(|it| it.1 == text).map_or(text, |it| it.0.into())
     };
-    let words = steps.iter().filter_map(|Step { shard: Shard { id, .. }, verdict, .. }| {
-        Some(match verdict {
-            Verdict::Create(to) => format!("{id}+{}", word(to)),
-            Verdict::Advance { to, .. } => format!("{id}>{}", word(to)),
-            Verdict::Ahead(at) => format!("{id}<{}", word(at)),
-            Verdict::Refuse(_) => format!("{id}!"),
-            Verdict::Same => return None,
-        })
-    });
+    let words =
+        steps.iter().filter_map(|PlannedShard { shard: Shard { id, .. }, action, .. }| {
+            Some(match action {
+                ShardAction::Create(to) => format!("{id}+{}", word(to)),
+                ShardAction::Advance { to, .. } => format!("{id}>{}", word(to)),
+                ShardAction::Ahead(at) => format!("{id}<{}", word(at)),
+                ShardAction::Refuse(_) => format!("{id}!"),
+                ShardAction::Same => return None,
+            })
+        });
     Vec::from_iter(words).join(" ")
 }
 
@@ -179,14 +184,14 @@ fn the_leases_of_another_stream_are_refused() {
     let mut narrower = side("a=1");
     narrower.values_mut().for_each(|entry| entry.hash_range = Some(0..=9));
     for (leases, words) in [(side("a=1 c=2"), "it has no c"), (narrower, "other hash keys")] {
-        for (source, target) in [(&leases, &Side::new()), (&side("a=1"), &leases)] {
+        for (source, target) in [(&leases, &StreamLeases::new()), (&side("a=1"), &leases)] {
             assert!(steps(source, target, Some("ab")).unwrap_err().contains(words));
         }
     }
 }
 
 /// A fleet's leases after some random work and clean-up, and the shards that it has read to the end.
-fn worked(random: &mut fastrand::Rng) -> (Side, Vec<String>) {
+fn worked(random: &mut fastrand::Rng) -> (StreamLeases, Vec<String>) {
     let (mut leases, mut read) = (side("a=oldest b=oldest"), Vec::new());
     for _ in 0..random.usize(..40) {
         let (id, _) = FAMILY[random.usize(..FAMILY.len())];
@@ -214,14 +219,20 @@ fn worked(random: &mut fastrand::Rng) -> (Side, Vec<String>) {
 }
 
 /// Makes up to `limit` of the writes, in any order that the turns allow. Returns how many were due.
-fn copy(source: &Side, target: &mut Side, listed: &str, limit: usize, seed: u64) -> usize {
+fn copy(
+    source: &StreamLeases,
+    target: &mut StreamLeases,
+    listed: &str,
+    limit: usize,
+    seed: u64,
+) -> usize {
     let mut steps = steps(source, target, Some(listed)).unwrap();
-    steps.retain(|step| step.verdict.written().is_some());
+    steps.retain(|step| step.action.written().is_some());
     fastrand::Rng::with_seed(seed).shuffle(&mut steps);
-    steps.sort_by_key(|step| step.turn);
-    for Step { shard, verdict, .. } in steps.iter().take(limit) {
-        let (cursor, parents) = (Ok(verdict.written().unwrap().clone()), shard.parents.clone());
-        target.insert(shard.id.clone(), Entry { cursor, parents, hash_range: None });
+    steps.sort_by_key(|step| step.order);
+    for PlannedShard { shard, action, .. } in steps.iter().take(limit) {
+        let (cursor, parents) = (Ok(action.written().unwrap().clone()), shard.parents.clone());
+        target.insert(shard.id.clone(), ShardState { cursor, parents, hash_range: None });
     }
     steps.len()
 }
@@ -244,10 +255,11 @@ fn any_two_fleets_merge_with_nothing_skipped_or_repeated_wherever_the_copy_is_cu
         let was_read = |id: &String| read_here.contains(id) || read_there.contains(id);
         for id in listed.chars() {
             let (is_due, id) = (parents(id).iter().all(was_read), id.to_string());
-            let place = |side: &Side| side.get(&id).map(|entry| entry.cursor.clone().unwrap());
+            let place =
+                |side: &StreamLeases| side.get(&id).map(|entry| entry.cursor.clone().unwrap());
             let furthest = [place(&source), place(&before)].into_iter().flatten();
             let furthest =
-                furthest.max_by(|one, other| Progress::of(one).cmp(&Progress::of(other)));
+                furthest.max_by(|one, other| PositionOrder::of(one).cmp(&PositionOrder::of(other)));
             let allowed = match furthest {
                 _ if was_read(&id) => vec![None, Some(Cursor::End)],
                 Some(cursor) => vec![Some(cursor)],

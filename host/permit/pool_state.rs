@@ -10,15 +10,15 @@ use crate::store::{Row, Unreadable};
 
 /// A pool's row, and its slots as read after that. A claim moves from the queue to a slot, so in
 /// that order none is missed.
-pub(super) struct Standing {
+pub(super) struct PoolState {
     pub pool: PoolRow,
     pub slots: BTreeMap<u32, LeaseRow>,
     pub unreadable: BTreeMap<u32, Unreadable>,
-    /// The occupants whose ids and places may be taken.
+    /// The members whose ids and places may be taken.
     pub ended: BTreeSet<MemberId>,
 }
 
-impl Standing {
+impl PoolState {
     /// `rows` may include the slots of other pools.
     pub fn new(name: &str, pool: PoolRow, rows: &BTreeMap<String, Row>) -> Self {
         let (mut slots, mut unreadable) = (BTreeMap::new(), BTreeMap::new());
@@ -33,7 +33,7 @@ impl Standing {
     }
 
     /// Every member that the rows name, with its lease duration.
-    pub fn occupants(&self) -> BTreeMap<MemberId, Duration> {
+    pub fn member_durations(&self) -> BTreeMap<MemberId, Duration> {
         let holders = self.slots.values().filter_map(|it| Some((it.holder?, it.holder_duration())));
         self.pool.queue.iter().map(|it| (it.member, it.duration())).chain(holders).collect()
     }
@@ -62,7 +62,7 @@ impl Standing {
     }
 
     /// The ids to give out, lowest first. Holders from before a shrinking count against the size.
-    pub fn spare(&self) -> impl Iterator<Item = u32> {
+    pub fn free_ids(&self) -> impl Iterator<Item = u32> {
         let held: BTreeSet<_> = self.held().map(|(id, _)| id).collect();
         let size = if self.awaits_holders() { 0 } else { self.pool.size as usize };
         let room = size.saturating_sub(held.len());
@@ -70,21 +70,21 @@ impl Standing {
         (0..self.pool.size).filter(is_free).take(room)
     }
 
-    /// Each waiter goes for the id that it would get if those ahead went first. So they are served
-    /// side by side, and race only when they have read the pool at different moments.
+    /// The id that this claim would get if those ahead went first. So waiters are served in
+    /// parallel, and race only when they have read the pool at different moments.
     ///
     /// A claim that is not in the queue counts as the last.
-    pub fn turn_of(&self, claim: ClaimId) -> Option<u32> {
+    pub fn id_for(&self, claim: ClaimId) -> Option<u32> {
         let ahead = self.waiting().take_while(|waiter| waiter.claim != claim).count();
-        self.spare().nth(ahead)
+        self.free_ids().nth(ahead)
     }
 
     /// Whether a later copy of the pool's row suggests that it is now this claim's turn.
     pub fn is_outdated_for(&self, claim: ClaimId, later: &PoolRow) -> bool {
         let released = later.releases.abs_diff(self.pool.releases);
-        let most_spare = released.saturating_add(self.spare().count() as u64);
+        let most_free = released.saturating_add(self.free_ids().count() as u64);
         (later.size, later.resizing) != (self.pool.size, self.pool.resizing)
-            || later.place_of(claim).is_none_or(|ahead| (ahead as u64) < most_spare)
+            || later.position_of(claim).is_none_or(|ahead| (ahead as u64) < most_free)
     }
 }
 
@@ -94,7 +94,7 @@ mod tests {
     use crate::names::{Incarnation, Labels};
 
     /// Claim `n` belongs to member `n`. `held` pairs ids with claims.
-    fn standing(size: u32, held: &[(u32, u64)], queue: &[u64]) -> Standing {
+    fn state(size: u32, held: &[(u32, u64)], queue: &[u64]) -> PoolState {
         let waiter = |&n: &u64| Waiter {
             claim: ClaimId(n),
             member: MemberId(n),
@@ -108,27 +108,27 @@ mod tests {
         };
         let pool = PoolRow { size, queue: queue.iter().map(waiter).collect(), ..PoolRow::UNUSED };
         let slots = held.iter().map(|&(id, n)| (id, slot(n))).collect();
-        Standing { slots, ..Standing::new("pool", pool, &BTreeMap::new()) }
+        PoolState { slots, ..PoolState::new("pool", pool, &BTreeMap::new()) }
     }
 
-    fn turns<const N: usize>(standing: &Standing, claims: [u64; N]) -> [Option<u32>; N] {
-        claims.map(|n| standing.turn_of(ClaimId(n)))
+    fn turns<const N: usize>(state: &PoolState, claims: [u64; N]) -> [Option<u32>; N] {
+        claims.map(|n| state.id_for(ClaimId(n)))
     }
 
     #[test]
     fn the_free_ids_go_to_the_waiters_in_order() {
-        let pool = standing(4, &[(0, 10), (2, 11)], &[1, 2, 3]);
+        let pool = state(4, &[(0, 10), (2, 11)], &[1, 2, 3]);
         assert_eq!(turns(&pool, [1, 2, 3, 99]), [Some(1), Some(3), None, None]);
     }
 
     #[test]
     fn a_waiter_that_was_just_served_is_counted_once() {
-        assert_eq!(turns(&standing(3, &[(0, 1)], &[1, 2]), [2, 99]), [Some(1), Some(2)]);
+        assert_eq!(turns(&state(3, &[(0, 1)], &[1, 2]), [2, 99]), [Some(1), Some(2)]);
     }
 
     #[test]
     fn those_that_have_ended_hold_neither_an_id_nor_a_place() {
-        let mut pool = standing(1, &[(0, 10)], &[1, 2]);
+        let mut pool = state(1, &[(0, 10)], &[1, 2]);
         pool.ended = [MemberId(10), MemberId(1)].into();
         assert_eq!(turns(&pool, [2]), [Some(0)]);
         assert!(!pool.is_idle());
@@ -138,13 +138,13 @@ mod tests {
 
     #[test]
     fn holders_beyond_a_smaller_size_count_against_it() {
-        assert_eq!(turns(&standing(2, &[(2, 10), (3, 11)], &[1]), [1]), [None]);
-        assert_eq!(turns(&standing(2, &[(3, 11)], &[1, 2]), [1, 2]), [Some(0), None]);
+        assert_eq!(turns(&state(2, &[(2, 10), (3, 11)], &[1]), [1]), [None]);
+        assert_eq!(turns(&state(2, &[(3, 11)], &[1, 2]), [1, 2]), [Some(0), None]);
     }
 
     #[test]
     fn a_release_concerns_only_the_waiter_that_it_serves() {
-        let pool = standing(1, &[(0, 10)], &[1, 2]);
+        let pool = state(1, &[(0, 10)], &[1, 2]);
         let concerned = |later: &PoolRow| [1, 2].map(|n| pool.is_outdated_for(ClaimId(n), later));
         assert_eq!(concerned(&pool.pool), [false, false]);
         assert_eq!(concerned(&PoolRow { releases: 1, ..pool.pool.clone() }), [true, false]);

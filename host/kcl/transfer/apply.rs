@@ -1,14 +1,14 @@
-//! Carrying out a plan. Each write holds only if its row is as it was during the watch.
+//! Applying a plan. Each write is conditional on its row being as it was during the watch.
 
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::lineage::Turn;
-use super::pairing::Spelling;
-use super::plan::Step;
+use super::plan::PlannedShard;
+use super::shard_graph::WriteOrder;
+use super::stream_matcher::KeyFormat;
 use super::{Look, Plan};
-use crate::admin::Imported;
+use crate::admin::ImportedLease;
 use crate::kcl::{LeaseRecord, LeaseTable, Shard, Written};
 use crate::kinesis::{Cursor, StreamId, labels};
 use crate::names::Checkpoint;
@@ -22,30 +22,30 @@ const ATTEMPTS: u32 = 9;
 const FIRST_WAIT: Duration = Duration::from_millis(100);
 
 /// One lease to write.
-pub(super) struct Item {
+pub(super) struct LeaseWrite {
     stream: StreamId,
     /// As the target names it.
     shard: Shard,
     children: Vec<String>,
     cursor: Cursor,
-    turn: Turn,
+    order: WriteOrder,
 }
 
-impl Item {
-    pub fn of(step: Step, to: &Spelling) -> Option<Self> {
-        let cursor = step.verdict.written()?.clone();
+impl LeaseWrite {
+    pub fn of(step: PlannedShard, to: &KeyFormat) -> Option<Self> {
+        let cursor = step.action.written()?.clone();
         Some(Self {
             stream: to.stream.clone(),
             shard: Shard { stream: (!to.is_bare).then(|| to.stream.to_string()), ..step.shard },
             children: if cursor == Cursor::End { step.children } else { Vec::new() },
             cursor,
-            turn: step.turn,
+            order: step.order,
         })
     }
 
-    fn imported(&self, look: &Look) -> Result<Imported> {
+    fn imported(&self, look: &Look) -> Result<ImportedLease> {
         let (shard, key) = (&self.shard, self.shard.key()?);
-        Ok(Imported {
+        Ok(ImportedLease {
             seen: look.row(&key).cloned(),
             parents: shard.parents.iter().map(|id| shard.key_of(id)).collect::<Result<_>>()?,
             labels: labels(&self.stream, &shard.id, shard.hash_range.as_ref()),
@@ -72,7 +72,7 @@ impl Item {
                 {
                     return Ok(());
                 }
-                Ok(Written::Refused(_)) => return Err(Imported::overtaken(&key)),
+                Ok(Written::Refused(_)) => return Err(ImportedLease::conflict(&key)),
                 Err(Error::StoreUnavailable(_)) if attempt < ATTEMPTS => {}
                 Err(error) => return Err(error),
             }
@@ -84,13 +84,13 @@ impl Item {
 
 impl Plan {
     pub fn writes(&self) -> usize {
-        self.items.len()
+        self.writes.len()
     }
 
-    /// `progress` is told how many more leases are written.
+    /// `progress` is called with the size of each batch that is written.
     pub async fn import(&self, admin: &Admin, look: &Look, progress: impl Fn(usize)) -> Result<()> {
         for batch in self.batches() {
-            let leases = batch.iter().map(|item| item.imported(look));
+            let leases = batch.iter().map(|write| write.imported(look));
             admin.import(leases.collect::<Result<_>>()?).await?;
             progress(batch.len());
         }
@@ -105,18 +105,18 @@ impl Plan {
     ) -> Result<()> {
         to.check_safe_to_write().await?;
         for batch in self.batches() {
-            let writes = stream::iter(&batch).map(|item| item.export(to, look));
+            let writes = stream::iter(&batch).map(|write| write.export(to, look));
             writes.buffer_unordered(FAN_OUT).try_collect::<()>().await?;
             progress(batch.len());
         }
         Ok(())
     }
 
-    /// Each may begin only when the one before is whole.
-    fn batches(&self) -> Vec<Vec<&Item>> {
-        let mut items = Vec::from_iter(&self.items);
-        items.sort_by_key(|item| item.turn);
-        let turns = items.chunk_by(|one, next| one.turn == next.turn);
-        turns.flat_map(|turn| turn.chunks(BATCH)).map(<[_]>::to_vec).collect()
+    /// Each batch may start only when the one before is complete.
+    fn batches(&self) -> Vec<Vec<&LeaseWrite>> {
+        let mut writes = Vec::from_iter(&self.writes);
+        writes.sort_by_key(|write| write.order);
+        let orders = writes.chunk_by(|one, next| one.order == next.order);
+        orders.flat_map(|order| order.chunks(BATCH)).map(<[_]>::to_vec).collect()
     }
 }

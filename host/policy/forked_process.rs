@@ -1,4 +1,4 @@
-//! A forked process that runs one job under limits. A library has no program of its own to execute.
+//! A forked process that runs one job under resource limits. A library has no binary to `exec`.
 //!
 //! Only the forking thread exists in the child, so a lock that another thread held stays locked.
 //! The job may allocate, since allocators prepare for `fork`, but must take no other shared lock.
@@ -25,7 +25,7 @@ use rustix::process::{
 
 /// Half of a normal thread's share. At the lowest priority a busy machine would starve the job.
 const NICENESS: i32 = 3;
-/// The signals that a job brings on itself. All others stay blocked, so none of the program's
+/// The signals that a job's own faults raise. All others stay blocked, so none of the program's
 /// handlers runs in the child.
 const FAULTS: [c_int; 7] = [
     libc::SIGXCPU,
@@ -40,7 +40,7 @@ const FAULTS: [c_int; 7] = [
 pub(super) const OUT_OF_CPU: &str = "CPU limit reached";
 
 /// It is killed when this is dropped.
-pub(super) struct Child {
+pub(super) struct ForkedProcess {
     pid: Pid,
     exited: bool,
     /// What the job writes.
@@ -48,7 +48,7 @@ pub(super) struct Child {
     stderr: UnixStream,
 }
 
-impl Child {
+impl ForkedProcess {
     /// `memory` is in bytes, beyond what the process has at the fork. Only Linux enforces it.
     /// The calling thread must outlive the child, because Linux ties the child to that thread.
     pub fn spawn(
@@ -97,7 +97,7 @@ impl Child {
     }
 }
 
-impl Drop for Child {
+impl Drop for ForkedProcess {
     fn drop(&mut self) {
         // Once it is reaped, its id may belong to another process.
         if !self.has_exited() {

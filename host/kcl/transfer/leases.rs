@@ -1,25 +1,74 @@
-//! Each side's rows in one form, by stream and shard.
+//! The leases of a KCL table and of the store in one common form, by stream and shard.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::time::SystemTime;
 
-use super::report::Refusal;
-use super::side::{Entry, SOME_TIME, Side};
-use crate::kcl::{LeaseRecord, Scan};
+use super::report::SkippedRow;
+use crate::kcl::{LeaseRecord, Scan, SequenceNumber};
 use crate::kinesis::{Cursor, StreamId, hash_range_in, split_key};
 use crate::lease::LeaseRow;
 use crate::store::Unreadable;
 
-#[derive(Debug, Default)]
-pub(super) struct Rows {
-    pub streams: BTreeMap<StreamId, Side>,
-    /// Those whose keys are shard ids alone.
-    pub bare: Side,
-    /// Those whose keys name no shard.
-    pub strays: Vec<Refusal>,
+/// Stands for `AT_TIMESTAMP` in a KCL table, which does not hold the time.
+pub(super) const UNKNOWN_TIME: Cursor = Cursor::At(SystemTime::UNIX_EPOCH);
+
+/// By shard id.
+pub(super) type StreamLeases = BTreeMap<String, ShardState>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct ShardState {
+    /// Or what is wrong with the row. Such a lease counts as unfinished.
+    pub cursor: Result<Cursor, String>,
+    pub parents: Vec<String>,
+    pub hash_range: Option<RangeInclusive<u128>>,
 }
 
-impl Rows {
+impl ShardState {
+    pub fn faulty(fault: impl ToString) -> Self {
+        Self { cursor: Err(fault.to_string()), parents: Vec::new(), hash_range: None }
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.cursor == Ok(Cursor::End)
+    }
+}
+
+/// How far a shard has been read. Later is greater.
+///
+/// This is not KCL's order of sentinels. `LATEST` is not a fixed position, and keeping it over one
+/// that is would skip the records in between.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum PositionOrder<'a> {
+    Latest,
+    Oldest,
+    At(SystemTime),
+    After(&'a SequenceNumber, u64),
+    End,
+}
+
+impl<'a> PositionOrder<'a> {
+    pub fn of(cursor: &'a Cursor) -> Self {
+        match cursor {
+            Cursor::Latest => Self::Latest,
+            Cursor::Oldest => Self::Oldest,
+            Cursor::At(time) => Self::At(*time),
+            Cursor::After { sequence, subsequence } => Self::After(sequence, *subsequence),
+            Cursor::End => Self::End,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct LeasesByStream {
+    pub streams: BTreeMap<StreamId, StreamLeases>,
+    /// Those whose keys are shard ids alone.
+    pub bare: StreamLeases,
+    /// Those whose keys name no shard.
+    pub skipped: Vec<SkippedRow>,
+}
+
+impl LeasesByStream {
     /// `time` is what `AT_TIMESTAMP` means there, if that is known.
     pub fn of_table(table: &Scan, time: Option<SystemTime>) -> Self {
         let mut rows = Self::default();
@@ -27,7 +76,7 @@ impl Rows {
             rows.add(key, from_record(lease, time));
         }
         for (key, fault) in &table.malformed_leases {
-            rows.add(key, Entry::faulty(format!("its row is malformed: {fault}")));
+            rows.add(key, ShardState::faulty(format!("its row is malformed: {fault}")));
         }
         rows
     }
@@ -39,7 +88,7 @@ impl Rows {
                 Ok(row) if row.deleted => {}
                 Ok(row) => rows.add(key, from_row(key, row)),
                 Err(fault) => {
-                    rows.add(key, Entry::faulty(format!("its row is unreadable: {fault}")))
+                    rows.add(key, ShardState::faulty(format!("its row is unreadable: {fault}")))
                 }
             }
         }
@@ -49,19 +98,19 @@ impl Rows {
 
     pub fn refuse_bare(&mut self, reason: &str) {
         let keys = std::mem::take(&mut self.bare).into_keys();
-        self.strays.extend(keys.map(|key| Refusal::new(key, reason)));
+        self.skipped.extend(keys.map(|key| SkippedRow::new(key, reason)));
     }
 
-    fn add(&mut self, key: &str, entry: Entry) {
+    fn add(&mut self, key: &str, entry: ShardState) {
         let (stream, id) = split_key(key);
         if !is_shard_id(id) {
-            return self.strays.push(Refusal::new(key, "its key names no Kinesis shard"));
+            return self.skipped.push(SkippedRow::new(key, "its key names no Kinesis shard"));
         }
-        let misfit = entry.parents.iter().find(|it| !is_shard_id(it) || it.as_str() >= id);
-        let misfit =
-            misfit.map(|it| Entry::faulty(format!("its parent {it:?} is no earlier shard")));
+        let mismatch = entry.parents.iter().find(|it| !is_shard_id(it) || it.as_str() >= id);
+        let mismatch = mismatch
+            .map(|it| ShardState::faulty(format!("its parent {it:?} is not an earlier shard")));
         let side = stream.map_or(&mut self.bare, |stream| self.streams.entry(stream).or_default());
-        side.insert(id.to_owned(), misfit.unwrap_or(entry));
+        side.insert(id.to_owned(), mismatch.unwrap_or(entry));
     }
 }
 
@@ -70,15 +119,15 @@ fn is_shard_id(text: &str) -> bool {
     (1..=12).contains(&number.len()) && number.bytes().all(|it| it.is_ascii_digit())
 }
 
-fn from_record(lease: &LeaseRecord, time: Option<SystemTime>) -> Entry {
-    Entry {
-        cursor: Ok(Cursor::of_kcl_lease(lease, time).unwrap_or(SOME_TIME)),
+fn from_record(lease: &LeaseRecord, time: Option<SystemTime>) -> ShardState {
+    ShardState {
+        cursor: Ok(Cursor::of_kcl_lease(lease, time).unwrap_or(UNKNOWN_TIME)),
         parents: lease.shard.parents.clone(),
         hash_range: lease.shard.hash_range.clone(),
     }
 }
 
-fn from_row(key: &str, row: &LeaseRow) -> Entry {
+fn from_row(key: &str, row: &LeaseRow) -> ShardState {
     let cursor = match &row.checkpoint {
         _ if row.finished => Ok(Cursor::End),
         Some(checkpoint) => checkpoint.parse().map_err(|fault| format!("its checkpoint {fault}")),
@@ -89,7 +138,7 @@ fn from_row(key: &str, row: &LeaseRow) -> Entry {
         (stream @ Some(_), id) if stream == split_key(key).0 => id.to_owned(),
         _ => format!("the lease {parent}"),
     });
-    Entry { cursor, parents: parents.collect(), hash_range: hash_range_in(&row.labels) }
+    ShardState { cursor, parents: parents.collect(), hash_range: hash_range_in(&row.labels) }
 }
 
 #[cfg(test)]
@@ -138,7 +187,7 @@ mod tests {
             let back = from_row("key", &row(Some(ours), &[])).cursor.unwrap();
             assert_eq!(back.to_kcl(), theirs.checkpoint);
         }
-        assert_eq!(from_record(&record("AT_TIMESTAMP", 0), None).cursor, Ok(SOME_TIME));
+        assert_eq!(from_record(&record("AT_TIMESTAMP", 0), None).cursor, Ok(UNKNOWN_TIME));
     }
 
     #[test]
@@ -159,19 +208,20 @@ mod tests {
             (&shard, finished, "SHARD_END after []"),
             (&shard, LeaseRow { deleted: true, ..row(None, &[]) }, "nothing"),
             (&shard, row(Some("page 7"), &[]), r#"its checkpoint "page 7" is no place"#),
-            (&shard, row(None, &[&later]), "is no earlier shard"),
-            (&shard, row(None, &["shardId-1"]), "is no earlier shard"),
-            (&shard, row(None, &["123456789012:other:1:shardId-1"]), "is no earlier shard"),
+            (&shard, row(None, &[&later]), "is not an earlier shard"),
+            (&shard, row(None, &["shardId-1"]), "is not an earlier shard"),
+            (&shard, row(None, &["123456789012:other:1:shardId-1"]), "is not an earlier shard"),
             ("shardId-2", row(None, &[]), "its key names no stream"),
             ("tenant-7", row(None, &[]), "its key names no Kinesis shard"),
             (&format!("{STREAM}:shard-2"), row(None, &[]), "its key names no Kinesis shard"),
         ] {
-            let rows = Rows::of_store(&[(key.to_owned(), Ok(row))].into());
-            let entries =
-                rows.streams.into_values().flatten().map(|(_, Entry { cursor, parents, .. })| {
+            let rows = LeasesByStream::of_store(&[(key.to_owned(), Ok(row))].into());
+            let entries = rows.streams.into_values().flatten().map(
+                |(_, ShardState { cursor, parents, .. })| {
                     cursor.map_or_else(|fault| fault, |at| format!("{at} after {parents:?}"))
-                });
-            let found = entries.chain(rows.strays.into_iter().map(|it| it.reason)).next();
+                },
+            );
+            let found = entries.chain(rows.skipped.into_iter().map(|it| it.reason)).next();
             let found = found.unwrap_or("nothing".into());
             assert!(found.contains(expected), "{key}: {found}");
         }

@@ -1,22 +1,22 @@
-//! Refusing files that are not policies, and linking those that are.
+//! Checking that a file is a policy component, and linking it to the host.
 
 use wasmtime::Engine;
 use wasmtime::component::{Component, HasSelf, Linker};
 
 use super::bindings::{self, PolicyPre};
-use super::call::Guest;
-use super::{MAX_COMPONENT_BYTES, PolicyFailure, wasi};
+use super::call::GuestState;
+use super::{MAX_COMPONENT_BYTES, PolicyFailure, wasi_stubs};
 use crate::store::Digest;
 
 const CONTRACT: &str = "leasehold:policy";
 const CONTRACT_VERSION: &str = "1.0.0";
 
-pub(super) fn link(component: &Component) -> Result<PolicyPre<Guest>, PolicyFailure> {
+pub(super) fn link(component: &Component) -> Result<PolicyPre<GuestState>, PolicyFailure> {
     check_interfaces(component.engine(), component)?;
     let link = || {
-        let mut linker = Linker::<Guest>::new(component.engine());
+        let mut linker = Linker::<GuestState>::new(component.engine());
         bindings::Policy::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
-        wasi::add_stubs(&mut linker, component)?;
+        wasi_stubs::add_stubs(&mut linker, component)?;
         PolicyPre::new(linker.instantiate_pre(component)?)
     };
     link().map_err(|error| PolicyFailure::new(format!("it does not fit the contract: {error:#}")))

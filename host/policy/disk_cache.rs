@@ -1,4 +1,4 @@
-//! Compiled components on the local disk. Without them, policies only take longer to load.
+//! A cache of compiled components on the local disk. Without it, policies only load more slowly.
 
 use std::cmp::Reverse;
 use std::fs::{self, File};
@@ -14,13 +14,13 @@ use crate::store::Digest;
 const MAX_BYTES: u64 = 512 << 20;
 
 /// Each file is an artifact and then its checksum.
-pub(super) struct Cache {
+pub(super) struct DiskCache {
     folder: PathBuf,
     /// A hash of this release, and of the compiler's version, target and settings.
     compiler: u64,
 }
 
-impl Cache {
+impl DiskCache {
     pub fn new(folder: PathBuf, engine: &Engine) -> Self {
         let mut hasher = DefaultHasher::new();
         (env!("CARGO_PKG_VERSION"), engine.precompile_compatibility_hash()).hash(&mut hasher);
@@ -98,7 +98,7 @@ mod tests {
     #[test]
     fn eviction_deletes_the_oldest_entries_and_no_other_file() {
         let folder = tempfile::tempdir().unwrap();
-        let cache = Cache { folder: folder.path().into(), compiler: 1 };
+        let cache = DiskCache { folder: folder.path().into(), compiler: 1 };
         fs::write(folder.path().join("my-notes"), [0; 500]).unwrap();
         let digests = [b"a", b"b", b"c"].map(|it| Digest::of(it));
         for (second, digest) in (0..).zip(digests) {

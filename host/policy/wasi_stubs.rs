@@ -1,4 +1,4 @@
-//! A WASI with nothing behind it.
+//! Stubs for WASI, which give a policy no access to anything.
 //!
 //! Language runtimes import WASI whether a policy uses it or not. No real implementation is linked,
 //! so there is nothing to escape to: clocks stand at zero, the environment is empty, random bytes
@@ -8,7 +8,7 @@ use wasmtime::component::types::{ComponentFunc, ComponentItem};
 use wasmtime::component::{Component, Linker, Resource, ResourceAny, ResourceType, Type, Val};
 use wasmtime::{AsContextMut, Result, StoreContextMut, bail};
 
-use super::call::Guest;
+use super::call::GuestState;
 
 const MAX_BYTES_AT_ONCE: u64 = 4096;
 /// A component declares its own imports, and a few bytes can declare huge ones. These limits are on
@@ -16,14 +16,14 @@ const MAX_BYTES_AT_ONCE: u64 = 4096;
 const MAX_STUBS_BYTES: usize = 1 << 20;
 const MAX_RESULT_BYTES: usize = 16 << 10;
 const STUB_BYTES: usize = 256;
-/// Functions of these packages return the plainest value of their type.
-const ANSWERED: [&str; 5] =
+/// Functions of these packages return the default value of their type.
+const STUBBED: [&str; 5] =
     ["wasi:cli/", "wasi:clocks/", "wasi:io/", "wasi:random/", "wasi:filesystem/preopens"];
 
 /// Every resource is this one, and holds nothing.
-struct Nothing;
+struct EmptyResource;
 
-pub(super) fn add_stubs(linker: &mut Linker<Guest>, component: &Component) -> Result<()> {
+pub(super) fn add_stubs(linker: &mut Linker<GuestState>, component: &Component) -> Result<()> {
     let (engine, shape) = (component.engine(), component.component_type());
     let mut allowance = MAX_STUBS_BYTES;
     for (interface, import) in shape.imports(engine).filter(|(name, _)| name.starts_with("wasi:")) {
@@ -33,12 +33,12 @@ pub(super) fn add_stubs(linker: &mut Linker<Guest>, component: &Component) -> Re
             spend(&mut allowance, STUB_BYTES + interface.len() + name.len())?;
             match item.ty {
                 ComponentItem::Resource(_) => {
-                    stubs.resource(name, ResourceType::host::<Nothing>(), |_, _| Ok(()))?;
+                    stubs.resource(name, ResourceType::host::<EmptyResource>(), |_, _| Ok(()))?;
                 }
                 ComponentItem::ComponentFunc(_) => {
                     let (interface, function) = (interface.to_owned(), name.to_owned());
                     stubs.func_new(name, move |store, shape, params, results| {
-                        answer(&interface, &function, store, &shape, params, results)
+                        call_stub(&interface, &function, store, &shape, params, results)
                     })?;
                 }
                 _ => {}
@@ -48,17 +48,17 @@ pub(super) fn add_stubs(linker: &mut Linker<Guest>, component: &Component) -> Re
     Ok(())
 }
 
-fn answer(
+fn call_stub(
     interface: &str,
     function: &str,
-    mut store: StoreContextMut<'_, Guest>,
+    mut store: StoreContextMut<'_, GuestState>,
     shape: &ComponentFunc,
     params: &[Val],
     results: &mut [Val],
 ) -> Result<()> {
     if function.starts_with("exit") {
         bail!("it exited");
-    } else if !ANSWERED.iter().any(|package| interface.starts_with(package)) {
+    } else if !STUBBED.iter().any(|package| interface.starts_with(package)) {
         bail!("it called {function} of {interface}, but a policy has no files and no network");
     }
     for param in params {
@@ -79,13 +79,13 @@ fn answer(
             ("[method]output-stream.check-write", _) => {
                 Val::Result(Ok(Some(Box::new(Val::U64(MAX_BYTES_AT_ONCE)))))
             }
-            _ => plainest(&kind, &mut store, &mut allowance)?,
+            _ => default_value(&kind, &mut store, &mut allowance)?,
         };
     }
     Ok(())
 }
 
-fn print(store: &mut StoreContextMut<'_, Guest>, bytes: &[Val]) {
+fn print(store: &mut StoreContextMut<'_, GuestState>, bytes: &[Val]) {
     let bytes: Vec<u8> = bytes
         .iter()
         .filter_map(|it| if let Val::U8(byte) = it { Some(*byte) } else { None })
@@ -103,9 +103,9 @@ fn spend(allowance: &mut usize, bytes: usize) -> Result<()> {
     Ok(())
 }
 
-fn plainest(
+fn default_value(
     kind: &Type,
-    store: &mut StoreContextMut<'_, Guest>,
+    store: &mut StoreContextMut<'_, GuestState>,
     allowance: &mut usize,
 ) -> Result<Val> {
     spend(allowance, size_of::<Val>())?;
@@ -117,22 +117,26 @@ fn plainest(
         Type::List(_) => Val::List(Vec::new()),
         Type::Option(_) => Val::Option(None),
         Type::Tuple(tuple) => Val::Tuple(
-            tuple.types().map(|kind| plainest(&kind, store, allowance)).collect::<Result<_>>()?,
+            tuple
+                .types()
+                .map(|kind| default_value(&kind, store, allowance))
+                .collect::<Result<_>>()?,
         ),
         Type::Record(record) => {
             let fields = record.fields().map(|field| {
                 spend(allowance, field.name.len())?;
-                Ok((field.name.to_owned(), plainest(&field.ty, store, allowance)?))
+                Ok((field.name.to_owned(), default_value(&field.ty, store, allowance)?))
             });
             Val::Record(fields.collect::<Result<_>>()?)
         }
         Type::Result(result) => {
-            let value = result.ok().map(|kind| plainest(&kind, store, allowance)).transpose()?;
+            let value =
+                result.ok().map(|kind| default_value(&kind, store, allowance)).transpose()?;
             Val::Result(Ok(value.map(Box::new)))
         }
         Type::Own(_) => {
-            let nothing = Resource::<Nothing>::new_own(0);
-            Val::Resource(ResourceAny::try_from_resource(nothing, store.as_context_mut())?)
+            let resource = Resource::<EmptyResource>::new_own(0);
+            Val::Resource(ResourceAny::try_from_resource(resource, store.as_context_mut())?)
         }
         _ => bail!("it called a function that WASI 0.2 does not have"),
     })

@@ -1,4 +1,4 @@
-//! Reading both sides, and making sure that neither has a running fleet.
+//! Reading both sides, and checking that neither has a running fleet.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,8 +13,8 @@ use crate::runtime::drift;
 use crate::store::{Kind, Unreadable};
 use crate::{Admin, Result};
 
-/// So that a fleet that runs is refused well before the watch would end.
-const LOOKS: u32 = 4;
+/// Several, so that a running fleet is refused well before the watch would end.
+const READS: u32 = 4;
 
 /// Either may be missing, if it is a target that has yet to be created.
 #[derive(Clone, Copy)]
@@ -50,16 +50,17 @@ impl Ends<'_> {
         Ok(look)
     }
 
-    /// Looks again for as long as `span`, and stops early at a sign of life.
+    /// Reads both sides repeatedly for `span`, and stops early at any activity.
     pub async fn watch(self, first: &Look, span: Duration) -> Result<(Look, Option<String>)> {
-        let (started, mut looks) = (Instant::now(), 0);
+        let (started, mut reads) = (Instant::now(), 0);
         loop {
-            looks += 1;
-            sleep_until(started + (span + drift(span)) * looks / LOOKS).await;
+            reads += 1;
+            sleep_until(started + (span + drift(span)) * reads / READS).await;
             let look = self.look().await?;
-            let sign = look.life_in_table_since(first).or_else(|| look.life_in_store_since(first));
-            if sign.is_some() || looks == LOOKS {
-                return Ok((look, sign));
+            let evidence =
+                look.table_activity_since(first).or_else(|| look.store_activity_since(first));
+            if evidence.is_some() || reads == READS {
+                return Ok((look, evidence));
             }
         }
     }
@@ -73,34 +74,32 @@ impl Look {
         durations.chain(held.map(LeaseRow::holder_duration)).max().unwrap_or_default()
     }
 
-    pub fn life_in_table_since(&self, earlier: &Self) -> Option<String> {
+    pub fn table_activity_since(&self, earlier: &Self) -> Option<String> {
         let (now, then) = (&self.table, &earlier.table);
         let lease = now.leases.values().find(|it| then.leases.get(&it.key) != Some(it));
         let worker = now.workers.values().find(|it| then.workers.get(&it.name) != Some(it));
-        let sign = match (lease.map(|it| (&it.key, &it.holder)), worker) {
+        let evidence = match (lease.map(|it| (&it.key, &it.holder)), worker) {
             (Some((key, Some(holder))), _) => format!("the worker {holder:?} is holding {key:?}"),
             (Some((key, None)), _) => format!("the lease {key:?} has changed"),
             (None, worker) => format!("the worker {:?} is reporting", worker?.name),
         };
-        Some(format!("the KCL fleet is running: {sign}"))
+        Some(format!("the KCL fleet is running: {evidence}"))
     }
 
-    pub fn life_in_store_since(&self, earlier: &Self) -> Option<String> {
+    pub fn store_activity_since(&self, earlier: &Self) -> Option<String> {
         let beats = |look: &Self, id| look.workers.get(id).map(|row| row.beats);
         let worker = self.workers.iter().find(|&(id, _)| beats(self, id) != beats(earlier, id));
         let lease = self.leases.keys().find(|key| self.row(key) != earlier.row(key));
-        let sign = match worker {
+        let evidence = match worker {
             Some((_, row)) => format!("the worker {:?} is beating", row.name),
             None => format!("the lease {:?} has changed", lease?),
         };
-        Some(format!("the Leasehold fleet is running: {sign}"))
+        Some(format!("the Leasehold fleet is running: {evidence}"))
     }
 
-    pub(super) fn has_stand_ins(&self) -> bool {
-        self.leases
-            .values()
-            .flatten()
-            .any(|row| !row.deleted && row.labels.contains_key(PLACEHOLDER))
+    pub(super) fn has_placeholders(&self) -> bool {
+        let mut rows = self.leases.values().flatten();
+        rows.any(|row| !row.deleted && row.labels.contains_key(PLACEHOLDER))
     }
 
     pub(super) fn row(&self, key: &str) -> Option<&LeaseRow> {

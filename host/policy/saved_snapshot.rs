@@ -1,4 +1,4 @@
-//! A fleet in the form that people save and edit.
+//! The JSON form of a fleet, which people save and edit to simulate policies on.
 
 use std::collections::BTreeMap;
 

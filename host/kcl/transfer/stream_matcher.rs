@@ -1,68 +1,74 @@
-//! Which of the target's rows belong with which of the source's, and how each side keys them.
+//! Matching the source's streams with the target's, whose keys may be formatted differently.
 
-use super::convert::Rows;
-use super::report::Refusal;
-use super::side::Side;
+use super::leases::{LeasesByStream, StreamLeases};
+use super::report::SkippedRow;
 use crate::kinesis::StreamId;
 use crate::{Error, Result};
 
-const NAME_THE_STREAM: &str = "this is a single-stream table, whose keys do not name their stream; \
+const STREAM_REQUIRED: &str = "this is a single-stream table, whose keys do not name their stream; \
                                name it with one --kinesis-stream";
 
 /// How one side writes the keys of a stream.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Spelling {
+pub(super) struct KeyFormat {
     pub stream: StreamId,
-    /// As shard ids alone.
+    /// Keys are bare shard ids.
     pub is_bare: bool,
 }
 
-pub(super) struct Pair {
-    pub source: Side,
-    pub target: Side,
-    pub from: Spelling,
-    pub to: Spelling,
+pub(super) struct StreamPair {
+    pub source: StreamLeases,
+    pub target: StreamLeases,
+    pub from: KeyFormat,
+    pub to: KeyFormat,
 }
 
-pub(super) struct Sides {
-    pub source: Rows,
-    target: Rows,
+pub(super) struct StreamMatcher {
+    pub source: LeasesByStream,
+    target: LeasesByStream,
     /// The stream of a single-stream table, on each side.
     bare: [Option<StreamId>; 2],
     pub notes: Vec<String>,
 }
 
-impl Spelling {
+impl KeyFormat {
     pub fn key(&self, shard: &str) -> String {
         if self.is_bare { shard.to_owned() } else { format!("{}:{shard}", self.stream) }
     }
 }
 
-impl Sides {
-    pub fn for_import(mut table: Rows, store: Rows, named: &[StreamId]) -> Result<Self> {
+impl StreamMatcher {
+    pub fn for_import(
+        mut table: LeasesByStream,
+        store: LeasesByStream,
+        named: &[StreamId],
+    ) -> Result<Self> {
         let has_own_rows = |stream| table.streams.keys().any(|it| it.has_same_name(stream));
         let bare = match named {
             _ if table.bare.is_empty() => None,
             [stream] if !has_own_rows(stream) => Some(stream.clone()),
-            _ if table.streams.is_empty() => return Err(Error::Invalid(NAME_THE_STREAM.into())),
+            _ if table.streams.is_empty() => return Err(Error::Invalid(STREAM_REQUIRED.into())),
             _ => None,
         };
-        match &bare {
-            Some(stream) => {
-                _ = table.streams.insert(stream.clone(), std::mem::take(&mut table.bare))
-            }
-            None => table.refuse_bare("its key names no stream, unlike the table's others"),
+        if let Some(stream) = &bare {
+            table.streams.insert(stream.clone(), std::mem::take(&mut table.bare));
+        } else {
+            table.refuse_bare("its key names no stream, unlike the table's others");
         }
         Ok(Self { source: table, target: store, bare: [bare, None], notes: Vec::new() })
     }
 
     /// A table keeps the format that it has. An empty one is single-stream if one stream is named.
-    pub fn for_export(mut store: Rows, mut table: Rows, named: &[StreamId]) -> Result<Self> {
+    pub fn for_export(
+        mut store: LeasesByStream,
+        mut table: LeasesByStream,
+        named: &[StreamId],
+    ) -> Result<Self> {
         let bare = match named {
             _ if !table.streams.is_empty() => None,
             [stream] => Some(stream.clone()),
             _ if table.bare.is_empty() => None,
-            _ => return Err(Error::Invalid(NAME_THE_STREAM.into())),
+            _ => return Err(Error::Invalid(STREAM_REQUIRED.into())),
         };
         let mut notes = Vec::new();
         if let Some(stream) = &bare {
@@ -83,13 +89,13 @@ impl Sides {
         &mut self,
         stream: &StreamId,
         present: Option<&StreamId>,
-        refused: &mut Vec<Refusal>,
-    ) -> Option<Pair> {
-        let spell = |side: usize, stream: StreamId| Spelling {
+        refused: &mut Vec<SkippedRow>,
+    ) -> Option<StreamPair> {
+        let key_format = |side: usize, stream: StreamId| KeyFormat {
             is_bare: self.bare[side].as_ref() == Some(&stream),
             stream,
         };
-        let in_use = |rows: &Rows| match present {
+        let in_use = |rows: &LeasesByStream| match present {
             Some(present) => present.in_use_among(
                 rows.streams.keys().filter(|it| !it.was_replaced_by(present)).cloned(),
             ),
@@ -97,21 +103,25 @@ impl Sides {
         };
         let (from, to) = (in_use(&self.source), in_use(&self.target));
         let mut pair = None;
-        for (life, source) in self.source.streams.extract_if(.., |it, _| it.has_same_name(stream)) {
-            let (to, life) = (to.clone().unwrap_or_else(|| life.clone()), spell(0, life));
-            let fault = if from.as_ref() != Some(&life.stream) {
+        for (incarnation, source) in
+            self.source.streams.extract_if(.., |it, _| it.has_same_name(stream))
+        {
+            let (to, incarnation) =
+                (to.clone().unwrap_or_else(|| incarnation.clone()), key_format(0, incarnation));
+            let fault = if from.as_ref() != Some(&incarnation.stream) {
                 let later = present.or(from.as_ref()).unwrap_or(stream);
                 format!("it is of an earlier stream than {later}")
-            } else if present.is_none() && to != life.stream {
+            } else if present.is_none() && to != incarnation.stream {
                 format!("only Kinesis can tell whether its stream is the target's {to}")
             } else {
                 let target = self.target.streams.remove(&to).unwrap_or_default();
-                pair = Some(Pair { source, target, from: life, to: spell(1, to) });
+                pair =
+                    Some(StreamPair { source, target, from: incarnation, to: key_format(1, to) });
                 continue;
             };
-            refused.extend(source.keys().map(|id| Refusal::new(life.key(id), &fault)));
+            refused.extend(source.keys().map(|id| SkippedRow::new(incarnation.key(id), &fault)));
         }
-        if let Some(Pair { to: Spelling { stream: chosen, .. }, .. }) = &pair {
+        if let Some(StreamPair { to: KeyFormat { stream: chosen, .. }, .. }) = &pair {
             let others = self.target.streams.keys().filter(|it| it.has_same_name(stream));
             self.notes.extend(others.map(|other| {
                 format!("The target's leases of {other} are left alone; the copy is {chosen}.")
@@ -123,7 +133,7 @@ impl Sides {
 
 #[cfg(test)]
 mod tests {
-    use super::super::side::Entry;
+    use super::super::leases::ShardState;
     use super::*;
 
     /// When the stream `s` was created.
@@ -134,8 +144,9 @@ mod tests {
     }
 
     /// One row for each stream, where `-` is a bare one.
-    fn rows(streams: &[&str]) -> Rows {
-        let (mut rows, side) = (Rows::default(), Side::from([("0".into(), Entry::faulty(""))]));
+    fn rows(streams: &[&str]) -> LeasesByStream {
+        let (mut rows, side) =
+            (LeasesByStream::default(), StreamLeases::from([("0".into(), ShardState::faulty(""))]));
         for &name in streams {
             match name {
                 "-" => rows.bare = side.clone(),
@@ -146,11 +157,11 @@ mod tests {
     }
 
     /// What becomes of the rows of `s`.
-    fn outcome(sides: Result<Sides>, present: Option<&str>) -> String {
-        let Ok(mut sides) = sides else { return "needs a stream".into() };
-        let mut refused = std::mem::take(&mut sides.source.strays);
-        let pair = sides.take(&stream(TRUE), present.map(stream).as_ref(), &mut refused);
-        let pair = pair.map(|Pair { from, to, target, .. }| {
+    fn outcome(matcher: Result<StreamMatcher>, present: Option<&str>) -> String {
+        let Ok(mut matcher) = matcher else { return "needs a stream".into() };
+        let mut refused = std::mem::take(&mut matcher.source.skipped);
+        let pair = matcher.take(&stream(TRUE), present.map(stream).as_ref(), &mut refused);
+        let pair = pair.map(|StreamPair { from, to, target, .. }| {
             format!(
                 "{} {} {}",
                 from.key("0"),
@@ -164,10 +175,13 @@ mod tests {
 
     type Case<'a> = (&'a [&'a str], &'a [&'a str], &'a [&'a str], &'a str);
 
-    fn check(sides: fn(Rows, Rows, &[StreamId]) -> Result<Sides>, cases: &[Case]) {
+    fn check(
+        matcher: fn(LeasesByStream, LeasesByStream, &[StreamId]) -> Result<StreamMatcher>,
+        cases: &[Case],
+    ) {
         for &(source, target, named, expected) in cases {
             let named = Vec::from_iter(named.iter().map(|it| stream(it)));
-            let outcome = outcome(sides(rows(source), rows(target), &named), Some(TRUE));
+            let outcome = outcome(matcher(rows(source), rows(target), &named), Some(TRUE));
             assert_eq!(outcome, expected, "{source:?} into {target:?}");
         }
     }
@@ -175,7 +189,7 @@ mod tests {
     #[test]
     fn an_import_uses_the_keys_that_our_workers_will() {
         check(
-            Sides::for_import,
+            StreamMatcher::for_import,
             &[
                 (&["-"], &[], &[TRUE], "0 -> s:true:0"),
                 (&["-"], &["s:1"], &[TRUE], "0 => s:1:0"),
@@ -194,7 +208,7 @@ mod tests {
     #[test]
     fn an_export_keeps_the_tables_format_and_its_names_for_streams() {
         check(
-            Sides::for_export,
+            StreamMatcher::for_export,
             &[
                 (&[TRUE], &[], &[], "s:true:0 -> s:true:0"),
                 (&[TRUE], &[], &[TRUE], "s:true:0 -> 0"),
@@ -210,8 +224,8 @@ mod tests {
     #[test]
     fn without_kinesis_only_streams_of_one_spelling_are_paired() {
         for (target, expected) in [("s:1", "s:1:0 => s:1:0"), ("s:2", "not s:1:0")] {
-            let sides = Sides::for_import(rows(&["s:1"]), rows(&[target]), &[]);
-            assert_eq!(outcome(sides, None), expected);
+            let matcher = StreamMatcher::for_import(rows(&["s:1"]), rows(&[target]), &[]);
+            assert_eq!(outcome(matcher, None), expected);
         }
     }
 }

@@ -8,13 +8,13 @@ pub(super) const MIB: usize = 1024 * 1024;
 /// What calls and loaded code leave for the worker.
 const RESERVE: usize = 16 * MIB;
 
-pub(super) struct Budget {
+pub(super) struct MemoryBudget {
     available: Box<dyn Fn() -> usize + Send + Sync>,
     /// What running calls may use. The system does not count it until they touch it.
     reserved: AtomicUsize,
 }
 
-impl Budget {
+impl MemoryBudget {
     pub fn new(available: impl Fn() -> usize + Send + Sync + 'static) -> Arc<Self> {
         Arc::new(Self { available: Box::new(available), reserved: AtomicUsize::new(0) })
     }
@@ -35,8 +35,8 @@ impl Budget {
 
 /// One call's share, which is returned when this is dropped.
 pub(super) struct Reservation {
-    budget: Arc<Budget>,
-    /// As the call began.
+    budget: Arc<MemoryBudget>,
+    /// What was spare when the call began.
     spare: usize,
     bytes: usize,
 }
@@ -67,7 +67,7 @@ mod tests {
 
     #[test]
     fn calls_that_run_at_once_share_what_is_spare() {
-        let budget = Budget::new(|| RESERVE + 100 * MIB);
+        let budget = MemoryBudget::new(|| RESERVE + 100 * MIB);
         let (mut first, mut second) = (budget.reservation(), budget.reservation());
         first.grow(70 * MIB).unwrap();
         assert!(second.grow(31 * MIB).unwrap_err().to_string().contains("the 30 MiB left"));

@@ -1,13 +1,13 @@
-//! What pools look like from outside. REST and `--json` give these as they are.
+//! Descriptions of pools, their holders and waiters. REST and `--json` serialize these directly.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
 use super::PoolName;
-use super::desk::Desk;
+use super::pool_state::PoolState;
+use super::pool_store::PoolStore;
 use super::row::{PoolRow, slot_key};
-use super::standing::Standing;
 use crate::member::MemberRow;
 use crate::names::{MemberId, Token, WorkerName};
 use crate::store::{Client, Kind, Row, StoreResult, Unreadable};
@@ -27,7 +27,7 @@ pub struct PoolInfo {
     pub holders: Vec<HolderInfo>,
     /// In the order in which they will be served.
     pub waiters: Vec<WaiterInfo>,
-    /// The rows that make no sense.
+    /// The rows that cannot be read.
     pub unreadable: Vec<UnreadableRow>,
 }
 
@@ -76,7 +76,7 @@ pub struct UnreadableRow {
 }
 
 /// Every pool, in the order of their names, for two listings and one batch of reads.
-pub(crate) async fn survey(client: &Client) -> StoreResult<Vec<PoolInfo>> {
+pub(crate) async fn list_pools(client: &Client) -> StoreResult<Vec<PoolInfo>> {
     let pools = client.list_all(Kind::Pools).await?;
     if pools.is_empty() {
         return Ok(Vec::new());
@@ -84,7 +84,9 @@ pub(crate) async fn survey(client: &Client) -> StoreResult<Vec<PoolInfo>> {
     describe_all(client, pools, client.list_all(Kind::Permits).await?).await
 }
 
-pub(super) async fn inspect(Desk { client, pool }: &Desk) -> StoreResult<Option<PoolInfo>> {
+pub(super) async fn read_pool_info(
+    PoolStore { client, pool }: &PoolStore,
+) -> StoreResult<Option<PoolInfo>> {
     let Some(row) = client.get(Kind::Pools, pool).await? else { return Ok(None) };
     let extent = PoolRow::decode(&row).map_or(0, |row| row.extent);
     let keys: Vec<_> = (0..extent).map(|id| slot_key(pool, id)).collect();
@@ -99,12 +101,12 @@ async fn describe_all(
 ) -> StoreResult<Vec<PoolInfo>> {
     let read = |name: &str, row: &Row| {
         PoolName::new(name).map_err(|error| Unreadable::Malformed(error.to_string()))?;
-        Ok(Standing::new(name, PoolRow::decode(row)?, &slots))
+        Ok(PoolState::new(name, PoolRow::decode(row)?, &slots))
     };
     let pools: Vec<_> = pools.iter().map(|(name, row)| (name, read(name, row))).collect();
-    let standings = pools.iter().filter_map(|(_, standing)| standing.as_ref().ok());
-    let occupants: BTreeSet<_> = standings.flat_map(|it| it.occupants().into_keys()).collect();
-    let members = client.get_many(Kind::Members, occupants).await?.into_iter();
+    let states = pools.iter().filter_map(|(_, state)| state.as_ref().ok());
+    let named: BTreeSet<_> = states.flat_map(|it| it.member_durations().into_keys()).collect();
+    let members = client.get_many(Kind::Members, named).await?.into_iter();
     let members: Members =
         members.filter_map(|(id, row)| Some((id.try_into().ok()?, row.decode().ok()?))).collect();
     let now_ms = client.env.wall_ms();
@@ -115,49 +117,44 @@ type Members = BTreeMap<MemberId, MemberRow>;
 
 fn describe(
     name: &str,
-    standing: Result<Standing, Unreadable>,
+    state: Result<PoolState, Unreadable>,
     members: &Members,
     now_ms: u64,
 ) -> PoolInfo {
-    let (holders, waiters, unreadable) = Default::default();
     let mut info = PoolInfo {
         name: name.into(),
         size: None,
         resizing_from: None,
-        holders,
-        waiters,
-        unreadable,
+        holders: Vec::new(),
+        waiters: Vec::new(),
+        unreadable: Vec::new(),
     };
-    let mut standing = match standing {
-        Ok(standing) => standing,
+    let mut state = match state {
+        Ok(state) => state,
         Err(fault) => {
             info.unreadable.push(UnreadableRow { key: name.into(), fault: fault.to_string() });
             return info;
         }
     };
-    let occupants = standing.occupants().into_keys();
-    standing.ended = occupants.filter(|id| members.get(id).is_some_and(|row| row.ended)).collect();
+    let named = state.member_durations().into_keys();
+    state.ended = named.filter(|id| members.get(id).is_some_and(|row| row.ended)).collect();
     let identify = |id: Option<MemberId>| {
         let row = id.and_then(|id| members.get(&id));
         (row.map(|row| row.name.clone()), row.is_some_and(|row| row.seems_alive(now_ms)))
     };
 
-    info.size = Some(standing.pool.size);
-    info.resizing_from =
-        standing.pool.resizing.filter(|_| standing.awaits_holders()).map(|it| it.from);
-    info.holders.extend(standing.held().map(|(id, slot)| {
+    info.size = Some(state.pool.size);
+    info.resizing_from = state.pool.resizing.filter(|_| state.awaits_holders()).map(|it| it.from);
+    info.holders.extend(state.held().map(|(id, slot)| {
         let (name, alive) = identify(slot.holder);
         HolderInfo { id, name, token: slot.token, alive, taken_at_ms: slot.taken_at_ms }
     }));
-    info.waiters.extend(standing.waiting().map(|waiter| {
+    info.waiters.extend(state.waiting().map(|waiter| {
         let (name, alive) = identify(Some(waiter.member));
         WaiterInfo { name, alive, joined_at_ms: waiter.since_ms }
     }));
-    info.unreadable.extend(
-        standing.unreadable.iter().map(|(&id, fault)| UnreadableRow {
-            key: slot_key(name, id),
-            fault: fault.to_string(),
-        }),
-    );
+    for (&id, fault) in &state.unreadable {
+        info.unreadable.push(UnreadableRow { key: slot_key(name, id), fault: fault.to_string() });
+    }
     info
 }

@@ -1,4 +1,4 @@
-//! The checks that a component must pass before it is accepted.
+//! The checks that a component must pass before its upload is accepted.
 
 use serde_json::Value;
 
@@ -9,8 +9,8 @@ const MAX_SETTINGS_BYTES: usize = 4096;
 /// With white space. Parsed JSON can take a hundred times the memory of its text.
 const MAX_DEFAULTS_TEXT_BYTES: usize = 64 * 1024;
 
-/// What a component that passed says of itself.
-pub(crate) struct Vetted {
+/// What a component says about itself.
+pub(crate) struct PolicyMetadata {
     pub description: Description,
     pub default_settings: Value,
 }
@@ -18,17 +18,18 @@ pub(crate) struct Vetted {
 impl Policy {
     /// It must describe itself, accept its defaults whether spelt out or left out, and plan each
     /// sample fleet.
-    pub fn vet(&self) -> Result<Vetted, PolicyFailure> {
-        let vetted = self.introduce()?;
-        self.accepts(&vetted.default_settings).map_err(|it| it.during("checking its defaults"))?;
+    pub fn vet(&self) -> Result<PolicyMetadata, PolicyFailure> {
+        let metadata = self.introduce()?;
+        self.accepts(&metadata.default_settings)
+            .map_err(|it| it.during("checking its defaults"))?;
         self.validate("{}").map_err(|it| it.during("checking the empty settings {}"))?;
         for (name, fleet) in samples::all() {
             self.plan(&fleet).map_err(|failure| failure.during(&format!("planning {name}")))?;
         }
-        Ok(vetted)
+        Ok(metadata)
     }
 
-    pub fn introduce(&self) -> Result<Vetted, PolicyFailure> {
+    pub fn introduce(&self) -> Result<PolicyMetadata, PolicyFailure> {
         let description = self.describe().map_err(|failure| failure.during("describing itself"))?;
         if description.default_settings.len() > MAX_DEFAULTS_TEXT_BYTES {
             return Err(PolicyFailure::new(format!(
@@ -39,7 +40,7 @@ impl Policy {
             serde_json::from_str(&description.default_settings).map_err(|error| {
                 PolicyFailure::new(format!("its default settings are not JSON: {error}"))
             })?;
-        Ok(Vetted { description, default_settings })
+        Ok(PolicyMetadata { description, default_settings })
     }
 
     pub fn accepts(&self, settings: &Value) -> Result<(), PolicyFailure> {

@@ -1,4 +1,4 @@
-//! Telling from another thread whether the protocol's lane still runs.
+//! Detecting from another thread that the protocol executor is stuck.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -13,7 +13,7 @@ pub(crate) struct ProtocolMonitor {
 }
 
 impl ProtocolMonitor {
-    /// The lane counts as stuck while it has run nothing for `limit`.
+    /// The executor counts as stuck while it has run nothing for `limit`.
     pub fn new(env: &Env, limit: Duration) -> Self {
         let last_ran = Arc::new(Mutex::new(env.now()));
         let (clock, ran) = (env.clone(), Arc::clone(&last_ran));

@@ -1,4 +1,4 @@
-//! Remembering which components could not be compiled, so that they are not tried again and again.
+//! Caching the failures of compilations, so that they are not retried at once.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -11,12 +11,12 @@ const FIRST_BACKOFF: Duration = Duration::from_secs(60);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(3600);
 
 #[derive(Debug)]
-pub(super) struct Refusal {
+pub(super) struct CompileError {
     pub failure: PolicyFailure,
     permanent: bool,
 }
 
-impl Refusal {
+impl CompileError {
     /// The component is at fault, so another try would end the same way.
     pub fn permanent(cause: impl AsRef<str>) -> Self {
         Self { failure: PolicyFailure::new(cause), permanent: true }
@@ -30,28 +30,28 @@ impl Refusal {
 
 /// Newest first.
 #[derive(Default)]
-pub(super) struct Refusals(VecDeque<Entry>);
+pub(super) struct FailureCache(VecDeque<CachedFailure>);
 
-struct Entry {
+struct CachedFailure {
     digest: Digest,
-    refusal: Refusal,
+    error: CompileError,
     at: Instant,
     backoff: Duration,
 }
 
-impl Refusals {
+impl FailureCache {
     /// `None` if the component may be tried.
     pub fn get(&self, digest: Digest, now: Instant) -> Option<PolicyFailure> {
         let entry = self.0.iter().find(|entry| entry.digest == digest)?;
-        let stands = entry.refusal.permanent || now < entry.at + entry.backoff;
-        stands.then(|| entry.refusal.failure.clone())
+        let is_valid = entry.error.permanent || now < entry.at + entry.backoff;
+        is_valid.then(|| entry.error.failure.clone())
     }
 
-    pub fn insert(&mut self, digest: Digest, refusal: Refusal, now: Instant) {
+    pub fn insert(&mut self, digest: Digest, error: CompileError, now: Instant) {
         let earlier = self.0.iter().position(|entry| entry.digest == digest);
         let earlier = earlier.and_then(|at| self.0.remove(at));
         let backoff = earlier.map_or(FIRST_BACKOFF, |it| LONGEST_BACKOFF.min(it.backoff * 2));
-        self.0.push_front(Entry { digest, refusal, at: now, backoff });
+        self.0.push_front(CachedFailure { digest, error, at: now, backoff });
         self.0.truncate(KEPT);
     }
 }
@@ -61,22 +61,23 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_temporary_refusal_stands_twice_as_long_each_time_up_to_an_hour() {
-        let (mut refusals, digest, mut now) =
-            (Refusals::default(), Digest::of(b""), Instant::now());
+    fn a_temporary_failure_is_cached_twice_as_long_each_time_up_to_an_hour() {
+        let (mut failures, digest, mut now) =
+            (FailureCache::default(), Digest::of(b""), Instant::now());
         for minutes in [1, 2, 4, 8, 16, 32, 60, 60] {
-            refusals.insert(digest, Refusal::temporary("busy"), now);
+            failures.insert(digest, CompileError::temporary("busy"), now);
             now += Duration::from_mins(minutes);
-            assert!(refusals.get(digest, now - Duration::from_secs(1)).is_some());
-            assert_eq!(refusals.get(digest, now), None);
+            assert!(failures.get(digest, now - Duration::from_secs(1)).is_some());
+            assert_eq!(failures.get(digest, now), None);
         }
     }
 
     #[test]
-    fn a_permanent_refusal_stands() {
-        let (mut refusals, digest, now) = (Refusals::default(), Digest::of(b""), Instant::now());
-        refusals.insert(digest, Refusal::permanent("costly"), now);
-        assert!(refusals.get(digest, now + LONGEST_BACKOFF * 100).is_some());
-        assert_eq!(refusals.get(Digest::of(b"another"), now), None);
+    fn a_permanent_failure_is_cached_for_ever() {
+        let (mut failures, digest, now) =
+            (FailureCache::default(), Digest::of(b""), Instant::now());
+        failures.insert(digest, CompileError::permanent("costly"), now);
+        assert!(failures.get(digest, now + LONGEST_BACKOFF * 100).is_some());
+        assert_eq!(failures.get(Digest::of(b"another"), now), None);
     }
 }

@@ -4,7 +4,7 @@ use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSection};
 use wasmparser::{ElementItems, ElementKind, Parser, Payload};
 
-use super::budget::MIB;
+use super::memory_budget::MIB;
 
 const MAX_INSTANCES: usize = 256;
 const MAX_INSTANCES_BYTES: usize = 32 * MIB;
@@ -24,13 +24,13 @@ pub(super) fn of_loading(artifact: &[u8]) -> wasmtime::Result<usize> {
 /// How many core instances one call may make, and the most that they take besides their memories
 /// and tables.
 #[derive(Clone, Copy)]
-pub(super) struct Instances {
+pub(super) struct InstanceLimits {
     pub count: usize,
     pub bytes: usize,
 }
 
 /// Any module may be instantiated many times, so each instance counts as one of the largest.
-pub(super) fn of_instances(component: &[u8]) -> wasmtime::Result<Instances> {
+pub(super) fn of_instances(component: &[u8]) -> wasmtime::Result<InstanceLimits> {
     let (mut module, mut largest) = (0, 1);
     for payload in Parser::new(0).parse_all(component) {
         match payload? {
@@ -39,7 +39,7 @@ pub(super) fn of_instances(component: &[u8]) -> wasmtime::Result<Instances> {
         }
     }
     let count = MAX_INSTANCES.min(MAX_INSTANCES_BYTES / largest);
-    Ok(Instances { count, bytes: count * largest })
+    Ok(InstanceLimits { count, bytes: count * largest })
 }
 
 /// The bytes that a section of a module adds to each instance.
