@@ -77,11 +77,7 @@ impl<'a> Describer<'a> {
         CacheKey(revision, leader, self.states.clone(), self.unplaced.0)
     }
 
-    pub fn raw_snapshot(
-        &self,
-        leases: Arc<[LeaseInfo]>,
-        write_blocker: Option<String>,
-    ) -> RawSnapshot {
+    pub fn raw_snapshot(&self, leases: Arc<[LeaseInfo]>) -> RawSnapshot {
         let (settings, leader) = (&self.view.settings, self.leader());
         let health = leader.and_then(|it| it.report.as_ref()).map(|report| report.policy.clone());
         RawSnapshot {
@@ -94,7 +90,7 @@ impl<'a> Describer<'a> {
             workers: self.view.workers().iter().map(|(&id, it)| self.worker(id, it)).collect(),
             leases,
             warnings: self.warnings(),
-            write_blocker,
+            write_blocker: None,
             details: BTreeMap::new(),
         }
     }

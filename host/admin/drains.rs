@@ -29,8 +29,7 @@ impl Admin {
     }
 
     /// Waits until the workers of this name hold nothing. If they still do at the timeout, the
-    /// error says why. A name that no worker has is refused, so that a typo cannot look like
-    /// success.
+    /// error says why. An unknown name is refused, so that a typo cannot look like success.
     pub async fn await_drained(&self, worker: &str, timeout: Duration) -> Result<()> {
         self.workers_named(worker).await?;
         self.await_empty(worker, timeout).await
@@ -38,16 +37,14 @@ impl Admin {
 
     async fn await_empty(&self, worker: &str, timeout: Duration) -> Result<()> {
         let env = &self.client().env;
-        let (give_up, mut previous) = (env.now() + timeout, None);
+        let (give_up, mut previous) = (env.now() + timeout, 0);
         loop {
             let fleet = self.fleet_snapshot().await?;
             let left: Vec<_> = fleet.leases.iter().filter(|it| is_on_worker(it, worker)).collect();
-            let moved = previous
-                .replace(left.len())
-                .map_or(0, |previous: usize| previous.saturating_sub(left.len()));
             if let Some(progress) = &self.progress {
-                progress(moved);
+                progress(usize::saturating_sub(previous, left.len()));
             }
+            previous = left.len();
             if left.is_empty() {
                 return Ok(());
             } else if env.now() >= give_up {

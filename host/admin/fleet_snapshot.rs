@@ -105,10 +105,6 @@ impl FleetSnapshot {
     pub fn drain_of(&self, worker: &str) -> Option<&Drain> {
         self.status.drains.iter().find(|drain| *drain.worker == *worker)
     }
-
-    pub fn children_of<'a>(&'a self, key: &'a Key) -> impl Iterator<Item = &'a LeaseInfo> {
-        self.leases.iter().filter(move |lease| lease.parents.contains(key))
-    }
 }
 
 fn add_worker_totals(leases: &[LeaseInfo], workers: &mut [WorkerInfo]) {

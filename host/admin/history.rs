@@ -71,9 +71,10 @@ impl Explanation {
     pub(crate) fn new(lease: LeaseInfo, fleet: &FleetSnapshot, event_log: &EventLog) -> Self {
         let topic = Topic::Lease(lease.key.to_string());
         let events = event_log.events.iter().filter_map(|(_, event)| topic.filter_event(event));
+        let children = fleet.leases.iter().filter(|it| it.parents.contains(&lease.key));
         Self {
             summary: lease.summary(),
-            children: fleet.children_of(&lease.key).map(|child| child.key.clone()).collect(),
+            children: children.map(|child| child.key.clone()).collect(),
             events: events.take(EVENTS_EXPLAINED).collect(),
             lease,
         }
@@ -125,14 +126,9 @@ impl EventLog {
         cursor: Option<&str>,
     ) -> Result<Listing<Event>> {
         let before = decode_cursor(cursor)?;
-        let older = self
-            .events
-            .iter()
-            .filter(|(sort_key, _)| before.as_ref().is_none_or(|it| sort_key < it));
-        let rest =
-            older.filter_map(|(sort_key, event)| Some((sort_key, topic.filter_event(event)?)));
-        let Listing { items, next } =
-            Listing::first(limit, rest, |(sort_key, _)| sort_key.to_string())?;
+        let older = self.events.iter().filter(|(key, _)| before.as_ref().is_none_or(|it| key < it));
+        let rest = older.filter_map(|(key, event)| Some((key, topic.filter_event(event)?)));
+        let Listing { items, next } = Listing::first(limit, rest, |(key, _)| key.to_string())?;
         Ok(Listing { items: items.into_iter().map(|(_, event)| event).collect(), next })
     }
 }

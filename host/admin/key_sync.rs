@@ -53,9 +53,8 @@ fn plan(mut wanted: Vec<Key>, present: &[LeaseInfo]) -> Result<SyncPlan> {
     wanted.retain(|key| present.binary_search_by(|lease| lease.key.cmp(key)).is_err());
 
     let removed: HashMap<_, _> = remove.iter().map(|key| (normalize(key), key)).collect();
-    if let Some((new, old)) =
-        wanted.iter().find_map(|key| Some((key, removed.get(&normalize(key))?)))
-    {
+    let near_duplicate = wanted.iter().find_map(|key| Some((key, removed.get(&normalize(key))?)));
+    if let Some((new, old)) = near_duplicate {
         return Err(Error::Invalid(format!(
             "the list has {new:?} where the fleet has {old:?}, and they differ only in letter case, \
              spacing or Unicode form; spell it as the fleet does, or remove the old key first"

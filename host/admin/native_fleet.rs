@@ -67,7 +67,8 @@ impl Source for NativeFleet {
         let cache_key = describer.cache_key();
         described.take_if(|(old, _)| *old != cache_key);
         let (_, leases) = described.get_or_insert_with(|| (cache_key, describer.leases()));
-        Ok(describer.raw_snapshot(Arc::clone(leases), write_blocker.clone()))
+        let snapshot = describer.raw_snapshot(Arc::clone(leases));
+        Ok(RawSnapshot { write_blocker: write_blocker.clone(), ..snapshot })
     }
 
     async fn read_leases(&self, keys: &[Key]) -> Result<Vec<LeaseInfo>> {

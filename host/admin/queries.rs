@@ -63,13 +63,13 @@ impl Admin {
         Some(named).filter(|it| !it.is_empty()).ok_or_else(|| Error::NotFound(absent()))
     }
 
-    /// One lease, read afresh.
+    /// One lease, read from the store and not from the cache.
     pub async fn lease(&self, key: &str) -> Result<LeaseInfo> {
         let key = Key::new(key)?;
         self.read_leases(std::slice::from_ref(&key)).await?.pop().ok_or_else(|| no_such_lease(&key))
     }
 
-    /// Up to `limit` leases (at most 1,000) in the order of their keys, read afresh.
+    /// Up to `limit` leases (at most 1,000) in the order of their keys, read from the store.
     /// `cursor` is the `next` of the page before.
     pub async fn leases(
         &self,

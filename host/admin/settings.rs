@@ -30,22 +30,22 @@ impl Admin {
     pub(super) async fn read_settings(&self) -> Result<Settings> {
         let row = self.client().get(Kind::Control, Settings::KEY).await?;
         Settings::from_row(row.as_ref()).map_err(|fault| {
-            let message = format!("the fleet's settings cannot be read ({fault}); repair or delete the row \"settings\"");
- Error::StoreUnusable(Cause::new(message, fault))
- })
+            let message = format!(
+                "the fleet's settings cannot be read ({fault}); repair or delete the row \
+                 \"settings\""
+            );
+            Error::StoreUnusable(Cause::new(message, fault))
+        })
     }
 
     /// `edit` must be idempotent: it runs again if its write lands and the reply is lost. `item`
     /// makes the history entry from the previous settings, if they changed.
-    pub(super) async fn edit_settings<F>(
+    pub(super) async fn edit_settings<F: Future<Output = Result<Settings>>>(
         &self,
         kind: EventKind,
         item: impl FnOnce(&Settings) -> EventItem,
         edit: impl Fn(Settings) -> F,
-    ) -> Result<()>
-    where
-        F: Future<Output = Result<Settings>>,
-    {
+    ) -> Result<()> {
         self.shared.source.admit(kind, &[]).await?;
         let replaced = self.write_settings(edit).await?;
         self.invalidate_caches().await;

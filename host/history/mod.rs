@@ -7,7 +7,6 @@ mod event;
 mod reader;
 mod writer;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use self::event::{Event, EventItem, EventKind};
@@ -54,12 +53,6 @@ struct HistoryPage {
     number: u64,
     /// A list, as LZ4-compressed JSON.
     entries: Binary,
-}
-
-impl HistoryPage {
-    fn entries<T: DeserializeOwned>(&self) -> Option<Vec<T>> {
-        crate::store::unpack(&self.entries.to_bytes()?)
-    }
 }
 
 /// A page that has yet to be written. Repeating [`write`](Self::write) records nothing twice.

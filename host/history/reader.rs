@@ -6,10 +6,10 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 
 use super::{COUNTS, Event, HistoryPage, PAGES, Ring, Sample};
-use crate::store::{Client, Kind, StoreResult};
+use crate::store::{Client, Kind, StoreResult, unpack};
 
 /// A page's number is reserved before it is written. If its writer dies, the page never appears.
-const MAX_READS_OF_A_PAGE: u32 = 30;
+const READ_ATTEMPTS: u32 = 30;
 
 /// All that the history holds.
 #[derive(Default)]
@@ -93,12 +93,10 @@ impl<T: DeserializeOwned> RingReader<T> {
         if count < self.count {
             *self = Self { changed: true, ..Self::new(self.ring) };
         }
-        let overwritten = count.saturating_sub(PAGES);
-        self.awaited.extend(
-            (self.count.max(overwritten)..count).map(|last| (last + 1, MAX_READS_OF_A_PAGE)),
-        );
-        self.awaited.retain(|&number, attempts| number > overwritten && *attempts > 0);
-        self.read.retain(|&number, _| number > overwritten);
+        let evicted = count.saturating_sub(PAGES);
+        self.awaited.extend((self.count.max(evicted)..count).map(|last| (last + 1, READ_ATTEMPTS)));
+        self.awaited.retain(|&number, attempts| number > evicted && *attempts > 0);
+        self.read.retain(|&number, _| number > evicted);
         self.count = count;
 
         let keys: Vec<_> = self.awaited.keys().map(|&number| self.ring.key(number)).collect();
@@ -106,7 +104,8 @@ impl<T: DeserializeOwned> RingReader<T> {
         self.awaited.values_mut().for_each(|attempts| *attempts -= 1);
         for page in rows.values().filter_map(|row| row.decode::<HistoryPage>().ok()) {
             if self.awaited.remove(&page.number).is_some() {
-                let entries = page.entries().unwrap_or_default().into_iter().map(Arc::new);
+                let entries = page.entries.to_bytes().and_then(|bytes| unpack::<Vec<T>>(&bytes));
+                let entries = entries.unwrap_or_default().into_iter().map(Arc::new);
                 self.read.insert(page.number, entries.collect());
                 self.changed = true;
             }

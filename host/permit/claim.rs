@@ -71,7 +71,7 @@ impl Claim {
         match deadline.guard(attempt).await.filter(|_| deadline.is_in_future()) {
             Some(Ok((held, grant))) => {
                 metrics::permit_granted();
-                // If the caller has gone, `dropped` says so.
+                // If the caller has gone, `dropped` is set.
                 let _ = reply.send(Ok(Some(grant)));
                 self.hold(member, held).await;
             }
@@ -103,10 +103,7 @@ impl Claim {
         }
     }
 
-    async fn try_admission(
-        &self,
-        watcher: &mut PoolWatcher<'_>,
-    ) -> Result<Option<u64>, ClaimError> {
+    async fn try_admission(&self, watcher: &mut PoolWatcher) -> Result<Option<u64>, ClaimError> {
         let Claimant { store, size, .. } = &*self.claimant;
         let pool = store.read().await?;
         let has_our_size = |pool: &PoolRow| size.is_none_or(|size| size == pool.size);
@@ -128,12 +125,11 @@ impl Claim {
             return Ok(other_size.map(|_| state.pool.version));
         }
         store.check_slots(&state)?;
-        Err(other_size
-            .map_or(ClaimError::Withdrawn, |it| state.pool.mismatch(&store.pool, it).into()))
+        let Some(size) = other_size else { return Err(ClaimError::Withdrawn) };
+        Err(state.pool.mismatch(&store.pool, size).into())
     }
 
-    /// Must not be cancelled: an abandoned write could land later, and leave an orphan in the
-    /// queue.
+    /// Must not be cancelled: an abandoned write could land later, and orphan a queue entry.
     async fn join_queue(&self, member: &Member, idle_at: Option<u64>) -> AcquireResult<()> {
         let Claimant { store, size, timing, .. } = &*self.claimant;
         let (duration_ms, since_ms) = (millis(timing.lease), self.env().wall_ms());
@@ -179,10 +175,7 @@ impl Claim {
         }
     }
 
-    async fn find_turn(
-        &self,
-        watcher: &mut PoolWatcher<'_>,
-    ) -> Result<(PoolState, u32), ClaimError> {
+    async fn find_turn(&self, watcher: &mut PoolWatcher) -> Result<(PoolState, u32), ClaimError> {
         let store = &self.claimant.store;
         loop {
             let state = watcher.refresh().await?;
@@ -191,9 +184,9 @@ impl Claim {
             }
             let readable = store.check_slots(&state);
             if let Some(id) = state.id_for(self.id) {
-                readable.unwrap_or_else(
-                    |error| tracing::warn!(%error, "skipped an id whose row is unreadable"),
-                );
+                if let Err(error) = readable {
+                    tracing::warn!(%error, "skipped an id whose row is unreadable");
+                }
                 return Ok((state, id));
             }
             readable?;
@@ -237,13 +230,8 @@ impl Claim {
         // The size is in another row, so the take could not be conditional on it.
         match store.read().await {
             Ok(pool) if pool.grants_under(size) => {
-                let grant = PermitGrant {
-                    id,
-                    size,
-                    token: held.token(),
-                    deadline: member.deadline.clone(),
-                };
-                Ok(Some((held, grant)))
+                let (token, deadline) = (held.token(), member.deadline.clone());
+                Ok(Some((held, PermitGrant { id, size, token, deadline })))
             }
             resized_or_failed => {
                 if resized_or_failed.is_ok() {
@@ -302,8 +290,8 @@ impl Claim {
         self.dropped.run_until_cancelled(work).await.unwrap_or(Err(ClaimError::Withdrawn))
     }
 
-    fn watcher(&self) -> PoolWatcher<'_> {
-        PoolWatcher::new(&self.claimant.store, self.claimant.timing)
+    fn watcher(&self) -> PoolWatcher {
+        PoolWatcher::new(self.claimant.store.clone(), self.claimant.timing)
     }
 
     fn env(&self) -> &Env {

@@ -46,26 +46,23 @@ impl Claimant {
         &self,
         dropped: &CancellationToken,
     ) -> StoreResult<Arc<PoolMembership>> {
-        let mut present = self.membership.lock().await;
-        if let Some(membership) =
-            present.0.upgrade().filter(|membership| membership.member.deadline.is_in_future())
-        {
-            return Ok(membership);
+        let mut latest = self.membership.lock().await;
+        if let Some(live) = latest.0.upgrade().filter(|it| it.member.deadline.is_in_future()) {
+            return Ok(live);
         }
-        if let Some(last) = &present.1 {
+        if let Some(last) = &latest.1 {
             last.await_safe_rejoin(&self.store.client).await;
         }
         let (client, member) = (&self.store.client, Arc::new(self.join(dropped).await?));
         let (renewed, renewer_client) = (Arc::clone(&member), self.renewer_client.clone());
         let heartbeat = async move { renewed.renew(&renewer_client).await };
+        let collector = collect_dead_claimants(client.clone(), self.timing);
         let tasks = [
             client.env.spawn(Executor::Renewer, heartbeat),
-            client
-                .env
-                .spawn(Executor::Protocol, collect_dead_claimants(client.clone(), self.timing)),
+            client.env.spawn(Executor::Protocol, collector),
         ];
         let membership = Arc::new(PoolMembership { member, _tasks: tasks });
-        *present = (Arc::downgrade(&membership), Some(Arc::clone(&membership.member)));
+        *latest = (Arc::downgrade(&membership), Some(Arc::clone(&membership.member)));
         Ok(membership)
     }
 

@@ -6,7 +6,6 @@ use serde::Serialize;
 
 use super::PoolName;
 use super::pool_state::PoolState;
-use super::pool_store::PoolStore;
 use super::row::{PoolRow, slot_key};
 use crate::member::MemberRow;
 use crate::names::{MemberId, Token, WorkerName};
@@ -84,9 +83,7 @@ pub(crate) async fn list_pools(client: &Client) -> StoreResult<Vec<PoolInfo>> {
     describe_all(client, pools, client.list_all(Kind::Permits).await?).await
 }
 
-pub(super) async fn read_pool_info(
-    PoolStore { client, pool }: &PoolStore,
-) -> StoreResult<Option<PoolInfo>> {
+pub(super) async fn read_pool_info(client: &Client, pool: &str) -> StoreResult<Option<PoolInfo>> {
     let Some(row) = client.get(Kind::Pools, pool).await? else { return Ok(None) };
     let extent = PoolRow::decode(&row).map_or(0, |row| row.extent);
     let keys: Vec<_> = (0..extent).map(|id| slot_key(pool, id)).collect();
@@ -105,20 +102,18 @@ async fn describe_all(
     };
     let pools: Vec<_> = pools.iter().map(|(name, row)| (name, read(name, row))).collect();
     let states = pools.iter().filter_map(|(_, state)| state.as_ref().ok());
-    let named: BTreeSet<_> = states.flat_map(|it| it.member_durations().into_keys()).collect();
+    let named: BTreeSet<_> = states.flat_map(|it| it.members().into_keys()).collect();
     let members = client.get_many(Kind::Members, named).await?.into_iter();
-    let members: Members =
+    let members: BTreeMap<_, _> =
         members.filter_map(|(id, row)| Some((id.try_into().ok()?, row.decode().ok()?))).collect();
     let now_ms = client.env.wall_ms();
     Ok(pools.into_iter().map(|(name, it)| describe(name, it, &members, now_ms)).collect())
 }
 
-type Members = BTreeMap<MemberId, MemberRow>;
-
 fn describe(
     name: &str,
     state: Result<PoolState, Unreadable>,
-    members: &Members,
+    members: &BTreeMap<MemberId, MemberRow>,
     now_ms: u64,
 ) -> PoolInfo {
     let mut info = PoolInfo {
@@ -136,7 +131,7 @@ fn describe(
             return info;
         }
     };
-    let named = state.member_durations().into_keys();
+    let named = state.members().into_keys();
     state.ended = named.filter(|id| members.get(id).is_some_and(|row| row.ended)).collect();
     let identify = |id: Option<MemberId>| {
         let row = id.and_then(|id| members.get(&id));

@@ -112,7 +112,7 @@ impl Pool {
 
     /// The pool's size, holders and waiters, or `None` if it has never had a claimant.
     pub async fn info(&self) -> Result<Option<PoolInfo>> {
-        Ok(read_pool_info(&self.store).await?)
+        Ok(read_pool_info(&self.store.client, self.name()).await?)
     }
 
     async fn claim(&self, will_wait: bool) -> AcquireResult<Option<Permit>> {
@@ -148,7 +148,8 @@ impl Pool {
             ReleaseGuard { on_drop: dropped.clone().drop_guard(), cleaned_up: cleaned_up.clone() };
         let claimant = Arc::clone(&self.claimant);
         let claim = Claim { claimant, id: ClaimId(env.random()), will_wait, dropped };
-        let (cleaned_up, (reply, result)) = (cleaned_up.drop_guard(), oneshot::channel());
+        let (reply, result) = oneshot::channel();
+        let cleaned_up = cleaned_up.drop_guard();
         env.spawn_detached(Executor::Protocol, async move {
             let _cleaned_up = cleaned_up;
             claim.run(reply).await;

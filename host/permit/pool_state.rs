@@ -33,7 +33,7 @@ impl PoolState {
     }
 
     /// Every member that the rows name, with its lease duration.
-    pub fn member_durations(&self) -> BTreeMap<MemberId, Duration> {
+    pub fn members(&self) -> BTreeMap<MemberId, Duration> {
         let holders = self.slots.values().filter_map(|it| Some((it.holder?, it.holder_duration())));
         self.pool.queue.iter().map(|it| (it.member, it.duration())).chain(holders).collect()
     }

@@ -19,14 +19,14 @@ const ACTIVE_WATCHERS: usize = 3;
 /// However long the lease duration, the first waiter reads the pool's row this often.
 const SLOWEST_POLL: Duration = Duration::from_millis(250);
 
-pub(super) struct PoolWatcher<'a> {
-    store: &'a PoolStore,
+pub(super) struct PoolWatcher {
+    store: PoolStore,
     timing: Timing,
     detector: FailureDetector,
 }
 
-impl<'a> PoolWatcher<'a> {
-    pub fn new(store: &'a PoolStore, timing: Timing) -> Self {
+impl PoolWatcher {
+    pub fn new(store: PoolStore, timing: Timing) -> Self {
         Self { store, timing, detector: FailureDetector::default() }
     }
 
@@ -64,15 +64,10 @@ impl<'a> PoolWatcher<'a> {
     pub fn has_suspects(&self, state: &PoolState) -> bool {
         let now_ms = self.store.client.env.wall_ms();
         let seems_alive = |id| {
-            let Some(observation) = self.detector.get(id) else { return false };
-            observation
-                .row()
-                .is_some_and(|row| observation.was_seen_beating() || row.seems_alive(now_ms))
+            let Some(seen) = self.detector.get(id) else { return false };
+            seen.row().is_some_and(|row| seen.was_seen_beating() || row.seems_alive(now_ms))
         };
-        state
-            .member_durations()
-            .into_keys()
-            .any(|id| !state.ended.contains(&id) && !seems_alive(id))
+        state.members().into_keys().any(|id| !state.ended.contains(&id) && !seems_alive(id))
     }
 
     pub async fn wait_for_next_refresh(&self) {
@@ -124,7 +119,7 @@ impl<'a> PoolWatcher<'a> {
 
     async fn read(&mut self) -> AcquireResult<PoolState> {
         let (client, mut state) = (&self.store.client, self.store.read_with_slots().await?);
-        let named = state.member_durations();
+        let named = state.members();
         self.detector.retain(|id| named.contains_key(&id));
         self.detector.observe_some(client, named.keys().copied().collect()).await?;
         self.detector.end_silent_members(client, self.timing.retry()).await;
@@ -135,7 +130,7 @@ impl<'a> PoolWatcher<'a> {
 
     /// Best effort: an ended member's id and place can be taken without this.
     async fn evict(&self, state: &PoolState) {
-        let (store, ended) = (self.store, &state.ended);
+        let (store, ended) = (&self.store, &state.ended);
         let slots = state.slots.iter();
         let evictions: Vec<_> = slots
             .filter(|(_, slot)| slot.holder.is_some_and(|holder| ended.contains(&holder)))

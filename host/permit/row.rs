@@ -37,7 +37,7 @@ pub(super) struct PoolRow {
 pub(super) struct Resizing {
     /// The size under which ids were last granted.
     pub from: u32,
-    /// The row's version before it began, which tells it from a later one.
+    /// The row's version before it began, which distinguishes it from a later one.
     pub after: u64,
 }
 

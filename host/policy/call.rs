@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use wasmtime::{Engine, ResourceLimiter, Store, Trap, UpdateDeadline};
+use wasmtime::{ResourceLimiter, Store, Trap, UpdateDeadline};
 
 use super::bindings::{self, PolicyPre};
 use super::borrowed_snapshot::{BorrowedSnapshot, InputLease};
@@ -101,13 +101,12 @@ pub(crate) struct Policy {
 
 impl Policy {
     pub fn describe(&self) -> Result<Description, PolicyFailure> {
-        let description =
-            self.call(0, |planner, store| planner.call_describe(store).map(Ok))?.value;
+        let raw = self.call(0, |planner, store| planner.call_describe(store).map(Ok))?.value;
         Ok(Description {
-            name: one_line(&description.name, 64),
-            version: one_line(&description.version, 64),
-            summary: one_line(&description.summary, MAX_LINE_CHARS),
-            default_settings: description.default_settings,
+            name: one_line(&raw.name, 64),
+            version: one_line(&raw.version, 64),
+            summary: one_line(&raw.summary, MAX_LINE_CHARS),
+            default_settings: raw.default_settings,
         })
     }
 
@@ -161,7 +160,11 @@ impl Policy {
         let mut store = Store::new(self.linked.engine(), guest);
         store.limiter(|guest| guest);
         store.set_hostcall_fuel(limits.result_bytes);
-        let outcome = self.start_meter(&mut store).and_then(|_timer| {
+        let timer = match self.meter {
+            Metering::Fuel(fuel) => store.set_fuel(fuel).map(|()| None),
+            Metering::Time => start_timer(&mut store).map(Some),
+        };
+        let outcome = timer.and_then(|_timer| {
             store.data_mut().reserve(self.instances.bytes + limits.result_bytes)?;
             let instance = self.linked.instantiate(&mut store)?;
             call(instance.leasehold_policy_planner(), &mut store)
@@ -172,28 +175,18 @@ impl Policy {
             Err(cause) => Err(PolicyFailure { log, ..PolicyFailure::new(cause) }),
         }
     }
-
-    /// The timer, if there is one, is cancelled when it is dropped.
-    fn start_meter(
-        &self,
-        store: &mut Store<GuestState>,
-    ) -> wasmtime::Result<Option<mpsc::Sender<()>>> {
-        if let Metering::Fuel(fuel) = self.meter {
-            return store.set_fuel(fuel).map(|()| None);
-        }
-        let limit = store.data().limits.time;
-        let deadline = Instant::now() + limit;
-        store.set_epoch_deadline(1);
-        // The epoch belongs to the engine, so another call's timer wakes this one too.
-        store.epoch_deadline_callback(move |_| {
-            let overdue = Instant::now() >= deadline;
-            Ok(if overdue { UpdateDeadline::Interrupt } else { UpdateDeadline::Continue(1) })
-        });
-        Ok(Some(start_timer(store.engine().clone(), limit)?))
-    }
 }
 
-fn start_timer(engine: Engine, mut wait: Duration) -> std::io::Result<mpsc::Sender<()>> {
+/// The timer thread exits when the sender is dropped.
+fn start_timer(store: &mut Store<GuestState>) -> wasmtime::Result<mpsc::Sender<()>> {
+    let (engine, mut wait) = (store.engine().clone(), store.data().limits.time);
+    let deadline = Instant::now() + wait;
+    store.set_epoch_deadline(1);
+    // The epoch belongs to the engine, so another call's timer wakes this one too.
+    store.epoch_deadline_callback(move |_| {
+        let overdue = Instant::now() >= deadline;
+        Ok(if overdue { UpdateDeadline::Interrupt } else { UpdateDeadline::Continue(1) })
+    });
     let (timer, cancelled) = mpsc::channel();
     std::thread::Builder::new().name("policy-alarm".into()).spawn(move || {
         while cancelled.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {

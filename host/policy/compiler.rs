@@ -38,34 +38,30 @@ impl CompileLimits {
     };
 }
 
-/// With no limits, so only for components that are trusted.
-pub(super) fn compile_in_process(
-    engine: &Engine,
-    component: &[u8],
-) -> Result<Vec<u8>, CompileError> {
-    engine.precompile_component(component).map_err(|error| CompileError::permanent(damaged(&error)))
-}
-
+/// Without `limits` it compiles in this process, which is only for trusted components.
 /// No other thread may use `engine`, since the child takes its locks.
-pub(super) fn compile_in_child(
+pub(super) fn compile(
     engine: &Engine,
     component: &[u8],
-    limits: CompileLimits,
+    limits: Option<CompileLimits>,
     budget: &MemoryBudget,
 ) -> Result<Vec<u8>, CompileError> {
+    let Some(limits) = limits else {
+        let artifact = engine.precompile_component(component);
+        return artifact.map_err(|error| CompileError::permanent(damaged(&error)));
+    };
     let for_size = limits.cpu_per_mib.mul_f64(component.len() as f64 / MIB as f64);
-    let compilation = Compilation {
+    let task = CompileTask {
         cpu: limits.cpu + Duration::from_secs(for_size.as_secs()),
         memory_limit: limits.memory_bytes,
         memory_allowed: limits.memory_bytes.min(budget.available().saturating_sub(RESERVE)),
     };
-    if compilation.memory_allowed == 0 {
-        return Err(compilation.out_of_memory());
+    if task.memory_allowed == 0 {
+        return Err(task.out_of_memory());
     }
     let job = |output: &UnixStream| compile_and_reply(engine, component, output);
-    let mut child = ForkedProcess::spawn(compilation.cpu, compilation.memory_allowed, job)
-        .map_err(cannot_run)?;
-    compilation.supervise(&mut child, budget)
+    let mut child = ForkedProcess::spawn(task.cpu, task.memory_allowed, job).map_err(cannot_run)?;
+    task.supervise(&mut child, budget)
 }
 
 /// This runs in the child.
@@ -86,14 +82,14 @@ fn compile_and_reply(engine: &Engine, component: &[u8], mut output: &UnixStream)
 }
 
 /// One compilation, with its limits.
-struct Compilation {
+struct CompileTask {
     cpu: Duration,
     memory_limit: usize,
     /// Less than the limit if the machine has less to spare.
     memory_allowed: usize,
 }
 
-impl Compilation {
+impl CompileTask {
     /// The kernel's limit is not enough: macOS has none, it misses what an allocator reserved before
     /// the fork, and other processes use the same memory meanwhile.
     fn supervise(
@@ -131,10 +127,8 @@ impl Compilation {
             } else if budget.available() < RESERVE {
                 return Err(too_little_memory(grown));
             } else if started.elapsed() > deadline {
-                let deadline = format_duration(deadline);
-                return Err(CompileError::temporary(format!(
-                    "compiling it timed out after {deadline}"
-                )));
+                let cause = format!("compiling it timed out after {}", format_duration(deadline));
+                return Err(CompileError::temporary(cause));
             }
         }
     }
@@ -189,17 +183,10 @@ fn damaged(error: &wasmtime::Error) -> String {
 mod tests {
     use super::*;
 
-    fn supervise(
-        compilation: &Compilation,
-        job: impl FnOnce(&UnixStream) -> io::Result<()>,
-    ) -> String {
+    fn supervise(task: &CompileTask, job: impl FnOnce(&UnixStream) -> io::Result<()>) -> String {
         // With no limit from the kernel on memory.
-        let mut child = ForkedProcess::spawn(compilation.cpu, usize::MAX / 2, job).unwrap();
-        compilation
-            .supervise(&mut child, &MemoryBudget::new(|| usize::MAX))
-            .unwrap_err()
-            .failure
-            .cause
+        let mut child = ForkedProcess::spawn(task.cpu, usize::MAX / 2, job).unwrap();
+        task.supervise(&mut child, &MemoryBudget::new(|| usize::MAX)).unwrap_err().failure.cause
     }
 
     fn block() -> io::Result<()> {
@@ -208,7 +195,7 @@ mod tests {
         }
     }
 
-    const COMPILATION: Compilation = Compilation {
+    const SMALL: CompileTask = CompileTask {
         cpu: Duration::from_secs(10),
         memory_limit: 8 * MIB,
         memory_allowed: 8 * MIB,
@@ -217,13 +204,13 @@ mod tests {
     #[test]
     fn a_child_that_blocks_is_ended_at_the_deadline() {
         let cause =
-            supervise(&Compilation { cpu: Duration::from_millis(20), ..COMPILATION }, |_| block());
+            supervise(&CompileTask { cpu: Duration::from_millis(20), ..SMALL }, |_| block());
         assert_eq!(cause, "compiling it timed out after 200ms");
     }
 
     #[test]
     fn a_child_that_the_kernel_does_not_limit_is_ended_at_the_memory_limit() {
-        let cause = supervise(&COMPILATION, |_| {
+        let cause = supervise(&SMALL, |_| {
             for _ in 0..200 {
                 std::hint::black_box(vec![1_u8; MIB].leak());
                 std::thread::sleep(POLL);
@@ -235,7 +222,7 @@ mod tests {
 
     #[test]
     fn part_of_a_reply_is_a_crash() {
-        let cause = supervise(&COMPILATION, |mut output| {
+        let cause = supervise(&SMALL, |mut output| {
             output.write_all(&[1, 2, 0, 0, 0, 0, 0, 0, 0, 42])?;
             std::process::abort()
         });

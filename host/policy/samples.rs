@@ -5,7 +5,9 @@ use super::contract::{Label, Lease, Metric, Snapshot, Worker};
 /// Each has a name that fits after "in".
 pub(crate) fn all() -> [(&'static str, Snapshot); 6] {
     let mut capped = fleet(2, 12, |lease| (lease < 3).then_some(0));
-    capped.workers.iter_mut().for_each(|worker| worker.max_leases = 4);
+    for worker in &mut capped.workers {
+        worker.max_leases = 4;
+    }
     [
         ("a fleet with no leases", fleet(2, 0, |_| None)),
         ("a cold start", fleet(3, 30, |_| None)),

@@ -9,7 +9,7 @@ use wasmtime::component::Component;
 use wasmtime::{Config, Engine};
 
 use super::call::Metering;
-use super::compiler::{CompileLimits, compile_in_child, compile_in_process};
+use super::compiler::{self, CompileLimits};
 use super::disk_cache::DiskCache;
 use super::failure_cache::{CompileError, FailureCache};
 use super::linker::{identify, link};
@@ -158,10 +158,10 @@ impl Sandbox {
             return Some(self.stock[index].get_or_init(load).clone());
         }
         let _loading = lock(&self.loading);
-        if let Some(known) =
-            self.find_loaded(digest).map(Ok).or_else(|| self.cached_failure(digest).map(Err))
-        {
-            return Some(known);
+        if let Some(policy) = self.find_loaded(digest) {
+            return Some(Ok(policy));
+        } else if let Some(failure) = self.cached_failure(digest) {
+            return Some(Err(failure));
         }
         if self.budget.spare() < LOW_MEMORY {
             lock(&self.loaded).retain(|policy| Arc::strong_count(policy) > 1);
@@ -200,10 +200,7 @@ impl Sandbox {
     ) -> Result<Vec<u8>, CompileError> {
         // An engine keeps its compiler's buffers, under a lock that a child must find free.
         let engine = new_engine(self.meter).map_err(|error| engine_error(&error))?;
-        match limits {
-            Some(limits) => compile_in_child(&engine, bytes, limits, &self.budget),
-            None => compile_in_process(&engine, bytes),
-        }
+        compiler::compile(&engine, bytes, limits, &self.budget)
     }
 
     fn load_cached(&self, digest: Digest, bytes: &[u8]) -> Option<Policy> {
@@ -231,9 +228,8 @@ impl Sandbox {
         bytes: &[u8],
         artifact: &[u8],
     ) -> Result<Policy, CompileError> {
-        let unloadable = |error| {
-            CompileError::temporary(format!("its machine code cannot be loaded: {error:#}"))
-        };
+        let unloadable =
+            |error| CompileError::temporary(format!("cannot load its machine code: {error:#}"));
         // The fallback must run however little memory is left.
         let budget = stock_index(digest).is_none().then(|| Arc::clone(&self.budget));
         let needed = memory_estimate::of_loading(artifact).map_err(unloadable)?;

@@ -19,7 +19,11 @@ pub(crate) static STOCK: LazyLock<[Stock; 2]> = LazyLock::new(|| {
 });
 
 fn stock(name: &str, bytes: &'static [u8]) -> Stock {
-    Stock { name: PolicyName::new(name).expect("it is a slug"), digest: Digest::of(bytes), bytes }
+    Stock {
+        name: PolicyName::new(name).expect("a valid policy name"),
+        digest: Digest::of(bytes),
+        bytes,
+    }
 }
 
 /// It places whatever the active policy leaves without a holder.

@@ -116,12 +116,10 @@ fn default_value(
         Type::String => Val::String(String::new()),
         Type::List(_) => Val::List(Vec::new()),
         Type::Option(_) => Val::Option(None),
-        Type::Tuple(tuple) => Val::Tuple(
-            tuple
-                .types()
-                .map(|kind| default_value(&kind, store, allowance))
-                .collect::<Result<_>>()?,
-        ),
+        Type::Tuple(tuple) => {
+            let values = tuple.types().map(|kind| default_value(&kind, store, allowance));
+            Val::Tuple(values.collect::<Result<_>>()?)
+        }
         Type::Record(record) => {
             let fields = record.fields().map(|field| {
                 spend(allowance, field.name.len())?;

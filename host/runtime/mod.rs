@@ -10,7 +10,6 @@ mod protocol_monitor;
 pub(crate) mod retry;
 mod system;
 
-use std::fmt;
 use std::ops::Add;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -163,12 +162,6 @@ impl Env {
         let (sender, output) = oneshot::channel();
         self.0.spawn_blocking(Box::new(move || drop(sender.send(job()))));
         output.await.ok()
-    }
-}
-
-impl fmt::Debug for Env {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("Env")
     }
 }
 

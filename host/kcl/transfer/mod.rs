@@ -101,10 +101,8 @@ impl Transfer {
 
     fn matcher(&self, look: &Look) -> Result<StreamMatcher> {
         let named = Vec::from_iter(self.named.iter().flat_map(Streams::ids).cloned());
-        let (table, store) = (
-            LeasesByStream::of_table(&look.table, self.start.time()),
-            LeasesByStream::of_store(&look.leases),
-        );
+        let table = LeasesByStream::of_table(&look.table, self.start.time());
+        let store = LeasesByStream::of_store(&look.leases);
         match self.direction {
             Direction::Import => StreamMatcher::for_import(table, store, &named),
             Direction::Export => StreamMatcher::for_export(store, table, &named),
@@ -157,13 +155,13 @@ impl Transfer {
             plan.writes.extend(LeaseWrite::of(step, to));
         }
         // KCL takes one time for a stream, and any but the earliest would skip records.
-        plan.report.initial_positions.extend(start_times.into_iter().min().map(|time| {
-            StreamStartTime {
+        if let Some(time) = start_times.into_iter().min() {
+            plan.report.initial_positions.push(StreamStartTime {
                 stream: to.stream.name.clone(),
                 time: humantime::format_rfc3339_millis(time).to_string(),
                 at_ms: millis(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()),
-            }
-        }));
+            });
+        }
     }
 
     fn uncopied_notes(&self, look: &Look) -> Vec<String> {

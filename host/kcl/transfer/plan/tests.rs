@@ -1,3 +1,5 @@
+//! Tests of the plan, on one small graph of shards.
+
 use super::*;
 use crate::kinesis::ListedShard;
 
