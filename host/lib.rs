@@ -57,6 +57,8 @@ pub mod kinesis;
 mod leader;
 mod lease;
 #[cfg(feature = "cli")]
+mod listener;
+#[cfg(feature = "cli")]
 mod loopback;
 mod member;
 mod metrics;

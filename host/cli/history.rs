@@ -1,7 +1,7 @@
 //! `leasehold history`.
 
 use super::options::{FleetOptions, IfMissing};
-use super::output::{Format, or_dash, table, time};
+use super::output::{OutputFormat, or_dash, table, time};
 use crate::info::{Event, EventItem};
 use crate::{Result, Topic};
 
@@ -22,7 +22,7 @@ pub(super) struct Options {
     #[arg(long, value_name = "N", default_value_t = 50)]
     limit: usize,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
 pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
@@ -39,7 +39,9 @@ pub(super) fn list(events: &[Event]) -> String {
     let rows = events.iter().map(|event| {
         let mut items: Vec<_> = event.items.iter().take(ITEMS_SHOWN).map(item).collect();
         let rest = event.count.saturating_sub(items.len());
-        items.extend((rest > 0).then(|| format!("{rest} more")));
+        if rest > 0 {
+            items.push(format!("{rest} more"));
+        }
         let cause = event.by.as_ref().or(event.reason.as_ref());
         [time(event.at_ms), event.kind.to_string(), items.join(", "), or_dash(cause)]
     });

@@ -1,4 +1,4 @@
-//! What operators hand in: files, lists of keys, tokens, and their consent.
+//! Reads operator input: files, key lists, tokens and confirmations.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, IsTerminal, Read};
@@ -12,14 +12,14 @@ const MAX_LIST_BYTES: usize = 128 << 20;
 const MAX_TOKEN_FILE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, clap::Args)]
-pub(super) struct Consent {
+pub(super) struct Confirmation {
     /// Go ahead without asking
     #[arg(short, long)]
     yes: bool,
 }
 
-impl Consent {
-    /// The answer comes from the terminal itself, since standard input may be a list of keys.
+impl Confirmation {
+    /// Reads from the terminal itself, since standard input may be a list of keys.
     pub fn ask(self, question: &str) -> Result<()> {
         if self.yes {
             return Ok(());
@@ -40,7 +40,7 @@ impl Consent {
     }
 }
 
-/// `-` is standard input. It reads one byte past the limit at most, which is enough to refuse it.
+/// `-` is standard input. Reads at most one byte past the limit, so that the caller can detect it.
 pub(super) fn read(file: &Path, limit: usize) -> Result<Vec<u8>> {
     let source: std::io::Result<Box<dyn Read>> = match file.to_str() {
         Some("-") => Ok(Box::new(std::io::stdin())),
@@ -56,18 +56,17 @@ pub(super) fn read(file: &Path, limit: usize) -> Result<Vec<u8>> {
 /// `limit` is a whole number of MiB.
 pub(super) fn read_text(file: &Path, limit: usize) -> Result<String> {
     let bytes = read(file, limit)?;
-    match encoding_rs::UTF_8.decode(&bytes) {
-        _ if bytes.len() > limit => {
-            Err(format!("it is larger than the limit of {} MiB", limit >> 20))
-        }
-        (_, _, true) => Err("it is not UTF-8; save it as that".into()),
-        (text, ..) => Ok(text.into_owned()),
+    if bytes.len() > limit {
+        return Err(invalid(file, &format!("it is larger than the limit of {} MiB", limit >> 20)));
     }
-    .map_err(|fault| refusal(file, &fault))
+    let (text, _, false) = encoding_rs::UTF_8.decode(&bytes) else {
+        return Err(invalid(file, "it is not UTF-8; save it as that"));
+    };
+    Ok(text.into_owned())
 }
 
 /// There is no flag for a token itself, because every account can read a command line.
-/// An empty variable counts as a token, so that a secret that failed to load opens nothing.
+/// An empty variable counts as a token, so that a secret that failed to load does not disable auth.
 pub(super) fn token(variable: &str, file: Option<&Path>) -> Result<Option<String>> {
     match (std::env::var_os(variable), file) {
         (Some(_), Some(_)) => Err(Error::Invalid(format!("give {variable} or its file, not both"))),
@@ -76,29 +75,29 @@ pub(super) fn token(variable: &str, file: Option<&Path>) -> Result<Option<String
     }
 }
 
-fn refusal(file: &Path, fault: &str) -> Error {
+fn invalid(file: &Path, fault: &str) -> Error {
     let name = if file == "-" { Path::new("standard input") } else { file };
     Error::Invalid(format!("{}: {fault}", name.display()))
 }
 
 pub(super) fn read_keys(file: &Path) -> Result<Vec<Key>> {
-    parse_keys(&read_text(file, MAX_LIST_BYTES)?).map_err(|fault| refusal(file, &fault))
+    parse_keys(&read_text(file, MAX_LIST_BYTES)?).map_err(|fault| invalid(file, &fault))
 }
 
-/// One key a line. Blank lines, and spaces around a key, do not count.
+/// One key per line. Blank lines, and spaces around a key, are ignored.
 fn parse_keys(text: &str) -> Result<Vec<Key>, String> {
     let lines = text.lines().flat_map(|line| line.split('\r'));
-    // Files that are joined keep their byte order marks.
+    // Concatenated files keep their byte order marks.
     let lines =
         lines.map(|line| line.trim_matches(|it: char| it.is_whitespace() || it == '\u{feff}'));
     let keys = (1_u64..).zip(lines).filter(|(_, line)| !line.is_empty());
     let keys =
         keys.map(|(number, line)| Key::new(line).map_err(|it| format!("line {number}: {it}")));
     let keys: Vec<_> = keys.take(MAX_LEASES + 1).collect::<Result<_, _>>()?;
-    match keys.len() {
-        ..=MAX_LEASES => Ok(keys),
-        _ => Err(format!("it has more than the limit of {MAX_LEASES} keys")),
+    if keys.len() > MAX_LEASES {
+        return Err(format!("it has more than the limit of {MAX_LEASES} keys"));
     }
+    Ok(keys)
 }
 
 pub(super) fn label(text: &str) -> Result<(String, String), &'static str> {

@@ -1,4 +1,4 @@
-//! Logs, which go to standard error.
+//! Sets up logging to standard error.
 
 use std::io::IsTerminal;
 
@@ -7,7 +7,7 @@ use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::fmt::format::debug_fn;
 
 use super::output::one_line;
-use crate::supervisor::stdio::Stream;
+use crate::supervisor::stdio::StdStream;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(super) enum LogFormat {
@@ -15,13 +15,13 @@ pub(super) enum LogFormat {
     Json,
 }
 
-/// A service tells what it does. Any other command logs only trouble.
-pub(super) fn start(format: LogFormat, is_a_service: bool) {
-    let default = if is_a_service { "error,leasehold=info" } else { "error,leasehold=warn" };
+/// By default a service logs at the info level, and any other command at the warning level.
+pub(super) fn start(format: LogFormat, is_service: bool) {
+    let default = if is_service { "error,leasehold=info" } else { "error,leasehold=warn" };
     let filter = EnvFilter::try_from_env("LEASEHOLD_LOG").unwrap_or_else(|_| default.into());
     let logs = tracing_subscriber::fmt()
         .with_env_filter(filter)
-        .with_writer(|| Stream::Error)
+        .with_writer(|| StdStream::Error)
         .with_ansi(std::io::stderr().is_terminal())
         .with_target(false)
         .log_internal_errors(false);

@@ -1,22 +1,27 @@
 //! The `leasehold` command.
 
+mod child_commands;
 mod demo;
 mod history;
-mod idle;
+mod inapplicable_flags;
 mod input;
+mod job_options;
 mod kcl;
 mod kinesis;
 mod lease;
 mod logging;
 mod options;
 mod output;
+mod permit;
 mod policy;
 mod pool;
+mod run;
 mod serve;
+mod sidecar;
 mod startup;
 mod status;
-mod work;
 mod worker;
+mod worker_options;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -26,9 +31,9 @@ use tokio::runtime::Builder;
 
 use self::logging::LogFormat;
 use self::options::{FleetOptions, IfMissing};
-use self::output::Format;
-use crate::supervisor::{own_binary, prepare_signals, stdio};
-use crate::{Error, Result};
+use self::output::OutputFormat;
+use crate::supervisor::{init, own_binary, prepare_signals, stdio, watchdog};
+use crate::{Cause, Error, Result};
 
 /// Gives each piece of work to exactly one process, through DynamoDB or an SQLite file.
 #[derive(Parser)]
@@ -55,81 +60,88 @@ struct Arguments {
 enum Command {
     /// Start a fleet with shifting load on this machine, and its dashboard
     Demo(demo::Options),
+    /// Join a fleet, and run a command for each lease held
+    Run(Box<run::Options>),
+    /// Wait for the lowest free id of a pool, and run a command while holding it
+    Permit(Box<permit::Options>),
+    /// Hold leases for a program on this machine, through a local HTTP API
+    Sidecar(Box<sidecar::Options>),
     #[command(flatten)]
-    Work(work::Command),
+    Child(child_commands::Command),
+    #[command(hide = true)]
+    Watchdog { socket: std::os::fd::RawFd },
     /// Serve the dashboard and the REST API, without holding any lease
     Serve {
         #[command(flatten)]
         options: serve::Options,
         #[command(flatten, next_help_heading = "With --kcl-table")]
-        lead: kcl::lead::Options,
+        lead: kcl::LeaderOptions,
     },
-    /// Say whether the fleet is well, and what needs attention
+    /// Show the fleet's health, and what needs attention
     Status(status::Options),
-    /// List, explain, add, remove and steer leases
-    Lease(lease::Options),
+    /// List, explain, add, remove, pause and move leases
+    Lease(WithFormat<lease::Command>),
     /// List, show and drain workers
-    Worker(worker::Options),
+    Worker(WithFormat<worker::Command>),
     /// List, show and resize pools of permits
-    Pool(pool::Options),
+    Pool(WithFormat<pool::Command>),
     /// Write, try, upload and swap placement policies
-    Policy(policy::Options),
+    Policy(WithFormat<policy::Command>),
     /// Stop the policy from moving leases; failover goes on
-    Freeze(Format),
+    Freeze(OutputFormat),
     /// Let the policy move leases again
-    Thaw(Format),
+    Thaw(OutputFormat),
     /// List moves, joins, deaths and what operators did, newest first
     History(history::Options),
     /// Copy checkpoints from or to a lease table of the Kinesis Client Library
-    Kcl(kcl::transfer::Options),
-    /// Print a script that teaches a shell to complete these commands
+    Kcl(WithFormat<kcl::transfer::Command>),
+    /// Print a shell completion script
     Completions { shell: clap_complete::Shell },
+}
+
+#[derive(clap::Args)]
+struct WithFormat<C: Subcommand> {
+    #[command(subcommand)]
+    command: C,
+    #[command(flatten)]
+    format: OutputFormat,
 }
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
-    let mut grammar = Arguments::command();
-    let matches = grammar.get_matches_mut();
+    use Command::{Run, Serve, Sidecar};
+    let mut cli = Arguments::command();
+    let matches = cli.get_matches_mut();
     let Arguments { command, fleet, log_format } =
         Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let is_a_service = match &command {
-        Command::Work(work) => work.is_a_service(),
-        other => matches!(other, Command::Serve { .. }),
-    };
-    logging::start(log_format, is_a_service);
+    let is_service = matches!(command, Run(_) | Sidecar(_) | Serve { .. });
+    logging::start(log_format, is_service);
     let _flush = stdio::FlushOnExit;
     let outcome = prepare_process(&command)
-        .and_then(|()| idle::check(&grammar, &matches, is_a_service))
+        .and_then(|()| inapplicable_flags::check(&cli, &matches, is_service))
         .and_then(|()| execute(command, &fleet));
-    match outcome {
-        Ok(code) => code,
-        Err(error) => {
-            output::note(format!("error: {error}"));
-            ExitCode::from(exit_code(&error))
-        }
-    }
+    outcome.unwrap_or_else(|error| {
+        output::note(format!("error: {error}"));
+        ExitCode::from(exit_code(&error))
+    })
 }
 
-/// A command that stays must not depend on the signal state that it inherits, or wait for the
+/// A long-running command must not depend on the signal state that it inherits, or block on the
 /// reader of its output. A short one prints everything, however long that takes.
 fn prepare_process(command: &Command) -> Result<()> {
-    let stays = match command {
-        Command::Work(work) => !matches!(work, work::Command::Report(_)),
-        other => matches!(other, Command::Serve { .. } | Command::Demo(_)),
-    };
-    if !stays {
-        return Ok(());
+    use Command::{Demo, Permit, Run, Serve, Sidecar, Watchdog};
+    if let Run(_) | Permit(_) | Sidecar(_) | Serve { .. } | Demo(_) | Watchdog { .. } = command {
+        prepare_signals();
+        own_binary::restore_name();
+        // The watchdog starts its own queues, which report to its supervisor.
+        if !matches!(command, Watchdog { .. }) {
+            stdio::start_queueing(stdio::log_dropped).map_err(cannot("start to write output"))?;
+        }
     }
-    prepare_signals();
-    own_binary::restore_name();
-    match command {
-        // It starts its own queues, which report to its supervisor.
-        Command::Work(work::Command::Watchdog { .. }) => Ok(()),
-        _ => stdio::start_queueing(stdio::log_dropped).map_err(system("start to write output")),
-    }
+    Ok(())
 }
 
-/// Scripts rely on these.
+/// Scripts rely on these codes.
 fn exit_code(error: &Error) -> u8 {
     match error {
         Error::Invalid(_) => 2,
@@ -142,29 +154,35 @@ fn exit_code(error: &Error) -> u8 {
 
 fn execute(command: Command, fleet: &FleetOptions) -> Result<ExitCode> {
     let mut runtime = match &command {
-        Command::Work(work) if work.needs_one_thread() => Builder::new_current_thread(),
+        Command::Watchdog { .. } | Command::Child(_) => Builder::new_current_thread(),
         _ => Builder::new_multi_thread(),
     };
     let runtime =
-        runtime.worker_threads(2).enable_all().build().map_err(system("start a runtime"))?;
+        runtime.worker_threads(2).enable_all().build().map_err(cannot("start a runtime"))?;
     let outcome = runtime.block_on(async {
         match command {
-            Command::Work(work) => return work.run(fleet).await,
-            Command::Demo(options) => demo::run(options, fleet).await?,
-            Command::Serve { options, lead } if lead.lead => {
-                kcl::lead::run(options, &lead, fleet).await?
+            Command::Run(_) | Command::Permit(_) | Command::Sidecar(_) if init::is_needed() => {
+                return init::run().await;
             }
-            Command::Serve { options, .. } => serve::run(options, fleet).await?,
+            Command::Run(options) => run::run(*options, fleet).await?,
+            Command::Permit(options) => return permit::run(*options, fleet).await,
+            Command::Sidecar(options) => sidecar::run(*options, fleet).await?,
+            Command::Child(command) => command.send().await?,
+            Command::Watchdog { socket } => {
+                watchdog::run(socket).await.map_err(cannot("watch children"))?
+            }
+            Command::Demo(options) => demo::run(options, fleet).await?,
+            Command::Serve { options, lead } => serve::run(options, lead, fleet).await?,
             Command::Status(options) => return status::run(options, fleet).await,
-            Command::Lease(options) => lease::run(options, fleet).await?,
-            Command::Worker(options) => worker::run(options, fleet).await?,
-            Command::Pool(options) => pool::run(options, fleet).await?,
+            Command::Lease(it) => lease::run(it.command, it.format, fleet).await?,
+            Command::Worker(it) => worker::run(it.command, it.format, fleet).await?,
+            Command::Pool(it) => pool::run(it.command, it.format, fleet).await?,
             Command::Freeze(format) => set_frozen(true, fleet, format).await?,
             Command::Thaw(format) => set_frozen(false, fleet, format).await?,
             Command::History(options) => history::run(options, fleet).await?,
-            Command::Kcl(options) => return kcl::transfer::run(options, fleet).await,
+            Command::Kcl(it) => return kcl::transfer::run(it.command, it.format, fleet).await,
             Command::Completions { shell } => print_completions(shell),
-            Command::Policy(options) => policy::run(options, fleet).await?,
+            Command::Policy(it) => policy::run(it.command, it.format, fleet).await?,
         }
         Ok(ExitCode::SUCCESS)
     });
@@ -173,24 +191,28 @@ fn execute(command: Command, fleet: &FleetOptions) -> Result<ExitCode> {
     outcome
 }
 
-async fn set_frozen(frozen: bool, fleet: &FleetOptions, format: Format) -> Result<()> {
+async fn set_frozen(frozen: bool, fleet: &FleetOptions, format: OutputFormat) -> Result<()> {
     let admin = fleet.admin(IfMissing::Refuse).await?;
-    let (change, words) = match frozen {
-        true => (admin.freeze().await, "Rebalancing is frozen until `leasehold thaw`."),
-        false => (admin.thaw().await, "The policy may move leases."),
+    let message = if frozen {
+        admin.freeze().await?;
+        "Rebalancing is frozen until `leasehold thaw`."
+    } else {
+        admin.thaw().await?;
+        "The policy may move leases."
     };
-    change.map(|()| format.print(&serde_json::json!({ "frozen": frozen }), |_| words.into()))
+    format.print(&serde_json::json!({ "frozen": frozen }), |_| message.into());
+    Ok(())
 }
 
 fn print_completions(shell: clap_complete::Shell) {
-    // The generator panics if its reader goes away.
+    // The generator panics on a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Arguments::command(), "leasehold", &mut script);
     let _ = std::io::stdout().write_all(&script);
 }
 
-fn system(action: &str) -> impl Fn(std::io::Error) -> Error {
-    move |error| Error::System(format!("cannot {action}: {error}").into())
+fn cannot(action: &str) -> impl Fn(std::io::Error) -> Error {
+    move |error| Error::System(Cause::of(format!("cannot {action}"), error))
 }
 
 #[cfg(test)]

@@ -69,9 +69,9 @@ pub(super) struct FleetOptions {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum IfMissing {
     Create,
-    /// Create it, and say so, in case its name was misspelt.
+    /// Create it and print a note, in case its name was misspelt.
     Announce,
-    /// A command that only looks must not answer a misspelt name with an empty fleet.
+    /// A read-only command must not show an empty fleet for a misspelt name.
     Refuse,
 }
 
@@ -107,7 +107,7 @@ impl FleetOptions {
 
     async fn open_or_create(&self, create: bool) -> Result<Store> {
         match (self.location()?, self.read_capacity.or(self.write_capacity)) {
-            (Location::Sqlite(_), Some(_)) => Err(misplaced_capacity()),
+            (Location::Sqlite(_), Some(_)) => Err(invalid_capacity()),
             (location, _) => self.open_at(location, create).await,
         }
     }
@@ -126,7 +126,7 @@ impl FleetOptions {
         match (self.read_capacity, self.write_capacity) {
             (None, None) => Ok(table),
             (Some(read), Some(write)) => Ok(table.provisioned(read, write)),
-            _ => Err(misplaced_capacity()),
+            _ => Err(invalid_capacity()),
         }
     }
 
@@ -146,7 +146,7 @@ impl FleetOptions {
     }
 }
 
-fn misplaced_capacity() -> Error {
+fn invalid_capacity() -> Error {
     let fault = "--read-capacity and --write-capacity go together, and with a DynamoDB store \
                  alone; give both or neither";
     Error::Invalid(fault.into())
@@ -157,7 +157,7 @@ pub(super) fn duration(text: &str) -> Result<Duration, String> {
         .map_err(|_| "write a number and a unit, such as 500ms, 10s or 2m".into())
 }
 
-/// Of several for one name, an IPv4 one.
+/// Prefers IPv4 if the name resolves to several addresses.
 pub(super) fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let chosen =
         text.trim().to_socket_addrs().into_iter().flatten().min_by_key(SocketAddr::is_ipv6);

@@ -1,4 +1,4 @@
-//! Printing. A reader that has gone away, such as `head`, is no error.
+//! Prints text, tables and JSON. A closed pipe, as from `head`, is not an error.
 
 use std::fmt::Display;
 use std::io::Write;
@@ -10,57 +10,58 @@ use serde::Serialize;
 
 use crate::Admin;
 use crate::runtime::{Env, printable_time};
-use crate::supervisor::stdio::Stream;
+use crate::supervisor::stdio::StdStream;
 
 #[derive(Clone, Copy, clap::Args)]
-pub(super) struct Format {
+pub(super) struct OutputFormat {
     /// Print JSON, for scripts
     #[arg(long, global = true)]
     json: bool,
 }
 
-impl Format {
-    pub fn print<T: Serialize>(self, value: &T, for_people: impl FnOnce(&T) -> String) {
+impl OutputFormat {
+    pub fn print<T: Serialize>(self, value: &T, as_text: impl FnOnce(&T) -> String) {
         if self.json {
             let json = serde_json::to_string_pretty(value).expect("it is plain data");
             let escape = |letter: char| format!("\\u{:04x}", u32::from(letter));
-            write_line(Stream::Output, defused(&json, true, escape));
+            write_line(StdStream::Output, sanitize(&json, true, escape));
         } else {
-            say(for_people(value).trim_end());
+            print_line(as_text(value).trim_end());
         }
     }
 }
 
-pub(super) fn say(text: impl Display) {
-    write_line(Stream::Output, printable(&text.to_string()));
+pub(super) fn print_line(text: impl Display) {
+    write_line(StdStream::Output, printable(text));
 }
 
-/// For what is not a command's result.
+/// Prints to standard error, for anything that is not the command's result.
 pub(super) fn note(text: impl Display) {
-    write_line(Stream::Error, printable(&text.to_string()));
+    write_line(StdStream::Error, printable(text));
 }
 
-fn write_line(mut stream: Stream, text: String) {
+fn write_line(mut stream: StdStream, text: String) {
     let _ = stream.write_all((text + "\n").as_bytes());
 }
 
-fn printable(text: &str) -> String {
-    defused(text, true, |_| "\u{fffd}".into())
+fn printable(text: impl Display) -> String {
+    sanitize(&text.to_string(), true, |_| "\u{fffd}".into())
 }
 
-/// For a cell of a table or a field of a log, which must not pass for a line of its own.
+/// Escapes line breaks too, so that a table cell or log field cannot forge a line.
 pub(super) fn one_line(text: &str) -> String {
-    defused(text, false, |letter| letter.escape_default().collect())
+    sanitize(text, false, |letter| letter.escape_default().collect())
 }
 
-/// Text from a handler or a policy must not be able to steer the terminal.
-fn defused(text: &str, keep_lines: bool, escape: impl Fn(char) -> String) -> String {
+/// Text from a handler or a policy must not be able to send control codes to the terminal.
+fn sanitize(text: &str, keep_lines: bool, escape: impl Fn(char) -> String) -> String {
     let mut safe = String::with_capacity(text.len());
     for letter in text.chars() {
-        let reorders = matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        match reorders || (letter.is_control() && !(keep_lines && letter == '\n')) {
-            true => safe.push_str(&escape(letter)),
-            false => safe.push(letter),
+        let is_bidi_control = matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if is_bidi_control || (letter.is_control() && !(keep_lines && letter == '\n')) {
+            safe.push_str(&escape(letter));
+        } else {
+            safe.push(letter);
         }
     }
     safe
@@ -81,7 +82,6 @@ pub(super) fn table<const N: usize>(
     table.trim_fmt() + "\n"
 }
 
-/// Names, each beside its value.
 pub(super) fn fields<'a>(rows: impl IntoIterator<Item = (&'a str, String)>) -> String {
     table(&[], rows.into_iter().map(|(name, value)| [name.to_owned(), value]))
 }
@@ -96,7 +96,7 @@ pub(super) fn ago(at_ms: u64) -> String {
     format!("{} ago", Vec::from_iter(age.split(' ').take(2)).join(" "))
 }
 
-/// A handle whose long work shows as a bar on a terminal, until the handle is dropped.
+/// Returns an `Admin` that shows a progress bar until it is dropped.
 pub(super) fn with_progress(admin: &Admin, activity: &'static str, steps: usize) -> Admin {
     let bar = progress_bar(activity, steps);
     admin.reporting_to(move |done| bar.inc(done as u64))

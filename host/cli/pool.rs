@@ -1,20 +1,12 @@
 //! `leasehold pool`.
 
 use super::options::{FleetOptions, IfMissing};
-use super::output::{Format, ago, or_dash, table};
+use super::output::{OutputFormat, ago, or_dash, table};
 use crate::Result;
 use crate::permit::PoolInfo;
 
-#[derive(clap::Args)]
-pub(super) struct Options {
-    #[command(subcommand)]
-    command: Command,
-    #[command(flatten)]
-    format: Format,
-}
-
 #[derive(clap::Subcommand)]
-enum Command {
+pub(super) enum Command {
     /// List the pools of permits
     List,
     /// Show a pool's holders and waiters
@@ -29,15 +21,20 @@ enum Command {
     },
 }
 
-pub(super) async fn run(Options { command, format }: Options, fleet: &FleetOptions) -> Result<()> {
+pub(super) async fn run(
+    command: Command,
+    format: OutputFormat,
+    fleet: &FleetOptions,
+) -> Result<()> {
     let admin = fleet.admin(IfMissing::Refuse).await?;
     match command {
         Command::List => format.print(&admin.pools().await?, |pools| list(pools)),
-        Command::Show { name } => format.print(&admin.pool(&name).await?, one),
+        Command::Show { name } => format.print(&admin.pool(&name).await?, describe),
         Command::Resize { name, size, overlap } => {
-            match overlap {
-                true => admin.resize_pool_with_overlap(&name, size).await?,
-                false => admin.resize_pool(&name, size).await?,
+            if overlap {
+                admin.resize_pool_with_overlap(&name, size).await?;
+            } else {
+                admin.resize_pool(&name, size).await?;
             }
             format.print(&admin.pool(&name).await?, |pool| {
                 format!("The size of {name} is now {size}.\n{}", resizing(pool))
@@ -61,7 +58,7 @@ fn list(pools: &[PoolInfo]) -> String {
     table(&["POOL", "SIZE", "HELD", "WAITING", ""], rows)
 }
 
-fn one(pool: &PoolInfo) -> String {
+fn describe(pool: &PoolInfo) -> String {
     let state = |alive, word: &str| if alive { word } else { "silent" }.to_owned();
     let holders = pool.holders.iter().map(|it| {
         let (name, since) = (or_dash(it.name.as_ref()), or_dash(it.taken_at_ms.map(ago)));

@@ -1,4 +1,4 @@
-//! `leasehold serve`, and the listener that `run` and `demo` share with it.
+//! `leasehold serve`, and the console's HTTP server, which `run` and `demo` use too.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -6,26 +6,30 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::Request;
+use axum::extract::{ConnectInfo, Request};
 use axum::http::StatusCode;
 use axum::middleware::map_request;
 use axum::routing::get;
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
-use tokio::sync::SetOnce;
+use tokio::sync::{Semaphore, SetOnce};
 use tokio::time::{Instant, timeout_at};
 
 use super::input::token;
 use super::options::{FleetOptions, IfMissing, address};
-use super::output::say;
-use super::startup;
-use crate::console::{Listener, Problem, console, discard_unread_body, server};
+use super::output::print_line;
+use super::{kcl, startup};
+use crate::console::{Problem, console, discard_unread_body};
+use crate::listener::Listener;
 use crate::supervisor::Signals;
 use crate::{Access, Admin, Error, Result};
 
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
-/// For this long requests wait for the console, so that an ordinary start refuses none.
-const USUAL_START: Duration = Duration::from_secs(3);
+/// For this long requests wait for the console, so that a normal start rejects none.
+const STARTUP_GRACE: Duration = Duration::from_secs(3);
+const MAX_CONNECTIONS: usize = 512;
+/// How many excess connections get a 503 at a time. The rest are closed without a response.
+const MAX_REJECTIONS: usize = 128;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -38,7 +42,7 @@ pub(super) struct Options {
     #[arg(long, env = "LEASEHOLD_ADMIN_TOKEN_FILE", value_name = "FILE")]
     admin_token_file: Option<PathBuf>,
 
-    /// A file with the token that allows looking; or set LEASEHOLD_VIEWER_TOKEN
+    /// A file with the token that allows reading; or set LEASEHOLD_VIEWER_TOKEN
     #[arg(long, env = "LEASEHOLD_VIEWER_TOKEN_FILE", value_name = "FILE")]
     viewer_token_file: Option<PathBuf>,
 
@@ -57,16 +61,16 @@ pub(super) struct Options {
 }
 
 pub(super) struct Server {
-    url: String,
+    pub url: String,
     access: Access,
     console: Arc<SetOnce<Router>>,
 }
 
 impl Options {
-    /// It answers probes from now on, and everything else once the server is started.
+    /// Serves health probes at once, and everything else after [`Server::start`].
     pub async fn bind(&self) -> Result<Server> {
         let (address, access) = (self.listen.unwrap_or(DEFAULT_ADDRESS), self.access()?);
-        if !address.ip().is_loopback() && !access.needs_a_token() && !self.allow_unauthenticated {
+        if !address.ip().is_loopback() && !access.requires_token() && !self.allow_unauthenticated {
             return Err(Error::Invalid(format!(
                 "whoever can reach {address} could change the fleet; set LEASEHOLD_ADMIN_TOKEN, listen \
                  on 127.0.0.1, or accept that with --allow-unauthenticated"
@@ -74,13 +78,15 @@ impl Options {
         }
         let listener = Listener::bind(address).await?;
         let server = Server { url: listener.url.clone(), access, console: Arc::default() };
-        server::accept(listener, once_started(Arc::clone(&server.console)));
+        tokio::spawn(accept_connections(listener, deferred_router(Arc::clone(&server.console))));
         Ok(server)
     }
 
     fn access(&self) -> Result<Access> {
-        let mut hosts = self.allowed_hosts.iter();
-        let mut access = hosts.try_fold(Access::default(), |access, it| access.allow_host(it))?;
+        let mut access = Access::default();
+        for host in &self.allowed_hosts {
+            access = access.allow_host(host)?;
+        }
         if let Some(token) = token("LEASEHOLD_ADMIN_TOKEN", self.admin_token_file.as_deref())? {
             access = access.admin_token(&token)?;
         }
@@ -92,42 +98,65 @@ impl Options {
 }
 
 impl Server {
-    pub fn url(&self) -> &str {
-        &self.url
-    }
-
     /// Serves in the background until the process exits.
-    pub fn start(self, admin: Admin) {
-        self.start_with(admin, None);
-    }
-
-    pub fn start_with(self, admin: Admin, demo: Option<Router>) {
+    pub fn start(self, admin: Admin, demo: Option<Router>) {
         let _ = self.console.set(console(admin, self.access, demo));
     }
 }
 
+async fn accept_connections(mut listener: Listener, router: Router) {
+    let overloaded = Router::new().fallback(|| async {
+        let detail = format!("this server has its limit of {MAX_CONNECTIONS} connections open");
+        ([("connection", "close")], Problem(StatusCode::SERVICE_UNAVAILABLE, detail))
+    });
+    let overloaded = overloaded.layer(map_request(discard_unread_body));
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let rejection_slots = Arc::new(Semaphore::new(MAX_REJECTIONS));
+    loop {
+        let connection = listener.accept().await;
+        let peer = ConnectInfo(connection.peer);
+        if let Ok(slot) = Arc::clone(&slots).try_acquire_owned() {
+            connection.serve(router.clone(), peer, slot);
+        } else if let Ok(slot) = Arc::clone(&rejection_slots).try_acquire_owned() {
+            connection.serve(overloaded.clone(), peer, slot);
+        }
+    }
+}
+
 /// Until the console exists, the process is alive and not ready: restarting it would not help.
-fn once_started(console: Arc<SetOnce<Router>>) -> Router {
+fn deferred_router(console: Arc<SetOnce<Router>>) -> Router {
     let detail = "this server is waiting for its store; its log says why";
     let starting = Router::new()
         .route("/healthz", get(async || "ok\n"))
         .fallback(async || Problem(StatusCode::SERVICE_UNAVAILABLE, detail.into()))
         .layer(map_request(discard_unread_body));
-    let overdue = Instant::now() + USUAL_START;
+    let deadline = Instant::now() + STARTUP_GRACE;
     Router::new().fallback(move |request: Request| async move {
-        let router = timeout_at(overdue, console.wait()).await.map_or(starting, Router::clone);
+        let router = timeout_at(deadline, console.wait()).await.map_or(starting, Router::clone);
         TowerToHyperService::new(router).call(request).await
     })
 }
 
-pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
+pub(super) async fn run(
+    options: Options,
+    kcl: kcl::LeaderOptions,
+    fleet: &FleetOptions,
+) -> Result<()> {
     let server = options.bind().await?;
     let mut signals = Signals::to_stop()?;
-    let Some(admin) = startup::start(&mut signals, || fleet.admin(IfMissing::Create)).await? else {
-        return Ok(());
+    let start = || async {
+        if !kcl.lead {
+            return Ok((fleet.admin(IfMissing::Create).await?, None));
+        }
+        let leader = kcl.builder(fleet).await?.start().await?;
+        Ok((leader.admin().clone(), Some(leader)))
     };
-    say(format!("Dashboard: {}", server.url()));
-    server.start(admin);
+    let Some((admin, leader)) = startup::start(&mut signals, start).await? else { return Ok(()) };
+    print_line(format!("Dashboard: {}", server.url));
+    server.start(admin, None);
     signals.first().await;
+    if let Some(leader) = leader {
+        leader.shutdown().await;
+    }
     Ok(())
 }

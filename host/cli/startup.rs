@@ -1,4 +1,4 @@
-//! The start of a service, which waits for a store that is unavailable.
+//! Starts a service, and retries while its store is unavailable.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -11,8 +11,8 @@ use crate::supervisor::Signals;
 
 /// One attempt can take a lease duration to fail, so a start this slow is logged before it does.
 const SLOW: Duration = Duration::from_secs(3);
-/// A worker that has all but joined should leave properly, or its leases must wait for it to lapse.
-const TIME_TO_FINISH: Duration = Duration::from_secs(1);
+/// After a signal, an attempt may still complete, so that the worker can leave instead of lapsing.
+const SIGNAL_GRACE: Duration = Duration::from_secs(1);
 
 /// Repeats `attempt` while the store is unavailable. `None` if a signal ends the wait.
 ///
@@ -29,7 +29,7 @@ pub(super) async fn start<T, F: Future<Output = Result<T>>>(
     };
     tokio::select! {
         outcome = &mut attempts => outcome.map(Some),
-        _ = signals.first() => timeout(TIME_TO_FINISH, attempts).await.ok().transpose(),
+        _ = signals.first() => timeout(SIGNAL_GRACE, attempts).await.ok().transpose(),
         never = log_if_slow => never,
     }
 }

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use super::options::{FleetOptions, IfMissing};
-use super::output::{Format, ago, fields};
+use super::output::{OutputFormat, ago, fields};
 use super::worker;
 use crate::Result;
 use crate::info::{Concern, Drain, Health, Status};
@@ -15,23 +15,23 @@ pub(super) struct Options {
     #[arg(long)]
     check: bool,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
 pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<ExitCode> {
-    let fleet_snapshot = fleet.admin(IfMissing::Refuse).await?.fleet_snapshot().await?;
-    options.format.print(&fleet_snapshot.status, |status| {
-        let adds_to_it = |it: &&Concern| {
+    let snapshot = fleet.admin(IfMissing::Refuse).await?.fleet_snapshot().await?;
+    options.format.print(&snapshot.status, |status| {
+        let adds_detail = |it: &&Concern| {
             it.summary != status.verdict
                 || it.cause.is_some()
                 || !it.workers.is_empty()
                 || !it.keys.is_empty()
         };
-        let concerns: String = status.concerns.iter().filter(adds_to_it).map(concern).collect();
-        let (verdict, workers) = (&status.verdict, worker::list(&fleet_snapshot.workers));
+        let concerns: String = status.concerns.iter().filter(adds_detail).map(concern).collect();
+        let (verdict, workers) = (&status.verdict, worker::list(&snapshot.workers));
         format!("{verdict}.\n{concerns}\n{}\n{workers}", summary(status))
     });
-    Ok(ExitCode::from(match fleet_snapshot.status.health {
+    Ok(ExitCode::from(match snapshot.status.health {
         Health::Warning if options.check => 6,
         Health::Bad if options.check => 7,
         _ => 0,
@@ -55,18 +55,11 @@ fn summary(status: &Status) -> String {
     let round = status.last_round_at_ms.map(|at| format!(", last round {}", ago(at)));
     let leader = status.leader.as_deref().unwrap_or("none");
 
+    let name = reference(&active.name, active.digest);
     let mut rows = vec![
         ("App", status.app.clone()),
         ("Leader", format!("{leader}{}", round.unwrap_or_default())),
-        (
-            "Policy",
-            format!(
-                "{} {}, {}",
-                reference(&active.name, active.digest),
-                active.settings,
-                policy.state
-            ),
-        ),
+        ("Policy", format!("{name} {}, {}", active.settings, policy.state)),
     ];
     rows.extend(policy.log.iter().map(|line| ("", format!("it logged: {line}"))));
     rows.extend(policy.shadow.iter().map(|it| ("Shadow", reference(&it.name, it.digest))));
@@ -75,7 +68,9 @@ fn summary(status: &Status) -> String {
         let measure = if it.by_load { "load" } else { "number of leases" };
         ("Busiest", format!("{}, with {:.2} times the mean {measure}", it.worker, it.ratio))
     }));
-    rows.extend(status.frozen.then(|| ("Frozen", "until `leasehold thaw`".to_owned())));
+    if status.frozen {
+        rows.push(("Frozen", "until `leasehold thaw`".to_owned()));
+    }
     rows.extend(status.drains.iter().map(|it| ("Draining", drain(it))));
     rows.extend(status.details.iter().map(|(name, value)| (name.as_str(), value.clone())));
     fields(rows)

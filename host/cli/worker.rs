@@ -4,24 +4,16 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::input::Consent;
+use super::input::Confirmation;
 use super::options::{FleetOptions, IfMissing, duration};
-use super::output::{Format, ago, fields, or_dash, table, with_progress};
+use super::output::{OutputFormat, ago, fields, or_dash, table, with_progress};
 use super::status;
 use crate::admin::in_words;
 use crate::info::{Drain, WorkerInfo};
 use crate::{Admin, Result};
 
-#[derive(clap::Args)]
-pub(super) struct Options {
-    #[command(subcommand)]
-    command: Command,
-    #[command(flatten)]
-    format: Format,
-}
-
 #[derive(clap::Subcommand)]
-enum Command {
+pub(super) enum Command {
     /// List the workers, in the order of their names
     List,
     /// Show a worker's beats, metrics and labels
@@ -36,21 +28,25 @@ enum Command {
         #[arg(long, value_name = "TIME", value_parser = duration, default_value = "5m", requires = "wait")]
         timeout: Duration,
         #[command(flatten)]
-        consent: Consent,
+        confirmation: Confirmation,
     },
     /// Let a drained worker have leases again
     Undrain { name: String },
 }
 
-pub(super) async fn run(Options { command, format }: Options, fleet: &FleetOptions) -> Result<()> {
+pub(super) async fn run(
+    command: Command,
+    format: OutputFormat,
+    fleet: &FleetOptions,
+) -> Result<()> {
     let admin = fleet.admin(IfMissing::Refuse).await?;
     match command {
         Command::List => format.print(&admin.workers().await?, |workers| list(workers)),
         Command::Show { name } => format.print(&admin.workers_named(&name).await?, |workers| {
-            Vec::from_iter(workers.iter().map(one)).join("\n")
+            Vec::from_iter(workers.iter().map(describe)).join("\n")
         }),
-        Command::Drain { name, wait, timeout, consent } => {
-            let drain = drain(&admin, &name, wait.then_some(timeout), consent).await?;
+        Command::Drain { name, wait, timeout, confirmation } => {
+            let drain = drain(&admin, &name, wait.then_some(timeout), confirmation).await?;
             format.print(&drain, |drain| format!("Draining {}.", status::drain(drain)));
         }
         Command::Undrain { name } => {
@@ -65,12 +61,13 @@ async fn drain(
     admin: &Admin,
     name: &str,
     wait: Option<Duration>,
-    consent: Consent,
+    confirmation: Confirmation,
 ) -> Result<Drain> {
     let held = match admin.workers_named(name).await {
         Ok(named) => named.iter().map(|worker| worker.leases).sum(),
         Err(crate::Error::NotFound(_)) if wait.is_none() => {
-            consent.ask(&format!("No worker is named {name}. Drain the name all the same?"))?;
+            confirmation
+                .ask(&format!("No worker is named {name}. Drain the name all the same?"))?;
             0
         }
         Err(error) => return Err(error),
@@ -96,7 +93,7 @@ pub(super) fn list(workers: &[WorkerInfo]) -> String {
     table(&["WORKER", "STATE", "ROLE", "LEASES", "LOAD", "CPU", "LABELS"], rows)
 }
 
-fn one(worker: &WorkerInfo) -> String {
+fn describe(worker: &WorkerInfo) -> String {
     let beats = worker.beats.zip(worker.beat_at_ms);
     let rows = [
         ("Name", Some(worker.name.to_string())),

@@ -1,4 +1,4 @@
-//! Who may look, and who may change the fleet.
+//! Tokens, roles and allowed hosts.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -19,33 +19,28 @@ const TOKEN_CHARS: std::ops::RangeInclusive<usize> = 16..=1_024;
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Access {
-    admin: Option<Pass>,
-    viewer: Option<Pass>,
+    admin: Option<TokenHash>,
+    viewer: Option<TokenHash>,
     hosts: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Role {
+pub(super) enum AccessRole {
     Viewer,
     Admin,
 }
 
-/// What a token is kept and compared as, and what a browser's cookie holds in its place.
+/// A token is kept, compared and stored in a browser's cookie only as this hash.
 #[derive(Clone)]
-pub(crate) struct Pass([u8; 32]);
+pub(crate) struct TokenHash([u8; 32]);
 
-impl Pass {
+impl TokenHash {
     pub fn of(token: &str) -> Self {
-        Self(
-            Sha256::new()
-                .chain_update("leasehold pass\0")
-                .chain_update(token.trim())
-                .finalize()
-                .into(),
-        )
+        let hash = Sha256::new().chain_update("leasehold pass\0").chain_update(token.trim());
+        Self(hash.finalize().into())
     }
 
-    /// For a token that a server is given. No refusal repeats it.
+    /// Validates a configured token. No error message includes it.
     pub fn new(role: &str, token: &str) -> Result<Self> {
         let fault = if !token.trim().bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
             "must be one line of printable ASCII"
@@ -57,8 +52,7 @@ impl Pass {
         Err(Error::Invalid(format!("the {role} token {fault}")))
     }
 
-    /// That of a request's `Authorization: Bearer`.
-    pub fn of_bearer(headers: &HeaderMap) -> Option<Self> {
+    pub fn from_bearer(headers: &HeaderMap) -> Option<Self> {
         let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
         scheme.eq_ignore_ascii_case("bearer").then(|| Self::of(token))
     }
@@ -71,7 +65,7 @@ impl Pass {
         hex::encode(self.0)
     }
 
-    pub fn is(&self, known: Option<&Self>) -> bool {
+    pub fn matches(&self, known: Option<&Self>) -> bool {
         known.is_some_and(|known| self.0.ct_eq(&known.0).into())
     }
 }
@@ -79,45 +73,49 @@ impl Pass {
 impl Access {
     /// A token that allows everything: 16 to 1,024 printable ASCII characters.
     pub fn admin_token(self, token: &str) -> Result<Self> {
-        Ok(Self { admin: Some(new_pass("admin", token, self.viewer.as_ref())?), ..self })
+        Ok(Self { admin: Some(distinct_hash("admin", token, self.viewer.as_ref())?), ..self })
     }
 
-    /// A token that allows looking. With no admin token, no one can change anything.
+    /// A token that allows reading. With no admin token, no one can change anything.
     pub fn viewer_token(self, token: &str) -> Result<Self> {
-        Ok(Self { viewer: Some(new_pass("viewer", token, self.admin.as_ref())?), ..self })
+        Ok(Self { viewer: Some(distinct_hash("viewer", token, self.admin.as_ref())?), ..self })
     }
 
     /// Another host name to answer to while there is no token, such as a reverse proxy's.
     pub fn allow_host(mut self, name: &str) -> Result<Self> {
-        let refusal = || format!("{name:?} is no host name; write one such as leases.example.com");
+        let refusal =
+            || format!("{name:?} is not a valid host name; write one such as leases.example.com");
         self.hosts.push(host_name(name.trim()).ok_or_else(|| Error::Invalid(refusal()))?);
         Ok(self)
     }
 
-    pub(crate) fn needs_a_token(&self) -> bool {
+    pub(crate) fn requires_token(&self) -> bool {
         self.admin.is_some() || self.viewer.is_some()
     }
 
-    pub(super) fn role_of(&self, pass: Option<&Pass>) -> Option<Role> {
-        if !self.needs_a_token() || pass?.is(self.admin.as_ref()) {
-            return Some(Role::Admin);
+    pub(super) fn role_of(&self, hash: Option<&TokenHash>) -> Option<AccessRole> {
+        if !self.requires_token() || hash?.matches(self.admin.as_ref()) {
+            return Some(AccessRole::Admin);
         }
-        pass?.is(self.viewer.as_ref()).then_some(Role::Viewer)
+        hash?.matches(self.viewer.as_ref()).then_some(AccessRole::Viewer)
     }
 
-    /// A foreign name that resolves to this machine would make a foreign page's requests
-    /// same-origin. Such a page has no token and is sent no cookie, so a token is enough.
-    pub(super) fn answers_to(&self, host: &str) -> bool {
-        self.needs_a_token()
+    /// Guards against DNS rebinding. The attacker's page has neither the token nor the cookie, so
+    /// with a token any host is allowed.
+    pub(super) fn allows_host(&self, host: &str) -> bool {
+        self.requires_token()
             || host_name(host).is_some_and(|host| {
                 host == "localhost" || host.parse::<IpAddr>().is_ok() || self.hosts.contains(&host)
             })
     }
 }
 
-fn new_pass(role: &str, token: &str, other: Option<&Pass>) -> Result<Pass> {
-    let same = || Error::Invalid(format!("the {role} token must differ from the other role's"));
-    Some(Pass::new(role, token)?).filter(|pass| !pass.is(other)).ok_or_else(same)
+fn distinct_hash(role: &str, token: &str, other: Option<&TokenHash>) -> Result<TokenHash> {
+    let hash = TokenHash::new(role, token)?;
+    if hash.matches(other) {
+        return Err(Error::Invalid(format!("the {role} token must differ from the other role's")));
+    }
+    Ok(hash)
 }
 
 impl fmt::Debug for Access {

@@ -1,17 +1,13 @@
 //! The dashboard and the REST API.
 
-mod access;
+pub(crate) mod access;
 mod api;
+mod auth;
 mod dashboard;
 pub(crate) mod extract;
-mod gauges;
-mod guard;
-#[cfg(feature = "cli")]
-mod listener;
+mod metrics;
 mod problem;
-#[cfg(feature = "cli")]
-pub(crate) mod server;
-mod unread;
+mod unread_body;
 
 use std::sync::Arc;
 
@@ -24,13 +20,9 @@ use tower_http::set_header::SetResponseHeaderLayer;
 use tower_http::trace::TraceLayer;
 
 pub use self::access::Access;
-#[cfg(feature = "cli")]
-pub(crate) use self::access::Pass;
 pub(crate) use self::extract::{JsonBody, Params};
-#[cfg(feature = "cli")]
-pub(crate) use self::listener::Listener;
-pub(crate) use self::problem::Problem;
-pub(crate) use self::unread::discard_unread_body;
+pub(crate) use self::problem::{EmptyResponse, Problem};
+pub(crate) use self::unread_body::discard_unread_body;
 use crate::Admin;
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
@@ -57,7 +49,7 @@ where
 {
     let always =
         |name, value| SetResponseHeaderLayer::if_not_present(name, HeaderValue::from_static(value));
-    let gate = Arc::new(guard::Gate { admin: admin.clone(), access });
+    let auth = Arc::new(auth::Authenticator { admin: admin.clone(), access });
     let health = Router::new()
         .route("/healthz", get(|| async { "ok\n" }))
         .route("/readyz", get(ready))
@@ -66,11 +58,11 @@ where
         .merge(dashboard::routes(admin, demo.is_some()))
         .merge(api::routes())
         .merge(demo.unwrap_or_default())
-        .route("/metrics", get(gauges::scrape))
-        .route_layer(from_fn_with_state(Arc::clone(&gate), guard::require_role))
-        .merge(dashboard::entrance(Arc::clone(&gate)))
-        .route_layer(from_fn(guard::require_same_origin))
-        .route_layer(from_fn_with_state(gate, guard::require_known_host))
+        .route("/metrics", get(metrics::scrape))
+        .route_layer(from_fn_with_state(Arc::clone(&auth), auth::require_role))
+        .merge(dashboard::public_routes(Arc::clone(&auth)))
+        .route_layer(from_fn(auth::require_same_origin))
+        .route_layer(from_fn_with_state(auth, auth::require_known_host))
         .merge(health)
         .layer(map_request(discard_unread_body))
         .layer(map_response(Problem::from_plain_error))
@@ -82,7 +74,7 @@ where
         .with_state(())
 }
 
-/// Anyone may ask, so it does not say what is wrong with the store.
+/// This needs no token, so it does not say what is wrong with the store.
 async fn ready(State(admin): State<Admin>) -> Result<&'static str, Problem> {
     let unready = |_| Problem(StatusCode::SERVICE_UNAVAILABLE, "the store cannot be read".into());
     admin.fleet_snapshot().await.map(|_| "ready\n").map_err(unready)

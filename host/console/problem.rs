@@ -9,10 +9,12 @@ const MEDIA_TYPE: HeaderValue = HeaderValue::from_static("application/problem+js
 
 pub(crate) struct Problem(pub StatusCode, pub String);
 
+pub(crate) type EmptyResponse = Result<StatusCode, Problem>;
+
 /// What went wrong, as RFC 9457 describes.
 #[derive(serde::Serialize, utoipa::ToSchema)]
 #[schema(as = Problem)]
-pub(super) struct Document {
+pub(super) struct ProblemDetails {
     title: &'static str,
     status: u16,
     /// The cause and the remedy.
@@ -55,12 +57,12 @@ impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let Self(status, detail) = self;
         let title = status.canonical_reason().unwrap_or_default();
-        let advice = match status {
+        let headers = match status {
             StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
             StatusCode::SERVICE_UNAVAILABLE => Some([(header::RETRY_AFTER, "2")]),
             _ => None,
         };
-        let body = axum::Json(Document { title, status: status.as_u16(), detail });
-        (status, [(header::CONTENT_TYPE, MEDIA_TYPE)], advice, body).into_response()
+        let body = axum::Json(ProblemDetails { title, status: status.as_u16(), detail });
+        (status, [(header::CONTENT_TYPE, MEDIA_TYPE)], headers, body).into_response()
     }
 }

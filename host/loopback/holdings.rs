@@ -1,69 +1,76 @@
-//! What another process can do with a lease that is held for it, be it a child or a client.
+//! The registry of leases that are held for other processes, and the routes that act on them.
 
 use std::collections::HashMap;
 use std::ops::Deref;
-use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use axum::Router;
 use axum::extract::{FromRequestParts, Path};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::routing::post;
+use axum::{Extension, Router};
+use tokio::sync::SetOnce;
 
 use super::secret::Secret;
-use super::server::{Arrival, Arrived};
-use crate::console::Problem;
+use super::server::RequestNumber;
+use crate::console::{EmptyResponse, Problem};
 use crate::runtime::lock;
 use crate::{Checkpoint, Error, Lease};
 
 const PATH: &str = "/v1/holdings";
 
 #[derive(Clone, Default)]
-pub(crate) struct Holdings(Arc<Mutex<HashMap<Secret, Arc<Holding>>>>);
+pub(crate) struct HoldingRegistry(Arc<Mutex<HashMap<Secret, Arc<RemoteHolding>>>>);
 
-pub(crate) struct Holding {
+pub(crate) struct RemoteHolding {
     pub id: Secret,
     lease: Lease,
-    /// Of the last checkpoint that was passed on to the store.
-    latest: tokio::sync::Mutex<Arrival>,
-    resigned: AtomicBool,
+    /// The request of the last checkpoint that was sent to the store.
+    latest: tokio::sync::Mutex<RequestNumber>,
+    self_stopped: AtomicBool,
+    /// Set when a sidecar client has stopped its work, to the error that it gave, if any.
+    pub released: SetOnce<Option<String>>,
 }
 
-impl Holding {
+impl RemoteHolding {
     pub fn path(&self) -> String {
         format!("{PATH}/{}", self.id.as_str())
     }
 
     /// Whether the holder has itself asked to finish, or to give the lease back.
-    pub fn has_resigned(&self) -> bool {
-        self.resigned.load(Ordering::SeqCst)
+    pub fn stopped_itself(&self) -> bool {
+        self.self_stopped.load(Ordering::SeqCst)
     }
 }
 
 /// The holding can be reached until this is dropped.
-pub(crate) struct Entry(Holdings, Arc<Holding>);
+pub(crate) struct HoldingGuard(HoldingRegistry, Arc<RemoteHolding>);
 
-impl Deref for Entry {
-    type Target = Holding;
-    fn deref(&self) -> &Holding {
+impl Deref for HoldingGuard {
+    type Target = RemoteHolding;
+    fn deref(&self) -> &RemoteHolding {
         &self.1
     }
 }
 
-impl Drop for Entry {
+impl Drop for HoldingGuard {
     fn drop(&mut self) {
         lock(&self.0.0).remove(&self.1.id);
     }
 }
 
-impl Holdings {
-    pub fn enter(&self, lease: Lease) -> Entry {
-        let (id, latest, resigned) = (Secret::new(), Default::default(), AtomicBool::new(false));
-        let holding = Arc::new(Holding { id: id.clone(), lease, latest, resigned });
-        lock(&self.0).insert(id, Arc::clone(&holding));
-        Entry(self.clone(), holding)
+impl HoldingRegistry {
+    pub fn register(&self, lease: Lease) -> HoldingGuard {
+        let (latest, self_stopped, released) = Default::default();
+        let holding =
+            Arc::new(RemoteHolding { id: Secret::new(), lease, latest, self_stopped, released });
+        lock(&self.0).insert(holding.id.clone(), Arc::clone(&holding));
+        HoldingGuard(self.clone(), holding)
+    }
+
+    pub fn get(&self, id: &Secret) -> Option<Arc<RemoteHolding>> {
+        lock(&self.0).get(id).cloned()
     }
 
     pub fn routes(&self) -> Router {
@@ -78,62 +85,62 @@ impl Holdings {
 }
 
 /// The holding that a request's path names, if it is still held.
-struct Held(Arc<Holding>);
+struct ActiveHolding(Arc<RemoteHolding>);
 
-impl FromRequestParts<Holdings> for Held {
+impl FromRequestParts<HoldingRegistry> for ActiveHolding {
     type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, holdings: &Holdings) -> Result<Self, Problem> {
+    async fn from_request_parts(
+        parts: &mut Parts,
+        holdings: &HoldingRegistry,
+    ) -> Result<Self, Problem> {
         let id = Path::<Secret>::from_request_parts(parts, holdings).await.ok();
-        let holding = id.and_then(|Path(id)| lock(&holdings.0).get(&id).cloned());
+        let holding = id.and_then(|Path(id)| holdings.get(&id));
         let ended = || Error::Conflict("this holding has ended; stop working on its lease".into());
         Ok(Self(holding.filter(|it| it.lease.is_held()).ok_or_else(ended)?))
     }
 }
 
-type Answer = Result<StatusCode, Problem>;
-const ACCEPTED: Answer = Ok(StatusCode::NO_CONTENT);
-
-/// A sender that was killed, or gave up, leaves its request behind. That must not undo a later one.
-async fn checkpoint(Held(holding): Held, arrived: Arrived, value: String) -> Answer {
+/// A delayed request, whose sender was killed or timed out, must not overwrite a later checkpoint.
+async fn checkpoint(
+    ActiveHolding(holding): ActiveHolding,
+    number: Extension<RequestNumber>,
+    value: String,
+) -> EmptyResponse {
     let value = Checkpoint::new(value)?;
     let mut latest = holding.latest.lock().await;
-    if *arrived < *latest {
+    if *number < *latest {
         let detail = "a later checkpoint has overtaken this one; send one at a time for each lease";
         return Err(Problem(StatusCode::SERVICE_UNAVAILABLE, detail.into()));
     }
-    *latest = *arrived;
+    *latest = *number;
     holding.lease.checkpoint(value).await?;
-    ACCEPTED
+    Ok(StatusCode::NO_CONTENT)
 }
 
-async fn load(Held(holding): Held, body: String) -> Answer {
-    let amount = number(&body).filter(|amount: &f64| amount.is_finite() && *amount >= 0.0);
+async fn load(ActiveHolding(holding): ActiveHolding, body: String) -> EmptyResponse {
+    let amount = body.trim().parse().ok().filter(|it: &f64| it.is_finite() && *it >= 0.0);
     let fault = "the load is an amount of work done; give a number of 0 or more, such as 250";
     holding.lease.record_load(amount.ok_or_else(|| Error::Invalid(fault.into()))?);
-    ACCEPTED
+    Ok(StatusCode::NO_CONTENT)
 }
 
-async fn backlog(Held(holding): Held, body: String) -> Answer {
+async fn backlog(ActiveHolding(holding): ActiveHolding, body: String) -> EmptyResponse {
     let fault = "the backlog is an amount of work that waits; give a whole number of 0 or more";
-    holding.lease.report_backlog(number(&body).ok_or_else(|| Error::Invalid(fault.into()))?);
-    ACCEPTED
+    holding.lease.report_backlog(body.trim().parse().map_err(|_| Error::Invalid(fault.into()))?);
+    Ok(StatusCode::NO_CONTENT)
 }
 
-async fn finish(Held(holding): Held) -> Answer {
-    holding.resigned.store(true, Ordering::SeqCst);
+async fn finish(ActiveHolding(holding): ActiveHolding) -> EmptyResponse {
+    holding.self_stopped.store(true, Ordering::SeqCst);
     let outcome = holding.lease.finish().await;
-    holding.resigned.store(outcome.is_ok(), Ordering::SeqCst);
+    holding.self_stopped.store(outcome.is_ok(), Ordering::SeqCst);
     outcome?;
-    ACCEPTED
+    Ok(StatusCode::NO_CONTENT)
 }
 
-async fn give_back(Held(holding): Held) -> Answer {
-    holding.resigned.store(true, Ordering::SeqCst);
+async fn give_back(ActiveHolding(holding): ActiveHolding) -> EmptyResponse {
+    holding.self_stopped.store(true, Ordering::SeqCst);
     holding.lease.give_back();
-    ACCEPTED
-}
-
-fn number<T: FromStr>(body: &str) -> Option<T> {
-    body.trim().parse().ok()
+    Ok(StatusCode::NO_CONTENT)
 }

@@ -1,6 +1,8 @@
+//! Unguessable ids.
+
 use serde::{Deserialize, Serialize};
 
-/// The id of a holding or a client. It cannot be guessed, so to know it is to have the right to use it.
+/// The id of a holding or a client. Knowing it is the only authorization needed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Secret(String);
 

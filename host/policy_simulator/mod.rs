@@ -1,8 +1,8 @@
-//! Trying a policy with no fleet: many rounds on a make-believe one, under the host's own rules.
+//! Runs a policy for many rounds on a simulated fleet, with the leader's own validation.
 
-mod restore;
+mod fleet;
+mod saved_snapshot;
 mod workloads;
-mod world;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -25,11 +25,11 @@ pub struct Score {
     pub cpu_ratio: Option<f64>,
     /// How often a lease got another holder, whether by choice or because it had none.
     pub moves: u64,
-    /// How often the most restless lease did.
+    /// The largest number of moves of any one lease.
     pub most_moves_of_a_lease: u32,
     /// How many of the policy's moves the host dropped, by reason.
     pub dropped: BTreeMap<String, u64>,
-    /// The longest call.
+    /// The longest call of the policy.
     pub slowest_call_ms: f64,
 }
 
@@ -41,24 +41,24 @@ pub fn simulate(
     mut plan: impl FnMut(&Snapshot) -> Result<Decision, String>,
 ) -> Result<Score, String> {
     let fallback = Sandbox::shared().fallback().map_err(|failure| failure.cause)?;
-    let mut world = workload.start.clone();
-    world.fleet.settings = settings.to_owned();
-    let mut moves = vec![0; world.fleet.leases.len()];
+    let mut sim = workload.start.clone();
+    sim.snapshot.settings = settings.to_owned();
+    let mut moves = vec![0; sim.snapshot.leases.len()];
     let (mut score, mut slowest) = (Score::default(), Duration::ZERO);
 
     for round in 1..=rounds {
-        world.begin_round();
-        (workload.event)(&mut world, round);
-        let before: Vec<_> = world.fleet.leases.iter().map(|lease| lease.holder).collect();
+        sim.begin_round();
+        (workload.event)(&mut sim, round);
+        let before: Vec<_> = sim.snapshot.leases.iter().map(|lease| lease.holder).collect();
         let timed = |fleet: &Snapshot| {
             let began = Instant::now();
             let decision = plan(fleet);
             slowest = slowest.max(began.elapsed());
             decision.map_err(|cause| format!("{cause}, in round {round}"))
         };
-        let effect = replay(&mut world.fleet, timed, &fallback)?;
+        let effect = replay(&mut sim.snapshot, timed, &fallback)?;
 
-        for ((lease, before), moves) in world.fleet.leases.iter().zip(before).zip(&mut moves) {
+        for ((lease, before), moves) in sim.snapshot.leases.iter().zip(before).zip(&mut moves) {
             *moves += u32::from(lease.holder.is_some() && lease.holder != before);
         }
         for (rule, count) in effect.dropped {
@@ -67,7 +67,7 @@ pub fn simulate(
         (score.count_ratio, score.load_ratio) = (effect.after.count_ratio, effect.after.load_ratio);
     }
     Ok(Score {
-        cpu_ratio: world.cpu_ratio(),
+        cpu_ratio: sim.cpu_ratio(),
         moves: moves.iter().copied().map(u64::from).sum(),
         most_moves_of_a_lease: moves.into_iter().max().unwrap_or(0),
         slowest_call_ms: slowest.as_secs_f64() * 1e3,

@@ -1,20 +1,20 @@
-//! What happens to the make-believe fleets. The same seed serves every policy.
+//! The built-in workloads. Every policy gets the same seed.
 
 use fastrand::Rng;
 
-use super::world::{World, work};
+use super::fleet::{SimulatedFleet, worker_loads};
 use crate::policy::contract::{Label, Worker};
 use crate::policy::samples;
 
 /// The CPU of a typical worker at the start.
-const BUSY: f64 = 50.0;
+const TYPICAL_CPU: f64 = 50.0;
 
-/// A fleet, and what befalls it in each round.
+/// A fleet, and what happens to it in each round.
 pub struct Workload {
-    /// What people call it.
+    /// As given to `--workload`.
     pub name: &'static str,
-    pub(super) start: World,
-    pub(super) event: fn(&mut World, round: u32),
+    pub(super) start: SimulatedFleet,
+    pub(super) event: fn(&mut SimulatedFleet, round: u32),
 }
 
 impl Workload {
@@ -23,13 +23,13 @@ impl Workload {
         let about_ten = |rng: &mut Rng, _| 5.0 + 10.0 * rng.f64();
         let typical = || even(8, 400, about_ten);
         let with_costs = |factor: fn(f64) -> f64| {
-            let World { fleet, costs, .. } = typical();
+            let SimulatedFleet { snapshot, costs, .. } = typical();
             let costs = costs.iter().zip(0..).map(|(&cost, at)| Some(cost? * factor(at.into())));
-            World::new(fleet, costs.collect())
+            SimulatedFleet::new(snapshot, costs.collect())
         };
-        let noisy = |mut world: World, noise| {
-            world.noise = noise;
-            world
+        let noisy = |mut sim: SimulatedFleet, noise| {
+            sim.noise = noise;
+            sim
         };
         let steady = |name, start| Self { name, start, event: |_, _| {} };
         vec![
@@ -38,14 +38,14 @@ impl Workload {
             Self { name: "rolling-deploy", start: even(10, 100, about_ten), event: rolling_deploy },
             Self { name: "hot-key", start: typical(), event: hot_key },
             steady("noisy-cpu", noisy(typical(), 0.1)),
-            steady("idle-cpu", noisy(with_costs(|_| 3.0 / BUSY), 1.0 / 3.0)),
+            steady("idle-cpu", noisy(with_costs(|_| 3.0 / TYPICAL_CPU), 1.0 / 3.0)),
             steady("zipf-loads", even(8, 400, |_, rank| 100.0 / f64::from(rank).powf(0.8))),
             steady("unequal-speeds", with_costs(|worker| 0.6 + 0.12 * worker)),
         ]
     }
 }
 
-fn even(workers: u32, leases: u32, load: impl Fn(&mut Rng, u32) -> f64) -> World {
+fn even(workers: u32, leases: u32, load: impl Fn(&mut Rng, u32) -> f64) -> SimulatedFleet {
     let mut rng = Rng::with_seed(1);
     let mut loads: Vec<_> = (1..=leases).map(|rank| load(&mut rng, rank)).collect();
     rng.shuffle(&mut loads);
@@ -54,8 +54,8 @@ fn even(workers: u32, leases: u32, load: impl Fn(&mut Rng, u32) -> f64) -> World
         (lease.load, lease.movable) = (Some(load), true);
     }
     fleet.workers = (0..workers).map(|index| worker(index, "1")).collect();
-    let cost = BUSY * f64::from(workers) / work(&fleet).iter().sum::<f64>();
-    World::new(fleet, vec![Some(cost); workers as usize])
+    let cost = TYPICAL_CPU * f64::from(workers) / worker_loads(&fleet).iter().sum::<f64>();
+    SimulatedFleet::new(fleet, vec![Some(cost); workers as usize])
 }
 
 fn worker(index: u32, version: &str) -> Worker {
@@ -64,35 +64,35 @@ fn worker(index: u32, version: &str) -> Worker {
     worker
 }
 
-fn join(world: &mut World, index: u32, version: &str) {
-    let cost = world.costs[0].expect("every built-in worker reports its CPU");
-    world.add_worker(Worker { age_ms: 0, ..worker(index, version) }, cost);
+fn join(sim: &mut SimulatedFleet, index: u32, version: &str) {
+    let cost = sim.costs[0].expect("every built-in worker reports its CPU");
+    sim.add_worker(Worker { age_ms: 0, ..worker(index, version) }, cost);
 }
 
-fn joins(world: &mut World, round: u32) {
+fn joins(sim: &mut SimulatedFleet, round: u32) {
     if matches!(round, 2 | 6 | 10 | 14) {
-        join(world, world.fleet.workers.len() as u32, "1");
+        join(sim, sim.snapshot.workers.len() as u32, "1");
     }
 }
 
-fn crashes(world: &mut World, round: u32) {
+fn crashes(sim: &mut SimulatedFleet, round: u32) {
     if matches!(round, 2 | 8 | 14) {
-        world.remove_oldest_worker();
+        sim.remove_oldest_worker();
     }
 }
 
 /// A new worker starts, and in the next round an old one stops.
-fn rolling_deploy(world: &mut World, round: u32) {
+fn rolling_deploy(sim: &mut SimulatedFleet, round: u32) {
     match round {
         21.. => {}
-        _ if round % 2 == 1 => join(world, 10 + round / 2, "2"),
-        _ => world.remove_oldest_worker(),
+        _ if round % 2 == 1 => join(sim, 10 + round / 2, "2"),
+        _ => sim.remove_oldest_worker(),
     }
 }
 
 /// One lease grows to four fifths of what a whole worker had.
-fn hot_key(world: &mut World, round: u32) {
+fn hot_key(sim: &mut SimulatedFleet, round: u32) {
     if round == 2 {
-        world.fleet.leases[0].load = Some(400.0);
+        sim.snapshot.leases[0].load = Some(400.0);
     }
 }

@@ -10,14 +10,15 @@ use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::book::{Answer, Cursor};
-use super::{Applicant, Sidecar};
+use super::session::{PollCursor, PollResponse};
+use super::{AttachRequest, Sidecar};
+use crate::console::access::TokenHash;
 use crate::console::extract::parse_json;
-use crate::console::{Pass, Problem};
+use crate::console::{EmptyResponse, Problem};
 use crate::loopback::Secret;
-use crate::runtime::{lock, millis};
+use crate::runtime::millis;
 
-type Shared = State<Arc<Sidecar>>;
+type SidecarState = State<Arc<Sidecar>>;
 
 pub(super) fn routes(sidecar: Arc<Sidecar>) -> Router {
     let holdings = sidecar.holdings.routes();
@@ -32,49 +33,52 @@ pub(super) fn routes(sidecar: Arc<Sidecar>) -> Router {
 }
 
 async fn attach(
-    State(sidecar): Shared,
+    sidecar: SidecarState,
     headers: HeaderMap,
     body: Bytes,
 ) -> Result<(StatusCode, Json<Value>), Problem> {
-    if sidecar.pass.as_ref().is_some_and(|pass| !pass.is(Pass::of_bearer(&headers).as_ref())) {
+    if let Some(expected) = &sidecar.token_hash
+        && !expected.matches(TokenHash::from_bearer(&headers).as_ref())
+    {
         let detail = "this sidecar needs its token; send it as `Authorization: Bearer TOKEN`";
         return Err(Problem(StatusCode::UNAUTHORIZED, detail.into()));
     }
-    let (client, name) = sidecar.attach(parse_json::<Applicant>(&body)?).await?;
+    let (client, name) = sidecar.attach(parse_json::<AttachRequest>(&body)?).await?;
     let attached = json!({
         "client": client,
         "name": name,
-        "term_ms": millis(sidecar.terms.term()),
-        // The handler that stands for the client is dropped before the whole margin has passed.
-        "stop_within_ms": millis(sidecar.terms.timing.stop_margin / 2),
+        "term_ms": millis(sidecar.timeouts.term()),
+        // The client's handler is dropped before the whole margin has passed.
+        "stop_within_ms": millis(sidecar.timeouts.timing.stop_margin / 2),
     });
     Ok((StatusCode::CREATED, Json(attached)))
 }
 
-async fn detach(State(sidecar): Shared, Path(id): Path<Secret>) -> Result<StatusCode, Problem> {
+async fn detach(sidecar: SidecarState, Path(id): Path<Secret>) -> EmptyResponse {
     sidecar.client(&id)?.leaving.cancel();
     Ok(StatusCode::ACCEPTED)
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Poll {
-    cursor: Cursor,
+struct PollRequest {
+    cursor: PollCursor,
 }
 
 async fn poll(
-    State(sidecar): Shared,
+    sidecar: SidecarState,
     Path(id): Path<Secret>,
     body: Bytes,
-) -> Result<Json<Answer>, Problem> {
-    let Poll { cursor } = parse_json(&body)?;
+) -> Result<Json<PollResponse>, Problem> {
+    let PollRequest { cursor } = parse_json(&body)?;
     Ok(Json(sidecar.client(&id)?.poll(cursor).await?))
 }
 
-/// It can be repeated, so a holding that has already ended is no error.
-async fn release(State(sidecar): Shared, Path(id): Path<Secret>, error: String) -> StatusCode {
-    if let Some(handler) = lock(&sidecar.releases).remove(&id) {
-        let _ = handler.send(Some(error.trim().to_owned()).filter(|error| !error.is_empty()));
+/// It can be repeated, so a holding that has already ended is not an error.
+async fn release(sidecar: SidecarState, Path(id): Path<Secret>, error: String) -> StatusCode {
+    if let Some(holding) = sidecar.holdings.get(&id) {
+        let error = Some(error.trim().to_owned()).filter(|error| !error.is_empty());
+        let _ = holding.released.set(error);
     }
     StatusCode::NO_CONTENT
 }

@@ -1,8 +1,8 @@
 //! A local HTTP API through which a program in any language holds many leases.
 
 mod api;
-mod book;
 mod client;
+mod session;
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,10 +13,11 @@ use serde::Deserialize;
 use tokio::sync::{Semaphore, SetOnce};
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::book::Terms;
-use self::client::{Client, Releases};
-use crate::console::{Pass, Problem};
-use crate::loopback::{Holdings, LocalServer, Secret};
+use self::client::AttachedClient;
+pub(crate) use self::session::SessionTiming;
+use crate::console::Problem;
+use crate::console::access::TokenHash;
+use crate::loopback::{HoldingRegistry, LocalServer, Secret};
 use crate::member::default_name;
 use crate::runtime::lock;
 use crate::runtime::retry::while_store_is_unavailable;
@@ -26,57 +27,67 @@ use crate::{Builder, Labels, Result, WorkerName};
 const MAX_CLIENTS: u32 = 32;
 
 pub(crate) struct Sidecar {
-    /// The worker that a client is, unless it asks otherwise. It is set once the store is open.
+    /// The default settings of each client's worker. They are set once the store is open.
     defaults: SetOnce<Builder>,
-    terms: Terms,
-    /// What a client must show to attach.
-    pass: Option<Pass>,
-    clients: Mutex<HashMap<Secret, Arc<Client>>>,
+    timeouts: SessionTiming,
+    /// The token that a client must send to attach.
+    token_hash: Option<TokenHash>,
+    clients: Mutex<HashMap<Secret, Arc<AttachedClient>>>,
     attachments: AtomicU64,
-    room: Arc<Semaphore>,
-    holdings: Holdings,
-    releases: Arc<Releases>,
+    slots: Arc<Semaphore>,
+    holdings: HoldingRegistry,
     leaving: CancellationToken,
 }
 
-/// What a client may say of itself when it attaches.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Applicant {
+struct AttachRequest {
     name: Option<String>,
     labels: Option<Labels>,
     capacity: Option<f64>,
     max_leases: Option<u32>,
 }
 
-impl Applicant {
-    fn amend(self, builder: Builder) -> Builder {
-        let builder = self.name.into_iter().fold(builder, Builder::name);
-        let builder = self.capacity.into_iter().fold(builder, Builder::capacity);
-        let builder = self.max_leases.into_iter().fold(builder, Builder::max_leases);
-        self.labels.into_iter().flatten().fold(builder, |it, (name, value)| it.label(name, value))
+impl AttachRequest {
+    fn apply(self, mut builder: Builder) -> Builder {
+        if let Some(name) = self.name {
+            builder = builder.name(name);
+        }
+        if let Some(capacity) = self.capacity {
+            builder = builder.capacity(capacity);
+        }
+        if let Some(cap) = self.max_leases {
+            builder = builder.max_leases(cap);
+        }
+        for (name, value) in self.labels.unwrap_or_default() {
+            builder = builder.label(name, value);
+        }
+        builder
     }
 }
 
 impl Sidecar {
     /// Clients wait to attach until [`admit_clients`](Self::admit_clients).
-    pub fn start(server: LocalServer, terms: Terms, pass: Option<Pass>) -> Arc<Self> {
+    pub fn start(
+        server: LocalServer,
+        timeouts: SessionTiming,
+        token_hash: Option<TokenHash>,
+    ) -> Arc<Self> {
         let sidecar = Arc::new(Self {
             defaults: SetOnce::new(),
-            terms,
-            pass,
+            timeouts,
+            token_hash,
             clients: Mutex::default(),
             attachments: AtomicU64::new(0),
-            room: Arc::new(Semaphore::new(MAX_CLIENTS as usize)),
-            holdings: Holdings::default(),
-            releases: Arc::default(),
+            slots: Arc::new(Semaphore::new(MAX_CLIENTS as usize)),
+            holdings: HoldingRegistry::default(),
             leaving: CancellationToken::new(),
         });
         server.start(api::routes(Arc::clone(&sidecar)));
         sidecar
     }
 
-    /// `defaults` must have this sidecar's terms.
+    /// `defaults` must have this sidecar's timing.
     pub fn admit_clients(&self, defaults: Builder) {
         let _ = self.defaults.set(defaults);
     }
@@ -84,13 +95,13 @@ impl Sidecar {
     /// Has every client hand its leases over, and takes no new one.
     pub async fn shutdown(&self) {
         self.leaving.cancel();
-        let _all_have_left = self.room.acquire_many(MAX_CLIENTS).await;
+        let _all_have_left = self.slots.acquire_many(MAX_CLIENTS).await;
     }
 
     /// Waits for a store that is unavailable, for as long as the client keeps its request open.
     async fn attach(
         self: &Arc<Self>,
-        applicant: Applicant,
+        request: AttachRequest,
     ) -> Result<(Secret, WorkerName), Problem> {
         let busy = |detail| Problem(StatusCode::SERVICE_UNAVAILABLE, detail);
         let shutting_down =
@@ -98,16 +109,13 @@ impl Sidecar {
         if self.leaving.is_cancelled() {
             return Err(shutting_down());
         }
-        let place = Arc::clone(&self.room).try_acquire_owned().map_err(|_| {
-            busy(format!(
-                "this sidecar has {MAX_CLIENTS} clients, which is its limit; start another"
-            ))
+        let slot = Arc::clone(&self.slots).try_acquire_owned().map_err(|_| {
+            busy(format!("this sidecar has its limit of {MAX_CLIENTS} clients; start another"))
         })?;
-        let (holdings, releases) = (self.holdings.clone(), Arc::clone(&self.releases));
-        let client =
-            Arc::new(Client::new(self.terms, holdings, releases, self.leaving.child_token()));
+        let leaving = self.leaving.child_token();
+        let client = Arc::new(AttachedClient::new(self.timeouts, self.holdings.clone(), leaving));
         let defaults = self.leaving.run_until_cancelled(self.defaults.wait()).await;
-        let mut builder = applicant.amend(defaults.ok_or_else(shutting_down)?.clone());
+        let mut builder = request.apply(defaults.ok_or_else(shutting_down)?.clone());
         // They share this process's id, and a drain of one must not be a drain of all.
         let number = self.attachments.fetch_add(1, Ordering::Relaxed) + 1;
         builder.name.get_or_insert_with(|| format!("{}-{number}", default_name()));
@@ -122,14 +130,14 @@ impl Sidecar {
         lock(&self.clients).insert(id.clone(), Arc::clone(&client));
         let attached = (id.clone(), name);
         tokio::spawn(async move {
-            let _place = place;
-            client.attend(worker).await;
+            let _slot = slot;
+            client.run(worker).await;
             lock(&sidecar.clients).remove(&id);
         });
         Ok(attached)
     }
 
-    fn client(&self, id: &Secret) -> Result<Arc<Client>> {
-        lock(&self.clients).get(id).cloned().ok_or_else(book::detached)
+    fn client(&self, id: &Secret) -> Result<Arc<AttachedClient>> {
+        lock(&self.clients).get(id).cloned().ok_or_else(session::detached)
     }
 }

@@ -1,7 +1,7 @@
-//! Being process 1 of a container.
+//! Acts as init when this is process 1 of a container.
 //!
-//! That process must reap every orphan, which would rob the libraries here of the exit statuses of
-//! their own children. So it does nothing else, and leaves the work to a second copy of itself.
+//! That process must reap every orphan, which would take from the libraries here the exit statuses
+//! of their own children. So it does nothing else, and runs the command in a copy of itself.
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
@@ -9,7 +9,7 @@ use std::process::{ExitCode, ExitStatus};
 use rustix::process::{Pid, WaitOptions, getpid, wait};
 
 use super::{Signals, exit_code, kernel, own_binary};
-use crate::{Error, Result};
+use crate::{Cause, Error, Result};
 
 pub(crate) fn is_needed() -> bool {
     getpid().is_init()
@@ -17,10 +17,9 @@ pub(crate) fn is_needed() -> bool {
 
 pub(crate) async fn run() -> Result<ExitCode> {
     let (mut stops, mut exits) = (Signals::to_stop()?, Signals::catch([libc::SIGCHLD])?);
-    let mut others = Signals::to_pass_on();
-    let copy = start_copy().map_err(|error| {
-        Error::System(format!("cannot start the worker's process: {error}").into())
-    })?;
+    let mut others = Signals::to_forward();
+    let copy = start_copy()
+        .map_err(|error| Error::System(Cause::of("cannot start the worker's process", error)))?;
     loop {
         tokio::select! {
             signal = stops.next() => drop(kernel::signals::send(copy, signal)),

@@ -1,21 +1,21 @@
-//! Running child processes that cannot outlive their lease or permit.
+//! Runs child processes that cannot outlive their lease or permit.
 //!
 //! The children belong to a watchdog process that knows each deadline, so they stop in time even if
-//! this process is frozen or killed. On Linux, the kernel stands behind the watchdog in its turn.
+//! this process is frozen or killed. On Linux, the kernel kills them if the watchdog dies too.
 
-mod census;
-mod children;
-mod family;
 pub(crate) mod init;
-mod input;
+mod input_pipe;
 mod kernel;
-mod orders;
-mod output;
+mod line_prefix;
 pub(crate) mod own_binary;
+mod process_group;
+mod process_scan;
+mod protocol;
 mod schedule;
 mod signals;
 pub(crate) mod stdio;
 pub(crate) mod watchdog;
+mod watchdog_client;
 
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
@@ -27,23 +27,22 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-pub(crate) use self::children::Children;
-pub(crate) use self::input::Input;
-pub(crate) use self::orders::{Ending, Launch};
-use self::schedule::Next;
+pub(crate) use self::input_pipe::InputPipe;
+pub(crate) use self::protocol::{ChildExit, LaunchSpec};
+use self::schedule::AfterExit;
 pub(crate) use self::schedule::Schedule;
 pub(crate) use self::signals::{Signals, prepare_signals};
-use crate::loopback::{Holdings, LocalServer};
+pub(crate) use self::watchdog_client::WatchdogClient;
+use crate::loopback::{HoldingRegistry, LocalServer};
 use crate::{Error, HandlerResult, Lease, Result};
 
 /// Tells a child where to send its requests. Only that child knows the address.
 pub(crate) const URL_VARIABLE: &str = "LEASEHOLD_URL";
-/// A child that has itself asked to stop has this long to hear the answer and exit, before SIGTERM.
-const TIME_TO_LEAVE: Duration = Duration::from_secs(1);
+/// A child that has itself asked to stop has this long to exit before SIGTERM.
+const SELF_STOP_GRACE: Duration = Duration::from_secs(1);
 const FINISH_RETRY: Duration = Duration::from_millis(100);
 
 /// What to run for each lease.
-#[derive(Clone)]
 pub(crate) struct Job {
     pub command: Vec<OsString>,
     pub schedule: Schedule,
@@ -51,45 +50,38 @@ pub(crate) struct Job {
     pub prefix: Option<String>,
 }
 
-/// What one run of the command gets besides its lease.
-pub(crate) struct Extras {
-    pub variables: Vec<(String, String)>,
-    /// The path of an [`Input`].
-    pub input: Option<PathBuf>,
-}
-
 /// Runs a [`Job`] as the handler of any coordinator.
 pub(crate) struct Supervisor {
-    job: Job,
-    pub children: Children,
-    holdings: Holdings,
+    pub job: Job,
+    pub watchdog: WatchdogClient,
+    holdings: HoldingRegistry,
     url: String,
 }
 
 impl Supervisor {
     pub async fn start(job: Job, stop_margin: Duration) -> Result<Arc<Self>> {
-        let children = Children::start(stop_margin)?;
+        let watchdog = WatchdogClient::start(stop_margin)?;
         let server = LocalServer::bind((Ipv4Addr::LOCALHOST, 0).into()).await?;
-        let (holdings, url) = (Holdings::default(), server.url().to_owned());
+        let (holdings, url) = (HoldingRegistry::default(), server.url().to_owned());
         server.start(holdings.routes());
-        Ok(Arc::new(Self { job, children, holdings, url }))
+        Ok(Arc::new(Self { job, watchdog, holdings, url }))
     }
 
     /// The handler of a lease. The command gets `variables` besides the usual ones.
-    pub async fn hold(&self, lease: Lease, variables: Vec<(String, String)>) -> HandlerResult {
+    pub async fn hold(&self, lease: &Lease, variables: &[(String, String)]) -> HandlerResult {
         while !lease.is_stop_requested() {
             let started = Instant::now();
-            let extras = Extras { variables: variables.clone(), input: None };
-            let ending = self.run_command(&lease, extras, lease.stop_requested()).await?;
-            match self.job.schedule.after(ending, lease.is_stop_requested()) {
-                Next::Release => break,
-                Next::Finish => return Ok(finish(&lease).await?),
-                Next::Fail(why) => return Err(why.into()),
-                Next::Repeat(period) => {
+
+            let exit = self.run_command(lease, variables, None, lease.stop_requested()).await?;
+            match self.job.schedule.after(exit, lease.is_stop_requested()) {
+                AfterExit::Release => break,
+                AfterExit::Finish => return Ok(finish(lease).await?),
+                AfterExit::Fail(why) => return Err(why.into()),
+                AfterExit::Repeat(period) => {
                     lease.record_success();
                     tokio::select! {
-                    () = lease.stop_requested() => {}
-                    () = sleep(period.saturating_sub(started.elapsed())) => {}
+                        () = lease.stop_requested() => {}
+                        () = sleep(period.saturating_sub(started.elapsed())) => {}
                     }
                 }
             }
@@ -97,14 +89,15 @@ impl Supervisor {
         Ok(())
     }
 
-    /// One run, which gets SIGTERM when `stop` completes.
+    /// One run, which gets SIGTERM when `stop` completes. `input` is the path of an [`InputPipe`].
     pub async fn run_command(
         &self,
         lease: &Lease,
-        extras: Extras,
+        extra_variables: &[(String, String)],
+        input: Option<PathBuf>,
         stop: impl Future<Output = ()>,
-    ) -> Result<Ending> {
-        let holding = self.holdings.enter(lease.clone());
+    ) -> Result<ChildExit> {
+        let holding = self.holdings.register(lease.clone());
         let checkpoint = lease.last_checkpoint().map(|it| it.to_string()).unwrap_or_default();
         let variables = [
             ("LEASEHOLD_KEY", lease.key().to_string()),
@@ -113,28 +106,25 @@ impl Supervisor {
             ("LEASEHOLD_LABELS", serde_json::json!(lease.labels()).to_string()),
             (URL_VARIABLE, format!("{}{}", self.url, holding.path())),
         ];
-        let launch = Launch {
+        let variables = variables.map(|(name, value)| (name.to_owned(), value));
+        let launch = LaunchSpec {
             command: self.job.command.clone(),
-            variables: [
-                variables.map(|(name, value)| (name.to_owned(), value)).into(),
-                extras.variables,
-            ]
-            .concat(),
+            variables: [&variables, extra_variables].concat(),
             prefix: self.job.prefix.as_ref().map(|it| it.replace("{key}", lease.key())),
             reads_input: false,
-            input: extras.input,
+            input,
         };
         let stop = async {
             stop.await;
-            if holding.has_resigned() {
-                sleep(TIME_TO_LEAVE).await;
+            if holding.stopped_itself() {
+                sleep(SELF_STOP_GRACE).await;
             }
         };
-        self.children.run(launch, lease.deadline(), stop, lease.lost()).await
+        self.watchdog.run(launch, lease.deadline(), stop, lease.lost()).await
     }
 }
 
-/// The work is done, so a slow store is no reason to have it done again.
+/// Retries, so that a slow store does not cause finished work to run again.
 async fn finish(lease: &Lease) -> Result<()> {
     loop {
         match lease.finish().await {

@@ -1,4 +1,4 @@
-//! Starting another process of this program, even if its file has been replaced or deleted.
+//! Starts another process of this program, even if its file has been replaced or deleted.
 
 use std::io;
 use std::os::unix::process::CommandExt;

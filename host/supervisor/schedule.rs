@@ -1,13 +1,13 @@
-//! What follows when a lease's command has ended.
+//! Decides what to do after a lease's command exits.
 
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
 use rustix::process::Signal;
 
-use super::orders::Ending;
+use super::protocol::ChildExit;
 
-/// What it means when the command exits with 0 of its own accord.
+/// What it means when the command exits with 0 by itself.
 #[derive(Clone, Copy)]
 pub(crate) enum Schedule {
     /// A fault: it should have run until it was asked to stop.
@@ -19,7 +19,7 @@ pub(crate) enum Schedule {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Next {
+pub(super) enum AfterExit {
     Release,
     Finish,
     Repeat(Duration),
@@ -28,17 +28,17 @@ pub(super) enum Next {
 }
 
 impl Schedule {
-    pub(super) fn after(self, ending: Ending, asked_to_stop: bool) -> Next {
-        let status = ending.status();
-        let done = status.success() && !ending.interrupted;
-        let obeyed = status.success() || status.signal() == Some(Signal::TERM.as_raw());
-        let fail = |remark| Next::Fail(format!("the command ended with {status}{remark}"));
+    pub(super) fn after(self, exit: ChildExit, asked_to_stop: bool) -> AfterExit {
+        let status = exit.status();
+        let done = status.success() && !exit.interrupted;
+        let stopped_cleanly = status.success() || status.signal() == Some(Signal::TERM.as_raw());
+        let fail = |remark| AfterExit::Fail(format!("the command ended with {status}{remark}"));
         match self {
-            Self::Once if done => Next::Finish,
-            _ if asked_to_stop && obeyed => Next::Release,
+            Self::Once if done => AfterExit::Finish,
+            _ if asked_to_stop && stopped_cleanly => AfterExit::Release,
             _ if asked_to_stop => fail(""),
-            _ if ending.interrupted => fail(", because the watchdog heard of no renewal in time"),
-            Self::Every(period) if done => Next::Repeat(period),
+            _ if exit.interrupted => fail(", because the watchdog heard of no renewal in time"),
+            Self::Every(period) if done => AfterExit::Repeat(period),
             _ if done => fail(" without being asked to; if it should, add --every or --once"),
             _ => fail(""),
         }
@@ -49,26 +49,26 @@ impl Schedule {
 mod tests {
     use super::*;
 
-    const fn exit(code: i32, interrupted: bool) -> Ending {
-        Ending { wait_status: code << 8, interrupted }
+    const fn exit(code: i32, interrupted: bool) -> ChildExit {
+        ChildExit { wait_status: code << 8, interrupted }
     }
 
     #[test]
     fn only_a_success_that_no_signal_prompted_finishes_a_lease() {
-        assert_eq!(Schedule::Once.after(exit(0, false), false), Next::Finish);
-        assert_eq!(Schedule::Once.after(exit(0, false), true), Next::Finish);
-        assert_eq!(Schedule::Once.after(exit(0, true), true), Next::Release);
-        assert!(matches!(Schedule::Once.after(exit(0, true), false), Next::Fail(_)));
-        assert!(matches!(Schedule::Once.after(exit(1, false), false), Next::Fail(_)));
+        assert_eq!(Schedule::Once.after(exit(0, false), false), AfterExit::Finish);
+        assert_eq!(Schedule::Once.after(exit(0, false), true), AfterExit::Finish);
+        assert_eq!(Schedule::Once.after(exit(0, true), true), AfterExit::Release);
+        assert!(matches!(Schedule::Once.after(exit(0, true), false), AfterExit::Fail(_)));
+        assert!(matches!(Schedule::Once.after(exit(1, false), false), AfterExit::Fail(_)));
     }
 
     #[test]
     fn only_a_success_on_a_lease_that_stays_is_repeated() {
         let period = Duration::from_secs(60);
         let every = Schedule::Every(period);
-        assert_eq!(every.after(exit(0, false), false), Next::Repeat(period));
-        assert_eq!(every.after(exit(0, false), true), Next::Release);
-        let failure = Next::Fail("the command ended with exit status: 3".into());
+        assert_eq!(every.after(exit(0, false), false), AfterExit::Repeat(period));
+        assert_eq!(every.after(exit(0, false), true), AfterExit::Release);
+        let failure = AfterExit::Fail("the command ended with exit status: 3".into());
         assert_eq!(every.after(exit(3, false), false), failure);
     }
 }

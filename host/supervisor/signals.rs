@@ -1,4 +1,4 @@
-//! What each signal means to a process that stays: stop, pass it on to the children, or nothing.
+//! Signal handling for long-running commands: stop, forward to the children, or ignore.
 
 use std::task::Poll;
 use std::time::{Duration, Instant};
@@ -7,17 +7,17 @@ use libc::{SIGHUP, c_int};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::kernel;
-use crate::{Error, Result};
+use crate::{Cause, Error, Result};
 
 /// `timeout` signals a process and then its group, and a launcher may pass on a terminal's Ctrl-C.
-const ECHO: Duration = Duration::from_secs(1);
+const DUPLICATE_WINDOW: Duration = Duration::from_secs(1);
 
 /// These mean nothing to this program, so whoever sends one means it for a child.
 fn for_children() -> impl Iterator<Item = c_int> {
     use libc::{SIGALRM, SIGIO, SIGPROF, SIGUSR1, SIGUSR2, SIGVTALRM, SIGWINCH};
     [SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGPROF, SIGIO, SIGWINCH]
         .into_iter()
-        .chain(kernel::own_signals())
+        .chain(kernel::platform_signals())
 }
 
 /// Undoes the signal state that was inherited. Threads inherit the mask, so none may exist yet.
@@ -38,8 +38,8 @@ pub(crate) struct Signals {
 impl Signals {
     pub fn catch(signals: impl IntoIterator<Item = c_int>) -> Result<Self> {
         let caught: std::io::Result<_> = signals.into_iter().map(stream).collect();
-        let refused = |error| Error::System(format!("cannot catch signals: {error}").into());
-        Ok(Self { streams: caught.map_err(refused)?, first: None })
+        let failed = |error| Error::System(Cause::of("cannot catch signals", error));
+        Ok(Self { streams: caught.map_err(failed)?, first: None })
     }
 
     /// Those that ask a holder to stop. Under `nohup`, a hang-up does not.
@@ -49,7 +49,7 @@ impl Signals {
     }
 
     /// An emulator may keep some real-time signals for itself, and those are left out.
-    pub(super) fn to_pass_on() -> Self {
+    pub(super) fn to_forward() -> Self {
         Self { streams: for_children().flat_map(stream).collect(), first: None }
     }
 
@@ -73,17 +73,18 @@ impl Signals {
         }
     }
 
-    pub fn has_come(&self) -> bool {
+    pub fn has_received(&self) -> bool {
         self.first.is_some()
     }
 
-    /// Completes when someone insists. A terminal that closes may send SIGHUP twice, and does not.
+    /// Completes on a deliberate second signal. A closing terminal may repeat SIGHUP by itself.
     pub async fn again(&mut self) {
         let first = self.first;
-        let is_echo = |signal| first.is_some_and(|(it, at)| it == signal && at.elapsed() < ECHO);
+        let is_duplicate =
+            |signal| first.is_some_and(|(it, at)| it == signal && at.elapsed() < DUPLICATE_WINDOW);
         loop {
             let signal = self.next().await;
-            if signal != SIGHUP && !is_echo(signal) {
+            if signal != SIGHUP && !is_duplicate(signal) {
                 return;
             }
         }

@@ -20,19 +20,19 @@ const BACKLOG: usize = 16 * 1024;
 /// A reader that keeps one write waiting for this long has stalled.
 const STALL: Duration = Duration::from_secs(1);
 /// How long a slow reader may delay the exit.
-pub(super) const LONGEST_FLUSH: Duration = Duration::from_secs(5);
+pub(super) const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(20);
 
-static QUEUES: OnceLock<[Arc<Queue>; 2]> = OnceLock::new();
+static QUEUES: OnceLock<[Arc<OutputQueue>; 2]> = OnceLock::new();
 
 /// Each write must be of whole lines.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Stream {
+pub(crate) enum StdStream {
     Output,
     Error,
 }
 
-impl Stream {
+impl StdStream {
     /// Waits for a slow reader. For one that has stalled, it waits only while `must_wait`.
     pub(super) fn await_room(self, must_wait: impl Fn() -> bool) {
         if let Some(queue) = self.queue() {
@@ -40,12 +40,12 @@ impl Stream {
         }
     }
 
-    fn queue(self) -> Option<&'static Queue> {
+    fn queue(self) -> Option<&'static OutputQueue> {
         QUEUES.get().map(|queues| &*queues[self as usize])
     }
 }
 
-impl Write for Stream {
+impl Write for StdStream {
     fn write(&mut self, lines: &[u8]) -> io::Result<usize> {
         match (self.queue(), *self) {
             (Some(queue), _) => queue.push(lines)?,
@@ -60,10 +60,10 @@ impl Write for Stream {
     }
 }
 
-/// `on_drained` is told how many lines a stream has dropped, once its reader has caught up.
+/// `on_drained` is called with how many lines a stream has dropped, once its reader has caught up.
 pub(crate) fn start_queueing(on_drained: impl Fn(u64) + Clone + Send + 'static) -> io::Result<()> {
     let start = |stream: BorrowedFd<'_>| {
-        let (queue, on_drained) = (Arc::new(Queue::default()), on_drained.clone());
+        let (queue, on_drained) = (Arc::new(OutputQueue::default()), on_drained.clone());
         let (writer, sink) = (Arc::clone(&queue), File::from(stream.try_clone_to_owned()?));
         let thread = std::thread::Builder::new().name("lease-output".into());
         thread.spawn(move || writer.write_out(sink, on_drained)).map(|_| queue)
@@ -76,7 +76,7 @@ pub(crate) fn start_queueing(on_drained: impl Fn(u64) + Clone + Send + 'static) 
         if trace.status() == BacktraceStatus::Captured {
             text += &trace.to_string();
         }
-        let _ = Stream::Error.write_all(text.as_bytes());
+        let _ = StdStream::Error.write_all(text.as_bytes());
     }));
     Ok(())
 }
@@ -90,21 +90,21 @@ pub(crate) struct FlushOnExit;
 
 impl Drop for FlushOnExit {
     fn drop(&mut self) {
-        let give_up = Instant::now() + LONGEST_FLUSH;
+        let deadline = Instant::now() + FLUSH_TIMEOUT;
         for queue in QUEUES.get().into_iter().flatten() {
-            queue.wait_while(|it| it.bytes > 0 && !it.is_stalled() && Instant::now() < give_up);
+            queue.wait_while(|it| it.bytes > 0 && !it.is_stalled() && Instant::now() < deadline);
         }
     }
 }
 
 #[derive(Default)]
-struct Queue {
-    state: Mutex<State>,
+struct OutputQueue {
+    state: Mutex<QueueState>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct QueueState {
     lines: VecDeque<Vec<u8>>,
     /// Includes the line that is being written.
     bytes: usize,
@@ -115,7 +115,7 @@ struct State {
     dropped: u64,
 }
 
-impl State {
+impl QueueState {
     fn is_stalled(&self) -> bool {
         self.writing_since.is_some_and(|since| since.elapsed() >= STALL)
     }
@@ -126,7 +126,7 @@ impl State {
     }
 }
 
-impl Queue {
+impl OutputQueue {
     /// Fails if the last write did. The line is still tried, since a named pipe can be opened again.
     fn push(&self, line: &[u8]) -> io::Result<()> {
         let mut state = lock(&self.state);
@@ -140,7 +140,7 @@ impl Queue {
         state.failure.map_or(Ok(()), |kind| Err(kind.into()))
     }
 
-    fn wait_while(&self, waits: impl Fn(&State) -> bool) {
+    fn wait_while(&self, waits: impl Fn(&QueueState) -> bool) {
         let mut state = lock(&self.state);
         while waits(&state) {
             state = self.changed.wait_timeout(state, POLL).unwrap_or_else(|it| it.into_inner()).0;

@@ -5,14 +5,14 @@ use std::io;
 use std::os::fd::RawFd;
 use std::time::Duration;
 
-use rustix::process::{Pid, RawPid, Signal, WaitOptions, kill_process};
+use rustix::process::{Pid, RawPid, Signal, WaitOptions};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::census::Census;
-use super::family::{Family, Nursery};
-use super::kernel::{self, Alarm, FileLimit};
-use super::orders::{ChildId, Event, Order, connect};
-use super::output::Relays;
+use super::kernel::{self, FileLimit, WakeTimer};
+use super::line_prefix::LinePrefixer;
+use super::process_group::{ProcessGroup, Spawner, signal_all};
+use super::process_scan::ProcessScan;
+use super::protocol::{ChildId, WatchdogEvent, WatchdogRequest, connect};
 use super::{Signals, stdio};
 use crate::metrics;
 use crate::runtime::{Instant, machine_now};
@@ -20,41 +20,41 @@ use crate::runtime::{Instant, machine_now};
 /// Not the supervisor's name, so that killing every process of that name leaves this one to clean up.
 pub(super) const NAME: &str = "lease-watchdog";
 /// Timers do not count the time for which the machine sleeps, so none is set for longer than this.
-const LONGEST_PAUSE: Duration = Duration::from_millis(250);
-/// How often to check whether a family that was signalled is gone.
+const MAX_SLEEP: Duration = Duration::from_millis(250);
+/// How often to check whether a group that was signalled is gone.
 const POLL: Duration = Duration::from_millis(10);
 
 /// Returns when the supervisor is gone or says so, and every child is gone too.
 pub(crate) async fn run(socket: RawFd) -> io::Result<()> {
-    let (events, mut orders) = connect(kernel::inherit(socket)?.into())?;
+    let (events, mut requests) = connect(kernel::inherit(socket)?.into())?;
     let reporter = events.clone();
-    stdio::start_queueing(move |lines| _ = reporter.send(Event::Drained { lines }))?;
+    stdio::start_queueing(move |lines| _ = reporter.send(WatchdogEvent::Drained { lines }))?;
     kernel::adopt_orphans()?;
     // A signal meant for the whole service must not take the watchdog away before the children.
     let _stops = Signals::to_stop().map_err(io::Error::other)?;
     let caught = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU, libc::SIGCONT, libc::SIGCHLD];
     let mut signals = Signals::catch(caught).map_err(io::Error::other)?;
-    let alarm = Alarm::new()?;
+    let timer = WakeTimer::new()?;
     let mut watchdog = Watchdog {
-        nursery: Nursery { relays: Relays::default(), file_limit: FileLimit::lift() },
-        families: BTreeMap::new(),
+        spawner: Spawner { prefixer: LinePrefixer::default(), file_limit: FileLimit::raise() },
+        groups: BTreeMap::new(),
         events,
         closing: false,
         next_sweep: machine_now(),
-        killed_strays: BTreeSet::new(),
+        killed_unowned: BTreeSet::new(),
         dropped_lines: 0,
     };
     loop {
-        let pause = watchdog.look().since(machine_now());
+        let pause = watchdog.tick().since(machine_now());
         watchdog.report_dropped_lines();
-        if watchdog.closing && watchdog.families.is_empty() {
-            let _ =
-                tokio::time::timeout(stdio::LONGEST_FLUSH, watchdog.nursery.relays.drained()).await;
+        if watchdog.closing && watchdog.groups.is_empty() {
+            let drained = watchdog.spawner.prefixer.drained();
+            let _ = tokio::time::timeout(stdio::FLUSH_TIMEOUT, drained).await;
             return Ok(());
         }
-        alarm.ring_every(pause + POLL)?;
+        timer.wake_every(pause + POLL)?;
         tokio::select! {
-            order = orders.next(), if !watchdog.closing => watchdog.obey(order.unwrap_or(Order::Close)),
+            request = requests.next(), if !watchdog.closing => watchdog.handle(request.unwrap_or(WatchdogRequest::Close)),
             _ = signals.next() => {}
             () = tokio::time::sleep(pause) => {}
         }
@@ -62,55 +62,63 @@ pub(crate) async fn run(socket: RawFd) -> io::Result<()> {
 }
 
 struct Watchdog {
-    nursery: Nursery,
-    families: BTreeMap<ChildId, Family>,
-    events: UnboundedSender<Event>,
+    spawner: Spawner,
+    groups: BTreeMap<ChildId, ProcessGroup>,
+    events: UnboundedSender<WatchdogEvent>,
     closing: bool,
-    /// A census reads an entry for every process of the machine, so they are spaced out.
+    /// A scan reads an entry for every process of the machine, so scans are spaced out.
     next_sweep: Instant,
-    killed_strays: BTreeSet<RawPid>,
-    /// How many the supervisor has been told of.
+    killed_unowned: BTreeSet<RawPid>,
+    /// How many have been reported to the supervisor.
     dropped_lines: u64,
 }
 
 impl Watchdog {
-    fn obey(&mut self, order: Order) {
-        match order {
-            Order::Start { id, deadline, .. } if machine_now() >= deadline => {
+    fn handle(&mut self, request: WatchdogRequest) {
+        match request {
+            WatchdogRequest::Start { id, deadline, .. } if machine_now() >= deadline => {
                 let outcome = Err("the lease ran out before the command could start".into());
-                self.report(Event::Ended { id, outcome });
+                self.report(WatchdogEvent::Ended { id, outcome });
             }
-            Order::Start { id, launch, deadline, grace } => {
-                match self.nursery.start(id, &launch, deadline, grace) {
-                    Ok(family) => {
-                        self.report(Event::Started { id, pid: family.leader.as_raw_pid() });
-                        self.families.insert(id, family);
+            WatchdogRequest::Start { id, launch, deadline, grace } => {
+                match self.spawner.spawn(id, &launch, deadline, grace) {
+                    Ok(group) => {
+                        self.report(WatchdogEvent::Started { id, pid: group.leader.as_raw_pid() });
+                        self.groups.insert(id, group);
                     }
                     Err(error) => {
                         let program = launch.command.into_iter().next().unwrap_or_default();
                         let outcome = Err(format!("cannot run {program:?}: {error}"));
-                        self.report(Event::Ended { id, outcome });
+                        self.report(WatchdogEvent::Ended { id, outcome });
                     }
                 }
             }
-            Order::SetDeadline { id, deadline } => {
-                self.with(id, |family| family.set_deadline(deadline))
+            WatchdogRequest::SetDeadline { id, deadline } => {
+                self.with(id, |group| group.set_deadline(deadline))
             }
-            Order::Terminate { id } => self.with(id, Family::terminate),
-            Order::Kill { id } => self.with(id, Family::kill),
-            Order::PassOn { signal } => self.families.values().for_each(|it| it.pass_on(signal)),
-            Order::Close => {
+            WatchdogRequest::Terminate { id } => self.with(id, ProcessGroup::terminate),
+            WatchdogRequest::Kill { id } => self.with(id, ProcessGroup::kill),
+            WatchdogRequest::PassOn { signal } => {
+                for group in self.groups.values() {
+                    group.forward(signal);
+                }
+            }
+            WatchdogRequest::Close => {
                 self.closing = true;
-                self.families.values_mut().for_each(|family| family.expire(machine_now()));
+                for group in self.groups.values_mut() {
+                    group.expire(machine_now());
+                }
             }
         }
     }
 
-    fn with(&mut self, id: ChildId, act: impl FnOnce(&mut Family)) {
-        self.families.get_mut(&id).map(act);
+    fn with(&mut self, id: ChildId, act: impl FnOnce(&mut ProcessGroup)) {
+        if let Some(group) = self.groups.get_mut(&id) {
+            act(group);
+        }
     }
 
-    fn report(&self, event: Event) {
+    fn report(&self, event: WatchdogEvent) {
         // The supervisor may be gone.
         let _ = self.events.send(event);
     }
@@ -120,55 +128,51 @@ impl Watchdog {
         let lines = metrics::output_dropped_so_far() - self.dropped_lines;
         if lines > 0 {
             self.dropped_lines += lines;
-            self.report(Event::Dropped { lines });
+            self.report(WatchdogEvent::Dropped { lines });
         }
     }
 
-    /// Reaps, signals and reports. Returns when to look again.
-    fn look(&mut self) -> Instant {
+    /// Reaps, signals and reports. Returns the time of the next tick.
+    fn tick(&mut self) -> Instant {
         let now = machine_now();
         while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
-            if let Some(family) = self.families.values_mut().find(|family| family.leader == pid) {
-                family.leader_exited(status, now);
+            if let Some(group) = self.groups.values_mut().find(|group| group.leader == pid) {
+                group.leader_exited(status, now);
             }
         }
-        let signals = self.families.values_mut().filter_map(|family| family.enforce_deadline(now));
-        let next_look = signals.fold(now + LONGEST_PAUSE, Instant::min);
-        if !self.families.values().any(Family::is_stopping) {
-            return next_look;
+        let signals = self.groups.values_mut().filter_map(|group| group.enforce_deadline(now));
+        let next_tick = signals.fold(now + MAX_SLEEP, Instant::min);
+        if !self.groups.values().any(ProcessGroup::is_stopping) {
+            return next_tick;
         }
         if now >= self.next_sweep {
             self.sweep();
             let swept = machine_now();
             self.next_sweep = swept + POLL.max(swept.since(now) * 2);
         }
-        next_look.min(self.next_sweep)
+        next_tick.min(self.next_sweep)
     }
 
-    /// Signals the descendants that a group's signal misses, and reports each family that is gone.
+    /// Signals the descendants that a group's signal misses, and reports each group that is gone.
     fn sweep(&mut self) {
-        // Groups are checked first: a process that left one after the census would be in neither.
-        let due = self.families.iter().map(|(&id, family)| (id, family.ending(), family));
-        let due: Vec<_> = due
-            .filter(|(_, ending, family)| ending.is_some() || family.owes_signal())
-            .map(|(id, ending, _)| (id, ending))
-            .collect();
+        // Groups are checked first: a process that left one after the scan would be in neither.
+        let mut due: Vec<_> = self.groups.iter().map(|(&id, group)| (id, group.exit())).collect();
+        due.retain(|(id, exit)| exit.is_some() || self.groups[id].needs_sweep());
         if due.is_empty() {
             return;
         }
-        let census = Census::take(self.families.iter().map(|(&id, family)| (id, family.leader)));
-        let undisturbed = census.strays.is_subset(&self.killed_strays);
-        for (id, ending) in due {
-            let leavers = census.leavers_of(id);
-            self.with(id, |family| family.sweep(leavers));
-            if let Some(ending) = ending.filter(|_| leavers.is_empty() && undisturbed) {
-                self.families.remove(&id);
-                self.report(Event::Ended { id, outcome: Ok(ending) });
+        let scan = ProcessScan::new(self.groups.iter().map(|(&id, group)| (id, group.leader)));
+        let no_new_unowned = scan.unowned.is_subset(&self.killed_unowned);
+        for (id, exit) in due {
+            let escaped = scan.escaped_from(id);
+            self.with(id, |group| group.sweep(escaped));
+            if let Some(exit) = exit.filter(|_| escaped.is_empty() && no_new_unowned) {
+                self.groups.remove(&id);
+                self.report(WatchdogEvent::Ended { id, outcome: Ok(exit) });
             }
         }
-        // A stray may belong to any of the families that are stopping, so it cannot stay.
-        let strays = census.strays.iter().copied().filter_map(Pid::from_raw);
-        strays.for_each(|pid| _ = kill_process(pid, Signal::KILL));
-        self.killed_strays = census.strays;
+        // An unowned process may belong to any group that is stopping, so it must be killed.
+        signal_all(scan.unowned.iter().copied().filter_map(Pid::from_raw), Signal::KILL);
+        self.killed_unowned = scan.unowned;
     }
 }

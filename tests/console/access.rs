@@ -1,4 +1,4 @@
-//! Who may look, and who may change the fleet.
+//! Tokens, roles, origins and hosts.
 
 use std::fs;
 

@@ -19,7 +19,7 @@ fn begin(api: &Http, request: &str) -> TcpStream {
     socket
 }
 
-/// Zero if the server closes the connection without a word.
+/// Zero if the server closes the connection without a response.
 fn status_of(mut socket: TcpStream) -> u16 {
     let mut start = [0; 12];
     match socket.read(&mut start).unwrap() {

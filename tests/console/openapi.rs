@@ -3,7 +3,7 @@
 use super::start_fleet;
 use crate::support::site::Site;
 
-/// Not every body of the right shape makes sense, and a removed key may be made again by the next case.
+/// Not every body of the right shape is valid, and a removed key may be made again by the next case.
 const UNSUITED_CHECKS: &str = "positive_data_acceptance,use_after_free";
 
 /// Without these, most requests would get no further than a 404.

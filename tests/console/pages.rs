@@ -1,4 +1,4 @@
-//! What the server draws.
+//! The pages that the server renders.
 
 use serde_json::json;
 

@@ -136,7 +136,7 @@ fn a_failing_command_shows_in_status_and_in_its_lease_and_harms_no_other() {
 }
 
 #[tokio::test]
-async fn a_child_is_told_its_checkpoint_to_the_byte() {
+async fn a_child_gets_its_checkpoint_to_the_byte() {
     const CHECKPOINT: &str = "line one\n'two' $HOME 東京";
     let site = Site::sqlite();
     let admin = site.admin().await;

@@ -1,4 +1,4 @@
-//! What a child is told, and what it can say.
+//! A child's environment, and the commands that it calls on its lease.
 
 use rustix::process::Signal;
 use serde_json::{Value, json};

@@ -1,7 +1,7 @@
 //! Workers that are not written in Rust: children of `run` and `permit`, and clients of the sidecar.
 
 mod child_api;
-mod families;
+mod descendants;
 mod job_control;
 mod languages;
 mod output;
@@ -85,7 +85,7 @@ fn through_env(site: &Site, flag: &str, command: &Command) -> Command {
     env
 }
 
-/// For a server that cannot tell which port it chose.
+/// For a server that cannot report which port it chose.
 fn free_address() -> SocketAddr {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
 }

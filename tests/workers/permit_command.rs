@@ -1,4 +1,4 @@
-//! `leasehold permit`. What it promises under signals is in `families.rs`.
+//! `leasehold permit`. What it promises under signals is in `descendants.rs`.
 
 use std::io::Write;
 use std::process::Stdio;

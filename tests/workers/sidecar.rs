@@ -56,7 +56,7 @@ impl<'a> Client<'a> {
 }
 
 #[test]
-fn a_client_that_detaches_finishes_and_its_successor_resumes_from_its_checkpoint() {
+fn a_client_that_detaches_stops_and_its_successor_resumes_from_its_checkpoint() {
     let site = Site::sqlite();
     site.output("lease add orders --label tier=gold");
     let (_sidecar, http) = start_sidecar(&site, PATIENT);
@@ -147,7 +147,7 @@ fn a_key_that_is_removed_and_added_again_waits_out_the_time_that_its_last_client
 }
 
 #[test]
-fn a_client_that_does_not_finish_loses_the_lease_at_the_handoff_timeout() {
+fn a_client_that_does_not_stop_loses_the_lease_at_the_handoff_timeout() {
     let site = Site::sqlite();
     let (mut sidecar, http) =
         start_sidecar(&site, &format!("--shards 1 --handoff-timeout 3s {PATIENT}"));

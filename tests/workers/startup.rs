@@ -1,4 +1,4 @@
-//! Services that start while their store is away.
+//! Services that start while their store is unavailable.
 
 use std::time::{Duration, Instant};
 

@@ -66,11 +66,11 @@ class Lease:
 
     @property
     def stop_requested(self) -> bool:
-        """Whether it is time to finish, because the lease is wanted elsewhere or is lost."""
+        """Whether it is time to stop, because the lease is wanted elsewhere or is lost."""
         return self._stop.is_set() or not self.held
 
     def wait(self, seconds: float = math.inf) -> bool:
-        """Sleeps that long, or until it is time to finish. Returns `stop_requested`."""
+        """Sleeps that long, or until it is time to stop. Returns `stop_requested`."""
         until = now() + seconds
         while not self.stop_requested and now() < until:
             self._stop.wait(min(min(until, self._deadline) - now(), LONGEST_PAUSE))

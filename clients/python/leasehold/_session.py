@@ -79,7 +79,7 @@ class Session:
             pass
 
     def _apply(self, answer: Mapping[str, Any], sent: float) -> list[Event]:
-        # Counted from the sending, a time is never too long, however late the answer came.
+        # Counting from when the poll was sent keeps the deadline safe if the response is late.
         deadline = sent + answer["valid_for_ms"] / 1000
         events = []
         for event in answer["events"]:

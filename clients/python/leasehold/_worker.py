@@ -95,7 +95,7 @@ class Worker:
         return None
 
     def _attach_unless_stopped(self) -> Session | None:
-        """The sidecar does not answer while its store is away, so another thread waits for it."""
+        """The sidecar does not answer while its store is unavailable, so another thread waits for it."""
         outcome: Future[Session] = Future()
 
         def attach() -> None:

@@ -1,27 +1,27 @@
-//! `leasehold demo`: real worker processes, whose work is made up.
+//! `leasehold demo`: real worker processes, with simulated load.
 
-mod crew;
-mod work;
+mod processes;
+mod worker;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::crew::Crew;
+use self::processes::Processes;
 use super::options::{FleetOptions, IfMissing};
-use super::output::say;
-use super::{serve, system};
+use super::output::print_line;
+use super::{cannot, serve};
 use crate::Result;
 use crate::store::Location;
 use crate::supervisor::Signals;
 
-/// Short, so that a failover can be watched without patience.
+/// Short, so that a failover is quick to watch.
 const LEASE_DURATION: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub(super) struct Options {
     /// How many worker processes to start
-    #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u32).range(..=crew::MAX_WORKERS as i64))]
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u32).range(..=processes::MAX_WORKERS as i64))]
     workers: u32,
 
     /// How many leases they share
@@ -51,16 +51,16 @@ pub(super) struct Options {
 pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
     let mut fleet = fleet.clone();
     fleet.lease_duration.get_or_insert(LEASE_DURATION);
-    if options.join { work::be_a_worker(options, &fleet).await } else { host(options, fleet).await }
+    if options.join { worker::run(options, &fleet).await } else { run_fleet(options, fleet).await }
 }
 
-async fn host(options: Options, mut fleet: FleetOptions) -> Result<()> {
+async fn run_fleet(options: Options, mut fleet: FleetOptions) -> Result<()> {
     // Found now, because the file may be replaced later.
-    let program = std::env::current_exe().map_err(system("find this program"))?;
+    let program = std::env::current_exe().map_err(cannot("find this program"))?;
     let server = options.server.bind().await?;
     let mut signals = Signals::to_stop()?;
     let scratch = tempfile::Builder::new().prefix("leasehold-demo-").tempdir();
-    let scratch = scratch.map_err(system("make a folder for the demo"))?;
+    let scratch = scratch.map_err(cannot("make a folder for the demo"))?;
     fleet.store.get_or_insert_with(|| Location::Sqlite(scratch.path().join("fleet.db")));
 
     let admin = fleet.admin(IfMissing::Create).await?;
@@ -76,18 +76,19 @@ async fn host(options: Options, mut fleet: FleetOptions) -> Result<()> {
     }
 
     let join = join_command(&program, &fleet)?;
-    let crew = Arc::new(Crew::new(join.clone(), fleet.location()?.clone(), fleet.timing(None)?));
-    let mut victim = None;
+    let demo =
+        Arc::new(Processes::new(join.clone(), fleet.location()?.clone(), fleet.timing(None)?));
+    let mut first_pid = None;
     for _ in 0..options.workers {
-        victim = victim.or(crew.add().await?);
+        first_pid = first_pid.or(demo.add().await?);
     }
-    introduce(server.url(), &join, victim);
-    server.start_with(admin, Some(Arc::clone(&crew).buttons()));
+    print_instructions(&server.url, &join, first_pid);
+    server.start(admin, Some(Arc::clone(&demo).routes()));
 
     signals.next().await;
-    say("Stopping the workers.");
+    print_line("Stopping the workers.");
     tokio::select! {
-        () = crew.dismiss() => {}
+        () = demo.stop_all() => {}
         _ = signals.next() => {}
     }
     Ok(())
@@ -96,9 +97,9 @@ async fn host(options: Options, mut fleet: FleetOptions) -> Result<()> {
 fn join_command(program: &Path, fleet: &FleetOptions) -> Result<Vec<String>> {
     let store = match fleet.location()? {
         Location::Sqlite(path) => {
-            Location::Sqlite(std::path::absolute(path).map_err(system("find the store"))?)
+            Location::Sqlite(std::path::absolute(path).map_err(cannot("find the store"))?)
         }
-        elsewhere => elsewhere.clone(),
+        other => other.clone(),
     };
     let duration = humantime::format_duration(fleet.timing(None)?.lease).to_string();
     let (program, store) = (program.to_string_lossy(), store.to_string());
@@ -116,11 +117,11 @@ fn join_command(program: &Path, fleet: &FleetOptions) -> Result<Vec<String>> {
     Ok(words.map(str::to_owned).into())
 }
 
-fn introduce(url: &str, join: &[String], victim: Option<u32>) {
+fn print_instructions(url: &str, join: &[String], first_pid: Option<u32>) {
     let join = shlex::try_join(join.iter().map(String::as_str)).unwrap_or_default();
-    say(format!("Dashboard: {url}\n\nAdd a worker from another terminal:\n  {join}\n"));
-    if let Some(victim) = victim {
-        say(format!("Crash worker-1, and watch its leases move:\n  kill -9 {victim}\n"));
+    print_line(format!("Dashboard: {url}\n\nAdd a worker from another terminal:\n  {join}\n"));
+    if let Some(first_pid) = first_pid {
+        print_line(format!("Crash worker-1, and watch its leases move:\n  kill -9 {first_pid}\n"));
     }
-    say("Press Ctrl-C to stop.");
+    print_line("Press Ctrl-C to stop.");
 }

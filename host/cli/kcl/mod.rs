@@ -1,18 +1,18 @@
 //! The flags that point a command at a KCL lease table.
 
-pub(super) mod lead;
+mod leader_options;
 pub(super) mod transfer;
-mod worker;
+mod worker_options;
 
 use std::time::Duration;
 
-pub(super) use self::worker::WorkerOptions;
+pub(super) use self::leader_options::LeaderOptions;
+pub(super) use self::worker_options::KclWorkerOptions;
 use super::options::{FleetOptions, IfMissing, duration};
 use crate::kcl::{self, LeaseTable, Timers};
 use crate::{Admin, Error, Result, Store};
 
 #[derive(Clone, clap::Args)]
-#[group(skip)]
 pub(super) struct TableOptions {
     /// Work on this lease table of the Kinesis Client Library; a worker or a console then needs no --store
     #[arg(long, env = "LEASEHOLD_KCL_TABLE", global = true, value_name = "TABLE", value_parser = trimmed)]
@@ -34,7 +34,7 @@ pub(super) struct TableOptions {
     #[arg(long, env = "LEASEHOLD_KCL_REPORT_INTERVAL", global = true, value_name = "TIME", value_parser = duration, hide_short_help = true)]
     kcl_report_interval: Option<Duration>,
 
-    /// How long KCL's workers have to finish in a handoff [default: 30s]
+    /// How long KCL's workers have to stop in a handoff [default: 30s]
     #[arg(long, env = "LEASEHOLD_KCL_HANDOFF_TIMEOUT", global = true, value_name = "TIME", value_parser = duration, hide_short_help = true)]
     kcl_handoff_timeout: Option<Duration>,
 }
@@ -60,11 +60,15 @@ impl FleetOptions {
         let name = self.kcl.kcl_table.as_ref().ok_or_else(|| {
             Error::Invalid("only a KCL fleet can be led from outside; add --kcl-table".into())
         })?;
-        let table =
-            LeaseTable::open(self.dynamodb_table(name, if_missing == IfMissing::Create)?).await?;
-        let table =
-            self.kcl.kcl_coordinator_table.iter().fold(table, LeaseTable::coordinator_table);
-        Ok(self.kcl.kcl_worker_table.iter().fold(table, LeaseTable::worker_table))
+        let create = if_missing == IfMissing::Create;
+        let mut table = LeaseTable::open(self.dynamodb_table(name, create)?).await?;
+        if let Some(name) = &self.kcl.kcl_coordinator_table {
+            table = table.coordinator_table(name);
+        }
+        if let Some(name) = &self.kcl.kcl_worker_table {
+            table = table.worker_table(name);
+        }
+        Ok(table)
     }
 
     async fn kcl_store(&self, if_missing: IfMissing) -> Result<Option<Store>> {
@@ -72,7 +76,7 @@ impl FleetOptions {
         self.open_at(location, if_missing == IfMissing::Create).await.map(Some)
     }
 
-    /// A command that may create a store is one that stays, and can tell a stopped counter later.
+    /// A command that may create a store is long-running, so it can watch the lease counters.
     pub async fn kcl_admin(&self, if_missing: IfMissing) -> Result<Admin> {
         let (timers, table) = (self.kcl_timers()?, self.kcl_table(IfMissing::Refuse).await?);
         let store = self.kcl_store(if_missing).await?;

@@ -2,33 +2,23 @@
 
 use std::process::ExitCode;
 
-use clap::Subcommand;
 use humantime::format_duration;
 
 use crate::cli::options::{FleetOptions, IfMissing};
-use crate::cli::output::{Format, note, one_line, or_dash, progress_bar, table};
+use crate::cli::output::{OutputFormat, note, one_line, or_dash, progress_bar, table};
 use crate::kcl::LeaseTable;
 use crate::kcl::transfer::{Action, Direction, Ends, Look, Plan, Report, Transfer};
 use crate::kinesis::Start;
 use crate::{Admin, Error, Result};
 
-#[derive(clap::Args)]
-#[group(skip)]
-pub(in crate::cli) struct Options {
-    #[command(subcommand)]
-    command: Command,
-    #[command(flatten)]
-    format: Format,
-}
-
-#[derive(Subcommand)]
-enum Command {
+#[derive(clap::Subcommand)]
+pub(in crate::cli) enum Command {
     /// Copy keys, checkpoints and lineage from --kcl-table into --store
     ///
     /// Stop both fleets first. No checkpoint moves backwards, and the table is only read.
     Import {
         #[command(flatten)]
-        common: Common,
+        common: CopyOptions,
         /// The time that KCL is configured with, for leases that are still at AT_TIMESTAMP
         #[arg(long, env = "LEASEHOLD_KINESIS_START", value_name = "TIME")]
         kinesis_start: Option<Start>,
@@ -36,11 +26,11 @@ enum Command {
     /// Copy keys, checkpoints and lineage from --store into --kcl-table
     ///
     /// Stop both fleets first. No checkpoint moves backwards, and the store is only read.
-    Export(Common),
+    Export(CopyOptions),
 }
 
 #[derive(clap::Args)]
-struct Common {
+pub(in crate::cli) struct CopyOptions {
     /// The stream of a single-stream table, by its name or its ARN
     ///
     /// A multi-stream table needs this only for the ARN of each stream in another account or region.
@@ -51,23 +41,27 @@ struct Common {
     dry_run: bool,
 }
 
-/// The two sides, as the flags name them.
-struct Places {
+/// The KCL table and the store, as the flags name them.
+struct Locations {
     direction: Direction,
     table: String,
-    /// Without `--kcl-table`, so that they mean the store.
+    /// Without `--kcl-table`, so that they select the store.
     fleet: FleetOptions,
 }
 
-pub(in crate::cli) async fn run(options: Options, fleet: &FleetOptions) -> Result<ExitCode> {
-    let (direction, Common { mut kinesis_stream, dry_run }, start) = match options.command {
+pub(in crate::cli) async fn run(
+    command: Command,
+    format: OutputFormat,
+    fleet: &FleetOptions,
+) -> Result<ExitCode> {
+    let (direction, CopyOptions { mut kinesis_stream, dry_run }, start) = match command {
         Command::Import { common, kinesis_start } => (Direction::Import, common, kinesis_start),
         Command::Export(common) => (Direction::Export, common, None),
     };
     kinesis_stream.retain(|name| !name.trim().is_empty());
-    let places = Places::new(direction, fleet)?;
+    let locations = Locations::new(direction, fleet)?;
     let lease_duration = fleet.timing(None)?.lease;
-    let (table, admin) = places.open().await?;
+    let (table, admin) = locations.open().await?;
     let ends = Ends { table: table.as_ref(), admin: admin.as_ref() };
     let transfer = Transfer::new(direction, &kinesis_stream, start.unwrap_or_default()).await?;
 
@@ -75,29 +69,33 @@ pub(in crate::cli) async fn run(options: Options, fleet: &FleetOptions) -> Resul
     transfer.check(&first)?;
     let span = lease_duration.max(first.longest_lease());
     note(format!("Watching both fleets for {}.", format_duration(span)));
-    let (look, life) = ends.watch(&first, span).await?;
-    let running = life.map(|sign| Error::Conflict(format!("{sign}; stop it, and try again")));
+    let (look, activity) = ends.watch(&first, span).await?;
+    let running = activity.map(|sign| Error::Conflict(format!("{sign}; stop it, and try again")));
     if let (Some(running), false) = (&running, dry_run) {
         return Err(running.clone());
     }
 
     let plan = transfer.plan(&look).await?;
     if !dry_run && plan.writes() > 0 {
-        places.write(&plan, &look).await?;
+        locations.write(&plan, &look).await?;
         if let Some(sign) = transfer.life_in_source(&look, &ends.look().await?) {
             let remedy = "the copy is already out of date; stop that fleet, and copy again";
             return Err(Error::Conflict(format!("{sign}, so {remedy}")));
         }
     }
     let report = &plan.report;
-    options.format.print(report, |_| describe(report, dry_run));
+    format.print(report, |_| describe(report, dry_run));
     for refusal in &report.refused {
         note(one_line(&format!("error: {:?} cannot be copied: {}", refusal.key, refusal.reason)));
     }
-    running.map_or(Ok(ExitCode::from(u8::from(!report.refused.is_empty()))), Err)
+    match running {
+        Some(error) => Err(error),
+        None if report.refused.is_empty() => Ok(ExitCode::SUCCESS),
+        None => Ok(ExitCode::FAILURE),
+    }
 }
 
-impl Places {
+impl Locations {
     fn new(direction: Direction, fleet: &FleetOptions) -> Result<Self> {
         let mut fleet = fleet.clone();
         let table = fleet.kcl.kcl_table.take().ok_or_else(|| {
@@ -107,24 +105,21 @@ impl Places {
         Ok(Self { direction, table, fleet })
     }
 
-    /// The source must exist. A missing target is left so until there is something to write.
+    /// The source must exist. A missing target is not created until there is something to write.
     async fn open(&self) -> Result<(Option<LeaseTable>, Option<Admin>)> {
-        let (table, location) =
-            (self.fleet.dynamodb_table(&self.table, false)?, self.fleet.location()?);
-        let table = match self.direction == Direction::Import || LeaseTable::exists(&table).await? {
-            true => Some(LeaseTable::open(table).await?),
-            false => None,
-        };
-        let admin = match self.direction == Direction::Export || location.exists().await? {
-            true => Some(Admin::open(self.fleet.open_at(location, false).await?).await?),
-            false => None,
-        };
-        for (is_missing, name) in
-            [(table.is_none(), &self.table), (admin.is_none(), &location.to_string())]
-        {
-            if is_missing {
-                note(format!("{name} does not exist yet."));
-            }
+        let name = self.fleet.dynamodb_table(&self.table, false)?;
+        let location = self.fleet.location()?;
+        let (mut table, mut admin) = (None, None);
+        if self.direction == Direction::Import || LeaseTable::exists(&name).await? {
+            table = Some(LeaseTable::open(name).await?);
+        }
+        if self.direction == Direction::Export || location.exists().await? {
+            admin = Some(Admin::open(self.fleet.open_at(location, false).await?).await?);
+        }
+        if table.is_none() {
+            note(format!("{} does not exist yet.", self.table));
+        } else if admin.is_none() {
+            note(format!("{location} does not exist yet."));
         }
         Ok((table, admin))
     }
@@ -147,11 +142,11 @@ impl Places {
             }
         };
         drop(bar);
-        written.inspect_err(|_| note("The copy is not whole. Run it again before workers start."))
+        written.inspect_err(|_| note("The copy is incomplete. Run it again before workers start."))
     }
 }
 
-/// A dry run lists every change. Otherwise only what may surprise is listed.
+/// A dry run lists every change. A real run lists only the leases that are ahead in the target.
 fn describe(report: &Report, dry_run: bool) -> String {
     let rows = report.leases.iter().filter_map(|lease| {
         let word = match lease.action {
@@ -168,9 +163,10 @@ fn describe(report: &Report, dry_run: bool) -> String {
 
     let [created, advanced, same, ahead] =
         [Action::Create, Action::Advance, Action::Same, Action::Ahead].map(|it| report.count(it));
-    let changes = match dry_run {
-        true => format!("Would create {created} and advance {advanced}"),
-        false => format!("Created {created} and advanced {advanced}"),
+    let changes = if dry_run {
+        format!("Would create {created} and advance {advanced}")
+    } else {
+        format!("Created {created} and advanced {advanced}")
     };
     let refused = report.refused.len();
     let summary =

@@ -1,23 +1,17 @@
 //! The flags that take a fleet's keys from Kinesis streams, and give its children their records.
 
-mod feed;
+mod record_feeder;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-
-use self::feed::Feed;
+use self::record_feeder::RecordFeeder;
 use super::options::duration;
-use crate::kcl::{self, LeaderBuilder};
 use crate::kinesis::{Reader, Start, Streams};
-use crate::supervisor::{Job, Schedule, Supervisor};
-use crate::{Builder, Error, HandlerResult, Lease, Result};
+use crate::supervisor::{Schedule, Supervisor};
+use crate::{Error, HandlerResult, Lease, Result};
 
 #[derive(clap::Args)]
-#[group(skip)]
 pub(super) struct StreamOptions {
     /// Keep one lease for each shard of this stream; repeat it, or separate several with commas
     #[arg(
@@ -35,26 +29,21 @@ pub(super) struct StreamOptions {
 }
 
 impl StreamOptions {
-    fn names(&self) -> impl Iterator<Item = &str> {
-        self.streams.iter().map(|name| name.trim()).filter(|name| !name.is_empty())
-    }
-
     /// Waits for as long as Kinesis is unavailable, so the caller must be able to cancel it.
-    pub async fn connect(&self) -> Result<Supply> {
-        let streams = match (self.streams.first(), self.kinesis_start) {
-            (None, None) => None,
-            (None, Some(_)) => return Err(needs_a_stream("--kinesis-start")),
-            (Some(_), start) => {
-                let streams = Streams::named(self.names()).start_at(start.unwrap_or_default());
-                Some(streams.connect_when_available().await?)
-            }
-        };
-        Ok(Supply { streams, reader: None })
+    pub async fn connect(&self) -> Result<Option<Streams>> {
+        if self.streams.is_empty() {
+            return match self.kinesis_start {
+                Some(_) => Err(needs_a_stream("--kinesis-start")),
+                None => Ok(None),
+            };
+        }
+        let names = self.streams.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
+        let streams = Streams::named(names).start_at(self.kinesis_start.unwrap_or_default());
+        streams.connect_when_available().await.map(Some)
     }
 }
 
 #[derive(clap::Args)]
-#[group(skip)]
 pub(super) struct RunOptions {
     #[command(flatten)]
     streams: StreamOptions,
@@ -74,89 +63,61 @@ pub(super) struct RunOptions {
     kinesis_max_records: Option<u16>,
 }
 
-/// What a command has of Kinesis, which may be nothing.
-pub(super) struct Supply {
-    streams: Option<Streams>,
-    reader: Option<Reader>,
-}
-
 impl RunOptions {
-    pub async fn connect(&self, job: &Job) -> Result<Supply> {
-        let tuned = self.kinesis_poll_interval.is_some() || self.kinesis_max_records.is_some();
-        let fault = match (self.records, job.schedule) {
-            (true, Schedule::Every(_) | Schedule::Once) => {
-                "with --records a child runs until its input ends; leave out --every and --once"
-            }
-            (false, _) if tuned => {
-                "only --records reads the shards; add it, or leave out its flags"
-            }
-            _ => return self.supply().await,
-        };
-        Err(Error::Invalid(fault.into()))
-    }
-
-    async fn supply(&self) -> Result<Supply> {
-        let Supply { streams, .. } = self.streams.connect().await?;
-        if !self.records {
-            return Ok(Supply { streams, reader: None });
-        }
-        let reader = Reader::new(streams.as_ref().ok_or_else(|| needs_a_stream("--records"))?);
-        let reader =
-            self.kinesis_poll_interval.into_iter().try_fold(reader, Reader::poll_interval)?;
-        let reader = self.kinesis_max_records.into_iter().try_fold(reader, Reader::max_records)?;
-        Ok(Supply { streams, reader: Some(reader) })
-    }
-}
-
-impl Supply {
-    pub fn for_fleet(&self, builder: Builder) -> Builder {
-        self.streams.iter().fold(builder, Builder::streams)
-    }
-
-    pub fn for_kcl(&self, builder: kcl::Builder) -> kcl::Builder {
-        self.streams.iter().fold(builder, kcl::Builder::streams)
-    }
-
-    pub fn for_leader(&self, builder: LeaderBuilder) -> LeaderBuilder {
-        self.streams.iter().fold(builder, LeaderBuilder::streams)
-    }
-
-    pub fn handler(
-        self,
+    pub async fn handler(
+        &self,
         supervisor: &Arc<Supervisor>,
         handoff_timeout: Duration,
-    ) -> impl Fn(Lease) -> BoxFuture<'static, HandlerResult> + use<> {
-        let shared = Arc::new((self, Arc::clone(supervisor), AtomicBool::new(false)));
-        move |lease| {
-            let shared = Arc::clone(&shared);
-            async move {
-                let (supply, supervisor, command_checkpoints) = &*shared;
-                let variables = supply.variables(&lease);
-                match &supply.reader {
-                    None => supervisor.hold(lease, variables).await,
-                    Some(reader) => {
-                        let lease = &lease;
-                        Feed { supervisor, reader, lease, handoff_timeout, command_checkpoints }
-                            .run(variables)
-                            .await
-                    }
-                }
-            }
-            .boxed()
+    ) -> Result<Arc<ChildHandler>> {
+        let tuned = self.kinesis_poll_interval.is_some() || self.kinesis_max_records.is_some();
+        if self.records && !matches!(supervisor.job.schedule, Schedule::Continuous) {
+            let fault =
+                "with --records a child runs until its input ends; leave out --every and --once";
+            return Err(Error::Invalid(fault.into()));
+        } else if tuned && !self.records {
+            let fault = "only --records reads the shards; add it, or leave out its flags";
+            return Err(Error::Invalid(fault.into()));
         }
+        let streams = self.streams.connect().await?;
+        let mut feeder = None;
+        if self.records {
+            let mut reader =
+                Reader::new(streams.as_ref().ok_or_else(|| needs_a_stream("--records"))?);
+            if let Some(interval) = self.kinesis_poll_interval {
+                reader = reader.poll_interval(interval)?;
+            }
+            if let Some(limit) = self.kinesis_max_records {
+                reader = reader.max_records(limit)?;
+            }
+            feeder =
+                Some(RecordFeeder { reader, handoff_timeout, command_checkpoints: false.into() });
+        }
+        Ok(Arc::new(ChildHandler { supervisor: Arc::clone(supervisor), streams, feeder }))
     }
+}
 
-    /// A fleet may have other keys beside its shards, and those get none.
-    fn variables(&self, lease: &Lease) -> Vec<(String, String)> {
-        let shard = self.streams.as_ref().and_then(|streams| streams.whole_shard_of(lease));
-        let variables = shard.into_iter().flat_map(|shard| {
-            [
-                ("LEASEHOLD_STREAM", shard.stream.name),
-                ("LEASEHOLD_STREAM_ARN", shard.stream_arn),
-                ("LEASEHOLD_SHARD", shard.id),
-            ]
-        });
-        variables.map(|(name, value)| (name.to_owned(), value)).collect()
+/// The lease handler of `leasehold run`.
+pub(super) struct ChildHandler {
+    supervisor: Arc<Supervisor>,
+    pub streams: Option<Streams>,
+    feeder: Option<RecordFeeder>,
+}
+
+impl ChildHandler {
+    pub async fn run(self: Arc<Self>, lease: Lease) -> HandlerResult {
+        // A fleet may have keys that are not shards.
+        let variables = match self.streams.as_ref().and_then(|it| it.whole_shard_of(&lease)) {
+            Some(shard) => vec![
+                ("LEASEHOLD_STREAM".into(), shard.stream.name),
+                ("LEASEHOLD_STREAM_ARN".into(), shard.stream_arn),
+                ("LEASEHOLD_SHARD".into(), shard.id),
+            ],
+            None => Vec::new(),
+        };
+        match &self.feeder {
+            Some(feeder) => feeder.run(&self.supervisor, &lease, &variables).await,
+            None => self.supervisor.hold(&lease, &variables).await,
+        }
     }
 }
 

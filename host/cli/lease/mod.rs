@@ -7,60 +7,49 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::input::{Consent, label, read_keys};
+use super::input::{Confirmation, label, read_keys};
 use super::options::{FleetOptions, IfMissing};
-use super::output::{Format, note, with_progress};
-use crate::info::{LeaseInfo, LeaseState};
+use super::output::{OutputFormat, note, with_progress};
+use crate::info::LeaseState;
 use crate::{Admin, Key, LeaseFilter, Result};
 
-#[derive(clap::Args)]
-pub(super) struct Options {
-    #[command(subcommand)]
-    command: Command,
-    #[command(flatten)]
-    format: Format,
-}
-
 #[derive(clap::Subcommand)]
-enum Command {
+pub(super) enum Command {
     /// List leases, in the order of their keys
-    List(Search),
+    List {
+        /// Only those with this text in the key or in a label
+        #[arg(long, value_name = "TEXT")]
+        search: Option<String>,
+        /// Only those that are held, moving, stalled, failing, unheld, paused, waiting, finished or unreadable
+        #[arg(long)]
+        state: Option<LeaseState>,
+        /// Only those that this worker holds
+        #[arg(long, value_name = "NAME")]
+        worker: Option<String>,
+        /// Only those that are pinned
+        #[arg(long)]
+        pinned: bool,
+    },
     /// Say why a lease runs where it does, or why it does not run
     #[command(alias = "show")]
     Explain { key: Key },
     /// Make sure that keys exist
-    Add(Addition),
+    Add(AddOptions),
     /// Remove keys, with their checkpoints
     Remove {
         #[arg(required = true)]
         keys: Vec<Key>,
         #[command(flatten)]
-        consent: Consent,
+        confirmation: Confirmation,
     },
     /// Make the keys match a list
     Sync(sync::Options),
     #[command(flatten)]
-    Steer(Steering),
+    Edit(EditCommand),
 }
 
 #[derive(clap::Args)]
-struct Search {
-    /// Only those with this text in the key or in a label
-    #[arg(long, value_name = "TEXT")]
-    search: Option<String>,
-    /// Only those that are held, moving, stalled, failing, unheld, paused, waiting, finished or unreadable
-    #[arg(long)]
-    state: Option<LeaseState>,
-    /// Only those that this worker holds
-    #[arg(long, value_name = "NAME")]
-    worker: Option<String>,
-    /// Only those that are pinned
-    #[arg(long)]
-    pinned: bool,
-}
-
-#[derive(clap::Args)]
-struct Addition {
+pub(super) struct AddOptions {
     #[arg(required_unless_present = "from")]
     keys: Vec<Key>,
     /// A file with one key a line, or - for standard input
@@ -75,7 +64,7 @@ struct Addition {
 }
 
 #[derive(clap::Subcommand)]
-enum Steering {
+pub(super) enum EditCommand {
     /// Set or remove a lease's labels
     Label {
         key: Key,
@@ -85,7 +74,7 @@ enum Steering {
         #[arg(long, value_name = "NAME")]
         remove: Vec<String>,
     },
-    /// Ask a lease's handler to finish, and keep the lease from running
+    /// Ask a lease's handler to stop, and keep the lease from running
     Pause { key: Key },
     /// Let a paused lease run again
     Resume { key: Key },
@@ -98,7 +87,7 @@ enum Steering {
         #[arg(long, conflicts_with = "checkpoint")]
         clear: bool,
         #[command(flatten)]
-        consent: Consent,
+        confirmation: Confirmation,
     },
     /// Hand a lease over to another worker, once
     Move { key: Key, worker: String },
@@ -107,98 +96,112 @@ enum Steering {
         key: Key,
         worker: String,
         #[command(flatten)]
-        consent: Consent,
+        confirmation: Confirmation,
     },
     /// Let the policy place a lease again
     Unpin { key: Key },
 }
 
-pub(super) async fn run(Options { command, format }: Options, fleet: &FleetOptions) -> Result<()> {
+pub(super) async fn run(
+    command: Command,
+    format: OutputFormat,
+    fleet: &FleetOptions,
+) -> Result<()> {
     let admin = || fleet.admin(IfMissing::Refuse);
     match command {
-        Command::List(search) => {
-            format.print(&list(&admin().await?, search).await?, |it| show::list(it))
+        Command::List { search, state, worker, pinned } => {
+            let filter = LeaseFilter { search, state, worker, pinned };
+            format.print(&admin().await?.all_leases_matching(&filter).await?, |it| show::list(it))
         }
         Command::Explain { key } => {
             format.print(&admin().await?.explain(&key).await?, show::explanation)
         }
-        Command::Add(addition) => add(addition, fleet, format).await?,
-        Command::Remove { keys, consent } => remove(&admin().await?, keys, consent, format).await?,
+        Command::Add(options) => add(options, fleet, format).await?,
+        Command::Remove { keys, confirmation } => {
+            remove(&admin().await?, keys, confirmation, format).await?
+        }
         Command::Sync(options) => sync::run(options, fleet, format).await?,
-        Command::Steer(steering) => {
+        Command::Edit(command) => {
             let admin = admin().await?;
-            let (key, outcome) = steer(&admin, steering).await?;
+            let (key, outcome) = edit(&admin, command).await?;
             format.print(&admin.lease(&key).await?, |_| format!("{key} {outcome}."));
         }
     }
     Ok(())
 }
 
-async fn list(admin: &Admin, search: Search) -> Result<Vec<LeaseInfo>> {
-    let Search { search, state, worker, pinned } = search;
-    admin.all_leases_matching(&LeaseFilter { search, state, worker, pinned }).await
-}
-
-async fn add(addition: Addition, fleet: &FleetOptions, format: Format) -> Result<()> {
-    let Addition { mut keys, from, labels, parents } = addition;
-    keys.extend(from.as_deref().map(read_keys).transpose()?.into_iter().flatten());
+async fn add(options: AddOptions, fleet: &FleetOptions, format: OutputFormat) -> Result<()> {
+    let AddOptions { mut keys, from, labels, parents } = options;
+    if let Some(file) = from {
+        keys.extend(read_keys(&file)?);
+    }
     keys.sort();
     keys.dedup();
     let admin = with_progress(&fleet.admin(IfMissing::Announce).await?, "Adding", keys.len());
     let added = admin.add_alike(&keys, &parents, &labels.into_iter().collect()).await?;
     drop(admin);
-    let known = keys.len() - added;
-    format
-        .print(&json!({ "added": added }), |_| format!("Added {added}; {known} existed already."));
+    let existing = keys.len() - added;
+    format.print(&json!({ "added": added }), |_| {
+        format!("Added {added}; {existing} existed already.")
+    });
     Ok(())
 }
 
-async fn remove(admin: &Admin, keys: Vec<Key>, consent: Consent, format: Format) -> Result<()> {
-    // A misspelt key must not pass for one that is now gone.
+async fn remove(
+    admin: &Admin,
+    keys: Vec<Key>,
+    confirmation: Confirmation,
+    format: OutputFormat,
+) -> Result<()> {
+    // A misspelt key must be an error, and not look like a successful removal.
     for key in &keys {
         admin.lease(key).await?;
     }
-    consent.ask(&format!("Remove {}? Checkpoints go too.", keys.join(", ")))?;
+    confirmation.ask(&format!("Remove {}? Checkpoints go too.", keys.join(", ")))?;
     let removed = admin.remove_keys(&keys).await?;
     format.print(&json!({ "removed": removed }), |_| format!("Removed {removed}."));
     Ok(())
 }
 
-/// Returns the key, and what has become of it.
-async fn steer(admin: &Admin, steering: Steering) -> Result<(Key, String)> {
-    Ok(match steering {
-        Steering::Label { key, labels, remove } => {
+/// Returns the key, and a description of its new state.
+async fn edit(admin: &Admin, command: EditCommand) -> Result<(Key, String)> {
+    Ok(match command {
+        EditCommand::Label { key, labels, remove } => {
             let set = labels.into_iter().map(|(name, value)| (name, Some(value)));
-            admin
-                .label(&key, remove.into_iter().map(|name| (name, None)).chain(set).collect())
-                .await?;
+            let unset = remove.into_iter().map(|name| (name, None));
+            admin.label(&key, unset.chain(set).collect()).await?;
             (key, "is labelled".into())
         }
-        Steering::Pause { key } => admin.pause(&key).await.map(|()| (key, "is paused".into()))?,
-        Steering::Resume { key } => admin.resume(&key).await.map(|()| (key, "may run".into()))?,
-        Steering::Rewind { key, checkpoint, consent, .. } => {
+        EditCommand::Pause { key } => {
+            admin.pause(&key).await.map(|()| (key, "is paused".into()))?
+        }
+        EditCommand::Resume { key } => {
+            admin.resume(&key).await.map(|()| (key, "may run".into()))?
+        }
+        EditCommand::Rewind { key, checkpoint, confirmation, .. } => {
             let lease = admin.lease(&key).await?;
             let [old, new] = [lease.checkpoint.as_deref(), checkpoint.as_deref()]
                 .map(|it| it.map_or_else(|| "no checkpoint".into(), |it| format!("{it:?}")));
-            consent.ask(&format!("Rewind {key} from {old} to {new}?"))?;
+            confirmation.ask(&format!("Rewind {key} from {old} to {new}?"))?;
             if let (Some(owner), LeaseState::Paused) = (lease.owner, lease.state) {
                 note(format!("Waiting for {owner} to let go."));
             }
             admin.rewind(&key, checkpoint.as_deref()).await?;
             (key, format!("is rewound to {new}, and paused until you resume it"))
         }
-        Steering::Move { key, worker } => {
+        EditCommand::Move { key, worker } => {
             admin.move_lease(&key, &worker).await?;
             (key, format!("will be with {worker} in a few beats"))
         }
-        Steering::Pin { key, worker, consent } => {
+        EditCommand::Pin { key, worker, confirmation } => {
             if admin.fleet_snapshot().await?.workers_named(&worker).next().is_none() {
-                consent.ask(&format!("No worker is named {worker}. Stop {key} until one is?"))?;
+                confirmation
+                    .ask(&format!("No worker is named {worker}. Stop {key} until one is?"))?;
             }
             admin.pin(&key, &worker).await?;
             (key, format!("is pinned to {worker}"))
         }
-        Steering::Unpin { key } => {
+        EditCommand::Unpin { key } => {
             admin.unpin(&key).await.map(|()| (key, "is not pinned".into()))?
         }
     })

@@ -1,4 +1,4 @@
-//! Leases, as people read them.
+//! Formats leases as text.
 
 use crate::admin::in_words;
 use crate::cli::history;
@@ -37,7 +37,7 @@ pub(super) fn explanation(
     Explanation { summary, lease, children, events }: &Explanation,
 ) -> String {
     let since = |at_ms: Option<u64>| at_ms.map(|at| format!(" ({})", ago(at))).unwrap_or_default();
-    let some = |keys: &[crate::Key]| (!keys.is_empty()).then(|| keys.join(", "));
+    let joined = |keys: &[crate::Key]| (!keys.is_empty()).then(|| keys.join(", "));
     let rows = [
         ("Key", Some(lease.key.to_string())),
         ("State", Some(lease.state.to_string())),
@@ -55,12 +55,12 @@ pub(super) fn explanation(
         ("Last error", lease.error.clone()),
         ("Pinned to", lease.pin.as_ref().map(ToString::to_string)),
         ("Labels", in_words(&lease.labels)),
-        ("Parents", some(&lease.parents)),
-        ("Children", some(children)),
+        ("Parents", joined(&lease.parents)),
+        ("Children", joined(children)),
     ];
     let rows = rows.into_iter().filter_map(|(name, value)| Some((name, value?)));
     let details = lease.details.iter().map(|(name, value)| (name.as_str(), value.clone()));
     let (summary, remedy) = (one_line(summary), lease.remedy.as_deref().unwrap_or_default());
-    let verdict = format!("{summary} {remedy}");
-    format!("{}\n\n{}\n{}", verdict.trim_end(), fields(rows.chain(details)), history::list(events))
+    let headline = format!("{summary} {remedy}");
+    format!("{}\n\n{}\n{}", headline.trim_end(), fields(rows.chain(details)), history::list(events))
 }

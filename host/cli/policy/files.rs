@@ -1,8 +1,9 @@
-//! Components and snapshots on disk.
+//! Reads and writes component and snapshot files.
 
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::cli::cannot;
 use crate::cli::input::{read, read_text};
 use crate::cli::output::note;
 use crate::info::Snapshot;
@@ -31,13 +32,11 @@ pub(super) fn read_snapshot(file: &Path) -> Result<Workload> {
 }
 
 fn parse_snapshot(text: &str) -> Result<Snapshot, String> {
-    serde_json::from_str(text).map_err(|error| match error.is_data() {
-        true => error.to_string(),
-        false => format!("it is not valid JSON: {error}"),
+    serde_json::from_str(text).map_err(|error| {
+        if error.is_data() { error.to_string() } else { format!("it is not valid JSON: {error}") }
     })
 }
 
 pub(super) fn write(file: &Path, bytes: &[u8]) -> Result<()> {
-    std::fs::write(file, bytes)
-        .map_err(|error| Error::System(format!("cannot write {}: {error}", file.display()).into()))
+    std::fs::write(file, bytes).map_err(cannot(&format!("write {}", file.display())))
 }

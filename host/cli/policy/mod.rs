@@ -10,33 +10,25 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use super::input::Consent;
+use super::input::Confirmation;
 use super::options::{FleetOptions, IfMissing};
-use super::output::Format;
+use super::output::OutputFormat;
 use crate::{Admin, Error, Result};
 
-#[derive(clap::Args)]
-pub(super) struct Options {
-    #[command(subcommand)]
-    command: Command,
-    #[command(flatten)]
-    format: Format,
-}
-
 #[derive(clap::Subcommand)]
-enum Command {
+pub(super) enum Command {
     /// Write a small Rust project that is a working policy
     New(new::Options),
     /// Check a component against the contract, with no fleet
     Test(test::Options),
-    /// Run a component beside the stock policies on make-believe fleets, or on a saved one
+    /// Run a component beside the stock policies on simulated fleets, or on a saved one
     Simulate(simulate::Options),
     #[command(flatten)]
-    OnFleet(OnFleet),
+    Fleet(FleetCommand),
 }
 
 #[derive(clap::Subcommand)]
-enum OnFleet {
+pub(super) enum FleetCommand {
     /// Check a component and store it, without activating it
     Upload {
         /// What to call it: letters, digits, '-', '_' and '.'
@@ -48,34 +40,34 @@ enum OnFleet {
     List,
     /// Show one policy with its default settings
     #[command(alias = "inspect")]
-    Show(Named),
+    Show(PolicyArg),
     /// Save a policy's component to a file
     Download {
         #[command(flatten)]
-        named: Named,
+        arg: PolicyArg,
         file: PathBuf,
     },
     /// Remove one version of a policy or, given a name alone, all of them
     Remove {
         #[command(flatten)]
-        named: Named,
+        arg: PolicyArg,
         #[command(flatten)]
-        consent: Consent,
+        confirmation: Confirmation,
     },
     /// Show what a policy would do to the fleet now, and change nothing
-    Preview(Choice),
+    Preview(PolicyWithSettings),
     /// Run a candidate beside the active policy or, with no arguments, show what it would have done
     Shadow {
         /// A name, or NAME@DIGEST
         policy: Option<String>,
         #[command(flatten)]
-        settings: Settings,
+        settings: SettingsArg,
         /// Stop running it
         #[arg(long, conflicts_with_all = ["policy", "settings"])]
         stop: bool,
     },
     /// Put a policy in charge of the whole fleet
-    Activate(Choice),
+    Activate(PolicyWithSettings),
     /// Return to the policy and settings that were active before
     Rollback,
     /// List the latest activations
@@ -85,31 +77,30 @@ enum OnFleet {
 }
 
 #[derive(clap::Args)]
-struct Named {
+pub(super) struct PolicyArg {
     /// A name, for its latest upload, or NAME@DIGEST; the first few digits are enough
     policy: String,
 }
 
 #[derive(clap::Args)]
-#[group(skip)]
-struct Settings {
+pub(super) struct SettingsArg {
     /// The policy's settings, as a JSON object
     #[arg(long, value_name = "JSON", value_parser = json)]
     settings: Option<Value>,
 }
 
-impl Settings {
+impl SettingsArg {
     fn or_defaults(&self) -> Value {
         self.settings.clone().unwrap_or_else(|| serde_json::json!({}))
     }
 }
 
 #[derive(clap::Args)]
-struct Choice {
+pub(super) struct PolicyWithSettings {
     #[command(flatten)]
-    named: Named,
+    arg: PolicyArg,
     #[command(flatten)]
-    settings: Settings,
+    settings: SettingsArg,
 }
 
 fn json(text: &str) -> Result<Value, String> {
@@ -117,66 +108,67 @@ fn json(text: &str) -> Result<Value, String> {
         .map_err(|error| format!(r#"{error}; write JSON, such as '{{"threshold": 0.1}}'"#))
 }
 
-pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
-    match options.command {
-        Command::New(command) => new::run(command, options.format),
-        Command::Test(command) => test::run(command, options.format),
-        Command::Simulate(command) => simulate::run(command, options.format),
-        Command::OnFleet(command) => {
-            on_fleet(command, &fleet.admin(IfMissing::Refuse).await?, options.format).await
+pub(super) async fn run(
+    command: Command,
+    format: OutputFormat,
+    fleet: &FleetOptions,
+) -> Result<()> {
+    match command {
+        Command::New(command) => new::run(command, format),
+        Command::Test(command) => test::run(command, format),
+        Command::Simulate(command) => simulate::run(command, format),
+        Command::Fleet(command) => {
+            run_on_fleet(command, &fleet.admin(IfMissing::Refuse).await?, format).await
         }
     }
 }
 
-async fn on_fleet(command: OnFleet, admin: &Admin, format: Format) -> Result<()> {
+async fn run_on_fleet(command: FleetCommand, admin: &Admin, format: OutputFormat) -> Result<()> {
+    use FleetCommand::*;
     match command {
-        OnFleet::Upload { name, file } => {
+        Upload { name, file } => {
             let component = files::read_component(&file)?;
             format.print(&admin.upload_policy(&name, component).await?, show::uploaded);
         }
-        OnFleet::List => {
+        List => {
             let status = admin.status().await?.policy;
             format.print(&admin.policies().await?, |policies| show::list(policies, &status));
         }
-        OnFleet::Show(named) => format.print(&admin.policy(&named.policy).await?, show::one),
-        OnFleet::Download { named, file } => {
-            files::write(&file, &admin.download_policy(&named.policy).await?)?
+        Show(arg) => format.print(&admin.policy(&arg.policy).await?, show::describe),
+        Download { arg, file } => files::write(&file, &admin.download_policy(&arg.policy).await?)?,
+        Remove { arg, confirmation } => {
+            confirmation.ask(&format!("Remove the policy {}?", arg.policy))?;
+            format.print(&admin.remove_policy(&arg.policy).await?, |it| show::removed(it))
         }
-        OnFleet::Remove { named, consent } => {
-            consent.ask(&format!("Remove the policy {}?", named.policy))?;
-            format.print(&admin.remove_policy(&named.policy).await?, |it| show::removed(it))
+        Preview(PolicyWithSettings { arg, settings }) => {
+            let preview = admin.preview_policy(&arg.policy, settings.settings).await?;
+            format.print(&preview, show::preview);
         }
-        OnFleet::Preview(Choice { named, settings }) => {
-            format.print(
-                &admin.preview_policy(&named.policy, settings.settings).await?,
-                show::preview,
-            );
-        }
-        OnFleet::Shadow { stop: true, .. } => {
+        Shadow { stop: true, .. } => {
             admin.stop_shadowing().await?;
             format.print(&Value::Null, |_| show::shadow(None));
         }
-        OnFleet::Shadow { policy: Some(policy), settings, .. } => {
+        Shadow { policy: Some(policy), settings, .. } => {
             let shadow = admin.shadow_policy(&policy, settings.settings).await?;
             format.print(&shadow, |it| {
-                show::became(it, "shadowing; `leasehold policy shadow` shows its plans")
+                show::activated(it, "shadowing; `leasehold policy shadow` shows its plans")
             });
         }
-        OnFleet::Shadow { settings: Settings { settings: Some(_) }, .. } => {
+        Shadow { settings: SettingsArg { settings: Some(_) }, .. } => {
             return Err(Error::Invalid("name the policy that these settings are for".into()));
         }
-        OnFleet::Shadow { .. } => {
+        Shadow { .. } => {
             format.print(&admin.status().await?.policy.shadow, |it| show::shadow(it.as_ref()))
         }
-        OnFleet::Activate(Choice { named, settings }) => {
-            let active = admin.activate_policy(&named.policy, settings.settings).await?;
-            format.print(&active, |it| show::became(it, "active"));
+        Activate(PolicyWithSettings { arg, settings }) => {
+            let active = admin.activate_policy(&arg.policy, settings.settings).await?;
+            format.print(&active, |it| show::activated(it, "active"));
         }
-        OnFleet::Rollback => {
-            format.print(&admin.rollback_policy().await?, |it| show::became(it, "active again"))
+        Rollback => {
+            format.print(&admin.rollback_policy().await?, |it| show::activated(it, "active again"))
         }
-        OnFleet::History => format.print(&admin.policy_history().await?, |it| show::history(it)),
-        OnFleet::Snapshot { file } => {
+        History => format.print(&admin.policy_history().await?, |it| show::history(it)),
+        Snapshot { file } => {
             let json = serde_json::to_vec_pretty(&admin.snapshot().await?);
             files::write(&file, &json.expect("it is plain data"))?
         }

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use crate::cli::output::Format;
+use crate::cli::cannot;
+use crate::cli::output::OutputFormat;
 use crate::policy::STOCK;
 use crate::{Error, PolicyName, Result};
 
@@ -40,8 +41,7 @@ const FILES: &[(&str, &str)] = &[
 ];
 
 #[derive(clap::Args)]
-#[group(skip)]
-pub(super) struct Options {
+pub(in crate::cli) struct Options {
     /// The folder to make. Its last part names the policy
     #[arg(value_name = "NAME")]
     folder: PathBuf,
@@ -53,7 +53,7 @@ struct Project<'a> {
     folder: &'a str,
 }
 
-pub(super) fn run(Options { folder }: Options, format: Format) -> Result<()> {
+pub(super) fn run(Options { folder }: Options, format: OutputFormat) -> Result<()> {
     let (name, shown) = (name_of(&folder)?, folder.to_string_lossy());
     if fs::read_dir(&folder).is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(Error::Invalid(format!(
@@ -64,9 +64,7 @@ pub(super) fn run(Options { folder }: Options, format: Format) -> Result<()> {
         let text = (template.replace("{{name}}", &name).replace("{{steps}}", STEPS))
             .replace("{{version}}", env!("CARGO_PKG_VERSION"));
         let file = folder.join(file);
-        create(&file, &text).map_err(|error| {
-            Error::System(format!("cannot write {}: {error}", file.display()).into())
-        })?;
+        create(&file, &text).map_err(cannot(&format!("write {}", file.display())))?;
     }
     format.print(&Project { name: &name, folder: &shown }, |_| {
         let folder = shlex::try_quote(&shown).unwrap_or_default();
@@ -89,6 +87,8 @@ fn name_of(folder: &Path) -> Result<PolicyName> {
 }
 
 fn create(file: &Path, text: &str) -> io::Result<()> {
-    file.parent().map_or(Ok(()), fs::create_dir_all)?;
+    if let Some(folder) = file.parent() {
+        fs::create_dir_all(folder)?;
+    }
     fs::File::create_new(file)?.write_all(text.as_bytes())
 }

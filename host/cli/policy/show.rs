@@ -1,4 +1,4 @@
-//! Policies and their plans, as people read them.
+//! Formats policies and their plans as text.
 
 use crate::cli::output::{fields, or_dash, table, time};
 use crate::info::{Activation, ActivationRecord, PolicyInfo, PolicyStatus, Preview, Shadowing};
@@ -11,7 +11,7 @@ pub(super) fn uploaded(policy: &PolicyInfo) -> String {
     format!("Stored {reference}. See what it would do with `leasehold policy preview {name}`.")
 }
 
-pub(super) fn became(policy: &Activation, what: &str) -> String {
+pub(super) fn activated(policy: &Activation, what: &str) -> String {
     format!("{} is now {what}.", reference(&policy.name, policy.digest))
 }
 
@@ -38,7 +38,7 @@ pub(super) fn list(policies: &[PolicyInfo], status: &PolicyStatus) -> String {
     table(&["POLICY", "ROLE", "UPLOADED", "SUMMARY"], rows)
 }
 
-pub(super) fn one(policy: &PolicyInfo) -> String {
+pub(super) fn describe(policy: &PolicyInfo) -> String {
     let rows = [
         ("Name", policy.name.to_string()),
         ("Digest", policy.digest.to_string()),
@@ -57,24 +57,16 @@ pub(super) fn history(records: &[ActivationRecord]) -> String {
     }
     let rows = records.iter().map(|ActivationRecord { policy, at_ms, rollback }| {
         let how = if *rollback { "rollback" } else { "activation" };
-        [
-            time(*at_ms),
-            how.into(),
-            reference(&policy.name, policy.digest),
-            policy.settings.to_string(),
-        ]
+        let name = reference(&policy.name, policy.digest);
+        [time(*at_ms), how.into(), name, policy.settings.to_string()]
     });
     table(&["TIME", "BY", "POLICY", "SETTINGS"], rows)
 }
 
 pub(super) fn preview(preview: &Preview) -> String {
     let moves = preview.moves.iter().take(MOVES_SHOWN).map(|step| {
-        [
-            step.key.to_string(),
-            or_dash(step.from.as_ref()),
-            or_dash(step.to.as_ref()),
-            step.reason.clone(),
-        ]
+        let (from, to) = (or_dash(step.from.as_ref()), or_dash(step.to.as_ref()));
+        [step.key.to_string(), from, to, step.reason.clone()]
     });
     let mut text = match preview.moves.len() {
         0 => "No lease would move.\n".into(),
@@ -88,10 +80,8 @@ pub(super) fn preview(preview: &Preview) -> String {
 
     let (before, after) = (&preview.before, &preview.after);
     let workers = before.workers.iter().zip(&after.workers).map(|(was, is)| {
-        let (leases, load) = (
-            format!("{} -> {}", was.leases, is.leases),
-            format!("{:.1} -> {:.1}", was.load, is.load),
-        );
+        let leases = format!("{} -> {}", was.leases, is.leases);
+        let load = format!("{:.1} -> {:.1}", was.load, is.load);
         [was.name.to_string(), leases, load]
     });
     let ratios = |was, is| {
@@ -110,7 +100,11 @@ pub(super) fn shadow(shadow: Option<&Shadowing>) -> String {
         return "No policy is shadowing. Name one to start it.".into();
     };
     let mut text = format!("{}: {calls} calls, {failures} failed.\n", reference(name, *digest));
-    text.extend(error.iter().map(|error| format!("Its last failure: {error}\n")));
-    text.extend(plans.first().map(|plan| format!("\nIts latest plan:\n{}", preview(plan))));
+    if let Some(error) = error {
+        text += &format!("Its last failure: {error}\n");
+    }
+    if let Some(plan) = plans.first() {
+        text += &format!("\nIts latest plan:\n{}", preview(plan));
+    }
     text
 }

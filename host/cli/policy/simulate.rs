@@ -5,31 +5,30 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{Settings, files};
-use crate::cli::output::{Format, or_dash, table};
+use super::{SettingsArg, files};
+use crate::cli::output::{OutputFormat, or_dash, table};
 use crate::policy::{Policy, STOCK, Sandbox};
 use crate::policy_simulator::{Score, Workload, simulate};
 use crate::{Error, Result};
 
 #[derive(clap::Args)]
-#[group(skip)]
-pub(super) struct Options {
+pub(in crate::cli) struct Options {
     /// The component
     file: PathBuf,
     #[command(flatten)]
-    settings: Settings,
+    settings: SettingsArg,
     /// Run only this built-in workload
     #[arg(long, value_name = "NAME")]
     workload: Option<String>,
     /// Run on a fleet that `leasehold policy snapshot` saved
     #[arg(long, value_name = "FILE", conflicts_with = "workload")]
     snapshot: Option<PathBuf>,
-    /// How many rounds of 30 s to play
+    /// How many rounds of 30 s to simulate
     #[arg(long, value_name = "N", default_value_t = 40, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
 }
 
-struct Contender {
+struct NamedPolicy {
     name: String,
     stock: bool,
     policy: Arc<Policy>,
@@ -37,7 +36,7 @@ struct Contender {
 }
 
 #[derive(Serialize)]
-struct Run<'a> {
+struct RunResult<'a> {
     workload: &'a str,
     policy: &'a str,
     stock: bool,
@@ -46,10 +45,10 @@ struct Run<'a> {
     error: Option<String>,
 }
 
-pub(super) fn run(options: Options, format: Format) -> Result<()> {
-    let (workloads, contenders) = (options.workloads()?, options.contenders()?);
+pub(super) fn run(options: Options, format: OutputFormat) -> Result<()> {
+    let (workloads, policies) = (options.workloads()?, options.policies()?);
     let runs: Vec<_> = (workloads.iter())
-        .flat_map(|workload| contenders.iter().map(|it| it.play(workload, options.rounds)))
+        .flat_map(|workload| policies.iter().map(|it| it.simulate(workload, options.rounds)))
         .collect();
     format.print(&runs, |runs| show(runs));
     match runs.iter().find(|run| run.error.is_some()) {
@@ -76,32 +75,32 @@ impl Options {
     }
 
     /// The candidate, and then the stock policies with their defaults.
-    fn contenders(&self) -> Result<Vec<Contender>> {
+    fn policies(&self) -> Result<Vec<NamedPolicy>> {
         let (policy, settings) = (files::compile(&self.file)?, self.settings.or_defaults());
         let name = policy.introduce()?.description.name;
         policy.accepts(&settings).map_err(|refusal| refusal.of_settings(&name))?;
         let mut all =
-            vec![Contender { name, stock: false, policy, settings: settings.to_string() }];
+            vec![NamedPolicy { name, stock: false, policy, settings: settings.to_string() }];
         for stock in STOCK.iter() {
             let policy = Sandbox::shared().compile_known(stock.digest, stock.bytes)?;
             let name = stock.name.to_string();
-            all.push(Contender { name, stock: true, policy, settings: "{}".into() });
+            all.push(NamedPolicy { name, stock: true, policy, settings: "{}".into() });
         }
         Ok(all)
     }
 }
 
-impl Contender {
-    fn play(&self, workload: &Workload, rounds: u32) -> Run<'_> {
+impl NamedPolicy {
+    fn simulate(&self, workload: &Workload, rounds: u32) -> RunResult<'_> {
         let outcome = simulate(workload, rounds, &self.settings, |fleet| {
             self.policy.plan(fleet).map(|outcome| outcome.value).map_err(|it| it.with_last_words())
         });
         let (error, score) = (outcome.as_ref().err().cloned(), outcome.ok());
-        Run { workload: workload.name, policy: &self.name, stock: self.stock, score, error }
+        RunResult { workload: workload.name, policy: &self.name, stock: self.stock, score, error }
     }
 }
 
-fn show(runs: &[Run]) -> String {
+fn show(runs: &[RunResult]) -> String {
     let rows = runs.iter().map(|run| {
         let score = run.score.as_ref();
         let ratio = |of: fn(&Score) -> Option<f64>| score.and_then(of).map(|it| format!("{it:.2}"));
@@ -119,8 +118,8 @@ fn show(runs: &[Run]) -> String {
     let header = ["WORKLOAD", "POLICY", "COUNT", "LOAD", "CPU", "MOVES", "MOST", "SLOWEST CALL"];
     let mut text = table(&header, rows);
     text += "\nCOUNT, LOAD and CPU are the busiest worker against the mean at the end, so 1.00 is even.\n\
-             MOST is how often the most restless lease moved.\n";
-    for Run { workload, policy, score, error, .. } in runs {
+             MOST is the largest number of moves of any one lease.\n";
+    for RunResult { workload, policy, score, error, .. } in runs {
         let dropped = score.iter().flat_map(|score| &score.dropped);
         let dropped = dropped.map(|(why, count)| format!("{count} dropped: {why}"));
         text.extend(

@@ -5,20 +5,19 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Settings, files};
-use crate::cli::output::Format;
+use super::{SettingsArg, files};
+use crate::cli::output::OutputFormat;
 use crate::placement::replay;
 use crate::policy::contract::Snapshot;
 use crate::policy::{Policy, PolicyFailure, Sandbox, samples};
 use crate::{Error, Result};
 
 #[derive(clap::Args)]
-#[group(skip)]
-pub(super) struct Options {
+pub(in crate::cli) struct Options {
     /// The component
     file: PathBuf,
     #[command(flatten)]
-    settings: Settings,
+    settings: SettingsArg,
 }
 
 #[derive(Serialize)]
@@ -44,7 +43,7 @@ impl Check {
     }
 }
 
-pub(super) fn run(options: Options, format: Format) -> Result<()> {
+pub(super) fn run(options: Options, format: OutputFormat) -> Result<()> {
     let checks = check(&*files::compile(&options.file)?, &options.settings.or_defaults())?;
     format.print(&checks, |checks| checks.iter().map(show).collect());
     match checks.iter().filter(|check| check.failed()).count() {
@@ -80,10 +79,8 @@ fn broken_rules(
         let plan = |fleet: &Snapshot| policy.plan(fleet).map(|outcome| outcome.value);
         let dropped = replay(&mut fleet, plan, fallback)?.dropped;
         if !dropped.is_empty() {
-            return Ok(dropped
-                .iter()
-                .map(|(why, count)| format!("{count} dropped: {why}"))
-                .collect());
+            let faults = dropped.iter().map(|(why, count)| format!("{count} dropped: {why}"));
+            return Ok(faults.collect());
         }
     }
     Ok(Vec::new())

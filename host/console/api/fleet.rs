@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
+use axum::Json;
 use axum::http::StatusCode;
-use axum::{Extension, Json};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::{Caller, Paging, Reply, whole};
-use crate::console::{JsonBody, Params, Problem};
+use super::{Caller, Paging, Reply, single_page};
+use crate::console::{EmptyResponse, JsonBody, Params};
 use crate::info::{Drain, Event, Listing, Status, WorkerInfo};
 use crate::permit::PoolInfo;
 use crate::{Error, Topic};
@@ -31,27 +31,27 @@ pub(super) fn routes() -> OpenApiRouter {
         .routes(routes!(pool, resize))
 }
 
-/// Whether the fleet is well, and what needs attention
+/// The fleet's health, and what needs attention
 #[utoipa::path(get, path = "/status", responses((status = OK, body = Status)))]
-async fn status(Extension(admin): Caller) -> Reply<Status> {
+async fn status(admin: Caller) -> Reply<Status> {
     Ok(Json(admin.status().await?))
 }
 
 /// Stop the policy from moving leases; failover goes on
 #[utoipa::path(post, path = "/freeze", responses((status = NO_CONTENT)))]
-async fn freeze(Extension(admin): Caller) -> Result<StatusCode, Problem> {
+async fn freeze(admin: Caller) -> EmptyResponse {
     Ok(admin.freeze().await.map(|()| StatusCode::NO_CONTENT)?)
 }
 
 /// Let the policy move leases again
 #[utoipa::path(post, path = "/thaw", responses((status = NO_CONTENT)))]
-async fn thaw(Extension(admin): Caller) -> Result<StatusCode, Problem> {
+async fn thaw(admin: Caller) -> EmptyResponse {
     Ok(admin.thaw().await.map(|()| StatusCode::NO_CONTENT)?)
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct About {
+struct HistoryQuery {
     /// Only what happened to this lease
     key: Option<String>,
     /// Or to the workers of this name
@@ -61,40 +61,34 @@ struct About {
 }
 
 /// Moves, joins, deaths and what operators did, newest first
-#[utoipa::path(get, path = "/history", params(About, Paging), responses((status = OK, body = Listing<Event>)))]
+#[utoipa::path(get, path = "/history", params(HistoryQuery, Paging), responses((status = OK, body = Listing<Event>)))]
 async fn history(
-    Extension(admin): Caller,
-    Params(about): Params<About>,
-    Params(page): Params<Paging>,
+    admin: Caller,
+    Params(query): Params<HistoryQuery>,
+    page: Params<Paging>,
 ) -> Reply<Listing<Event>> {
-    let topic = Topic::choose(about.key, about.worker, about.operators == Some(true))?;
+    let topic = Topic::choose(query.key, query.worker, query.operators == Some(true))?;
     Ok(Json(admin.history(&topic, page.limit, page.cursor.as_deref()).await?))
 }
 
 /// The workers, in the order of their names
 #[utoipa::path(get, path = "/workers", params(Paging), responses((status = OK, body = Listing<WorkerInfo>)))]
-async fn workers(
-    Extension(admin): Caller,
-    Params(page): Params<Paging>,
-) -> Reply<Listing<WorkerInfo>> {
+async fn workers(admin: Caller, page: Params<Paging>) -> Reply<Listing<WorkerInfo>> {
     Ok(Json(admin.fleet_snapshot().await?.page_of_workers(page.limit, page.cursor.as_deref())?))
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct OfWorker {
+struct WorkerQuery {
     /// The worker's name
     #[param(min_length = 1, max_length = 128)]
     name: String,
 }
 
 /// The workers of one name: as a rule, one
-#[utoipa::path(get, path = "/worker", params(OfWorker), responses((status = OK, body = Listing<WorkerInfo>)))]
-async fn worker(
-    Extension(admin): Caller,
-    Params(OfWorker { name }): Params<OfWorker>,
-) -> Reply<Listing<WorkerInfo>> {
-    Ok(whole(admin.workers_named(&name).await?))
+#[utoipa::path(get, path = "/worker", params(WorkerQuery), responses((status = OK, body = Listing<WorkerInfo>)))]
+async fn worker(admin: Caller, query: Params<WorkerQuery>) -> Reply<Listing<WorkerInfo>> {
+    Ok(single_page(admin.workers_named(&query.name).await?))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -106,49 +100,43 @@ struct Waiting {
 }
 
 /// Move every lease off a worker, and give it no more
-#[utoipa::path(post, path = "/worker/drain", params(OfWorker), request_body = Option<Waiting>, responses((status = OK, body = Drain)))]
+#[utoipa::path(post, path = "/worker/drain", params(WorkerQuery), request_body = Option<Waiting>, responses((status = OK, body = Drain)))]
 async fn drain(
-    Extension(admin): Caller,
-    Params(OfWorker { name }): Params<OfWorker>,
+    admin: Caller,
+    query: Params<WorkerQuery>,
     JsonBody(Waiting { wait_seconds }): JsonBody<Waiting>,
 ) -> Reply<Drain> {
     if wait_seconds > Some(MAX_WAIT_SECONDS) {
-        let refusal = format!("a request may wait {MAX_WAIT_SECONDS} s at most; repeat it");
-        return Err(Error::Invalid(refusal).into());
+        let message = format!("a request may wait {MAX_WAIT_SECONDS} s at most; repeat it");
+        return Err(Error::Invalid(message).into());
     }
-    Ok(Json(admin.drain_and_wait(&name, wait_seconds.map(Duration::from_secs)).await?))
+    Ok(Json(admin.drain_and_wait(&query.name, wait_seconds.map(Duration::from_secs)).await?))
 }
 
 /// Let a drained worker have leases again
-#[utoipa::path(post, path = "/worker/undrain", params(OfWorker), responses((status = NO_CONTENT)))]
-async fn undrain(
-    Extension(admin): Caller,
-    Params(OfWorker { name }): Params<OfWorker>,
-) -> Result<StatusCode, Problem> {
-    Ok(admin.undrain(&name).await.map(|()| StatusCode::NO_CONTENT)?)
+#[utoipa::path(post, path = "/worker/undrain", params(WorkerQuery), responses((status = NO_CONTENT)))]
+async fn undrain(admin: Caller, query: Params<WorkerQuery>) -> EmptyResponse {
+    Ok(admin.undrain(&query.name).await.map(|()| StatusCode::NO_CONTENT)?)
 }
 
 /// Every pool of permits, with its holders and waiters
 #[utoipa::path(get, path = "/pools", responses((status = OK, body = Listing<PoolInfo>)))]
-async fn pools(Extension(admin): Caller) -> Reply<Listing<PoolInfo>> {
-    Ok(whole(admin.pools().await?))
+async fn pools(admin: Caller) -> Reply<Listing<PoolInfo>> {
+    Ok(single_page(admin.pools().await?))
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct OfPool {
+struct PoolQuery {
     /// The pool's name
     #[param(min_length = 1, max_length = 128)]
     name: String,
 }
 
 /// One pool of permits
-#[utoipa::path(get, path = "/pool", params(OfPool), responses((status = OK, body = PoolInfo)))]
-async fn pool(
-    Extension(admin): Caller,
-    Params(OfPool { name }): Params<OfPool>,
-) -> Reply<PoolInfo> {
-    Ok(Json(admin.pool(&name).await?))
+#[utoipa::path(get, path = "/pool", params(PoolQuery), responses((status = OK, body = PoolInfo)))]
+async fn pool(admin: Caller, query: Params<PoolQuery>) -> Reply<PoolInfo> {
+    Ok(Json(admin.pool(&query.name).await?))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -162,15 +150,16 @@ struct Size {
 }
 
 /// Resize a pool; holders keep their ids, and no id is granted until they have let go
-#[utoipa::path(put, path = "/pool", params(OfPool), request_body = Size, responses((status = OK, body = PoolInfo)))]
+#[utoipa::path(put, path = "/pool", params(PoolQuery), request_body = Size, responses((status = OK, body = PoolInfo)))]
 async fn resize(
-    caller: Caller,
-    of: Params<OfPool>,
+    admin: Caller,
+    query: Params<PoolQuery>,
     JsonBody(Size { size, overlap }): JsonBody<Size>,
 ) -> Reply<PoolInfo> {
-    match overlap {
-        true => caller.resize_pool_with_overlap(&of.0.name, size).await?,
-        false => caller.resize_pool(&of.0.name, size).await?,
+    if overlap {
+        admin.resize_pool_with_overlap(&query.name, size).await?;
+    } else {
+        admin.resize_pool(&query.name, size).await?;
     }
-    pool(caller, of).await
+    pool(admin, query).await
 }

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use axum::Json;
 use axum::http::StatusCode;
-use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::{Caller, Paging, Reply};
-use crate::console::{JsonBody, Params, Problem};
+use crate::console::{EmptyResponse, JsonBody, Params, Problem};
 use crate::info::{Explanation, LeaseInfo, LeaseState, Listing, SyncPlan};
-use crate::{Error, Labels, LeaseFilter};
+use crate::{Labels, LeaseFilter};
 
 const MAX_KEYS: usize = 10_000;
 
@@ -34,7 +34,7 @@ pub(super) fn routes() -> OpenApiRouter {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Search {
+struct LeaseSearch {
     /// Only those with this text in the key or in a label
     search: Option<String>,
     /// Only those in this state
@@ -46,11 +46,11 @@ struct Search {
 }
 
 /// The leases, in the order of their keys
-#[utoipa::path(get, path = "/leases", params(Search, Paging), responses((status = OK, body = Listing<LeaseInfo>)))]
+#[utoipa::path(get, path = "/leases", params(LeaseSearch, Paging), responses((status = OK, body = Listing<LeaseInfo>)))]
 async fn list_leases(
-    Extension(admin): Caller,
-    Params(Search { search, state, worker, pinned }): Params<Search>,
-    Params(page): Params<Paging>,
+    admin: Caller,
+    Params(LeaseSearch { search, state, worker, pinned }): Params<LeaseSearch>,
+    page: Params<Paging>,
 ) -> Reply<Listing<LeaseInfo>> {
     let filter = LeaseFilter { search, state, worker, pinned: pinned == Some(true) };
     Ok(Json(admin.leases(&filter, page.limit, page.cursor.as_deref()).await?))
@@ -76,10 +76,9 @@ struct Added {
 
 /// Make sure that keys exist
 #[utoipa::path(post, path = "/leases", request_body = Addition, responses((status = OK, body = Added)))]
-async fn add_leases(Extension(admin): Caller, JsonBody(new): JsonBody<Addition>) -> Reply<Added> {
-    Ok(Json(Added {
-        added: admin.add_alike(within_limit(new.keys)?, &new.parents, &new.labels).await?,
-    }))
+async fn add_leases(admin: Caller, JsonBody(new): JsonBody<Addition>) -> Reply<Added> {
+    let added = admin.add_alike(within_limit(new.keys)?, &new.parents, &new.labels).await?;
+    Ok(Json(Added { added }))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -97,17 +96,18 @@ struct Removed {
 /// Remove those of these keys that exist, with their checkpoints
 #[utoipa::path(post, path = "/leases/remove", request_body = Removal, responses((status = OK, body = Removed)))]
 async fn remove_leases(
-    Extension(admin): Caller,
+    admin: Caller,
     JsonBody(Removal { keys }): JsonBody<Removal>,
 ) -> Reply<Removed> {
     Ok(Json(Removed { removed: admin.remove_keys(within_limit(keys)?).await? }))
 }
 
 fn within_limit(keys: Vec<String>) -> Result<Vec<String>, Problem> {
-    let detail = format!("one request may name at most {MAX_KEYS} keys; send several");
-    Some(keys)
-        .filter(|it| it.len() <= MAX_KEYS)
-        .ok_or(Problem(StatusCode::PAYLOAD_TOO_LARGE, detail))
+    if keys.len() > MAX_KEYS {
+        let detail = format!("one request may name at most {MAX_KEYS} keys; send several");
+        return Err(Problem(StatusCode::PAYLOAD_TOO_LARGE, detail));
+    }
+    Ok(keys)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -124,20 +124,16 @@ struct KeyList {
 
 /// Make the keys match a list
 #[utoipa::path(post, path = "/leases/sync", request_body = KeyList, responses((status = OK, body = SyncPlan)))]
-async fn sync_leases(
-    Extension(admin): Caller,
-    JsonBody(list): JsonBody<KeyList>,
-) -> Reply<SyncPlan> {
+async fn sync_leases(admin: Caller, JsonBody(list): JsonBody<KeyList>) -> Reply<SyncPlan> {
     let plan = admin.plan_sync(list.keys).await?;
     if !list.dry_run {
-        if let removals = plan.remove.len()
-            && removals > list.max_removals
-        {
-            return Err(Error::Conflict(format!(
+        let removals = plan.remove.len();
+        if removals > list.max_removals {
+            let detail = format!(
                 "this would remove {removals} of the leases; see which with dry_run, and allow it \
                  with max_removals"
-            ))
-            .into());
+            );
+            return Err(Problem(StatusCode::CONFLICT, detail));
         }
         admin.sync(&plan).await?;
     }
@@ -146,34 +142,31 @@ async fn sync_leases(
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Of {
+struct KeyQuery {
     /// The lease's key
     #[param(min_length = 1, max_length = 1024)]
     key: String,
 }
 
 /// One lease
-#[utoipa::path(get, path = "/lease", params(Of), responses((status = OK, body = LeaseInfo)))]
-async fn lease(Extension(admin): Caller, Params(Of { key }): Params<Of>) -> Reply<LeaseInfo> {
-    Ok(Json(admin.lease(&key).await?))
+#[utoipa::path(get, path = "/lease", params(KeyQuery), responses((status = OK, body = LeaseInfo)))]
+async fn lease(admin: Caller, query: Params<KeyQuery>) -> Reply<LeaseInfo> {
+    Ok(Json(admin.lease(&query.key).await?))
 }
 
 /// Remove one lease, with its checkpoint
-#[utoipa::path(delete, path = "/lease", params(Of), responses((status = NO_CONTENT)))]
-async fn remove_lease(
-    Extension(admin): Caller,
-    Params(Of { key }): Params<Of>,
-) -> Result<StatusCode, Problem> {
-    match admin.remove_keys([&key]).await? {
-        0 => Err(crate::admin::no_such_lease(&key).into()),
+#[utoipa::path(delete, path = "/lease", params(KeyQuery), responses((status = NO_CONTENT)))]
+async fn remove_lease(admin: Caller, query: Params<KeyQuery>) -> EmptyResponse {
+    match admin.remove_keys([&query.key]).await? {
+        0 => Err(crate::admin::no_such_lease(&query.key).into()),
         _ => Ok(StatusCode::NO_CONTENT),
     }
 }
 
 /// Why a lease runs where it does, or why it does not run
-#[utoipa::path(get, path = "/lease/explain", params(Of), responses((status = OK, body = Explanation)))]
-async fn explain(Extension(admin): Caller, Params(Of { key }): Params<Of>) -> Reply<Explanation> {
-    Ok(Json(admin.explain(&key).await?))
+#[utoipa::path(get, path = "/lease/explain", params(KeyQuery), responses((status = OK, body = Explanation)))]
+async fn explain(admin: Caller, query: Params<KeyQuery>) -> Reply<Explanation> {
+    Ok(Json(admin.explain(&query.key).await?))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -184,28 +177,28 @@ struct LabelChanges {
 }
 
 /// Set or remove a lease's labels
-#[utoipa::path(post, path = "/lease/label", params(Of), request_body = LabelChanges, responses((status = OK, body = LeaseInfo)))]
+#[utoipa::path(post, path = "/lease/label", params(KeyQuery), request_body = LabelChanges, responses((status = OK, body = LeaseInfo)))]
 async fn label(
-    caller: Caller,
-    of: Params<Of>,
+    admin: Caller,
+    query: Params<KeyQuery>,
     JsonBody(changes): JsonBody<LabelChanges>,
 ) -> Reply<LeaseInfo> {
-    caller.label(&of.0.key, changes.labels).await?;
-    lease(caller, of).await
+    admin.label(&query.key, changes.labels).await?;
+    lease(admin, query).await
 }
 
-/// Ask a lease's handler to finish, and keep the lease from running
-#[utoipa::path(post, path = "/lease/pause", params(Of), responses((status = OK, body = LeaseInfo)))]
-async fn pause(caller: Caller, of: Params<Of>) -> Reply<LeaseInfo> {
-    caller.pause(&of.0.key).await?;
-    lease(caller, of).await
+/// Ask a lease's handler to stop, and keep the lease from running
+#[utoipa::path(post, path = "/lease/pause", params(KeyQuery), responses((status = OK, body = LeaseInfo)))]
+async fn pause(admin: Caller, query: Params<KeyQuery>) -> Reply<LeaseInfo> {
+    admin.pause(&query.key).await?;
+    lease(admin, query).await
 }
 
 /// Let a paused lease run again
-#[utoipa::path(post, path = "/lease/resume", params(Of), responses((status = OK, body = LeaseInfo)))]
-async fn resume(caller: Caller, of: Params<Of>) -> Reply<LeaseInfo> {
-    caller.resume(&of.0.key).await?;
-    lease(caller, of).await
+#[utoipa::path(post, path = "/lease/resume", params(KeyQuery), responses((status = OK, body = LeaseInfo)))]
+async fn resume(admin: Caller, query: Params<KeyQuery>) -> Reply<LeaseInfo> {
+    admin.resume(&query.key).await?;
+    lease(admin, query).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -218,14 +211,14 @@ struct Rewind {
 }
 
 /// Set or clear the checkpoint of a paused lease, once its holder has let go
-#[utoipa::path(post, path = "/lease/rewind", params(Of), request_body = Rewind, responses((status = OK, body = LeaseInfo)))]
+#[utoipa::path(post, path = "/lease/rewind", params(KeyQuery), request_body = Rewind, responses((status = OK, body = LeaseInfo)))]
 async fn rewind(
-    caller: Caller,
-    of: Params<Of>,
+    admin: Caller,
+    query: Params<KeyQuery>,
     JsonBody(to): JsonBody<Rewind>,
 ) -> Reply<LeaseInfo> {
-    caller.rewind(&of.0.key, to.checkpoint.as_deref()).await?;
-    lease(caller, of).await
+    admin.rewind(&query.key, to.checkpoint.as_deref()).await?;
+    lease(admin, query).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -236,30 +229,30 @@ struct Destination {
 }
 
 /// Hand a lease over to another worker, once
-#[utoipa::path(post, path = "/lease/move", params(Of), request_body = Destination, responses((status = OK, body = LeaseInfo)))]
+#[utoipa::path(post, path = "/lease/move", params(KeyQuery), request_body = Destination, responses((status = OK, body = LeaseInfo)))]
 async fn move_lease(
-    caller: Caller,
-    of: Params<Of>,
+    admin: Caller,
+    query: Params<KeyQuery>,
     JsonBody(to): JsonBody<Destination>,
 ) -> Reply<LeaseInfo> {
-    caller.move_lease(&of.0.key, &to.worker).await?;
-    lease(caller, of).await
+    admin.move_lease(&query.key, &to.worker).await?;
+    lease(admin, query).await
 }
 
 /// Let only the worker of this name hold a lease
-#[utoipa::path(post, path = "/lease/pin", params(Of), request_body = Destination, responses((status = OK, body = LeaseInfo)))]
+#[utoipa::path(post, path = "/lease/pin", params(KeyQuery), request_body = Destination, responses((status = OK, body = LeaseInfo)))]
 async fn pin(
-    caller: Caller,
-    of: Params<Of>,
+    admin: Caller,
+    query: Params<KeyQuery>,
     JsonBody(to): JsonBody<Destination>,
 ) -> Reply<LeaseInfo> {
-    caller.pin(&of.0.key, &to.worker).await?;
-    lease(caller, of).await
+    admin.pin(&query.key, &to.worker).await?;
+    lease(admin, query).await
 }
 
 /// Let the policy place a lease again
-#[utoipa::path(post, path = "/lease/unpin", params(Of), responses((status = OK, body = LeaseInfo)))]
-async fn unpin(caller: Caller, of: Params<Of>) -> Reply<LeaseInfo> {
-    caller.unpin(&of.0.key).await?;
-    lease(caller, of).await
+#[utoipa::path(post, path = "/lease/unpin", params(KeyQuery), responses((status = OK, body = LeaseInfo)))]
+async fn unpin(admin: Caller, query: Params<KeyQuery>) -> Reply<LeaseInfo> {
+    admin.unpin(&query.key).await?;
+    lease(admin, query).await
 }

@@ -13,11 +13,11 @@ use utoipa::{IntoParams, OpenApi};
 use utoipa_axum::router::OpenApiRouter;
 
 pub(super) use self::policies::Choice;
-use super::problem::{Document, Problem};
+use super::problem::{Problem, ProblemDetails};
 use crate::Admin;
 use crate::info::{LeaseState, Listing};
 
-/// The fleet, in the name of whoever sent the request.
+/// An `Admin` that records changes under the caller's name.
 type Caller = Extension<Admin>;
 type Reply<T> = Result<Json<T>, Problem>;
 
@@ -25,22 +25,21 @@ type Reply<T> = Result<Json<T>, Problem>;
 #[openapi(
     info(title = "Leasehold", description = "Inspect and repair a fleet. A viewer's token allows GET alone."),
     servers((url = "../..")),
-    components(schemas(Document, LeaseState)),
+    components(schemas(ProblemDetails, LeaseState)),
     security(("token" = []), ()),
 )]
-struct Description;
+struct ApiDoc;
 
 pub(super) fn routes() -> Router {
     let routes = fleet::routes().merge(leases::routes()).merge(policies::routes());
-    let all = OpenApiRouter::with_openapi(Description::openapi()).nest("/api/v1", routes);
+    let all = OpenApiRouter::with_openapi(ApiDoc::openapi()).nest("/api/v1", routes);
     let (router, mut description) = all.split_for_parts();
-    complete(&mut description);
+    add_common_parts(&mut description);
     let description = std::sync::Arc::new(description);
     router.route("/api/v1/openapi.json", get(async move || Json(description)))
 }
 
-/// Adds what every route has in common.
-fn complete(description: &mut utoipa::openapi::OpenApi) {
+fn add_common_parts(description: &mut utoipa::openapi::OpenApi) {
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     description.components.get_or_insert_default().add_security_scheme("token", bearer);
     let problem = |meaning| {
@@ -63,23 +62,22 @@ fn complete(description: &mut utoipa::openapi::OpenApi) {
 #[into_params(parameter_in = Query)]
 struct Paging {
     /// How many items to list
-    #[serde(default = "usual_limit", deserialize_with = "limit")]
+    #[serde(default = "default_limit", deserialize_with = "limit")]
     #[param(minimum = 1, maximum = 1000, default = 100, required = false)]
     limit: usize,
     /// The `next` of the page before
     cursor: Option<String>,
 }
 
-/// A list that is never cut into pages.
-fn whole<T>(items: Vec<T>) -> Json<Listing<T>> {
+fn single_page<T>(items: Vec<T>) -> Json<Listing<T>> {
     Json(Listing { items, next: None })
 }
 
-fn usual_limit() -> usize {
+fn default_limit() -> usize {
     100
 }
 
-/// What is no number is refused like one that is out of range.
+/// Text that is not a number gets the same error as a number that is out of range.
 fn limit<'de, D: Deserializer<'de>>(input: D) -> Result<usize, D::Error> {
     Ok(String::deserialize(input)?.parse().unwrap_or(0))
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use axum::Json;
 use axum::body::HttpBody;
 use axum::extract::{Path, Request};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use axum::{Extension, Json};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::Semaphore;
@@ -14,17 +14,17 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::{Caller, Reply, whole};
+use super::{Caller, Reply, single_page};
 use crate::Error;
 use crate::console::extract::read_body;
-use crate::console::{JsonBody, Problem};
+use crate::console::{EmptyResponse, JsonBody, Problem};
 use crate::info::{
     Activation, ActivationRecord, Listing, PolicyInfo, PolicyStatus, Preview, Shadowing, Snapshot,
 };
 use crate::policy::MAX_COMPONENT_BYTES;
 use crate::runtime::memory;
 
-const UPLOAD_TIME: Duration = Duration::from_secs(120);
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A permit for each byte of the uploads that are in memory, where they wait for the compiler.
 static UPLOAD_BYTES: Semaphore = Semaphore::const_new(MAX_COMPONENT_BYTES * 3 / 2);
@@ -44,7 +44,7 @@ pub(super) fn routes() -> OpenApiRouter {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
-struct Named {
+struct PolicyPath {
     /// A name, for its latest upload, or NAME@DIGEST
     #[param(example = "count-based")]
     name: String,
@@ -57,25 +57,21 @@ struct Component(Vec<u8>);
 
 /// Every version of every policy
 #[utoipa::path(get, path = "/policies", responses((status = OK, body = Listing<PolicyInfo>)))]
-async fn list_policies(Extension(admin): Caller) -> Reply<Listing<PolicyInfo>> {
-    Ok(whole(admin.policies().await?))
+async fn list_policies(admin: Caller) -> Reply<Listing<PolicyInfo>> {
+    Ok(single_page(admin.policies().await?))
 }
 
 /// One version of a policy
-#[utoipa::path(get, path = "/policies/{name}", params(Named), responses((status = OK, body = PolicyInfo)))]
-async fn policy(Extension(admin): Caller, Path(Named { name }): Path<Named>) -> Reply<PolicyInfo> {
-    Ok(Json(admin.policy(&name).await?))
+#[utoipa::path(get, path = "/policies/{name}", params(PolicyPath), responses((status = OK, body = PolicyInfo)))]
+async fn policy(admin: Caller, path: Path<PolicyPath>) -> Reply<PolicyInfo> {
+    Ok(Json(admin.policy(&path.name).await?))
 }
 
 /// Check a component and store it, without activating it
-#[utoipa::path(put, path = "/policies/{name}", params(Named), request_body(content((Component = "application/octet-stream"), (Component = "application/wasm"))), responses((status = OK, body = PolicyInfo)))]
-async fn upload(
-    Extension(admin): Caller,
-    Path(Named { name }): Path<Named>,
-    request: Request,
-) -> Reply<PolicyInfo> {
+#[utoipa::path(put, path = "/policies/{name}", params(PolicyPath), request_body(content((Component = "application/octet-stream"), (Component = "application/wasm"))), responses((status = OK, body = PolicyInfo)))]
+async fn upload(admin: Caller, path: Path<PolicyPath>, request: Request) -> Reply<PolicyInfo> {
     let bytes = match request.body().size_hint().exact() {
-        // It is refused unread.
+        // It is rejected before it is read.
         Some(bytes) if bytes > MAX_COMPONENT_BYTES as u64 => 0,
         Some(bytes) => bytes as u32,
         None => MAX_COMPONENT_BYTES as u32,
@@ -86,17 +82,14 @@ async fn upload(
         left @ ..MAX_COMPONENT_BYTES => ("for the memory that is left, the component", left),
         _ => ("the component", MAX_COMPONENT_BYTES),
     };
-    let component = read_body(request, noun, limit, UPLOAD_TIME).await?;
-    Ok(Json(admin.upload_policy(&name, component).await?))
+    let component = read_body(request, noun, limit, UPLOAD_TIMEOUT).await?;
+    Ok(Json(admin.upload_policy(&path.name, component).await?))
 }
 
 /// The component, as it was uploaded
-#[utoipa::path(get, path = "/policies/{name}/component", params(Named), responses((status = OK, body = Component, content_type = "application/wasm")))]
-async fn download(
-    Extension(admin): Caller,
-    Path(Named { name }): Path<Named>,
-) -> Result<Component, Problem> {
-    Ok(Component(admin.download_policy(&name).await?))
+#[utoipa::path(get, path = "/policies/{name}/component", params(PolicyPath), responses((status = OK, body = Component, content_type = "application/wasm")))]
+async fn download(admin: Caller, path: Path<PolicyPath>) -> Result<Component, Problem> {
+    Ok(Component(admin.download_policy(&path.name).await?))
 }
 
 impl IntoResponse for Component {
@@ -106,12 +99,9 @@ impl IntoResponse for Component {
 }
 
 /// Remove one version of a policy or, given a name alone, all of them
-#[utoipa::path(delete, path = "/policies/{name}", params(Named), responses((status = OK, body = Listing<PolicyInfo>)))]
-async fn remove_policy(
-    Extension(admin): Caller,
-    Path(Named { name }): Path<Named>,
-) -> Reply<Listing<PolicyInfo>> {
-    Ok(whole(admin.remove_policy(&name).await?))
+#[utoipa::path(delete, path = "/policies/{name}", params(PolicyPath), responses((status = OK, body = Listing<PolicyInfo>)))]
+async fn remove_policy(admin: Caller, path: Path<PolicyPath>) -> Reply<Listing<PolicyInfo>> {
+    Ok(single_page(admin.remove_policy(&path.name).await?))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -123,13 +113,13 @@ struct Trial {
 }
 
 /// What a policy would do to the fleet now; this changes nothing
-#[utoipa::path(post, path = "/policies/{name}/preview", params(Named), request_body = Option<Trial>, responses((status = OK, body = Preview)))]
+#[utoipa::path(post, path = "/policies/{name}/preview", params(PolicyPath), request_body = Option<Trial>, responses((status = OK, body = Preview)))]
 async fn preview(
-    Extension(admin): Caller,
-    Path(Named { name }): Path<Named>,
+    admin: Caller,
+    path: Path<PolicyPath>,
     JsonBody(trial): JsonBody<Trial>,
 ) -> Reply<Preview> {
-    Ok(Json(admin.preview_policy(&name, trial.settings).await?))
+    Ok(Json(admin.preview_policy(&path.name, trial.settings).await?))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -143,54 +133,51 @@ pub(in crate::console) struct Choice {
     pub settings: Option<Value>,
 }
 
-/// The active policy, and how it fares
+/// The active policy, and its state
 #[utoipa::path(get, path = "/policy", responses((status = OK, body = PolicyStatus)))]
-async fn active_policy(Extension(admin): Caller) -> Reply<PolicyStatus> {
+async fn active_policy(admin: Caller) -> Reply<PolicyStatus> {
     Ok(Json(admin.status().await?.policy))
 }
 
 /// Put a policy in charge of the whole fleet
 #[utoipa::path(put, path = "/policy", request_body = Choice, responses((status = OK, body = Activation)))]
-async fn activate(
-    Extension(admin): Caller,
-    JsonBody(choice): JsonBody<Choice>,
-) -> Reply<Activation> {
+async fn activate(admin: Caller, JsonBody(choice): JsonBody<Choice>) -> Reply<Activation> {
     Ok(Json(admin.activate_policy(&choice.name, choice.settings).await?))
 }
 
 /// Return to the policy and settings that were active before
 #[utoipa::path(post, path = "/policy/rollback", responses((status = OK, body = Activation)))]
-async fn rollback(Extension(admin): Caller) -> Reply<Activation> {
+async fn rollback(admin: Caller) -> Reply<Activation> {
     Ok(Json(admin.rollback_policy().await?))
 }
 
 /// The last hundred activations, newest first
 #[utoipa::path(get, path = "/policy/history", responses((status = OK, body = Listing<ActivationRecord>)))]
-async fn activations(Extension(admin): Caller) -> Reply<Listing<ActivationRecord>> {
-    Ok(whole(admin.policy_history().await?))
+async fn activations(admin: Caller) -> Reply<Listing<ActivationRecord>> {
+    Ok(single_page(admin.policy_history().await?))
 }
 
 /// The fleet as a policy sees it, to simulate policies on
 #[utoipa::path(get, path = "/policy/snapshot", responses((status = OK, body = Snapshot)))]
-async fn snapshot(Extension(admin): Caller) -> Reply<Snapshot> {
+async fn snapshot(admin: Caller) -> Reply<Snapshot> {
     Ok(Json(admin.snapshot().await?))
 }
 
 /// What the shadow policy would have done
 #[utoipa::path(get, path = "/policy/shadow", responses((status = OK, body = Shadowing)))]
-async fn shadowing(Extension(admin): Caller) -> Reply<Shadowing> {
+async fn shadowing(admin: Caller) -> Reply<Shadowing> {
     let none = || Error::NotFound("no policy is shadowing; PUT one to this route".into());
     Ok(Json(admin.status().await?.policy.shadow.ok_or_else(none)?))
 }
 
 /// Run a candidate beside the active policy
 #[utoipa::path(put, path = "/policy/shadow", request_body = Choice, responses((status = OK, body = Activation)))]
-async fn shadow(Extension(admin): Caller, JsonBody(choice): JsonBody<Choice>) -> Reply<Activation> {
+async fn shadow(admin: Caller, JsonBody(choice): JsonBody<Choice>) -> Reply<Activation> {
     Ok(Json(admin.shadow_policy(&choice.name, choice.settings).await?))
 }
 
 /// Stop running the candidate
 #[utoipa::path(delete, path = "/policy/shadow", responses((status = NO_CONTENT)))]
-async fn stop_shadowing(Extension(admin): Caller) -> Result<StatusCode, Problem> {
+async fn stop_shadowing(admin: Caller) -> EmptyResponse {
     Ok(admin.stop_shadowing().await.map(|()| StatusCode::NO_CONTENT)?)
 }

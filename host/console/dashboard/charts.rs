@@ -1,8 +1,8 @@
-//! Balance and moves over time, as shapes in a box of [`STEPS`] by 100.
+//! Charts of balance and moves over time, in an SVG box of [`STEPS`] by 100.
 
 use askama::Template;
 
-use super::words;
+use super::display;
 use crate::history::EventLog;
 use crate::info::EventKind;
 
@@ -38,8 +38,9 @@ impl Charts {
         let mut moves = vec![0; STEPS as usize];
         for (_, event) in event_log.events.iter().take_while(|(_, it)| it.at_ms >= start_ms) {
             let step = (step_of(event.at_ms) as usize).min(moves.len() - 1);
-            moves[step] +=
-                if event.kind == EventKind::Moved { event.count.min(1 << 30) } else { 0 };
+            if event.kind == EventKind::Moved {
+                moves[step] += event.count.min(1 << 30);
+            }
         }
 
         // A sample holds until the next, so the last one from before the start counts too.

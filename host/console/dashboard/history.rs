@@ -1,11 +1,11 @@
-//! The page of what has happened.
+//! The history page.
 
 use askama::Template;
 
 use super::charts::Charts;
-use super::place::{Page, Query, link};
-use super::scene::{Drawing, Scene};
-use super::words;
+use super::display;
+use super::renderer::{PageContent, PageData};
+use super::url::{PageId, Query, link};
 use crate::info::Event;
 use crate::{Result, Topic};
 
@@ -13,24 +13,24 @@ const ROWS: usize = 50;
 
 #[derive(Template)]
 #[template(path = "history.html")]
-struct History<'a> {
+struct HistoryPage<'a> {
     query: &'a Query,
     events: Vec<Event>,
     first: Option<String>,
     next: Option<String>,
 }
 
-pub(super) fn draw(scene: &Scene, query: &Query) -> Result<Drawing> {
+pub(super) fn render(data: &PageData, query: &Query) -> Result<PageContent> {
     let Query { key, worker, operators, cursor, .. } = query.clone();
     let topic = Topic::choose(key, worker, operators == Some(true))?;
-    let page = scene.event_log.page(&topic, ROWS, cursor.as_deref())?;
-    let at = |cursor| link(Page::History, Query { cursor, ..query.clone() });
-    let history = History {
+    let page = data.event_log.page(&topic, ROWS, cursor.as_deref())?;
+    let at = |cursor| link(PageId::History, Query { cursor, ..query.clone() });
+    let history = HistoryPage {
         query,
         events: page.items,
         first: cursor.map(|_| at(None)),
         next: page.next.map(|cursor| at(Some(cursor))),
     };
-    Drawing::of("History", &history)?
-        .under(&Charts::new(&scene.event_log, scene.fleet_snapshot.status.read_at_ms))
+    PageContent::of("History", &history)?
+        .with_top(&Charts::new(&data.event_log, data.fleet.status.read_at_ms))
 }

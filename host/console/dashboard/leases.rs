@@ -1,10 +1,10 @@
-//! The list of leases, and the page of one.
+//! The lease list, and the page of one lease.
 
 use askama::Template;
 
-use super::place::{Page, Query, link};
-use super::scene::{Drawing, Scene};
-use super::words;
+use super::display;
+use super::renderer::{PageContent, PageData};
+use super::url::{PageId, Query, link};
 use crate::Result;
 use crate::admin::no_such_lease;
 use crate::info::{Event, Explanation, LeaseInfo, LeaseState, WorkerState};
@@ -14,7 +14,7 @@ const WORKERS_OFFERED: usize = 200;
 
 #[derive(Template)]
 #[template(path = "leases.html")]
-struct List<'a> {
+struct LeaseList<'a> {
     query: &'a Query,
     leases: Vec<&'a LeaseInfo>,
     matches: usize,
@@ -22,19 +22,19 @@ struct List<'a> {
     next: Option<String>,
 }
 
-pub(super) fn draw_list(scene: &Scene, query: &Query) -> Result<Drawing> {
+pub(super) fn render_list(data: &PageData, query: &Query) -> Result<PageContent> {
     let filter = query.filter();
-    let page = scene.fleet_snapshot.page_of_leases(&filter, ROWS, query.cursor.as_deref())?;
-    let (at, matches) =
-        (|cursor| link(Page::Leases, Query { cursor, ..query.clone() }), filter.matcher());
-    let list = List {
+    let page = data.fleet.page_of_leases(&filter, ROWS, query.cursor.as_deref())?;
+    let at = |cursor| link(PageId::Leases, Query { cursor, ..query.clone() });
+    let matches = filter.matcher();
+    let list = LeaseList {
         query,
         leases: page.items,
-        matches: scene.fleet_snapshot.leases.iter().filter(|lease| matches(lease)).count(),
+        matches: data.fleet.leases.iter().filter(|lease| matches(lease)).count(),
         first: query.cursor.as_ref().map(|_| at(None)),
         next: page.next.map(|cursor| at(Some(cursor))),
     };
-    Drawing::of("Leases", &list)
+    PageContent::of("Leases", &list)
 }
 
 /// A key, and its state unless it was removed.
@@ -42,32 +42,32 @@ type Relative<'a> = (&'a str, Option<LeaseState>);
 
 #[derive(Template)]
 #[template(path = "lease.html")]
-struct One<'a> {
+struct LeaseDetails<'a> {
     summary: String,
     lease: LeaseInfo,
-    family: [(&'static str, Vec<Relative<'a>>); 2],
+    relations: [(&'static str, Vec<Relative<'a>>); 2],
     events: Vec<Event>,
-    receivers: Vec<&'a str>,
+    move_targets: Vec<&'a str>,
     demo: bool,
 }
 
-pub(super) fn draw_one(scene: &Scene, query: &Query) -> Result<Drawing> {
-    let (key, fleet_snapshot) = (query.key.as_deref().unwrap_or_default(), &scene.fleet_snapshot);
-    let found = scene.leases.iter().find(|it| *it.key == *key).ok_or_else(|| no_such_lease(key))?;
+pub(super) fn render_one(data: &PageData, query: &Query) -> Result<PageContent> {
+    let (key, fleet) = (query.key.as_deref().unwrap_or_default(), &data.fleet);
+    let found = data.leases.iter().find(|it| *it.key == *key).ok_or_else(|| no_such_lease(key))?;
     let Explanation { summary, lease, children, events } =
-        Explanation::new(found.clone(), fleet_snapshot, &scene.event_log);
-    let relative = |key| (key, fleet_snapshot.lease(key).map(|lease| lease.state));
-    let live = fleet_snapshot.workers.iter().filter(|worker| worker.state == WorkerState::Live);
-    let one = One {
-        family: [
+        Explanation::new(found.clone(), fleet, &data.event_log);
+    let relative = |key| (key, fleet.lease(key).map(|lease| lease.state));
+    let live = fleet.workers.iter().filter(|worker| worker.state == WorkerState::Live);
+    let details = LeaseDetails {
+        relations: [
             ("Parents", found.parents.iter().map(|key| relative(key.as_str())).collect()),
             ("Children", children.iter().take(ROWS).map(|key| relative(key.as_str())).collect()),
         ],
-        receivers: live.take(WORKERS_OFFERED).map(|worker| worker.name.as_str()).collect(),
+        move_targets: live.take(WORKERS_OFFERED).map(|worker| worker.name.as_str()).collect(),
         summary,
         lease,
         events,
-        demo: scene.demo,
+        demo: data.demo,
     };
-    Drawing::of(key, &one)
+    PageContent::of(key, &details)
 }

@@ -1,16 +1,16 @@
-//! The pages. Each is drawn on the server, and its own URL streams the parts of it that change.
+//! The dashboard. Each page is rendered on the server, and its URL also streams its changes.
 
 mod charts;
-mod entrance;
-mod feed;
+mod display;
 mod history;
 mod leases;
+mod live_updates;
 mod map;
 mod overview;
-mod place;
 mod policies;
-mod scene;
-mod words;
+mod renderer;
+mod sign_in;
+mod url;
 mod worker;
 
 use std::sync::Arc;
@@ -22,33 +22,32 @@ use axum::response::{Html, IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Router};
 
-pub(super) use self::entrance::{entrance, to_sign_in};
-use self::feed::Feed;
-use self::place::{Page, Place, Query};
-use self::scene::{Frame, Studio};
-use super::access::Role;
-use super::guard::{Visitor, header_of};
+use self::live_updates::LiveUpdates;
+use self::renderer::{PageState, Renderer};
+pub(super) use self::sign_in::{public_routes, to_sign_in};
+use self::url::{PageId, PageUrl, Query};
+use super::access::AccessRole;
+use super::auth::{Principal, header_of};
 use super::{Params, Problem};
 use crate::info::EventKind::{Added, Frozen, Pinned};
-use crate::{Admin, Error, Result};
+use crate::{Admin, Cause, Error, Result};
 
 pub(super) fn routes(admin: Admin, demo: bool) -> Router {
-    let pages = Page::ALL.into_iter().fold(Router::new(), |router, page| {
-        let handler =
-            move |feed, visitor, query, request| show(page, feed, visitor, query, request);
-        router.route(&format!("/{}", page.path()), get(handler))
-    });
-    (pages.route("/", get(root)).route("/preview", post(policies::preview)))
-        .with_state(Arc::new(Feed::new(Studio { admin, demo })))
+    let mut router = Router::new().route("/preview", post(policies::preview));
+    router = router.route("/", get(show).layer(Extension(PageId::Overview)));
+    for page in PageId::ALL {
+        router = router.route(&format!("/{}", page.path()), get(show).layer(Extension(page)));
+    }
+    router.with_state(Arc::new(LiveUpdates::new(Renderer { admin, demo })))
 }
 
 #[derive(Template)]
 #[template(path = "layout.html")]
-struct Layout<'a> {
+struct PageLayout<'a> {
     app: &'a str,
-    page: Page,
-    frame: &'a Frame,
-    visitor: Visitor,
+    page: PageId,
+    state: &'a PageState,
+    principal: Principal,
     refused: String,
 }
 
@@ -59,22 +58,7 @@ fn refused(admin: &Admin) -> String {
     Vec::from_iter(refused.map(|(class, _)| class)).join(" ")
 }
 
-async fn root(
-    feed: State<Arc<Feed>>,
-    visitor: Extension<Visitor>,
-    query: Params<Query>,
-    request: Request,
-) -> Result<Response, Problem> {
-    match base_of(&request) {
-        base if base.is_empty() => show(Page::Overview, feed, visitor, query, request).await,
-        base => {
-            let place = Place { page: Page::Overview, query: query.0 };
-            Ok(Redirect::to(&format!("{base}{place}")).into_response())
-        }
-    }
-}
-
-/// What a relative link needs before it. Nothing, except at the root of a router that is nested
+/// The prefix for relative links. It is empty, except at the root of a router that is nested
 /// under a path with no final slash.
 fn base_of(request: &Request) -> String {
     let outer = request.extensions().get::<OriginalUri>().map_or("", |uri| uri.path());
@@ -85,24 +69,26 @@ fn base_of(request: &Request) -> String {
 }
 
 async fn show(
-    page: Page,
-    State(feed): State<Arc<Feed>>,
-    Extension(visitor): Extension<Visitor>,
+    Extension(page): Extension<PageId>,
+    State(updates): State<Arc<LiveUpdates>>,
+    Extension(principal): Extension<Principal>,
     Params(query): Params<Query>,
     request: Request,
 ) -> Result<Response, Problem> {
-    let place = Place { page, query };
-    if header_of(&request, header::ACCEPT).is_some_and(|it| it.contains("text/event-stream")) {
-        return feed.follow(place).await;
+    let (url, base) = (PageUrl { page, query }, base_of(&request));
+    if !base.is_empty() {
+        return Ok(Redirect::to(&format!("{base}{url}")).into_response());
     }
-    let frame = feed.studio.draw_one(feed.studio.admin.picture_at_once().await, place).await;
-    let (app, refused) = (feed.studio.admin.app(), refused(&feed.studio.admin));
-    let html = render(&Layout { app, page, frame: &frame, visitor, refused })?;
-    Ok((frame.status, [(header::VARY, "accept")], Html(html)).into_response())
+    if header_of(&request, header::ACCEPT).is_some_and(|it| it.contains("text/event-stream")) {
+        return updates.stream(url).await;
+    }
+    let admin = &updates.renderer.admin;
+    let state = updates.renderer.render_one(admin.picture_at_once().await, url).await;
+    let (app, refused) = (admin.app(), refused(admin));
+    let html = to_html(&PageLayout { app, page, state: &state, principal, refused })?;
+    Ok((state.status, [(header::VARY, "accept")], Html(html)).into_response())
 }
 
-fn render(template: &impl Template) -> Result<String> {
-    template
-        .render()
-        .map_err(|error| Error::System(format!("cannot draw the page: {error}").into()))
+fn to_html(template: &impl Template) -> Result<String> {
+    template.render().map_err(|error| Error::System(Cause::of("cannot render the page", error)))
 }

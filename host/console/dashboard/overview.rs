@@ -1,11 +1,11 @@
-//! The first page: the verdict, what needs attention, and the map.
+//! The overview page: health, concerns and the lease map.
 
 use askama::Template;
 
+use super::display;
 use super::map::Map;
-use super::place::Query;
-use super::scene::{Drawing, Scene};
-use super::words;
+use super::renderer::{PageContent, PageData};
+use super::url::Query;
 use crate::info::{Event, Health, LeaseState, Status, WorkerState};
 use crate::{Result, Topic};
 
@@ -13,7 +13,7 @@ const LATEST_EVENTS: usize = 5;
 
 #[derive(Template)]
 #[template(path = "verdict.html")]
-struct Verdict<'a> {
+struct HealthBanner<'a> {
     status: &'a Status,
 }
 
@@ -27,15 +27,15 @@ struct Overview<'a> {
     demo: bool,
 }
 
-pub(super) fn draw(scene: &Scene, query: &Query) -> Result<Drawing> {
-    let status = &scene.fleet_snapshot.status;
+pub(super) fn render(data: &PageData, query: &Query) -> Result<PageContent> {
+    let status = &data.fleet.status;
     let overview = Overview {
         status,
         query,
-        map: Map::new(&scene.fleet_snapshot, query),
-        events: scene.event_log.page(&Topic::Everything, LATEST_EVENTS, None)?.items,
-        demo: scene.demo,
+        map: Map::new(&data.fleet, query),
+        events: data.event_log.page(&Topic::Everything, LATEST_EVENTS, None)?.items,
+        demo: data.demo,
     };
     let title = if status.health == Health::Good { "Overview" } else { &status.verdict };
-    Drawing::of(title, &overview)?.under(&Verdict { status })
+    PageContent::of(title, &overview)?.with_top(&HealthBanner { status })
 }

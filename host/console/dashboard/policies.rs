@@ -1,57 +1,55 @@
-//! The page on which policies are tried and swapped.
+//! The policies page, and the preview of a plan.
 
 use askama::Template;
 use axum::Extension;
 use axum::response::Html;
 use serde_json::Value;
 
-use super::scene::{Drawing, Scene};
-use super::{render, words};
+use super::renderer::{PageContent, PageData};
+use super::{display, to_html};
 use crate::console::api::Choice;
 use crate::console::{JsonBody, Problem};
 use crate::info::{Event, EventKind, PolicyInfo, PolicyState, PolicyStatus, Preview, WorkerShare};
 use crate::{Admin, Result};
 
-const SWAPS: usize = 10;
+const MAX_EVENTS: usize = 10;
 const WORKERS_DRAWN: usize = 24;
 
 #[derive(Template)]
 #[template(path = "policies.html")]
-struct Policies<'a> {
+struct PoliciesPage<'a> {
     status: &'a PolicyStatus,
     frozen: bool,
-    versions: Vec<Version<'a>>,
+    versions: Vec<PolicyVersion<'a>>,
     shadow_plan: Option<String>,
     events: Vec<&'a Event>,
 }
 
-struct Version<'a> {
+struct PolicyVersion<'a> {
     info: &'a PolicyInfo,
     reference: String,
     roles: Vec<&'static str>,
-    /// Those that it last ran under, which are a better start than its defaults.
+    /// The settings that it last ran with, over its defaults.
     settings: String,
 }
 
-pub(super) fn draw(scene: &Scene) -> Result<Drawing> {
+pub(super) fn render(data: &PageData) -> Result<PageContent> {
     use EventKind::{Activated, RolledBack, SetAside};
-    let status = &scene.fleet_snapshot.status.policy;
+    let status = &data.fleet.status.policy;
     let plan = status.shadow.as_ref().and_then(|shadow| shadow.plans.first());
-    let events = scene.event_log.events.iter().map(|(_, event)| &**event);
-    let page = Policies {
+    let events = data.event_log.events.iter().map(|(_, event)| &**event);
+    let events = events.filter(|it| matches!(it.kind, Activated | RolledBack | SetAside));
+    let page = PoliciesPage {
         status,
-        frozen: scene.fleet_snapshot.status.frozen,
-        versions: scene.policies.iter().map(|info| Version::new(info, status)).collect(),
-        shadow_plan: plan.map(|plan| render(&BeforeAndAfter::new(plan))).transpose()?,
-        events: events
-            .filter(|it| matches!(it.kind, Activated | RolledBack | SetAside))
-            .take(SWAPS)
-            .collect(),
+        frozen: data.fleet.status.frozen,
+        versions: data.policies.iter().map(|info| PolicyVersion::new(info, status)).collect(),
+        shadow_plan: plan.map(|plan| to_html(&PlanPreview::new(plan))).transpose()?,
+        events: events.take(MAX_EVENTS).collect(),
     };
-    Drawing::of("Policies", &page)
+    PageContent::of("Policies", &page)
 }
 
-impl<'a> Version<'a> {
+impl<'a> PolicyVersion<'a> {
     fn new(info: &'a PolicyInfo, status: &PolicyStatus) -> Self {
         let is_it = |name, digest| (&info.name, info.digest) == (name, digest);
         let ran = [("active", Some(&status.active)), ("previous", status.previous.as_ref())];
@@ -59,9 +57,9 @@ impl<'a> Version<'a> {
         let ran: Vec<_> = ran.filter(|(_, it)| is_it(&it.name, it.digest)).collect();
         let shadow = status.shadow.iter().filter(|it| is_it(&it.name, it.digest)).map(|_| "shadow");
         let mut settings = info.default_settings.as_object().cloned().unwrap_or_default();
-        settings.extend(
-            ran.first().and_then(|it| it.1.settings.as_object().cloned()).unwrap_or_default(),
-        );
+        if let Some(last) = ran.first().and_then(|(_, it)| it.settings.as_object()) {
+            settings.extend(last.clone());
+        }
         Self {
             info,
             reference: crate::policy::reference(&info.name, info.digest),
@@ -73,7 +71,7 @@ impl<'a> Version<'a> {
 
 #[derive(Template)]
 #[template(path = "preview.html")]
-struct BeforeAndAfter<'a> {
+struct PlanPreview<'a> {
     preview: &'a Preview,
     by_load: bool,
     /// Those that change most, in the order of their names.
@@ -81,7 +79,7 @@ struct BeforeAndAfter<'a> {
     heaviest: f64,
 }
 
-impl<'a> BeforeAndAfter<'a> {
+impl<'a> PlanPreview<'a> {
     fn new(preview: &'a Preview) -> Self {
         let by_load = preview.after.load_ratio.is_some();
         let mut it = Self { preview, by_load, workers: Vec::new(), heaviest: f64::MIN_POSITIVE };
@@ -118,5 +116,5 @@ pub(super) async fn preview(
     JsonBody(choice): JsonBody<Choice>,
 ) -> Result<Html<String>, Problem> {
     let preview = admin.preview_policy(&choice.name, choice.settings).await?;
-    Ok(Html(render(&BeforeAndAfter::new(&preview))?))
+    Ok(Html(to_html(&PlanPreview::new(&preview))?))
 }

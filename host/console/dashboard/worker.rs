@@ -1,52 +1,51 @@
-//! The page of the workers of one name.
+//! The worker page, which shows all workers of one name.
 
 use askama::Template;
 
+use super::display;
 use super::map::{Tile, Tiler};
-use super::place::Query;
-use super::scene::{Drawing, Scene};
-use super::words;
+use super::renderer::{PageContent, PageData};
+use super::url::Query;
 use crate::info::{Drain, Event, WorkerInfo};
 use crate::{Result, Topic, WorkerName};
 
 const EVENTS: usize = 20;
-const NAMESAKES: usize = 10;
+const MAX_WORKERS: usize = 10;
 
 #[derive(Template)]
 #[template(path = "worker.html")]
-struct Vitals<'a> {
+struct WorkerSummary<'a> {
     name: &'a str,
     workers: Vec<&'a WorkerInfo>,
     drain: Option<&'a Drain>,
     demo: bool,
 }
 
-impl Vitals<'_> {
-    fn clash(&self) -> bool {
+impl WorkerSummary<'_> {
+    fn has_name_conflict(&self) -> bool {
         self.workers.len() > 1 && self.workers[0].shares_name
     }
 }
 
 #[derive(Template)]
 #[template(path = "worker-leases.html")]
-struct Holdings<'a> {
+struct HeldLeases<'a> {
     name: &'a str,
     tiles: Vec<Tile>,
     events: Vec<Event>,
 }
 
 /// A worker that is gone still has a page, for its drain and its history.
-pub(super) fn draw(scene: &Scene, query: &Query) -> Result<Drawing> {
-    let (name, fleet_snapshot) =
-        (&WorkerName::new(query.worker.as_deref().unwrap_or_default())?, &scene.fleet_snapshot);
-    let held: Vec<_> =
-        fleet_snapshot.leases.iter().filter(|it| it.owner.as_ref() == Some(name)).collect();
-    let holdings = Holdings {
+pub(super) fn render(data: &PageData, query: &Query) -> Result<PageContent> {
+    let name = &WorkerName::new(query.worker.as_deref().unwrap_or_default())?;
+    let fleet = &data.fleet;
+    let held: Vec<_> = fleet.leases.iter().filter(|it| it.owner.as_ref() == Some(name)).collect();
+    let holdings = HeldLeases {
         name,
-        tiles: Tiler::new(fleet_snapshot, query, [&held[..]].into_iter()).tiles(&held, Some(name)),
-        events: scene.event_log.page(&Topic::Worker(name.to_string()), EVENTS, None)?.items,
+        tiles: Tiler::new(fleet, query, [&held[..]].into_iter()).tiles(&held, Some(name)),
+        events: data.event_log.page(&Topic::Worker(name.to_string()), EVENTS, None)?.items,
     };
-    let workers = fleet_snapshot.workers_named(name).take(NAMESAKES).collect();
-    let vitals = Vitals { name, workers, drain: fleet_snapshot.drain_of(name), demo: scene.demo };
-    Drawing::of(name, &holdings)?.under(&vitals)
+    let workers = fleet.workers_named(name).take(MAX_WORKERS).collect();
+    let summary = WorkerSummary { name, workers, drain: fleet.drain_of(name), demo: data.demo };
+    PageContent::of(name, &holdings)?.with_top(&summary)
 }

@@ -1,4 +1,4 @@
-//! Defences that hold when no process of ours can run, because the kernel acts for us.
+//! Linux mechanisms that stop children even if the watchdog is killed or stopped.
 
 use std::io;
 use std::os::fd::AsRawFd;
@@ -21,7 +21,7 @@ pub fn own_executable() -> io::Result<PathBuf> {
 }
 
 /// The signals that only this system has.
-pub fn own_signals() -> impl Iterator<Item = libc::c_int> {
+pub fn platform_signals() -> impl Iterator<Item = libc::c_int> {
     [libc::SIGSTKFLT, libc::SIGPWR].into_iter().chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
 }
 
@@ -34,13 +34,13 @@ pub fn adopt_orphans() -> io::Result<()> {
 ///
 /// A socket can be told to signal a process group when its peer closes, and with which signal. This
 /// is a pair of them that only this process holds. Both are armed, since either may close first.
-pub struct Tripwire([UnixStream; 2]);
+pub struct KillOnClose([UnixStream; 2]);
 
-impl Tripwire {
-    /// The child must lead a group. It arms the wire itself, so it never runs without it.
-    pub fn set_for(command: &mut Command) -> io::Result<Self> {
-        let wire = Self(UnixStream::pair()?.into());
-        let ends = wire.0.each_ref().map(AsRawFd::as_raw_fd);
+impl KillOnClose {
+    /// The child must lead a group. It arms the sockets before `exec`, so it never runs unguarded.
+    pub fn arm_for(command: &mut Command) -> io::Result<Self> {
+        let sockets = Self(UnixStream::pair()?.into());
+        let ends = sockets.0.each_ref().map(AsRawFd::as_raw_fd);
         let arm = move || {
             let group = -getpid().as_raw_pid();
             let steps = [
@@ -58,14 +58,14 @@ impl Tripwire {
         };
         // SAFETY: the closure makes only system calls, and neither allocates nor takes a lock.
         unsafe { command.pre_exec(arm) };
-        Ok(wire)
+        Ok(sockets)
     }
 }
 
 /// A timer that sends this process SIGCONT, so that SIGSTOP cannot keep it from a deadline.
-pub struct Alarm(libc::timer_t);
+pub struct WakeTimer(libc::timer_t);
 
-impl Alarm {
+impl WakeTimer {
     /// The timer lasts as long as the process.
     pub fn new() -> io::Result<Self> {
         // SAFETY: all zeroes is a valid value of both types, and both outlive the call.
@@ -78,7 +78,7 @@ impl Alarm {
     }
 
     /// It repeats, in case the process is stopped again before it can set the next one.
-    pub fn ring_every(&self, period: Duration) -> io::Result<()> {
+    pub fn wake_every(&self, period: Duration) -> io::Result<()> {
         let period =
             libc::timespec { tv_sec: period.as_secs() as _, tv_nsec: period.subsec_nanos() as _ };
         let setting = libc::itimerspec { it_value: period, it_interval: period };

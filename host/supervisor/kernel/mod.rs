@@ -1,9 +1,9 @@
-//! What supervising needs of the kernel beyond safe Rust. Linux offers more than the others.
+//! The supervisor's unsafe and platform-specific system calls.
 
 #![expect(unsafe_code, reason = "these calls have no safe form, or come between fork and exec")]
 
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
-#[cfg_attr(not(target_os = "linux"), path = "elsewhere.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
 mod platform;
 pub(super) mod signals;
 
@@ -14,7 +14,9 @@ use std::process::Command;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, setsid};
 
-pub(super) use self::platform::{Alarm, Tripwire, adopt_orphans, own_executable, own_signals};
+pub(super) use self::platform::{
+    KillOnClose, WakeTimer, adopt_orphans, own_executable, platform_signals,
+};
 
 /// That gives it a process group too, and puts it out of reach of a terminal's signals.
 pub(super) fn start_in_own_session(command: &mut Command) {
@@ -36,7 +38,7 @@ pub(super) struct FileLimit(Rlimit);
 
 impl FileLimit {
     /// The watchdog keeps up to four files open for each child, and the usual limit is 1,024.
-    pub fn lift() -> Self {
+    pub fn raise() -> Self {
         let limit = getrlimit(Resource::Nofile);
         // If it is refused, only a start that exceeds the old limit fails, and that is reported.
         let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });

@@ -47,7 +47,7 @@ pub fn start_with_signals_blocked(command: &mut Command) {
 
 /// No signal is blocked, and none is ignored but SIGHUP under `nohup`.
 pub fn start_with_default_signals(command: &mut Command) {
-    let last = platform::own_signals().max().unwrap_or(0).max(libc::SIGUSR2);
+    let last = platform::platform_signals().max().unwrap_or(0).max(libc::SIGUSR2);
     let reset = move || {
         (1..=last).filter(|&signal| signal != libc::SIGHUP).for_each(restore_default);
         unblock_all();

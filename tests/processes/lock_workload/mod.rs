@@ -20,52 +20,52 @@ super::on_both_stores! {
 }
 
 fn no_acknowledged_update_is_lost_when_the_resource_checks_tokens(site: Site) {
-    for (blow, lost) in losses(&site, Tokens::Checked) {
-        assert_eq!(lost, 0, "{blow:?}");
+    for (disruption, lost) in losses(&site, Tokens::Checked) {
+        assert_eq!(lost, 0, "{disruption:?}");
     }
 }
 
 fn every_fault_loses_an_update_when_it_does_not(site: Site) {
-    for (blow, lost) in losses(&site, Tokens::Ignored) {
-        assert_ne!(lost, 0, "{blow:?}");
+    for (disruption, lost) in losses(&site, Tokens::Ignored) {
+        assert_ne!(lost, 0, "{disruption:?}");
     }
 }
 
 #[derive(Debug)]
-enum Blow {
+enum Disruption {
     Kill,
     Freeze,
     /// Every request of the worker meets this fault.
     Cut(Fault),
 }
 
-/// Deals the holder each blow in turn, and counts the acknowledged updates that each one cost.
-fn losses(site: &Site, tokens: Tokens) -> Vec<(Blow, usize)> {
+/// Applies each disruption to the holder in turn, and counts the acknowledged updates that each one cost.
+fn losses(site: &Site, tokens: Tokens) -> Vec<(Disruption, usize)> {
     let resource = Resource::start(tokens);
     let mut workers = ["a", "b", "c"].map(|name| Worker::start(site, name, &resource));
-    let mut blows = vec![Blow::Kill, Blow::Freeze];
+    let mut disruptions = vec![Disruption::Kill, Disruption::Freeze];
     if site.emulator.is_some() {
-        blows.extend([Fault::DropReply, Fault::Throttle].map(Blow::Cut));
+        disruptions.extend([Fault::DropReply, Fault::Throttle].map(Disruption::Cut));
     }
 
     resource.await_more_updates(3);
     let mut losses = Vec::new();
-    for blow in blows {
+    for disruption in disruptions {
         let (lost_before, holder) = (resource.lost().len(), resource.delay_a_write());
         let victim = workers.iter_mut().find(|worker| worker.name == holder).unwrap();
-        match &blow {
-            Blow::Kill => victim.process.signal(Signal::KILL),
-            Blow::Freeze => site.freeze_between_writes(&victim.process),
-            Blow::Cut(fault) => victim.meet_everywhere(fault.clone()),
+        match &disruption {
+            Disruption::Kill => victim.process.signal(Signal::KILL),
+            Disruption::Freeze => site.freeze_between_writes(&victim.process),
+            Disruption::Cut(fault) => victim.meet_everywhere(fault.clone()),
         }
         resource.await_its_arrival();
-        match blow {
-            Blow::Kill => *victim = Worker::start(site, victim.name, &resource),
-            Blow::Freeze => victim.process.signal(Signal::CONT),
-            Blow::Cut(_) => victim.proxy.iter().for_each(be_unreliable),
+        match disruption {
+            Disruption::Kill => *victim = Worker::start(site, victim.name, &resource),
+            Disruption::Freeze => victim.process.signal(Signal::CONT),
+            Disruption::Cut(_) => victim.proxy.iter().for_each(be_unreliable),
         }
         resource.await_more_updates(3);
-        losses.push((blow, resource.lost().len() - lost_before));
+        losses.push((disruption, resource.lost().len() - lost_before));
     }
     assert!(site.journal().all(Event::Start).len() > losses.len());
     site.journal().assert_one_holder_and_rising_tokens();
@@ -93,7 +93,7 @@ impl Worker {
     }
 }
 
-/// Between blows, one request in ten goes wrong.
+/// Between disruptions, one request in ten goes wrong.
 fn be_unreliable(proxy: &Proxy) {
     proxy.inject(|_| match fastrand::u8(..20) {
         0 => Some(Fault::DropReply),

@@ -1,12 +1,12 @@
-//! Laying out the lease map, which stays small however large the fleet is.
+//! Lays out the lease map, whose size is bounded however large the fleet is.
 
 mod tiles;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 pub(super) use self::tiles::{Tile, Tiler};
-use super::place::{Page, Query, link};
-use super::words;
+use super::display;
+use super::url::{PageId, Query, link};
 use crate::admin::FleetSnapshot;
 use crate::info::{LeaseCounts, LeaseInfo, LeaseState, WorkerInfo, WorkerState};
 
@@ -18,7 +18,7 @@ const MAX_BUCKETS: usize = 50;
 const MAX_GROUPS: usize = 24;
 
 pub(super) struct Map<'a> {
-    pub groups: Vec<Group<'a>>,
+    pub groups: Vec<WorkerGroup<'a>>,
     /// The leases without a holder.
     pub idle: Vec<Tile>,
     pub idle_count: usize,
@@ -27,11 +27,11 @@ pub(super) struct Map<'a> {
     pub labels: Vec<&'a str>,
     pub grouped_by: Option<&'a str>,
     pub by_load: bool,
-    /// Back from an open bucket.
-    pub way_out: Option<String>,
+    /// Leads back from an open bucket.
+    pub back_link: Option<String>,
 }
 
-pub(super) struct Group<'a> {
+pub(super) struct WorkerGroup<'a> {
     pub title: Option<String>,
     pub workers: usize,
     pub leases: usize,
@@ -41,7 +41,7 @@ pub(super) struct Group<'a> {
 
 pub(super) struct Card<'a> {
     pub worker: &'a WorkerInfo,
-    /// Against the heaviest worker.
+    /// Its weight, relative to the heaviest worker.
     pub percent: f64,
     pub tiles: Vec<Tile>,
 }
@@ -58,11 +58,11 @@ pub(super) struct Bucket<'a> {
 }
 
 /// A worker, with those of its leases that are to be shown.
-type Holder<'a> = (&'a WorkerInfo, Vec<&'a LeaseInfo>);
+type WorkerLeases<'a> = (&'a WorkerInfo, Vec<&'a LeaseInfo>);
 
 impl<'a> Map<'a> {
-    pub fn new(fleet_snapshot: &'a FleetSnapshot, query: &Query) -> Self {
-        let labels = groupable_labels(&fleet_snapshot.workers);
+    pub fn new(fleet: &'a FleetSnapshot, query: &Query) -> Self {
+        let labels = groupable_labels(&fleet.workers);
         let wanted = query.group.as_deref().unwrap_or("zone");
         let grouped_by = labels.iter().copied().find(|&label| label == wanted);
         let title = |worker: &WorkerInfo| {
@@ -71,43 +71,42 @@ impl<'a> Map<'a> {
                 None => format!("no {label}"),
             })
         };
-        let (mut holders, mut idle) = search(fleet_snapshot, query);
+        let (mut holders, mut idle) = search(fleet, query);
         holders.retain(|(worker, _)| {
             query.from.as_ref().is_none_or(|from| *worker.name >= **from)
                 && query.to.as_ref().is_none_or(|to| *worker.name <= **to)
                 && (query.within.is_none() || grouped_by.is_none() || title(worker) == query.within)
         });
-        let way_out = query.from.as_ref().map(|_| {
+        let mut back_link = None;
+        if query.from.is_some() {
             idle.clear();
-            link(Page::Overview, Query { within: None, from: None, to: None, ..query.clone() })
-        });
+            let query = Query { within: None, from: None, to: None, ..query.clone() };
+            back_link = Some(link(PageId::Overview, query));
+        }
 
         let lists = holders.iter().map(|(_, leases)| &leases[..]);
         let matches = lists.clone().map(<[_]>::len).sum::<usize>() + idle.len();
         let in_buckets =
             holders.len() > MAX_CARDS && (query.from.is_none() || query.from != query.to);
         let tiled = lists.take(if in_buckets { 0 } else { MAX_CARDS }).chain([&idle[..]]);
-        let tiler = Tiler::new(fleet_snapshot, query, tiled);
-        let painter =
-            Painter::new(fleet_snapshot, query, &tiler, in_buckets.then_some(holders.len()));
+        let tiler = Tiler::new(fleet, query, tiled);
+        let builder = GroupBuilder::new(fleet, query, &tiler, in_buckets.then_some(holders.len()));
         holders.truncate(if in_buckets { usize::MAX } else { MAX_CARDS });
 
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        holders
-            .into_iter()
-            .for_each(|holder| groups.entry(title(holder.0)).or_default().push(holder));
+        for holder in holders {
+            groups.entry(title(holder.0)).or_default().push(holder);
+        }
+        let groups = groups.into_iter().map(|(title, holders)| builder.group(title, &holders));
         Self {
-            groups: groups
-                .into_iter()
-                .map(|(title, holders)| painter.group(title, &holders))
-                .collect(),
+            groups: groups.collect(),
             idle: tiler.tiles(&idle, None),
             idle_count: idle.len(),
             matches,
             labels,
             grouped_by,
             by_load: tiler.by_load,
-            way_out,
+            back_link,
         }
     }
 }
@@ -122,27 +121,22 @@ fn groupable_labels(workers: &[WorkerInfo]) -> Vec<&str> {
 
 /// The workers that match or hold a match, and the matches that have no holder.
 fn search<'a>(
-    fleet_snapshot: &'a FleetSnapshot,
+    fleet: &'a FleetSnapshot,
     query: &Query,
-) -> (Vec<Holder<'a>>, Vec<&'a LeaseInfo>) {
+) -> (Vec<WorkerLeases<'a>>, Vec<&'a LeaseInfo>) {
     let filters = [query.filter(), Query { search: None, ..query.clone() }.filter()];
     let [matches, matches_but_for_search] = filters.each_ref().map(|it| it.matcher());
-    let sought = query.search.as_ref().map(|search| search.trim().to_lowercase());
-    let is_sought = |worker: &WorkerInfo| {
-        sought.as_ref().is_some_and(|it| worker.name.to_lowercase().contains(it))
+    let search_text = query.search.as_ref().map(|search| search.trim().to_lowercase());
+    let name_matches = |worker: &WorkerInfo| {
+        search_text.as_ref().is_some_and(|it| worker.name.to_lowercase().contains(it))
     };
 
-    let mut holders: Vec<Holder> =
-        fleet_snapshot.workers.iter().map(|it| (it, Vec::new())).collect();
-    let places: HashMap<_, _> = fleet_snapshot
-        .workers
-        .iter()
-        .enumerate()
-        .map(|(at, it)| (&it.id, (at, is_sought(it))))
-        .collect();
+    let mut holders: Vec<WorkerLeases> = fleet.workers.iter().map(|it| (it, Vec::new())).collect();
+    let by_id: HashMap<_, _> =
+        fleet.workers.iter().enumerate().map(|(at, it)| (&it.id, (at, name_matches(it)))).collect();
     let mut idle = Vec::new();
-    for lease in fleet_snapshot.leases.iter() {
-        match lease.owner_id.as_ref().and_then(|id| places.get(id)) {
+    for lease in fleet.leases.iter() {
+        match lease.owner_id.as_ref().and_then(|id| by_id.get(id)) {
             Some(&(at, true)) if matches_but_for_search(lease) => holders[at].1.push(lease),
             Some(&(at, false)) if matches(lease) => holders[at].1.push(lease),
             None if matches(lease) => idle.push(lease),
@@ -150,12 +144,12 @@ fn search<'a>(
         }
     }
     if query.is_filtering() {
-        holders.retain(|(worker, leases)| !leases.is_empty() || is_sought(worker));
+        holders.retain(|(worker, leases)| !leases.is_empty() || name_matches(worker));
     }
     (holders, idle)
 }
 
-struct Painter<'a> {
+struct GroupBuilder<'a> {
     query: &'a Query,
     tiler: &'a Tiler<'a>,
     counts: LeaseCounts,
@@ -164,26 +158,26 @@ struct Painter<'a> {
     bucket_size: Option<usize>,
 }
 
-impl<'a> Painter<'a> {
+impl<'a> GroupBuilder<'a> {
     fn new(
-        fleet_snapshot: &FleetSnapshot,
+        fleet: &FleetSnapshot,
         query: &'a Query,
         tiler: &'a Tiler,
         bucketed: Option<usize>,
     ) -> Self {
-        let weights = || fleet_snapshot.workers.iter().map(|worker| tiler.weight(worker));
+        let weights = || fleet.workers.iter().map(|worker| tiler.weight(worker));
         Self {
             query,
             tiler,
-            counts: fleet_snapshot.status.leases,
+            counts: fleet.status.leases,
             heaviest: weights().fold(f64::MIN_POSITIVE, f64::max),
-            mean: weights().sum::<f64>() / fleet_snapshot.workers.len().max(1) as f64,
+            mean: weights().sum::<f64>() / fleet.workers.len().max(1) as f64,
             bucket_size: bucketed.map(|workers| workers.div_ceil(MAX_BUCKETS).max(SMALLEST_BUCKET)),
         }
     }
 
-    fn group<'w>(&self, title: Option<String>, holders: &[Holder<'w>]) -> Group<'w> {
-        let card = |(worker, leases): &Holder<'w>| Card {
+    fn group<'w>(&self, title: Option<String>, holders: &[WorkerLeases<'w>]) -> WorkerGroup<'w> {
+        let card = |(worker, leases): &WorkerLeases<'w>| Card {
             worker,
             percent: 100.0 * self.tiler.weight(worker) / self.heaviest,
             tiles: self.tiler.tiles(leases, Some(&worker.name)),
@@ -195,18 +189,16 @@ impl<'a> Painter<'a> {
             }
         };
         let leases = holders.iter().map(|(_, leases)| leases.len()).sum();
-        Group { title, workers: holders.len(), leases, cards, buckets }
+        WorkerGroup { title, workers: holders.len(), leases, cards, buckets }
     }
 
-    fn bucket<'w>(&self, within: &Option<String>, holders: &[Holder<'w>]) -> Bucket<'w> {
+    fn bucket<'w>(&self, within: &Option<String>, holders: &[WorkerLeases<'w>]) -> Bucket<'w> {
         let (first, last) = (&holders[0].0.name, &holders[holders.len() - 1].0.name);
         let (from, to) = (Some(first.to_string()), Some(last.to_string()));
         let cells: Vec<_> = holders.iter().map(|holder| self.cell(holder)).collect();
+        let query = Query { within: within.clone(), from, to, ..self.query.clone() };
         Bucket {
-            link: link(
-                Page::Overview,
-                Query { within: within.clone(), from, to, ..self.query.clone() },
-            ),
+            link: link(PageId::Overview, query),
             first,
             last,
             workers: holders.len(),
@@ -216,8 +208,8 @@ impl<'a> Painter<'a> {
         }
     }
 
-    fn cell(&self, (worker, leases): &Holder) -> &'static str {
-        // As a rule the counts spare a look at every lease of the fleet.
+    fn cell(&self, (worker, leases): &WorkerLeases) -> &'static str {
+        // The fleet-wide counts usually make a scan of the leases unnecessary.
         let has = |state, in_all| in_all > 0 && leases.iter().any(|lease| lease.state == state);
         let is_away = matches!(worker.state, WorkerState::Silent | WorkerState::Dead);
         let has_trouble = has(LeaseState::Stalled, self.counts.stalled)
@@ -235,8 +227,8 @@ impl<'a> Painter<'a> {
 impl Card<'_> {
     pub fn facts(&self) -> String {
         let WorkerInfo { leases, load, metrics, .. } = self.worker;
-        let load = (*load > 0.0).then(|| format!(" · load {}", words::amount(load)));
+        let load = (*load > 0.0).then(|| format!(" · load {}", display::amount(load)));
         let cpu = metrics.get("cpu").map(|cpu| format!(" · CPU {cpu:.0}%"));
-        [Some(words::some(leases, "lease")), load, cpu].into_iter().flatten().collect()
+        [Some(display::plural(leases, "lease")), load, cpu].into_iter().flatten().collect()
     }
 }

@@ -1,15 +1,15 @@
-//! Leases as tiles or, where there are too many, as tiles that each stand for a run of them.
+//! The map's tiles: one for each lease or, if there are too many, for each range of keys.
 
 use crate::admin::{FleetSnapshot, cursor_after};
-use crate::console::dashboard::place::{Page, Query, link};
-use crate::console::dashboard::words;
+use crate::console::dashboard::display;
+use crate::console::dashboard::url::{PageId, Query, link};
 use crate::info::{LeaseInfo, LeaseState, WorkerInfo};
 
 /// About how much of a page its tiles may take.
 const PAGE_BYTES: usize = 220_000;
 const MAX_RUNS: usize = 18;
-/// The leases without a holder, and the workers of a small fleet, may be a great many each.
-const MAX_TILES_A_CARD: usize = 400;
+/// The leases without a holder, and the workers of a small fleet, may need very many tiles.
+const MAX_TILES_PER_CARD: usize = 400;
 
 pub(in crate::console::dashboard) struct Tile {
     pub link: String,
@@ -22,27 +22,26 @@ pub(in crate::console::dashboard) struct Tiler<'a> {
     pub by_load: bool,
     query: &'a Query,
     mean_load: f64,
-    most: usize,
+    max_tiles: usize,
 }
 
 impl<'a> Tiler<'a> {
     /// `lists` are all that it will be asked to tile.
     pub fn new<'l>(
-        fleet_snapshot: &FleetSnapshot,
+        fleet: &FleetSnapshot,
         query: &'a Query,
         lists: impl Iterator<Item = &'l [&'l LeaseInfo]> + Clone,
     ) -> Self {
-        let load: f64 = fleet_snapshot.workers.iter().map(|worker| worker.load).sum();
-        let held: usize = fleet_snapshot.workers.iter().map(|worker| worker.leases).sum();
-        let tiled = || lists.clone().filter(|list| list.len() <= MAX_TILES_A_CARD);
+        let load: f64 = fleet.workers.iter().map(|worker| worker.load).sum();
+        let held: usize = fleet.workers.iter().map(|worker| worker.leases).sum();
+        let tiled = || lists.clone().filter(|list| list.len() <= MAX_TILES_PER_CARD);
         let bytes: usize = tiled().flatten().map(|lease| 75 + 2 * lease.key.len()).sum();
         let room = tiled().map(<[_]>::len).sum::<usize>() * PAGE_BYTES / bytes.max(1);
-        Self {
-            by_load: load > 0.0 && query.colour.as_deref() != Some("state"),
-            query,
-            mean_load: load / held.max(1) as f64,
-            most: if bytes <= PAGE_BYTES { MAX_TILES_A_CARD } else { room / tiled().count() },
-        }
+        let max_tiles =
+            if bytes <= PAGE_BYTES { MAX_TILES_PER_CARD } else { room / tiled().count() };
+        let mean_load = load / held.max(1) as f64;
+        let by_load = load > 0.0 && query.colour.as_deref() != Some("state");
+        Self { by_load, query, mean_load, max_tiles }
     }
 
     pub fn weight(&self, worker: &WorkerInfo) -> f64 {
@@ -50,7 +49,7 @@ impl<'a> Tiler<'a> {
     }
 
     pub fn tiles(&self, leases: &[&LeaseInfo], holder: Option<&str>) -> Vec<Tile> {
-        if leases.len() <= self.most {
+        if leases.len() <= self.max_tiles {
             return leases.iter().map(|lease| self.tile(lease)).collect();
         }
         // Leases without a holder can be listed only by state, so a run has one state.
@@ -63,7 +62,7 @@ impl<'a> Tiler<'a> {
         for (state, leases) in kinds {
             let mut query = Query { worker: holder.map(str::to_owned), state, ..Query::default() };
             (query.search, query.pinned) = (self.query.search.clone(), self.query.pinned);
-            let runs = MAX_RUNS.min(self.most.max(1));
+            let runs = MAX_RUNS.min(self.max_tiles.max(1));
             for run in leases.chunks(leases.len().div_ceil(runs).max(1)) {
                 tiles.push(self.run(run, query.clone()));
                 query.cursor = run.last().map(|lease| cursor_after(&lease.key));
@@ -77,14 +76,14 @@ impl<'a> Tiler<'a> {
             Some(lease.key.to_string()),
             (lease.state != LeaseState::Held).then(|| format!(", {}", lease.state)),
             lease.destination.as_ref().map(|worker| format!(", bound for {worker}")),
-            lease.load.map(|load| format!(", load {}", words::amount(&load))),
+            lease.load.map(|load| format!(", load {}", display::amount(&load))),
             lease.pin.as_ref().map(|_| ", pinned".to_owned()),
         ];
         let pin = if lease.pin.is_some() { " pinned" } else { "" };
         Tile {
-            link: words::lease(&lease.key),
+            link: display::lease_link(&lease.key),
             style: self.style(lease.state, lease.load.unwrap_or_default()) + pin,
-            text: ending(&lease.key),
+            text: key_suffix(&lease.key),
             title: facts.into_iter().flatten().collect(),
         }
     }
@@ -93,11 +92,11 @@ impl<'a> Tiler<'a> {
         let load: f64 = run.iter().filter_map(|lease| lease.load).sum();
         let state = run.iter().map(|lease| lease.state).max().unwrap_or(LeaseState::Held);
         let (first, last) = (&run[0].key, &run[run.len() - 1].key);
-        let count = words::some(&run.len(), "lease");
+        let count = display::plural(&run.len(), "lease");
         Tile {
-            link: link(Page::Leases, query),
+            link: link(PageId::Leases, query),
             style: self.style(state, load / run.len() as f64) + " run",
-            text: words::count(&run.len()),
+            text: display::count(&run.len()),
             title: format!("{count}, from {first:.60} to {last:.60}"),
         }
     }
@@ -117,7 +116,7 @@ pub(super) fn heat(against_the_mean: f64) -> &'static str {
 }
 
 /// What fits on a tile: the end of the key, which is where keys usually differ.
-fn ending(key: &str) -> String {
+fn key_suffix(key: &str) -> String {
     let tail = key.rsplit(['-', '_', '/', ':', '.', ' ']).find(|it| !it.is_empty()).unwrap_or(key);
     tail.chars().skip(tail.chars().count().saturating_sub(4)).collect()
 }

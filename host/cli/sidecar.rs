@@ -1,0 +1,79 @@
+//! `leasehold sidecar`: a local HTTP API whose clients are workers.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::input::token;
+use super::options::{FleetOptions, IfMissing, address};
+use super::output::print_line;
+use super::startup;
+use super::worker_options::{ShardOptions, WorkerOptions, hand_over};
+use crate::console::access::TokenHash;
+use crate::loopback::LocalServer;
+use crate::sidecar::{SessionTiming, Sidecar};
+use crate::supervisor::Signals;
+use crate::{Admin, Error, Result, Store};
+
+const DEFAULT_ADDRESS: &str = "127.0.0.1:7070";
+const MIN_HANDOFF_TIMEOUT: Duration = Duration::from_millis(200);
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    /// Where clients reach it; only a loopback address will do
+    #[arg(long, env = "LEASEHOLD_SIDECAR_LISTEN", value_name = "ADDR", value_parser = address, default_value = DEFAULT_ADDRESS)]
+    listen: SocketAddr,
+
+    /// A file with the token that a client must send to attach; or set LEASEHOLD_SIDECAR_TOKEN.
+    /// Without one, any program on this machine can
+    #[arg(long, env = "LEASEHOLD_SIDECAR_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
+
+    #[command(flatten)]
+    shards: ShardOptions,
+
+    #[command(flatten)]
+    streams: super::kinesis::StreamOptions,
+
+    #[command(flatten, next_help_heading = "Each client, as a worker")]
+    worker: WorkerOptions,
+}
+
+pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
+    let Options { listen, token_file, shards, streams, worker } = options;
+    fleet.location()?;
+    worker.builder(Store::memory(), fleet)?.check()?;
+    let timeouts = SessionTiming {
+        timing: worker.holder.timing(fleet)?,
+        handoff_timeout: worker.holder.handoff_timeout(),
+    };
+    if timeouts.handoff_timeout < MIN_HANDOFF_TIMEOUT {
+        let fault = "no grant outlasts the handoff timeout, so a client could not keep one; give \
+                     at least 200ms";
+        return Err(Error::Invalid(fault.into()));
+    }
+    let token = token("LEASEHOLD_SIDECAR_TOKEN", token_file.as_deref())?;
+    let token_hash = token.map(|token| TokenHash::new("sidecar", &token)).transpose()?;
+    let server = LocalServer::bind(listen).await?;
+    let (url, mut signals) = (server.url().to_owned(), Signals::to_stop()?);
+    let sidecar = Sidecar::start(server, timeouts, token_hash);
+
+    let open = || async {
+        let (streams, store) = (streams.connect().await?, fleet.open(IfMissing::Create).await?);
+        let admin = Admin::open_with(store.clone(), timeouts.timing).await?;
+        let mut builder = worker.builder(store, fleet)?;
+        if let Some(streams) = &streams {
+            builder = builder.streams(streams);
+        }
+        Ok((admin, builder))
+    };
+    let Some((admin, defaults)) = startup::start(&mut signals, open).await? else { return Ok(()) };
+    sidecar.admit_clients(defaults);
+    print_line(format!("Sidecar: {url}"));
+
+    let outcome = tokio::select! {
+        _ = signals.first() => Ok(()),
+        Err(error) = shards.add(&admin) => Err(error),
+    };
+    outcome.and(hand_over(sidecar.shutdown(), &mut signals).await)
+}

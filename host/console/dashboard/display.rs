@@ -1,0 +1,75 @@
+//! Formats times, numbers and links for the templates.
+
+use std::time::Duration;
+
+use askama::filters::Safe;
+
+use super::url::{PageId, Query, link};
+use crate::history::Subject;
+use crate::info::{Event, EventKind};
+use crate::runtime::printable_time;
+
+/// The page's script replaces the text with a relative time.
+pub fn ago(at_ms: &u64) -> Safe<String> {
+    Safe(format!(r#"<time datetime="{0}">{0}</time>"#, timestamp(at_ms)))
+}
+
+pub fn timestamp(at_ms: &u64) -> String {
+    humantime::format_rfc3339_millis(printable_time(*at_ms)).to_string()
+}
+
+pub fn span(ms: &u64) -> String {
+    humantime::format_duration(Duration::from_millis(*ms)).to_string()
+}
+
+pub fn count(number: &usize) -> String {
+    match (number / 1000, number % 1000) {
+        (0, units) => units.to_string(),
+        (thousands, units) => format!("{},{units:03}", count(&thousands)),
+    }
+}
+
+/// Such as "1 lease" or "1,200 leases".
+pub fn plural(number: &usize, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if *number == 1 { "" } else { "s" })
+}
+
+pub fn amount(value: &f64) -> String {
+    match value.abs() {
+        0.0 => "0".into(),
+        ..10.0 => format!("{value:.2}"),
+        ..1e4 => format!("{value:.0}"),
+        ..1e6 => format!("{:.0}k", value / 1e3),
+        ..1e9 => format!("{:.1}M", value / 1e6),
+        _ => format!("{value:.1e}"),
+    }
+}
+
+pub fn sentence(text: &str) -> String {
+    let mut letters = text.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}
+
+pub fn lease_link(key: &str) -> String {
+    link(PageId::Lease, Query { key: Some(key.into()), ..Query::default() })
+}
+
+pub fn worker_link(name: &str) -> String {
+    link(PageId::Worker, Query { worker: Some(name.into()), ..Query::default() })
+}
+
+pub fn subject_link(event: &Event, name: &str) -> Option<String> {
+    match event.kind.subject() {
+        Subject::Lease if event.kind != EventKind::Removed => Some(lease_link(name)),
+        Subject::Worker => Some(worker_link(name)),
+        _ => None,
+    }
+}
+
+pub fn tone(event: &Event) -> &'static str {
+    match event.kind {
+        EventKind::Died | EventKind::Lapsed | EventKind::SetAside => "bad",
+        kind if kind.is_an_operators() => "accent",
+        _ => "plain",
+    }
+}

@@ -1,0 +1,133 @@
+//! Loads the data for a batch of pages once, and renders them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use askama::Template;
+use axum::http::StatusCode;
+
+use super::url::{PageId, PageUrl};
+use super::{display, history, leases, overview, policies, to_html, worker};
+use crate::admin::FleetSnapshot;
+use crate::console::Problem;
+use crate::history::EventLog;
+use crate::info::{LeaseInfo, PolicyInfo};
+use crate::permit::PoolInfo;
+use crate::{Admin, Error, Key, Result};
+
+pub(super) struct Renderer {
+    pub admin: Admin,
+    pub demo: bool,
+}
+
+pub(super) struct PageData {
+    pub fleet: Arc<FleetSnapshot>,
+    pub event_log: Arc<EventLog>,
+    /// The leases whose pages are open, with their checkpoints.
+    pub leases: Vec<LeaseInfo>,
+    pub policies: Vec<PolicyInfo>,
+    pub pools: Vec<PoolInfo>,
+    pub demo: bool,
+}
+
+/// A rendered page, without the layout.
+#[derive(Default)]
+pub(super) struct PageContent {
+    pub title: String,
+    /// What changes at every beat goes here, so that the body is sent only when it changes.
+    pub top: String,
+    pub body: String,
+}
+
+/// One state of a page.
+#[derive(Default)]
+pub(super) struct PageState {
+    pub status: StatusCode,
+    /// `None` while the store cannot be read.
+    pub content: Option<PageContent>,
+    pub error: Option<String>,
+    pub read_at_ms: Option<u64>,
+}
+
+#[derive(Template)]
+#[template(path = "permits.html")]
+struct PermitsPage<'a> {
+    pools: &'a [PoolInfo],
+}
+
+#[derive(Template)]
+#[template(path = "nothing.html")]
+struct ErrorPage<'a> {
+    detail: &'a str,
+}
+
+impl Renderer {
+    pub async fn render_one(&self, fleet: Result<Arc<FleetSnapshot>>, url: PageUrl) -> PageState {
+        self.render(fleet, vec![url]).await.pop().unwrap_or_default()
+    }
+
+    pub async fn render(
+        &self,
+        fleet: Result<Arc<FleetSnapshot>>,
+        urls: Vec<PageUrl>,
+    ) -> Vec<PageState> {
+        let data = self.load(fleet, &urls).await;
+        let state = move |url| match &data {
+            Ok(data) => data.state(&url),
+            Err(error) => PageState {
+                status: StatusCode::SERVICE_UNAVAILABLE,
+                error: Some(display::sentence(&error.to_string())),
+                ..PageState::default()
+            },
+        };
+        let states = tokio::task::spawn_blocking(move || urls.into_iter().map(state).collect());
+        states.await.unwrap_or_default()
+    }
+
+    async fn load(&self, fleet: Result<Arc<FleetSnapshot>>, urls: &[PageUrl]) -> Result<PageData> {
+        let (admin, shows) = (&self.admin, |page| urls.iter().any(|it| it.page == page));
+        let open = urls.iter().filter(|url| url.page == PageId::Lease);
+        let keys: BTreeSet<_> =
+            open.filter_map(|it| Key::new(it.query.key.as_ref()?).ok()).collect();
+        let keys = Vec::from_iter(keys);
+        Ok(PageData {
+            fleet: fleet?,
+            event_log: admin.event_log().await?,
+            leases: if keys.is_empty() { Vec::new() } else { admin.read_leases(&keys).await? },
+            policies: if shows(PageId::Policies) { admin.policies().await? } else { Vec::new() },
+            pools: if shows(PageId::Permits) { admin.pools().await? } else { Vec::new() },
+            demo: self.demo,
+        })
+    }
+}
+
+impl PageData {
+    fn state(&self, PageUrl { page, query }: &PageUrl) -> PageState {
+        let rendered = match page {
+            PageId::Overview => overview::render(self, query),
+            PageId::Leases => leases::render_list(self, query),
+            PageId::Lease => leases::render_one(self, query),
+            PageId::Worker => worker::render(self, query),
+            PageId::Policies => policies::render(self),
+            PageId::Permits => PageContent::of("Permits", &PermitsPage { pools: &self.pools }),
+            PageId::History => history::render(self, query),
+        };
+        let (status, content) = rendered.map_or_else(error_page, |it| (StatusCode::OK, Some(it)));
+        PageState { status, content, error: None, read_at_ms: Some(self.fleet.status.read_at_ms) }
+    }
+}
+
+fn error_page(error: Error) -> (StatusCode, Option<PageContent>) {
+    let Problem(status, detail) = error.into();
+    (status, PageContent::of("Nothing here", &ErrorPage { detail: &detail }).ok())
+}
+
+impl PageContent {
+    pub fn of(title: &str, body: &impl Template) -> Result<Self> {
+        Ok(Self { title: title.to_owned(), top: String::new(), body: to_html(body)? })
+    }
+
+    pub fn with_top(self, top: &impl Template) -> Result<Self> {
+        Ok(Self { top: to_html(top)?, ..self })
+    }
+}

@@ -1,0 +1,84 @@
+//! The binary's TCP listener and HTTP connections, for the console and the loopback API.
+
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::Request;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::OwnedSemaphorePermit;
+
+use crate::{Cause, Error, Result};
+
+/// For a request's line and headers. It closes idle connections too.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_HEADER_BYTES: usize = 64 * 1024;
+
+pub(crate) struct Listener {
+    socket: TcpListener,
+    pub url: String,
+}
+
+pub(crate) struct Connection {
+    stream: TcpStream,
+    pub peer: SocketAddr,
+    pub keep_alive: bool,
+}
+
+impl Listener {
+    pub async fn bind(address: SocketAddr) -> Result<Self> {
+        let bind_failed = |error: std::io::Error| {
+            let cause = match error.kind() {
+                ErrorKind::AddrInUse => "the port is already in use".to_owned(),
+                _ => error.to_string(),
+            };
+            let message =
+                format!("cannot listen on {address}: {cause}; choose another with --listen");
+            Error::System(Cause::new(message, error))
+        };
+        let socket = TcpListener::bind(address).await.map_err(bind_failed)?;
+        let url = format!("http://{}", socket.local_addr().map_err(bind_failed)?);
+        Ok(Self { socket, url })
+    }
+
+    /// Retries after an error, such as too many open files.
+    pub async fn accept(&mut self) -> Connection {
+        let (stream, peer) = axum::serve::Listener::accept(&mut self.socket).await;
+        let _ = stream.set_nodelay(true);
+        Connection { stream, peer, keep_alive: true }
+    }
+}
+
+impl Connection {
+    /// Serves in the background, and then releases `slot`. Each request carries `extension`.
+    pub fn serve(
+        self,
+        router: Router,
+        extension: impl Copy + Send + Sync + 'static,
+        slot: OwnedSemaphorePermit,
+    ) {
+        let router = TowerToHyperService::new(router);
+        let service = service_fn(move |mut request: Request<Incoming>| {
+            request.extensions_mut().insert(extension);
+            router.call(request)
+        });
+        let connection = http1::Builder::new()
+            .keep_alive(self.keep_alive)
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEADER_TIMEOUT)
+            .max_buf_size(MAX_HEADER_BYTES)
+            .serve_connection(TokioIo::new(self.stream), service);
+        tokio::spawn(async move {
+            if let Err(error) = connection.await {
+                tracing::debug!(%error, "a connection failed");
+            }
+            drop(slot);
+        });
+    }
+}

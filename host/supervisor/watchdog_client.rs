@@ -1,0 +1,203 @@
+//! Starts the watchdog process, and runs commands through it that cannot outlive their deadline.
+
+use std::collections::BTreeMap;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::process::Command;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use super::process_group::signal_all;
+use super::process_scan::ProcessScan;
+use super::protocol::{
+    self, ChildExit, ChildId, Inbox, LaunchSpec, WatchdogEvent, WatchdogRequest,
+};
+use super::{Signals, kernel, own_binary, stdio};
+use crate::member::Deadline;
+use crate::runtime::lock;
+use crate::{Cause, Error, LossReason, Result, metrics};
+
+const WATCHDOG_DIED: &str = "the watchdog died, so its children were killed";
+/// A child may act on its own lease only, so it does not inherit these.
+const CONSOLE_SECRETS: [&str; 2] = ["LEASEHOLD_ADMIN_TOKEN", "LEASEHOLD_VIEWER_TOKEN"];
+
+pub(crate) struct WatchdogClient {
+    /// Between SIGTERM and SIGKILL when a holding lapses.
+    grace: Duration,
+    requests: mpsc::UnboundedSender<WatchdogRequest>,
+    running: Arc<RunningChildren>,
+    watchdog_gone: CancellationToken,
+}
+
+type RunningChildren = Mutex<BTreeMap<ChildId, RunningChild>>;
+
+struct RunningChild {
+    pid: Option<Pid>,
+    ended: oneshot::Sender<Result<ChildExit, String>>,
+}
+
+impl RunningChild {
+    fn kill(&self) {
+        if let Some(group) = self.pid {
+            // It fails only if the group is already empty.
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+    }
+}
+
+impl WatchdogClient {
+    /// Starts the watchdog, which is this same binary, and passes signals on to its children.
+    pub fn start(stop_margin: Duration) -> Result<Self> {
+        let failed = |error| Error::System(Cause::of("cannot start the watchdog process", error));
+        let (mut watchdog, socket) = spawn_watchdog().map_err(failed)?;
+        let (requests, events) = protocol::connect(socket).map_err(failed)?;
+        let (running, watchdog_gone) = (Arc::default(), CancellationToken::new());
+        let (orphans, gone) = (Arc::clone(&running), watchdog_gone.clone());
+        tokio::spawn(async move {
+            handle_events(events, &orphans).await;
+            // Its children become ours only once it has exited.
+            let _ = watchdog.wait().await;
+            kill_orphans(&orphans);
+            gone.cancel();
+        });
+        let forwarding = forward_signals(Signals::to_forward(), requests.clone());
+        tokio::spawn(watchdog_gone.clone().run_until_cancelled_owned(forwarding));
+        Ok(Self { grace: stop_margin / 2, requests, running, watchdog_gone })
+    }
+
+    /// Runs a command until it ends, and returns once all its descendants are gone too.
+    ///
+    /// It gets SIGTERM when `stop` completes, and SIGKILL when `lost` does or this is dropped. The
+    /// watchdog stops it by itself when `lease_deadline` runs out.
+    pub async fn run(
+        &self,
+        launch: LaunchSpec,
+        lease_deadline: &Deadline,
+        stop: impl Future<Output = ()>,
+        lost: impl Future<Output = LossReason>,
+    ) -> Result<ChildExit> {
+        let id = ChildId(fastrand::u64(..));
+        let (ended, outcome) = oneshot::channel();
+        lock(&self.running).insert(id, RunningChild { pid: None, ended });
+        let _kill_if_dropped = KillOnDrop(self, id);
+
+        let mut deadlines = lease_deadline.deadlines();
+        let deadline = *deadlines.borrow_and_update();
+        self.send(WatchdogRequest::Start { id, launch, deadline, grace: self.grace });
+
+        let keep_alive = async {
+            while deadlines.changed().await.is_ok() {
+                let deadline = *deadlines.borrow_and_update();
+                self.send(WatchdogRequest::SetDeadline { id, deadline });
+            }
+        };
+        let terminate = async {
+            stop.await;
+            self.send(WatchdogRequest::Terminate { id });
+        };
+        let kill = async {
+            // After a lapse the watchdog counts down the grace too, unless it is frozen.
+            if lost.await == LossReason::Lapsed {
+                tokio::time::sleep(self.grace).await;
+            }
+            self.kill(id);
+        };
+        let control = async {
+            tokio::join!(keep_alive, terminate, kill);
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            Ok(outcome) = outcome => outcome.map_err(|it| Error::System(it.into())),
+            error = self.died() => Err(error),
+            never = control => never,
+        }
+    }
+
+    /// Completes if the watchdog dies. Its children have then been killed, and no more can start.
+    pub async fn died(&self) -> Error {
+        self.watchdog_gone.cancelled().await;
+        Error::System(WATCHDOG_DIED.into())
+    }
+
+    /// Stops whatever still runs, and waits until it is gone and its output is written.
+    pub async fn close(&self) {
+        self.send(WatchdogRequest::Close);
+        let timeout = self.grace * 2 + stdio::FLUSH_TIMEOUT;
+        let _ = tokio::time::timeout(timeout, self.watchdog_gone.cancelled()).await;
+    }
+
+    /// Sends the signal itself too, because the watchdog may be the one that is frozen.
+    fn kill(&self, id: ChildId) {
+        if let Some(child) = lock(&self.running).get(&id) {
+            self.send(WatchdogRequest::Kill { id });
+            child.kill();
+        }
+    }
+
+    fn send(&self, request: WatchdogRequest) {
+        // If the watchdog is gone, `died` says so.
+        let _ = self.requests.send(request);
+    }
+}
+
+struct KillOnDrop<'a>(&'a WatchdogClient, ChildId);
+
+impl Drop for KillOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.kill(self.1);
+    }
+}
+
+fn spawn_watchdog() -> std::io::Result<(tokio::process::Child, UnixStream)> {
+    kernel::adopt_orphans()?;
+    let (ours, theirs) = UnixStream::pair()?;
+    fcntl_setfd(&theirs, FdFlags::empty())?;
+    let mut command = Command::from(own_binary::command()?);
+    command.arg0(super::watchdog::NAME).arg("watchdog").arg(theirs.as_raw_fd().to_string());
+    for name in CONSOLE_SECRETS {
+        command.env_remove(name);
+    }
+    kernel::start_in_own_session(command.as_std_mut());
+    Ok((command.spawn()?, ours))
+}
+
+async fn forward_signals(mut signals: Signals, requests: mpsc::UnboundedSender<WatchdogRequest>) {
+    while requests.send(WatchdogRequest::PassOn { signal: signals.next().await }).is_ok() {}
+}
+
+async fn handle_events(mut events: Inbox<WatchdogEvent>, running: &RunningChildren) {
+    while let Some(event) = events.next().await {
+        let mut running = lock(running);
+        match event {
+            WatchdogEvent::Started { id, pid } => {
+                running.entry(id).and_modify(|child| child.pid = Pid::from_raw(pid));
+            }
+            WatchdogEvent::Ended { id, outcome } => {
+                if let Some(child) = running.remove(&id) {
+                    let _ = child.ended.send(outcome);
+                }
+            }
+            WatchdogEvent::Dropped { lines } => metrics::output_dropped(lines),
+            WatchdogEvent::Drained { lines } => stdio::log_dropped(lines),
+        }
+    }
+}
+
+/// Unowned processes are spared here: this process may have children that the watchdog never had.
+fn kill_orphans(running: &RunningChildren) {
+    let orphans = std::mem::take(&mut *lock(running));
+    if orphans.is_empty() {
+        return;
+    }
+    let scan = ProcessScan::new(orphans.iter().filter_map(|(&id, child)| Some((id, child.pid?))));
+    for (&id, child) in &orphans {
+        child.kill();
+        signal_all(scan.escaped_from(id).iter().copied(), Signal::KILL);
+    }
+}
