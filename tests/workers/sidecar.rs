@@ -139,7 +139,7 @@ fn a_key_that_is_removed_and_added_again_waits_out_the_time_that_its_last_client
     let sent = std::time::Instant::now();
     let valid_for = first.poll().json()["valid_for_ms"].as_u64().unwrap();
     // It might have frozen before it read this answer.
-    first.tell(&grant, "checkpoint", "stale").assert_problem(409, "made again");
+    first.tell(&grant, "checkpoint", "stale").assert_problem(409, "added again");
     http.send("DELETE", &first.path, &[], "");
 
     Client::attach(&http, json!({})).await_event("granted");

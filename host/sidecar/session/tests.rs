@@ -1,3 +1,5 @@
+//! Tests of a session, with explicit times.
+
 use super::*;
 use crate::lease::{self, Grant, LoadMeter};
 use crate::member::Deadline;

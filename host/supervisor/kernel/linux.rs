@@ -32,7 +32,7 @@ pub fn adopt_orphans() -> io::Result<()> {
 
 /// Has the kernel kill a child's whole process group when this process dies, however it dies.
 ///
-/// A socket can be told to signal a process group when its peer closes, and with which signal. This
+/// A socket can be set to signal a process group when its peer closes, and with which signal. This
 /// is a pair of them that only this process holds. Both are armed, since either may close first.
 pub struct KillOnClose([UnixStream; 2]);
 
