@@ -13,10 +13,10 @@
 //! | `dynamodb` | the DynamoDB store | yes |
 //! | `sqlite` | the SQLite store | yes |
 //! | `fleet` | leases, and the Wasm runtime that places them; permits need neither | yes |
-//! | `kcl` | work on a lease table of the Kinesis Client Library | yes |
 //! | `kinesis` | keys from a Kinesis stream, and a reader for its shards | yes |
+//! | `kcl` | work on a lease table of the Kinesis Client Library | yes |
 //! | `http` | the dashboard and the REST API, as an axum router | yes |
-//! | `cli` | the `leasehold` binary | yes |
+//! | `cli` | the `leasehold` binary, and every other feature | yes |
 //!
 //! # Stability
 //!
@@ -26,12 +26,6 @@
 
 #![warn(missing_docs)]
 #![deny(unsafe_code)]
-// The lower layers have some hundred items that only optional parts use, and a `cfg` on each would
-// tie it to its callers. The default build has every part, so it still finds what nothing uses.
-#![cfg_attr(
-    not(all(feature = "cli", feature = "kcl", feature = "kinesis")),
-    allow(dead_code, unused_imports)
-)]
 
 #[cfg(feature = "fleet")]
 mod admin;
@@ -56,6 +50,8 @@ pub mod kinesis;
 #[cfg(feature = "fleet")]
 mod leader;
 mod lease;
+#[cfg(feature = "cli")]
+mod listener;
 #[cfg(feature = "cli")]
 mod loopback;
 mod member;

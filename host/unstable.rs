@@ -78,5 +78,5 @@ pub fn planner(
     component: &[u8],
 ) -> Result<impl Fn(&contract::Snapshot) -> Result<contract::Decision, String> + use<>> {
     let policy = Sandbox::shared().compile(component)?;
-    Ok(move |fleet: &_| policy.plan(fleet).map(|it| it.value).map_err(|it| it.with_last_words()))
+    Ok(move |fleet: &_| policy.plan(fleet).map(|it| it.value).map_err(|it| it.with_last_log_line()))
 }

@@ -14,12 +14,12 @@ use crate::placement::PlacementState;
 
 /// How [`Admin`](super::Admin) reads a fleet, under either protocol.
 #[async_trait]
-pub(crate) trait Source: Send + Sync {
+pub(crate) trait FleetSource: Send + Sync {
     /// How long a snapshot is cached.
     fn interval(&self) -> Duration;
 
     /// Reads the fleet. Calls never overlap, and come once an interval unless an operator acts.
-    async fn survey(&self) -> Result<RawSnapshot>;
+    async fn read_snapshot(&self) -> Result<RawSnapshot>;
 
     /// Those of these leases that exist, in the same order, with their checkpoints.
     async fn read_leases(&self, keys: &[Key]) -> Result<Vec<LeaseInfo>>;

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::queries::decode_cursor;
 use super::{Admin, FleetSnapshot, LeaseInfo, Listing};
-use crate::history::{Draft, Event, EventItem, EventKind, EventLog, Ring, Subject};
+use crate::history::{Event, EventItem, EventKind, EventLog, PendingPage, Ring, Subject};
 use crate::names::Key;
 use crate::{Error, Result};
 
@@ -60,7 +60,7 @@ impl Topic {
     fn filter_event(&self, event: &Event) -> Option<Event> {
         match self {
             Self::Everything => Some(event.clone()),
-            Self::Operators => event.kind.is_an_operators().then(|| event.clone()),
+            Self::Operators => event.kind.is_operator_action().then(|| event.clone()),
             Self::Lease(key) => event.filtered_by(Subject::Lease, key),
             Self::Worker(name) => event.filtered_by(Subject::Worker, name),
         }
@@ -110,7 +110,7 @@ impl Admin {
         let event = Event { by: self.operator.as_deref().map(str::to_owned), count, ..event };
         let first = event.items.first().map(|item| item.subject.as_str());
         tracing::info!(by = event.by, change = %kind, count, first, "an operator changed the fleet");
-        let mut page = Draft::of_events(Ring::Operators, vec![event]);
+        let mut page = PendingPage::of_events(Ring::Operators, vec![event]);
         if let Err(error) = page.write(self.client()).await {
             tracing::warn!(%error, "the change is made, but is missing from the history");
         }

@@ -30,9 +30,8 @@ impl ImportedLease {
     fn write(&self, incarnation: Incarnation, now_ms: u64) -> RowWrite {
         let new_row = || LeaseRow::new(incarnation, self.parents.clone(), self.labels.clone());
         let RowWrite { condition, change } = match &self.seen {
-            None => new_row().creation(),
-            Some(row) if row.deleted => row.revival(&new_row()),
-            Some(row) => row.rewind(Some(&self.checkpoint), now_ms),
+            Some(row) if !row.deleted => row.rewind(Some(&self.checkpoint), now_ms),
+            tombstone => new_row().addition(tombstone.as_ref()),
         };
         let change = change.set("checkpoint", &self.checkpoint).set("checkpoint_at_ms", now_ms);
         RowWrite { condition, change: change.set("finished", self.finished) }

@@ -49,7 +49,7 @@ impl Admin {
     /// Makes sure that these keys exist, and returns how many did not. If one is invalid, or
     /// the fleet would have more than 1,000,000 leases, none is added.
     pub async fn add_keys(&self, keys: impl IntoIterator<Item = impl AsRef<str>>) -> Result<usize> {
-        self.add_alike(keys, &[], &Labels::new()).await
+        self.add_keys_with(keys, &[], &Labels::new()).await
     }
 
     /// Adds keys, and adds them again whenever the store has lost them, as when it is emptied. One
@@ -89,10 +89,10 @@ impl Admin {
 
     /// Adds a lease, and returns whether it is new. One that exists is left as it is.
     pub async fn add_lease(&self, lease: NewLease) -> Result<bool> {
-        Ok(self.add_alike([lease.key], &lease.parents, &lease.labels).await? > 0)
+        Ok(self.add_keys_with([lease.key], &lease.parents, &lease.labels).await? > 0)
     }
 
-    pub(crate) async fn add_alike(
+    pub(crate) async fn add_keys_with(
         &self,
         keys: impl IntoIterator<Item = impl AsRef<str>>,
         parents: &[String],
@@ -103,13 +103,12 @@ impl Admin {
         self.check_parents(&keys, &parents).await?;
         self.check_room(&keys).await?;
         let add = |key: &Key, row: Option<&LeaseRow>| {
-            let incarnation = || Incarnation(self.client().env.random());
-            let new_row = || LeaseRow::new(incarnation(), parents.clone(), labels.clone());
-            let write = match row {
-                None => Some(new_row().creation()),
-                Some(row) => row.deleted.then(|| row.revival(&new_row())),
-            };
-            Ok(write.map(|write| (write, EventItem::of(key))))
+            if row.is_some_and(|row| !row.deleted) {
+                return Ok(None);
+            }
+            let incarnation = Incarnation(self.client().env.random());
+            let new_row = LeaseRow::new(incarnation, parents.clone(), labels.clone());
+            Ok(Some((new_row.addition(row), EventItem::of(key))))
         };
         self.edit_many(EventKind::Added, &keys, add).await
     }
@@ -121,10 +120,8 @@ impl Admin {
         keys: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<usize> {
         let remove = |key: &Key, row: Option<&LeaseRow>| {
-            Ok(row.filter(|row| !row.deleted).map(|row| {
-                let write = row.operator_write(Change::default().set("deleted", true));
-                (write, EventItem::of(key).was(row.checkpoint.as_ref()))
-            }))
+            let Some(row) = row.filter(|row| !row.deleted) else { return Ok(None) };
+            Ok(Some((row.removal(), EventItem::of(key).was(row.checkpoint.as_ref()))))
         };
         self.edit_many(EventKind::Removed, &distinct_keys(keys)?, remove).await
     }
@@ -140,7 +137,7 @@ impl Admin {
             }
             check_labels(&labels)?;
             let write = row.operator_write(Change::default().set("labels", &labels));
-            let item = item.was(in_words(&row.labels)).now(in_words(&labels));
+            let item = item.was(format_labels(&row.labels)).now(format_labels(&labels));
             Ok((labels != row.labels).then_some((write, item)))
         })
         .await
@@ -190,7 +187,7 @@ impl Admin {
 }
 
 /// Such as `tier=gold, zone=a`. `None` if there are none.
-pub(crate) fn in_words(labels: &Labels) -> Option<String> {
+pub(crate) fn format_labels(labels: &Labels) -> Option<String> {
     let pairs: Vec<_> = labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
     (!pairs.is_empty()).then(|| pairs.join(", "))
 }

@@ -93,7 +93,7 @@ impl Admin {
             let row = self.read_row(key).await?;
             let row = paused(key, existing(key, row.as_ref())?)?;
             detector.observe_some(client, row.holder.into_iter().collect()).await?;
-            detector.end_silent_members(client, timing.retry()).await;
+            detector.declare_silent_members_dead(client, timing.retry()).await;
             if row.holder.is_none_or(|holder| detector.has_ended(holder, row.holder_duration())) {
                 return Ok(row.clone());
             } else if client.env.now() > started + row.holder_duration() + REWIND_TIMEOUT {

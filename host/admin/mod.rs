@@ -27,13 +27,13 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 
 pub use self::activation::ActivationRecord;
-pub(crate) use self::fleet_snapshot::{FleetSnapshot, RawSnapshot, Source};
+pub(crate) use self::fleet_snapshot::{FleetSnapshot, FleetSource, RawSnapshot};
 pub use self::history::{Explanation, Topic};
 pub(crate) use self::import::ImportedLease;
 pub use self::info::{LeaseInfo, LeaseState, Listing, WorkerInfo, WorkerState};
 pub use self::key_sync::SyncPlan;
 pub use self::keys::NewLease;
-pub(crate) use self::keys::{MAX_LEASES, in_words};
+pub(crate) use self::keys::{MAX_LEASES, format_labels};
 use self::native_fleet::NativeFleet;
 pub use self::policies::PolicyInfo;
 pub use self::queries::LeaseFilter;
@@ -73,7 +73,7 @@ struct AdminState {
     client: Client,
     timing: Timing,
     sandbox: Arc<Sandbox>,
-    source: Arc<dyn Source>,
+    source: Arc<dyn FleetSource>,
     history: Mutex<HistoryReader>,
     fleet_snapshot: TtlCache<Arc<FleetSnapshot>>,
     event_log: TtlCache<Arc<EventLog>>,
@@ -98,13 +98,13 @@ impl Admin {
         let (app, timeout) = (store.app.to_string(), timing.call_timeout().max(MIN_CALL_TIMEOUT));
         let client = Client::new(store.backend, &store.app, env, timeout);
         let source = Arc::new(NativeFleet::new(client.clone(), timing));
-        Self::over(source, app, client, timing, sandbox)
+        Self::with_source(source, app, client, timing, sandbox)
     }
 
     /// `client` reaches the rows that both protocols keep in the store: policies, settings and
     /// history.
-    pub(crate) fn over(
-        source: Arc<dyn Source>,
+    pub(crate) fn with_source(
+        source: Arc<dyn FleetSource>,
         app: String,
         client: Client,
         timing: Timing,

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use tokio::sync::Mutex;
 
 use super::describe::{CacheKey, Describer};
-use super::{LeaseInfo, RawSnapshot, Source};
+use super::{FleetSource, LeaseInfo, RawSnapshot};
 use crate::Result;
 use crate::fleet::view::Reflector;
 use crate::lease::LeaseRow;
@@ -40,12 +40,12 @@ impl NativeFleet {
 }
 
 #[async_trait]
-impl Source for NativeFleet {
+impl FleetSource for NativeFleet {
     fn interval(&self) -> Duration {
         self.timing.beat()
     }
 
-    async fn survey(&self) -> Result<RawSnapshot> {
+    async fn read_snapshot(&self) -> Result<RawSnapshot> {
         let env = &self.client.env;
         let FleetCache { reflector, read_at, described, write_blocker } =
             &mut *self.cache.lock().await;

@@ -82,8 +82,9 @@ impl Admin {
         let (digest, component) =
             self.run_blocking(move || Ok((identify(&component)?, Arc::new(component)))).await?;
         let policy = self.shared.sandbox.compile_async(env, digest, Arc::clone(&component)).await?;
-        let vet = move || Ok(PolicyInfo::new(name, &policy, bytes, policy.vet()?));
-        let info = self.run_blocking(vet).await?;
+        let check_upload =
+            move || Ok(PolicyInfo::new(name, &policy, bytes, policy.check_upload()?));
+        let info = self.run_blocking(check_upload).await?;
         let info = self.store_policy(info, &component).await?;
         self.record(EventKind::Uploaded, 1, vec![info.as_item()]).await;
         Ok(info)
@@ -190,7 +191,7 @@ impl Admin {
             let described = STOCK.iter().map(|stock| {
                 let policy = sandbox.compile_known(stock.digest, stock.bytes)?;
                 let (name, bytes) = (stock.name.clone(), stock.bytes.len());
-                let info = PolicyInfo::new(name, &policy, bytes, policy.introduce()?);
+                let info = PolicyInfo::new(name, &policy, bytes, policy.metadata()?);
                 Ok(PolicyInfo { stock: true, ..info })
             });
             described.collect()

@@ -108,14 +108,14 @@ impl Admin {
 
     pub(crate) async fn fleet_snapshot(&self) -> Result<Arc<FleetSnapshot>> {
         let read = async {
-            Ok(Arc::new(FleetSnapshot::new(self.app(), self.shared.source.survey().await?)))
+            Ok(Arc::new(FleetSnapshot::new(self.app(), self.shared.source.read_snapshot().await?)))
         };
         self.shared.fleet_snapshot.get(read).await
     }
 
     /// Returns a recent snapshot at once, and refreshes it in the background, since reading a large
     /// fleet takes a second. For pages that show their data's age and update themselves.
-    pub(crate) async fn picture_at_once(&self) -> Result<Arc<FleetSnapshot>> {
+    pub(crate) async fn recent_snapshot(&self) -> Result<Arc<FleetSnapshot>> {
         let max_age = self.refresh_interval() * RECENT;
         let Some(recent) = self.shared.fleet_snapshot.younger_than(max_age) else {
             return self.fleet_snapshot().await;

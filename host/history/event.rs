@@ -40,7 +40,7 @@ pub struct EventItem {
 
 /// The busiest worker against the mean, from some moment on.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Sample {
+pub(crate) struct BalanceSample {
     pub at_ms: u64,
     pub ratio: f64,
 }
@@ -119,7 +119,7 @@ kinds! {
 }
 
 impl EventKind {
-    pub(crate) fn is_an_operators(self) -> bool {
+    pub(crate) fn is_operator_action(self) -> bool {
         use EventKind::{Died, Elected, Joined, Lapsed, Left, Moved, Rejoined, SetAside};
         !matches!(self, Moved | Joined | Rejoined | Left | Lapsed | Died | Elected | SetAside)
     }

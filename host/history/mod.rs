@@ -9,8 +9,8 @@ mod writer;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::event::{BalanceSample, Subject};
 pub use self::event::{Event, EventItem, EventKind};
-pub(crate) use self::event::{Sample, Subject};
 pub(crate) use self::reader::{EventLog, HistoryReader};
 pub(crate) use self::writer::HistoryWriter;
 use crate::store::{Binary, Change, Client, Condition, Kind, Row, StoreResult, Written};
@@ -56,13 +56,13 @@ struct HistoryPage {
 }
 
 /// A page that has yet to be written. Repeating [`write`](Self::write) records nothing twice.
-pub(crate) struct Draft {
+pub(crate) struct PendingPage {
     ring: Ring,
     number: Option<u64>,
     entries: Binary,
 }
 
-impl Draft {
+impl PendingPage {
     /// Items that do not fit are left out, and their events still count them.
     pub fn of_events(ring: Ring, mut events: Vec<Event>) -> Self {
         let mut room = PAGE_BYTES;
@@ -72,7 +72,7 @@ impl Draft {
         Self::new(ring, &events)
     }
 
-    pub fn of_sample(sample: Sample) -> Self {
+    pub fn of_sample(sample: BalanceSample) -> Self {
         Self::new(Ring::Balance, &[sample])
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use super::{COUNTS, Event, HistoryPage, PAGES, Ring, Sample};
+use super::{BalanceSample, COUNTS, Event, HistoryPage, PAGES, Ring};
 use crate::store::{Client, Kind, StoreResult, unpack};
 
 /// A page's number is reserved before it is written. If its writer dies, the page never appears.
@@ -17,13 +17,13 @@ pub(crate) struct EventLog {
     /// Newest first, each with a stable key that sorts by time.
     pub events: Vec<(String, Arc<Event>)>,
     /// Oldest first.
-    pub balance: Vec<Sample>,
+    pub balance: Vec<BalanceSample>,
 }
 
 pub(crate) struct HistoryReader {
     fleet: RingReader<Event>,
     operators: RingReader<Event>,
-    balance: RingReader<Sample>,
+    balance: RingReader<BalanceSample>,
     event_log: Arc<EventLog>,
 }
 

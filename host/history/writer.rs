@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 
-use super::{Draft, Event, EventItem, EventKind, Ring, Sample};
+use super::{BalanceSample, Event, EventItem, EventKind, PendingPage, Ring};
 use crate::runtime::{Executor, Instant};
 use crate::store::{Client, StoreError};
 
@@ -20,14 +20,14 @@ const MIN_RATIO_CHANGE: f64 = 0.02;
 /// What it has been given is still written after it is dropped.
 pub(crate) struct HistoryWriter {
     client: Client,
-    drafts: mpsc::Sender<Draft>,
+    drafts: mpsc::Sender<PendingPage>,
     sample_interval: Duration,
     recorded: Option<(f64, Instant)>,
 }
 
 impl HistoryWriter {
     pub fn new(client: Client, lease_duration: Duration) -> Self {
-        let (drafts, mut queue) = mpsc::channel::<Draft>(BACKLOG);
+        let (drafts, mut queue) = mpsc::channel::<PendingPage>(BACKLOG);
         let writer = client.clone();
         client.env.spawn_detached(Executor::Protocol, async move {
             while let Some(mut draft) = queue.recv().await {
@@ -46,7 +46,7 @@ impl HistoryWriter {
 
     pub fn record(&self, events: Vec<Event>) {
         for page in events.chunks(EVENTS_PER_PAGE) {
-            let _ = self.drafts.try_send(Draft::of_events(Ring::Fleet, page.to_vec()));
+            let _ = self.drafts.try_send(PendingPage::of_events(Ring::Fleet, page.to_vec()));
         }
     }
 
@@ -75,7 +75,9 @@ impl HistoryWriter {
         };
         if self.recorded.is_none_or(has_changed) {
             self.recorded = Some((ratio, env.now()));
-            let _ = self.drafts.try_send(Draft::of_sample(Sample { at_ms: env.wall_ms(), ratio }));
+            let _ = self
+                .drafts
+                .try_send(PendingPage::of_sample(BalanceSample { at_ms: env.wall_ms(), ratio }));
         }
     }
 }

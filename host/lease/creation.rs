@@ -10,7 +10,7 @@ impl RowWrite {
     pub async fn send_edit(self, client: &Client, key: &str) -> StoreResult<Written> {
         let mut condition = self.condition;
         if condition == Condition::absent() {
-            let written = client.repeat(|| reserve(client, key)).await?;
+            let written = client.retry(|| reserve(client, key)).await?;
             let (Written::Applied(row) | Written::Refused(Some(row))) = written else {
                 return Ok(written);
             };

@@ -175,7 +175,7 @@ impl FailureDetector {
     }
 
     /// Declares dead each member that has not beaten for its own lease duration. Returns how many.
-    pub async fn end_silent_members(&mut self, client: &Client, retry: Duration) -> usize {
+    pub async fn declare_silent_members_dead(&mut self, client: &Client, retry: Duration) -> usize {
         let sent = client.env.now();
         let silent = self.0.iter().filter(|(_, it)| it.due().is_some_and(|due| due <= sent));
         let declarations: Vec<_> = silent

@@ -27,7 +27,7 @@ impl Drop for LapseOnDrop<'_> {
 impl Member {
     /// Sends heartbeats until the member lapses. Run it on the renewer executor, with its own
     /// client.
-    pub async fn renew(self: &Arc<Self>, client: &Client) {
+    pub async fn run_heartbeat(self: &Arc<Self>, client: &Client) {
         let _lapse = LapseOnDrop(self);
         tokio::select! {
             biased;
@@ -89,7 +89,7 @@ impl Member {
             .set("report", announcement.report)
             .set("round_at_ms", announcement.round_at_ms);
         let condition =
-            MemberRow::is_live().at_least("beats", acknowledged).not_at_least("beats", number);
+            MemberRow::if_not_ended().at_least("beats", acknowledged).not_at_least("beats", number);
         // Others count from a moment after the beat landed, so we count from one before it.
         let sent = client.env.now();
         let key = self.id.to_string();

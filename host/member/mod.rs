@@ -15,7 +15,7 @@ use tokio::sync::{Notify, Semaphore, watch};
 pub(crate) use self::deadline::Deadline;
 pub(crate) use self::failure_detector::{FailureDetector, Observation};
 pub(crate) use self::lost_writes::UnconfirmedTake;
-pub(crate) use self::row::{MemberRow, Role, SetAside, stated_duration};
+pub(crate) use self::row::{MemberRole, MemberRow, SetAside, stated_duration};
 pub(crate) use self::timing::{DEFAULT_LEASE_DURATION, Timing};
 use crate::names::MemberId;
 use crate::runtime::{Env, Instant, ProtocolMonitor};

@@ -13,7 +13,7 @@ use crate::store::{Change, Condition, Digest};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct MemberRow {
     pub name: WorkerName,
-    pub role: Role,
+    pub role: MemberRole,
     pub duration_ms: u64,
     pub capacity: f64,
     pub max_leases: Option<u32>,
@@ -53,7 +53,7 @@ pub(crate) struct SetAside {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Role {
+pub(crate) enum MemberRole {
     Worker,
     /// It holds permits, or waits for them.
     Claimant,
@@ -71,7 +71,7 @@ impl MemberRow {
     pub fn claimant(name: WorkerName, timing: Timing, now_ms: u64) -> Self {
         Self {
             name,
-            role: Role::Claimant,
+            role: MemberRole::Claimant,
             duration_ms: millis(timing.lease),
             capacity: 0.0,
             max_leases: None,
@@ -105,7 +105,7 @@ impl MemberRow {
         (&self.name, self.role, self.duration_ms, self.max_leases, self.predecessor)
     }
 
-    pub fn is_live() -> Condition {
+    pub fn if_not_ended() -> Condition {
         Condition::present().differs("ended", true)
     }
 

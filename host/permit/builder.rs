@@ -60,7 +60,7 @@ impl Builder {
         let pool_store = |backend| PoolStore { client: client(backend), pool: pool.clone() };
 
         let callers_store = pool_store(Arc::clone(&store.backend));
-        callers_store.client.check_rights().await?;
+        callers_store.client.check_permissions().await?;
         let claimant = Claimant {
             store: pool_store(store.backend.connect().await?),
             renewer_client: client(store.backend.connect().await?),

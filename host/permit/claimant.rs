@@ -10,7 +10,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::pool_store::PoolStore;
 use crate::member::{
-    FailureDetector, Member, MemberRow, PendingMember, Role, Timing, collect_member, end_own_member,
+    FailureDetector, Member, MemberRole, MemberRow, PendingMember, Timing, collect_member,
+    end_own_member,
 };
 use crate::names::WorkerName;
 use crate::runtime::{Executor, Task};
@@ -55,7 +56,7 @@ impl Claimant {
         }
         let (client, member) = (&self.store.client, Arc::new(self.join(dropped).await?));
         let (renewed, renewer_client) = (Arc::clone(&member), self.renewer_client.clone());
-        let heartbeat = async move { renewed.renew(&renewer_client).await };
+        let heartbeat = async move { renewed.run_heartbeat(&renewer_client).await };
         let collector = collect_dead_claimants(client.clone(), self.timing);
         let tasks = [
             client.env.spawn(Executor::Renewer, heartbeat),
@@ -129,10 +130,10 @@ async fn collect_dead_claimants(client: Client, timing: Timing) {
             tracing::debug!(%error, "cannot list the members");
             continue;
         }
-        let claimants = detector.rows().filter(|(_, row)| row.role == Role::Claimant);
+        let claimants = detector.rows().filter(|(_, row)| row.role == MemberRole::Claimant);
         let claimants: Vec<_> = claimants.map(|(id, _)| id).collect();
         detector.retain(|id| claimants.binary_search(&id).is_ok());
-        detector.end_silent_members(&client, timing.retry()).await;
+        detector.declare_silent_members_dead(&client, timing.retry()).await;
         let living =
             detector.rows().filter(|(_, row)| row.seems_alive(client.env.wall_ms())).count();
         live_members = living.clamp(1, 10_000) as u32;

@@ -122,7 +122,7 @@ impl PoolWatcher {
         let named = state.members();
         self.detector.retain(|id| named.contains_key(&id));
         self.detector.observe_some(client, named.keys().copied().collect()).await?;
-        self.detector.end_silent_members(client, self.timing.retry()).await;
+        self.detector.declare_silent_members_dead(client, self.timing.retry()).await;
         let ended = named.into_iter().filter(|&(id, lease)| self.detector.has_ended(id, lease));
         state.ended = ended.map(|(id, _)| id).collect();
         Ok(state)

@@ -41,7 +41,7 @@ impl PolicyFailure {
         Self::new("the WebAssembly engine crashed on it")
     }
 
-    pub fn with_last_words(&self) -> String {
+    pub fn with_last_log_line(&self) -> String {
         match self.log.last() {
             Some(line) => format!("{self} (it last logged: {line})"),
             None => self.to_string(),
@@ -55,7 +55,7 @@ impl PolicyFailure {
 
 impl From<PolicyFailure> for crate::Error {
     fn from(failure: PolicyFailure) -> Self {
-        Self::Invalid(format!("the policy was refused: {}", failure.with_last_words()))
+        Self::Invalid(format!("the policy was refused: {}", failure.with_last_log_line()))
     }
 }
 

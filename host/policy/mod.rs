@@ -10,7 +10,7 @@ mod forked_process;
 mod linker;
 mod memory_budget;
 mod memory_estimate;
-pub(crate) mod samples;
+pub(crate) mod sample_fleets;
 mod sandbox;
 mod saved_snapshot;
 mod stock;

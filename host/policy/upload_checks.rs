@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::contract::Description;
-use super::{Policy, PolicyFailure, samples};
+use super::{Policy, PolicyFailure, sample_fleets};
 
 const MAX_SETTINGS_BYTES: usize = 4096;
 /// With white space. Parsed JSON can take a hundred times the memory of its text.
@@ -18,18 +18,18 @@ pub(crate) struct PolicyMetadata {
 impl Policy {
     /// It must describe itself, accept its defaults whether spelt out or left out, and plan each
     /// sample fleet.
-    pub fn vet(&self) -> Result<PolicyMetadata, PolicyFailure> {
-        let metadata = self.introduce()?;
+    pub fn check_upload(&self) -> Result<PolicyMetadata, PolicyFailure> {
+        let metadata = self.metadata()?;
         self.accepts(&metadata.default_settings)
             .map_err(|it| it.during("checking its defaults"))?;
         self.validate("{}").map_err(|it| it.during("checking the empty settings {}"))?;
-        for (name, fleet) in samples::all() {
+        for (name, fleet) in sample_fleets::all() {
             self.plan(&fleet).map_err(|failure| failure.during(&format!("planning {name}")))?;
         }
         Ok(metadata)
     }
 
-    pub fn introduce(&self) -> Result<PolicyMetadata, PolicyFailure> {
+    pub fn metadata(&self) -> Result<PolicyMetadata, PolicyFailure> {
         let description = self.describe().map_err(|failure| failure.during("describing itself"))?;
         if description.default_settings.len() > MAX_DEFAULTS_TEXT_BYTES {
             return Err(PolicyFailure::new(format!(

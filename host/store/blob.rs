@@ -73,14 +73,14 @@ impl fmt::Debug for Digest {
 
 /// A blob's own row, or one of its chunks.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Piece {
+pub(crate) struct BlobRow {
     pub stamp: Incarnation,
     /// How many chunks follow. A small value has none, and is in `data`.
     pub chunks: u16,
     data: Option<Binary>,
 }
 
-impl Piece {
+impl BlobRow {
     fn from_row(row: Option<Row>) -> Option<Self> {
         row?.decode().ok()
     }
@@ -100,12 +100,12 @@ impl Client {
         }
         let Limits { chunk_bytes, chunk_interval, .. } = self.limits();
         let (digest, stamp) = (Digest::of(bytes), Incarnation(self.env.random()));
-        let with_data = |bytes| Piece { stamp, chunks: 0, data: Some(Binary::new(bytes)) };
+        let with_data = |bytes| BlobRow { stamp, chunks: 0, data: Some(Binary::new(bytes)) };
         if bytes.len() <= chunk_bytes {
             return self.put_head(digest, &with_data(bytes)).await.map(|()| digest);
         }
         // The head goes first, so that the collector can find the chunks of an interrupted put.
-        let head = Piece { stamp, chunks: bytes.len().div_ceil(chunk_bytes) as u16, data: None };
+        let head = BlobRow { stamp, chunks: bytes.len().div_ceil(chunk_bytes) as u16, data: None };
         self.put_head(digest, &head).await?;
         let mut pace = chunk_interval;
         for (index, chunk) in bytes.chunks(chunk_bytes).enumerate() {
@@ -127,19 +127,20 @@ impl Client {
         Ok(digest)
     }
 
-    async fn put_head(&self, digest: Digest, head: &Piece) -> StoreResult<()> {
+    async fn put_head(&self, digest: Digest, head: &BlobRow) -> StoreResult<()> {
         let (key, change) = (digest.to_string(), Change::to(head));
         self.write_idempotent(Kind::Blobs, &key, &Condition::default(), &change).await.map(drop)
     }
 
     /// `None` if the value is missing or damaged.
     pub async fn get_blob(&self, digest: Digest) -> StoreResult<Option<Vec<u8>>> {
-        let Some(head) = Piece::from_row(self.get(Kind::Blobs, &digest.to_string()).await?) else {
+        let Some(head) = BlobRow::from_row(self.get(Kind::Blobs, &digest.to_string()).await?)
+        else {
             return Ok(None);
         };
         let mut bytes = head.data.and_then(|data| data.to_bytes()).unwrap_or_default();
         for index in 0..head.chunks {
-            let chunk = Piece::from_row(self.get(Kind::Chunks, &chunk_key(digest, index)).await?);
+            let chunk = BlobRow::from_row(self.get(Kind::Chunks, &chunk_key(digest, index)).await?);
             let Some(data) = chunk.and_then(|chunk| chunk.data?.to_bytes()) else {
                 return Ok(None);
             };
@@ -159,11 +160,11 @@ impl Client {
         let head_key = digest.to_string();
         for index in 0..chunks {
             let key = chunk_key(digest, index);
-            let Some(chunk) = Piece::from_row(self.get(Kind::Chunks, &key).await?) else {
+            let Some(chunk) = BlobRow::from_row(self.get(Kind::Chunks, &key).await?) else {
                 continue;
             };
             // A put stamps the head first: if that is unchanged, the chunk just read is old.
-            let present = Piece::from_row(self.get(Kind::Blobs, &head_key).await?);
+            let present = BlobRow::from_row(self.get(Kind::Blobs, &head_key).await?);
             if present.is_none_or(|present| present.stamp != stamp) {
                 return Ok(false);
             }

@@ -120,7 +120,7 @@ impl Client {
         condition: &Condition,
         change: &Change,
     ) -> StoreResult<Written> {
-        self.repeat(|| self.write(kind, key, condition, change)).await
+        self.retry(|| self.write(kind, key, condition, change)).await
     }
 
     pub async fn delete(&self, kind: Kind, key: &str, condition: &Condition) -> StoreResult<bool> {
@@ -133,7 +133,7 @@ impl Client {
 
     /// Finds missing permissions at start-up, for the calls that a worker first makes after joining.
     /// It changes nothing, and ignores outages.
-    pub async fn check_rights(&self) -> StoreResult<()> {
+    pub async fn check_permissions(&self) -> StoreResult<()> {
         let (from, no_row) = (self.collection(Kind::Members), ["-".to_owned()]);
         let (list, batch, delete) = tokio::join!(
             biased;
@@ -158,13 +158,13 @@ impl Client {
         F: Future<Output = StoreResult<T>>,
     {
         let sent = self.env.now();
-        let reply = self.timed(self.repeat(call)).await;
+        let reply = self.timed(self.retry(call)).await;
         metrics::store_call(name, Outcome::of(&reply), self.env.now().since(sent));
         reply
     }
 
     /// Tries again after quick failures, such as throttling, until one timeout has passed.
-    pub async fn repeat<T, F>(&self, call: impl Fn() -> F) -> StoreResult<T>
+    pub async fn retry<T, F>(&self, call: impl Fn() -> F) -> StoreResult<T>
     where
         F: Future<Output = StoreResult<T>>,
     {

@@ -20,7 +20,7 @@ mod sqlite;
 pub use async_trait::async_trait;
 
 pub use self::backend::{Backend, Collection, Kind, Limits, Page, Written};
-pub(crate) use self::blob::{Digest, Piece, pack, unpack};
+pub(crate) use self::blob::{BlobRow, Digest, pack, unpack};
 pub(crate) use self::client::{Client, FAN_OUT, FULL_PAGE, WIDE_FAN_OUT};
 pub(crate) use self::open::{Location, Store};
 pub use self::row::{Binary, Change, Condition, Mutation, Predicate, Row};

@@ -21,7 +21,7 @@ pub(crate) use self::state::LocalState;
 use crate::fleet::rows::Report;
 
 use crate::lease::Handler;
-use crate::member::{Member, MemberRow, PendingMember, Role, Timing, end_own_member};
+use crate::member::{Member, MemberRole, MemberRow, PendingMember, Timing, end_own_member};
 use crate::names::{Labels, MemberId, WorkerName};
 use crate::runtime::{Executor, lock, millis};
 use crate::store::{Client, StoreError, StoreResult};
@@ -159,7 +159,7 @@ impl Worker {
         let (config, now_ms) = (&self.config, self.client.env.wall_ms());
         let row = MemberRow {
             name: config.name.clone(),
-            role: Role::Worker,
+            role: MemberRole::Worker,
             duration_ms: millis(config.timing.lease),
             capacity: config.capacity,
             max_leases: config.max_leases,
@@ -193,7 +193,8 @@ impl Membership {
     async fn run(self: &Arc<Self>, earlier_members: &mut EarlierMembers) {
         let (env, deadline) = (&self.client.env, &self.member.deadline);
         let (member, client) = (Arc::clone(&self.member), self.renewer_client.clone());
-        let _renewer = env.spawn(Executor::Renewer, async move { member.renew(&client).await });
+        let _renewer =
+            env.spawn(Executor::Renewer, async move { member.run_heartbeat(&client).await });
 
         let (assignments, assignment) = watch::channel(Arc::default());
         let background = async {

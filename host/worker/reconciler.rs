@@ -204,7 +204,9 @@ impl Reconciler<'_> {
             id != me && (Some(id) == predecessor || !self.holders.get(id).is_some_and(is_fresh))
         });
         self.holders.observe_some(client, holders.collect()).await?;
-        self.holders.end_silent_members(client, self.membership.member.timing.retry()).await;
+        self.holders
+            .declare_silent_members_dead(client, self.membership.member.timing.retry())
+            .await;
         Ok(())
     }
 

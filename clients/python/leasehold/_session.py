@@ -79,7 +79,7 @@ class Session:
             pass
 
     def _apply(self, answer: Mapping[str, Any], sent: float) -> list[Event]:
-        # Counted from the sending, a time is never too long, however late the answer came.
+        # Counting from when the poll was sent keeps the deadline safe if the response is late.
         deadline = sent + answer["valid_for_ms"] / 1000
         events = []
         for event in answer["events"]:
@@ -88,7 +88,7 @@ class Session:
                 lease = self._held[event["holding"]] = Lease(self._sidecar, event, deadline)
                 events.append(Event("granted", lease))
             elif event["type"] == "stop-requested" and lease:
-                lease._finish_by(sent + event["within_ms"] / 1000)
+                lease._stop_by(sent + event["within_ms"] / 1000)
                 events.append(Event("stop-requested", lease))
             elif event["type"] == "lost" and lease:
                 lease._lose(event["reason"])

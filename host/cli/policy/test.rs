@@ -5,20 +5,19 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Settings, files};
-use crate::cli::output::Format;
+use super::{SettingsArg, files};
+use crate::cli::output::OutputFormat;
 use crate::placement::replay;
 use crate::policy::contract::Snapshot;
-use crate::policy::{Policy, PolicyFailure, samples};
+use crate::policy::{Policy, PolicyFailure, sample_fleets};
 use crate::{Error, Result};
 
 #[derive(clap::Args)]
-#[group(skip)]
-pub(super) struct Options {
+pub(in crate::cli) struct Options {
     /// The component
     file: PathBuf,
     #[command(flatten)]
-    settings: Settings,
+    settings: SettingsArg,
 }
 
 #[derive(Serialize)]
@@ -44,7 +43,7 @@ impl Check {
     }
 }
 
-pub(super) fn run(options: Options, format: Format) -> Result<()> {
+pub(super) fn run(options: Options, format: OutputFormat) -> Result<()> {
     let checks = check(&*files::compile(&options.file)?, &options.settings.or_defaults())?;
     format.print(&checks, |checks| checks.iter().map(show).collect());
     match checks.iter().filter(|check| check.failed()).count() {
@@ -55,13 +54,13 @@ pub(super) fn run(options: Options, format: Format) -> Result<()> {
 
 fn check(policy: &Policy, settings: &Value) -> Result<Vec<Check>> {
     let mut checks = vec![
-        Check::new("passes the checks of an upload", policy.vet().map(|_| Vec::new())),
+        Check::new("passes the checks of an upload", policy.check_upload().map(|_| Vec::new())),
         Check::new("accepts the settings", policy.accepts(settings).map(|()| Vec::new())),
     ];
     if checks[1].failed() {
         return Ok(checks);
     }
-    for (name, mut fleet) in samples::all() {
+    for (name, mut fleet) in sample_fleets::all() {
         fleet.settings = settings.to_string();
         let broken = broken_rules(policy, fleet);
         checks.push(Check::new(format!("keeps the rules in {name}"), broken));
@@ -75,10 +74,8 @@ fn broken_rules(policy: &Policy, mut fleet: Snapshot) -> Result<Vec<String>, Pol
         let plan = |fleet: &Snapshot| policy.plan(fleet).map(|outcome| outcome.value);
         let dropped = replay(&mut fleet, plan)?.dropped;
         if !dropped.is_empty() {
-            return Ok(dropped
-                .iter()
-                .map(|(why, count)| format!("{count} dropped: {why}"))
-                .collect());
+            let faults = dropped.iter().map(|(why, count)| format!("{count} dropped: {why}"));
+            return Ok(faults.collect());
         }
     }
     Ok(Vec::new())

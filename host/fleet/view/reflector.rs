@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 
 use super::{FleetView, Leadership, WorkerView};
 use crate::fleet::rows::{ChangeLog, Changes, LEADER, Settings};
-use crate::member::{MemberRow, Role, Timing};
+use crate::member::{MemberRole, MemberRow, Timing};
 use crate::names::{Key, MemberId};
 use crate::store::{Client, FULL_PAGE, Kind, Row, StoreResult, WIDE_FAN_OUT};
 
@@ -109,8 +109,9 @@ impl Reflector {
         let view = &self.view;
         let replaced: BTreeSet<_> =
             view.members.rows().filter_map(|(_, row)| row.predecessor).collect();
-        let live = (view.members.rows())
-            .filter(|(id, row)| row.role == Role::Worker && !row.ended && !replaced.contains(id));
+        let live = (view.members.rows()).filter(|(id, row)| {
+            row.role == MemberRole::Worker && !row.ended && !replaced.contains(id)
+        });
         let reads: Vec<_> = live.map(|(id, row)| self.read_worker(id, row)).collect();
         let found: Vec<_> = stream::iter(reads).buffered(WIDE_FAN_OUT).collect().await;
 
@@ -223,7 +224,7 @@ mod tests {
         };
         let (id, keys) = (MemberId(1).to_string(), Assignment::from([Key::new("key").unwrap()]));
         let member = MemberRow {
-            role: Role::Worker,
+            role: MemberRole::Worker,
             assignment: Some(client.put_document(&keys).await.unwrap()),
             report: Some(client.put_document(&Report::default()).await.unwrap()),
             ..MemberRow::claimant(WorkerName::new("worker").unwrap(), timing, 0)

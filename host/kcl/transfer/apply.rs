@@ -7,7 +7,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::plan::PlannedShard;
 use super::shard_graph::WriteOrder;
 use super::stream_matcher::KeyFormat;
-use super::{Look, Plan};
+use super::{TransferPlan, TransferSnapshot};
 use crate::admin::ImportedLease;
 use crate::kcl::{LeaseRecord, LeaseTable, Shard, Written};
 use crate::kinesis::{Cursor, StreamId, labels};
@@ -43,7 +43,7 @@ impl LeaseWrite {
         })
     }
 
-    fn imported(&self, look: &Look) -> Result<ImportedLease> {
+    fn imported(&self, look: &TransferSnapshot) -> Result<ImportedLease> {
         let (shard, key) = (&self.shard, self.shard.key()?);
         Ok(ImportedLease {
             seen: look.row(&key).cloned(),
@@ -55,7 +55,7 @@ impl LeaseWrite {
         })
     }
 
-    async fn export(&self, table: &LeaseTable, look: &Look) -> Result<()> {
+    async fn export(&self, table: &LeaseTable, look: &TransferSnapshot) -> Result<()> {
         let (key, position) = (self.shard.key()?, self.cursor.to_position());
         let write = match look.record(&key) {
             Some(seen) => seen.advancing(&position),
@@ -82,13 +82,18 @@ impl LeaseWrite {
     }
 }
 
-impl Plan {
+impl TransferPlan {
     pub fn writes(&self) -> usize {
         self.writes.len()
     }
 
     /// `progress` is called with the size of each batch that is written.
-    pub async fn import(&self, admin: &Admin, look: &Look, progress: impl Fn(usize)) -> Result<()> {
+    pub async fn import(
+        &self,
+        admin: &Admin,
+        look: &TransferSnapshot,
+        progress: impl Fn(usize),
+    ) -> Result<()> {
         for batch in self.batches() {
             let leases = batch.iter().map(|write| write.imported(look));
             admin.import(leases.collect::<Result<_>>()?).await?;
@@ -100,7 +105,7 @@ impl Plan {
     pub async fn export(
         &self,
         to: &LeaseTable,
-        look: &Look,
+        look: &TransferSnapshot,
         progress: impl Fn(usize),
     ) -> Result<()> {
         to.check_safe_to_write().await?;

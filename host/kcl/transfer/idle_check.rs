@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::kcl::{LeaseRecord, LeaseTable, PLACEHOLDER, Scan};
 use crate::lease::LeaseRow;
-use crate::member::{MemberRow, Role};
+use crate::member::{MemberRole, MemberRow};
 use crate::names::Key;
 use crate::runtime::drift;
 use crate::store::{Kind, Unreadable};
@@ -18,14 +18,14 @@ const READS: u32 = 4;
 
 /// Either may be missing, if it is a target that has yet to be created.
 #[derive(Clone, Copy)]
-pub(crate) struct Ends<'a> {
+pub(crate) struct Endpoints<'a> {
     pub table: Option<&'a LeaseTable>,
     pub admin: Option<&'a Admin>,
 }
 
 /// Both sides, read consistently.
 #[derive(Default)]
-pub(crate) struct Look {
+pub(crate) struct TransferSnapshot {
     pub(super) table: Scan,
     /// With the tombstones.
     pub(super) leases: BTreeMap<String, Result<LeaseRow, Unreadable>>,
@@ -33,9 +33,9 @@ pub(crate) struct Look {
     workers: BTreeMap<String, MemberRow>,
 }
 
-impl Ends<'_> {
-    pub async fn look(self) -> Result<Look> {
-        let mut look = Look::default();
+impl Endpoints<'_> {
+    pub async fn look(self) -> Result<TransferSnapshot> {
+        let mut look = TransferSnapshot::default();
         if let Some(table) = self.table {
             look.table = table.scan_consistently().await?;
         }
@@ -45,13 +45,17 @@ impl Ends<'_> {
             // Second, so that whoever holds one of those leases is among them.
             let members = client.list_all(Kind::Members).await?.into_iter();
             look.workers = members.filter_map(|(id, row)| Some((id, row.decode().ok()?))).collect();
-            look.workers.retain(|_, row| row.role == Role::Worker && !row.ended);
+            look.workers.retain(|_, row| row.role == MemberRole::Worker && !row.ended);
         }
         Ok(look)
     }
 
     /// Reads both sides repeatedly for `span`, and stops early at any activity.
-    pub async fn watch(self, first: &Look, span: Duration) -> Result<(Look, Option<String>)> {
+    pub async fn watch(
+        self,
+        first: &TransferSnapshot,
+        span: Duration,
+    ) -> Result<(TransferSnapshot, Option<String>)> {
         let (started, mut reads) = (Instant::now(), 0);
         loop {
             reads += 1;
@@ -66,7 +70,7 @@ impl Ends<'_> {
     }
 }
 
-impl Look {
+impl TransferSnapshot {
     /// How long our own workers must be silent before all they hold has lapsed.
     pub fn longest_lease(&self) -> Duration {
         let held = self.leases.values().flatten().filter(|row| row.holder.is_some());

@@ -207,7 +207,11 @@ mod tests {
             (&shard, row(Some(" 7:1\r\n"), &[&earlier]), r#"7:1 after ["shardId-1"]"#),
             (&shard, finished, "SHARD_END after []"),
             (&shard, LeaseRow { deleted: true, ..row(None, &[]) }, "nothing"),
-            (&shard, row(Some("page 7"), &[]), r#"its checkpoint "page 7" is not a valid Kinesis position"#),
+            (
+                &shard,
+                row(Some("page 7"), &[]),
+                r#"its checkpoint "page 7" is not a valid Kinesis position"#,
+            ),
             (&shard, row(None, &[&later]), "is not an earlier shard"),
             (&shard, row(None, &["shardId-1"]), "is not an earlier shard"),
             (&shard, row(None, &["123456789012:other:1:shardId-1"]), "is not an earlier shard"),

@@ -16,10 +16,10 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use self::apply::LeaseWrite;
-pub(crate) use self::idle_check::{Ends, Look};
+pub(crate) use self::idle_check::{Endpoints, TransferSnapshot};
 use self::leases::{LeasesByStream, StreamLeases, UNKNOWN_TIME};
 use self::plan::ShardAction;
-pub(crate) use self::report::{Action, Report};
+pub(crate) use self::report::{Action, TransferReport};
 use self::report::{SkippedRow, StreamStartTime};
 use self::stream_matcher::{StreamMatcher, StreamPair};
 use crate::kinesis::{Cursor, ShardListing, Start, StreamId, Streams};
@@ -40,10 +40,10 @@ pub(crate) struct Transfer {
     start: Start,
 }
 
-/// What to write, on condition that the target is still as it was in one [`Look`].
+/// What to write, on condition that the target is still as it was in one [`TransferSnapshot`].
 #[derive(Default)]
-pub(crate) struct Plan {
-    pub report: Report,
+pub(crate) struct TransferPlan {
+    pub report: TransferReport,
     writes: Vec<LeaseWrite>,
 }
 
@@ -58,7 +58,7 @@ impl Transfer {
     }
 
     /// Reports the errors that need no watch to find.
-    pub fn check(&self, look: &Look) -> Result<()> {
+    pub fn check(&self, look: &TransferSnapshot) -> Result<()> {
         // A placeholder would look like an unread lease whose ancestors are finished.
         if look.has_placeholders() {
             let fault = "this application holds the pins and moves of a fleet on a KCL table, and \
@@ -76,8 +76,8 @@ impl Transfer {
         Err(Error::NotFound(fault.into()))
     }
 
-    pub async fn plan(&self, look: &Look) -> Result<Plan> {
-        let (mut matcher, mut plan) = (self.matcher(look)?, Plan::default());
+    pub async fn plan(&self, look: &TransferSnapshot) -> Result<TransferPlan> {
+        let (mut matcher, mut plan) = (self.matcher(look)?, TransferPlan::default());
         plan.report.refused.append(&mut matcher.source.skipped);
         while let Some(stream) = matcher.source.streams.keys().next().cloned() {
             let found = self.find(&stream, &mut plan.report.notes).await?;
@@ -92,14 +92,18 @@ impl Transfer {
     }
 
     /// Evidence that the source's fleet has run since `earlier`.
-    pub fn life_in_source(&self, earlier: &Look, later: &Look) -> Option<String> {
+    pub fn source_activity(
+        &self,
+        earlier: &TransferSnapshot,
+        later: &TransferSnapshot,
+    ) -> Option<String> {
         match self.direction {
             Direction::Import => later.table_activity_since(earlier),
             Direction::Export => later.store_activity_since(earlier),
         }
     }
 
-    fn matcher(&self, look: &Look) -> Result<StreamMatcher> {
+    fn matcher(&self, look: &TransferSnapshot) -> Result<StreamMatcher> {
         let named = Vec::from_iter(self.named.iter().flat_map(Streams::ids).cloned());
         let table = LeasesByStream::of_table(&look.table, self.start.time());
         let store = LeasesByStream::of_store(&look.leases);
@@ -134,7 +138,12 @@ impl Transfer {
         Ok(None)
     }
 
-    fn plan_stream(&self, mut pair: StreamPair, listing: Option<&ShardListing>, plan: &mut Plan) {
+    fn plan_stream(
+        &self,
+        mut pair: StreamPair,
+        listing: Option<&ShardListing>,
+        plan: &mut TransferPlan,
+    ) {
         let is_export = self.direction == Direction::Export;
         let times = if is_export { take_times(&mut pair.source) } else { BTreeMap::new() };
         let StreamPair { source, target, from, to } = &pair;
@@ -164,7 +173,7 @@ impl Transfer {
         }
     }
 
-    fn uncopied_notes(&self, look: &Look) -> Vec<String> {
+    fn uncopied_notes(&self, look: &TransferSnapshot) -> Vec<String> {
         match self.direction {
             Direction::Import => (look.table.leases.values())
                 .filter_map(|lease| Some((&lease.key, &lease.pending.as_ref()?.position)))

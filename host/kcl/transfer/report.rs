@@ -7,7 +7,7 @@ use super::plan::ShardAction;
 use crate::kinesis::Cursor;
 
 #[derive(Debug, Default, Serialize)]
-pub(crate) struct Report {
+pub(crate) struct TransferReport {
     /// Under the target's keys.
     pub leases: Vec<LeaseChange>,
     /// Under the source's keys.
@@ -50,7 +50,7 @@ pub(crate) struct StreamStartTime {
     pub at_ms: u64,
 }
 
-impl Report {
+impl TransferReport {
     pub fn count(&self, action: Action) -> usize {
         self.leases.iter().filter(|lease| lease.action == action).count()
     }

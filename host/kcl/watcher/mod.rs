@@ -14,7 +14,7 @@ use super::observations::{LeaseObservation, LockObservation};
 use super::rows::MigrationState;
 use super::view::{KclView, Viewpoint};
 use super::{LeaseTable, Timers};
-use crate::admin::{LeaseInfo, RawSnapshot, Source, no_such_lease};
+use crate::admin::{FleetSource, LeaseInfo, RawSnapshot, no_such_lease};
 use crate::history::EventKind;
 use crate::names::Key;
 use crate::placement::PlacementState;
@@ -66,7 +66,7 @@ pub(super) fn open_admin(table: LeaseTable, metadata: MetadataStore, role: Watch
         WatchedFleet { view, migration: None, lock: LockObservation::default(), lock_fault: None };
     let sandbox = Arc::clone(&metadata.sandbox);
     let watcher = Watcher { table, metadata, role, known: Mutex::new(known) };
-    Admin::over(Arc::new(watcher), name, client, intervals.timing, sandbox)
+    Admin::with_source(Arc::new(watcher), name, client, intervals.timing, sandbox)
 }
 
 struct Watcher {
@@ -104,12 +104,12 @@ impl Watcher {
 }
 
 #[async_trait]
-impl Source for Watcher {
+impl FleetSource for Watcher {
     fn interval(&self) -> Duration {
         self.metadata.intervals.scan
     }
 
-    async fn survey(&self) -> Result<RawSnapshot> {
+    async fn read_snapshot(&self) -> Result<RawSnapshot> {
         let (known, env) = (&mut *self.known.lock().await, &self.metadata.client.env);
         let is_thorough = self.role == WatcherRole::Inspecting && known.migration.is_none();
         let mut migration = self.look(known).await?;

@@ -137,8 +137,8 @@ fn value_of(length: usize) -> Vec<u8> {
     bytes
 }
 
-async fn head_of(client: &Client, digest: Digest) -> Piece {
-    Piece::from_row(client.get(Kind::Blobs, &digest.to_string()).await.unwrap()).unwrap()
+async fn head_of(client: &Client, digest: Digest) -> BlobRow {
+    BlobRow::from_row(client.get(Kind::Blobs, &digest.to_string()).await.unwrap()).unwrap()
 }
 
 async fn count(client: &Client, kind: Kind) -> usize {
