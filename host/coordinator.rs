@@ -239,7 +239,7 @@ impl Builder {
         };
         let worker = Worker {
             client: elector.client.clone(),
-            renewer_client: client(store.backend.connect().await?),
+            heartbeat_client: client(store.backend.connect().await?),
             leaving: elector.leaving.clone(),
             config: Arc::new(WorkerConfig {
                 name,

@@ -27,7 +27,10 @@
 #![warn(missing_docs)]
 #![deny(unsafe_code)]
 
+// Permits use only a part of the base modules, and three modules also serve the binary's commands.
+// The default build has every feature, so there nothing is allowed.
 #[cfg(feature = "fleet")]
+#[cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 mod admin;
 #[cfg(any(feature = "dynamodb", feature = "kinesis"))]
 mod aws;
@@ -38,25 +41,33 @@ pub mod cli;
 mod console;
 #[cfg(feature = "fleet")]
 mod coordinator;
+#[cfg_attr(not(feature = "fleet"), allow(dead_code, unused_imports))]
 mod error;
 #[cfg(feature = "fleet")]
 mod fleet;
 #[cfg(feature = "fleet")]
 mod history;
 #[cfg(feature = "kcl")]
+#[cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 pub mod kcl;
 #[cfg(feature = "kinesis")]
+#[cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 pub mod kinesis;
 #[cfg(feature = "fleet")]
 mod leader;
+#[cfg_attr(not(feature = "fleet"), allow(dead_code, unused_imports))]
 mod lease;
 #[cfg(feature = "cli")]
 mod listener;
 #[cfg(feature = "cli")]
 mod loopback;
+#[cfg_attr(not(feature = "fleet"), allow(dead_code, unused_imports))]
 mod member;
+#[cfg_attr(not(feature = "fleet"), allow(dead_code, unused_imports))]
 mod metrics;
+#[cfg_attr(not(feature = "fleet"), allow(dead_code, unused_imports))]
 mod names;
+#[cfg_attr(not(feature = "fleet"), allow(dead_code, unused_imports))]
 pub mod permit;
 #[cfg(feature = "fleet")]
 mod placement;
@@ -64,9 +75,13 @@ mod placement;
 mod policy;
 #[cfg(feature = "cli")]
 mod policy_simulator;
+#[cfg_attr(not(feature = "fleet"), allow(dead_code, unused_imports))]
 mod runtime;
 #[cfg(feature = "cli")]
 mod sidecar;
+#[cfg(feature = "cli")]
+mod startup_retry;
+#[cfg_attr(not(feature = "fleet"), allow(dead_code, unused_imports))]
 pub mod store;
 #[cfg(feature = "cli")]
 mod supervisor;

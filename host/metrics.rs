@@ -113,6 +113,7 @@ pub(crate) fn kinesis_call(name: &'static str, outcome: Outcome, took: Duration)
 }
 
 /// `kind` is `read` or `write`.
+#[cfg(feature = "dynamodb")]
 pub(crate) fn capacity_consumed(kind: &'static str, units: f64) {
     CAPACITY.get_or_create(&[("kind", kind)]).inc_by(units);
 }
@@ -137,10 +138,12 @@ pub(crate) fn handler_failed() {
     HANDLER_FAILURES.inc();
 }
 
+#[allow(dead_code, reason = "only the binary uses it")]
 pub(crate) fn output_dropped(lines: u64) {
     OUTPUT_DROPPED.inc_by(lines);
 }
 
+#[allow(dead_code, reason = "only the binary uses it")]
 pub(crate) fn output_dropped_so_far() -> u64 {
     OUTPUT_DROPPED.get()
 }

@@ -47,7 +47,7 @@ impl Runtime for Crowd {
     }
 
     fn spawn(&self, executor: Executor, task: BoxFuture<'static, ()>) {
-        if executor == Executor::Renewer { &self.renewer } else { &self.others }.spawn(task);
+        if executor == Executor::Heartbeat { &self.renewer } else { &self.others }.spawn(task);
     }
 
     fn spawn_blocking(&self, job: Box<dyn FnOnce() + Send>) {

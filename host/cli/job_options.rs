@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use super::options::duration;
-use crate::supervisor::{Job, Schedule};
+use crate::supervisor::{Job, RestartPolicy};
 use crate::{Error, Result};
 
 #[derive(clap::Args)]
@@ -39,9 +39,9 @@ impl JobOptions {
     pub fn check(self) -> Result<Job> {
         check_command(&self.command)?;
         let schedule = match (self.every, self.once) {
-            (None, false) => Schedule::Continuous,
-            (None, true) => Schedule::Once,
-            (Some(period), false) => Schedule::Every(period),
+            (None, false) => RestartPolicy::Continuous,
+            (None, true) => RestartPolicy::Once,
+            (Some(period), false) => RestartPolicy::Every(period),
             (Some(_), true) => {
                 let fault = "--every repeats the command and --once does not; give only one";
                 return Err(Error::Invalid(fault.into()));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::output::note;
 use crate::member::{DEFAULT_LEASE_DURATION, Timing};
 use crate::names::AppName;
-use crate::store::Location;
+use crate::store::open::Location;
 use crate::{Admin, Error, Result, Store};
 
 #[derive(Clone, clap::Args)]
@@ -107,8 +107,10 @@ impl FleetOptions {
 
     async fn open_or_create(&self, create: bool) -> Result<Store> {
         match (self.location()?, self.read_capacity.or(self.write_capacity)) {
-            (Location::Sqlite(_), Some(_)) => Err(invalid_capacity()),
-            (location, _) => self.open_at(location, create).await,
+            (location @ Location::DynamoDb(_), _) | (location, None) => {
+                self.open_at(location, create).await
+            }
+            (_, Some(_)) => Err(invalid_capacity()),
         }
     }
 

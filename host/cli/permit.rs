@@ -12,7 +12,7 @@ use super::job_options::check_command;
 use super::options::{FleetOptions, IfMissing, duration};
 use super::worker_options::HolderOptions;
 use crate::permit::{AcquireError, Builder, Permit, Pool};
-use crate::runtime::retry::while_store_is_unavailable;
+use crate::startup_retry::while_store_is_unavailable;
 use crate::supervisor::{LaunchSpec, Signals, WatchdogClient, exit_code, exit_code_for};
 use crate::{Cause, Error, LossReason, Result, Store};
 

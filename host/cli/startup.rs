@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use crate::Result;
-use crate::runtime::retry::while_store_is_unavailable;
+use crate::startup_retry::while_store_is_unavailable;
 use crate::supervisor::Signals;
 
 /// One attempt can take a lease duration to fail, so a start this slow is logged before it does.

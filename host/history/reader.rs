@@ -17,6 +17,7 @@ pub(crate) struct EventLog {
     /// Newest first, each with a stable key that sorts by time.
     pub events: Vec<(String, Arc<Event>)>,
     /// Oldest first.
+    #[cfg_attr(not(feature = "http"), allow(dead_code))]
     pub balance: Vec<BalanceSample>,
 }
 

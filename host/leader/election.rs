@@ -96,9 +96,9 @@ async fn campaign(candidate: &Candidate<'_>) {
                 reflector = Reflector::new(candidate.client.clone(), timing);
             }
             Ok(None) if standby => {
-                let (next_beat, next_ending) =
+                let (next_beat, next_expiry) =
                     (started + timing.beat(), reflector.view.members.next_due());
-                env.sleep_until(next_ending.map_or(next_beat, |due| due.min(next_beat))).await;
+                env.sleep_until(next_expiry.map_or(next_beat, |due| due.min(next_beat))).await;
             }
             Ok(None) => {
                 let known = reflector.view.leadership.holder().is_some();
@@ -122,7 +122,7 @@ pub(super) async fn watch_fleet(
     if reflector
         .view
         .members
-        .declare_silent_members_dead(&candidate.client, candidate.member.timing.retry())
+        .declare_silent_members_dead(candidate.client, candidate.member.timing.retry())
         .await
         > 0
     {
@@ -138,7 +138,7 @@ async fn watch_leader(candidate: &Candidate<'_>, reflector: &mut Reflector) -> S
     reflector
         .view
         .members
-        .declare_silent_members_dead(&candidate.client, candidate.member.timing.retry())
+        .declare_silent_members_dead(candidate.client, candidate.member.timing.retry())
         .await;
     Ok(())
 }

@@ -53,7 +53,7 @@ impl LeaseStage {
 }
 
 /// Makes a source's passes, for as long as one leader leads.
-pub(super) struct KeySync {
+pub(super) struct KeySourceRunner {
     source: Arc<dyn KeySource>,
     client: Client,
     deadline: Deadline,
@@ -65,7 +65,7 @@ pub(super) struct KeySync {
     finished: (u64, BTreeSet<Key>),
 }
 
-impl KeySync {
+impl KeySourceRunner {
     pub fn of(candidate: &Candidate<'_>) -> Option<Self> {
         Some(Self {
             source: candidate.elector.key_source.clone()?,
@@ -79,7 +79,7 @@ impl KeySync {
         })
     }
 
-    /// Starts a pass if one is due, or if a lease has finished and may need successors.
+    /// Starts a pass if one is due, or if a lease has finished and may need children.
     pub fn tick(&mut self, view: &FleetView) {
         let now = self.client.env.now();
         if let Some(pass) = &mut self.pass {
@@ -117,7 +117,7 @@ impl KeySync {
     }
 }
 
-impl Drop for KeySync {
+impl Drop for KeySourceRunner {
     fn drop(&mut self) {
         self.source.resign();
     }

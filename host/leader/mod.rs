@@ -3,6 +3,7 @@
 mod election;
 mod event_detector;
 mod garbage_collector;
+#[cfg_attr(not(feature = "kinesis"), allow(dead_code))]
 mod key_source;
 mod policy_loader;
 mod policy_runner;
@@ -18,8 +19,10 @@ use self::election::Candidate;
 pub(crate) use self::election::Elector;
 use self::event_detector::EventDetector;
 use self::garbage_collector::GarbageCollector;
-use self::key_source::KeySync;
-pub(crate) use self::key_source::{KeySource, LeaseStage, SourceKey, SourceLeases};
+pub(crate) use self::key_source::KeySource;
+use self::key_source::KeySourceRunner;
+#[cfg(feature = "kinesis")]
+pub(crate) use self::key_source::{LeaseStage, SourceKey, SourceLeases};
 pub(crate) use self::policy_loader::PolicyLoader;
 pub(crate) use self::policy_runner::PolicyRunner;
 use crate::fleet::rows::{Assignment, PolicyHealth};
@@ -41,9 +44,9 @@ struct Leader<'a> {
     policy_runner: PolicyRunner,
     collector: GarbageCollector,
     events: EventDetector,
-    key_sync: Option<KeySync>,
+    key_source: Option<KeySourceRunner>,
     /// What the last round saw, if it found nothing to do.
-    at_rest: Option<(u64, Vec<WorkerStatus>)>,
+    last_idle_inputs: Option<(u64, Vec<WorkerStatus>)>,
 }
 
 impl<'a> Leader<'a> {
@@ -61,8 +64,8 @@ impl<'a> Leader<'a> {
             policy_runner: PolicyRunner::new(env.clone(), timing),
             collector: GarbageCollector::new(candidate.client.clone(), timing),
             events: EventDetector::new(candidate),
-            key_sync: KeySync::of(candidate),
-            at_rest: None,
+            key_source: KeySourceRunner::of(candidate),
+            last_idle_inputs: None,
         }
     }
 
@@ -81,8 +84,8 @@ impl<'a> Leader<'a> {
                     rounds.send_replace(());
                     self.candidate.member.announce_round(env.wall_ms());
                     failing = false;
-                    let next_ending = self.reflector.view.members.next_due();
-                    next_round = next_ending.map_or(next_round, |due| due.min(next_round));
+                    let next_expiry = self.reflector.view.members.next_due();
+                    next_round = next_expiry.map_or(next_round, |due| due.min(next_round));
                 }
                 Err(error) => {
                     if !std::mem::replace(&mut failing, true) {
@@ -105,8 +108,8 @@ impl<'a> Leader<'a> {
             self.place().await?;
             self.record_set_aside().await;
             self.collector.tick(&self.reflector.view);
-            if let Some(key_sync) = &mut self.key_sync {
-                key_sync.tick(&self.reflector.view);
+            if let Some(key_source) = &mut self.key_source {
+                key_source.tick(&self.reflector.view);
             }
             self.events.end_round(&self.reflector.view);
         }
@@ -119,10 +122,10 @@ impl<'a> Leader<'a> {
         let statuses =
             view.workers().iter().map(|(&id, worker)| WorkerStatus::of(view, id, worker));
         let seen = Some((view.revision(), statuses.collect()));
-        if self.at_rest == seen && !self.policy_runner.has_work(self.policies) {
+        if self.last_idle_inputs == seen && !self.policy_runner.has_work(self.policies) {
             return Ok(());
         }
-        self.at_rest = None;
+        self.last_idle_inputs = None;
 
         self.timers.advance(view, now);
         let mut placement = PlacementState::new(view, &self.timers, now, Ages::Observed);
@@ -134,7 +137,7 @@ impl<'a> Leader<'a> {
 
         let changes = placement.new_assignments(|id| stored_length(&view.workers()[&id]));
         if changes.is_empty() {
-            self.at_rest = seen.filter(|_| !self.timers.is_ticking());
+            self.last_idle_inputs = seen.filter(|_| !self.timers.has_pending_timers());
             return Ok(());
         }
         self.publish(&placement, changes).await
@@ -167,7 +170,7 @@ impl<'a> Leader<'a> {
         outcome
     }
 
-    /// For consoles, for the workers themselves, and for the next leader.
+    /// Stores in each worker's row whether it is set aside, for it, consoles and the next leader.
     async fn record_set_aside(&self) {
         for (id, set_aside) in self.timers.failures.set_aside() {
             if self
@@ -190,7 +193,7 @@ impl<'a> Leader<'a> {
         }
     }
 
-    /// One that was replaced while it was silent may return, so there can be too many as well.
+    /// Keeps two standbys. A silent one that was replaced may return, so this also demotes extras.
     async fn appoint_standbys(&self) {
         let view = &self.reflector.view;
         let others = view.workers().iter().filter(|&(&id, worker)| {

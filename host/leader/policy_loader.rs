@@ -78,18 +78,18 @@ impl ComponentSource {
 impl Loader {
     /// `None` while it loads.
     pub fn get(&mut self) -> Option<Loaded> {
-        self.finish_loading().now_or_never();
+        self.await_loaded().now_or_never();
         self.loaded.clone()
     }
 
     pub async fn wait(&mut self) -> Option<Loaded> {
         if self.loaded.is_none() {
-            self.finish_loading().await;
+            self.await_loaded().await;
         }
         self.get()
     }
 
-    async fn finish_loading(&mut self) {
+    async fn await_loaded(&mut self) {
         let Some(loading) = &mut self.loading else { return };
         let outcome =
             loading.await.unwrap_or_else(|| Err(Error::System("loading panicked".into())));

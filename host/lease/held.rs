@@ -24,7 +24,7 @@ pub(crate) struct HeldLease {
     row: LeaseRow,
     token: Token,
     incarnation: Incarnation,
-    watched: Option<Arc<UnconfirmedTake>>,
+    unconfirmed_take: Option<Arc<UnconfirmedTake>>,
 }
 
 /// Why a holder's write did not apply.
@@ -68,8 +68,14 @@ impl LeaseRef {
             match self.send(&RowWrite { condition, change: change.set("claim", claim) }).await {
                 Ok(RowReply::Applied(row)) => {
                     let (token, incarnation) = (row.token?, row.incarnation);
-                    let watched = self.watch(token);
-                    return Some(HeldLease { lease: self, row, token, incarnation, watched });
+                    let unconfirmed_take = self.confirm_later(token);
+                    return Some(HeldLease {
+                        lease: self,
+                        row,
+                        token,
+                        incarnation,
+                        unconfirmed_take,
+                    });
                 }
                 Ok(RowReply::Refused(Some(present)))
                     if (present.holder, present.claim) == (Some(me.id), claim) =>
@@ -86,8 +92,8 @@ impl LeaseRef {
         }
     }
 
-    /// No promise rests on there being one leader, so that take need not be read again.
-    fn watch(&self, token: Token) -> Option<Arc<UnconfirmedTake>> {
+    /// The take of leadership is not read again, since safety does not depend on a single leader.
+    fn confirm_later(&self, token: Token) -> Option<Arc<UnconfirmedTake>> {
         let (client, kind, key) = (self.client.clone(), self.kind, self.key.clone());
         let shown = Condition::present().equals("holder", self.member.id).equals("token", token);
         (kind != Kind::Control)
@@ -159,7 +165,7 @@ impl HeldLease {
 
     /// Frees the row, also in a later incarnation, and returns only when the store has answered.
     pub async fn release(&mut self) {
-        self.release_after(None).await;
+        self.release_recording(None).await;
     }
 
     /// A release from which the next holder can tell how long the lease lay idle.
@@ -169,12 +175,12 @@ impl HeldLease {
     }
 
     /// A release that leaves `failure` as the row's record.
-    pub async fn release_after(&mut self, failure: Option<&Failure>) {
+    pub async fn release_recording(&mut self, failure: Option<&Failure>) {
         self.release_with(Change::default(), failure).await;
     }
 
     async fn release_with(&mut self, change: Change, failure: Option<&Failure>) {
-        self.watched = None;
+        self.unconfirmed_take = None;
         while self.is_ours() {
             // A key that was added again starts with no record.
             let failure = failure.filter(|_| self.row.incarnation == self.incarnation);

@@ -1,11 +1,11 @@
 //! One lease: its row, the writes of its holder, and what its handler is given.
 
-mod creation;
 mod failure;
 mod held;
 #[cfg(feature = "fleet")]
 mod holding;
 mod row;
+mod send_edit;
 
 pub(crate) use self::failure::{FailedRun, Failure};
 pub(crate) use self::held::{HeldLease, LeaseRef, WriteError};

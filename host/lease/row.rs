@@ -96,7 +96,7 @@ impl LeaseRow {
     }
 
     /// Whether it may run, as far as this row alone can tell.
-    pub fn is_open(&self) -> bool {
+    pub fn is_runnable(&self) -> bool {
         !(self.paused || self.finished || self.deleted)
     }
 

@@ -39,6 +39,7 @@ impl Deadline {
         *self.0.at.borrow()
     }
 
+    #[allow(dead_code, reason = "only the binary uses it")]
     pub fn deadlines(&self) -> watch::Receiver<Instant> {
         self.0.at.subscribe()
     }

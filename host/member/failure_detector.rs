@@ -188,7 +188,7 @@ impl FailureDetector {
             match outcome {
                 Ok(Written::Applied(row)) => {
                     let name = self.row(id).map(|row| row.name.as_str());
-                    tracing::info!(member = %id, worker = name, "ended a silent member");
+                    tracing::info!(member = %id, worker = name, "declared a silent member dead");
                     ended += 1;
                     self.record(id, Some(row), sent, received);
                 }

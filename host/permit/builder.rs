@@ -63,7 +63,7 @@ impl Builder {
         callers_store.client.check_permissions().await?;
         let claimant = Claimant {
             store: pool_store(store.backend.connect().await?),
-            renewer_client: client(store.backend.connect().await?),
+            heartbeat_client: client(store.backend.connect().await?),
             name,
             size,
             timing,

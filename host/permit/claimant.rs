@@ -24,7 +24,7 @@ const COLLECTION_INTERVAL: u32 = 6;
 pub(super) struct Claimant {
     /// For the protocol executor.
     pub store: PoolStore,
-    pub renewer_client: Client,
+    pub heartbeat_client: Client,
     pub name: WorkerName,
     /// `None` takes whichever size the pool has.
     pub size: Option<u32>,
@@ -55,11 +55,11 @@ impl Claimant {
             last.await_safe_rejoin(&self.store.client).await;
         }
         let (client, member) = (&self.store.client, Arc::new(self.join(dropped).await?));
-        let (renewed, renewer_client) = (Arc::clone(&member), self.renewer_client.clone());
-        let heartbeat = async move { renewed.run_heartbeat(&renewer_client).await };
+        let (renewed, heartbeat_client) = (Arc::clone(&member), self.heartbeat_client.clone());
+        let heartbeat = async move { renewed.run_heartbeat(&heartbeat_client).await };
         let collector = collect_dead_claimants(client.clone(), self.timing);
         let tasks = [
-            client.env.spawn(Executor::Renewer, heartbeat),
+            client.env.spawn(Executor::Heartbeat, heartbeat),
             client.env.spawn(Executor::Protocol, collector),
         ];
         let membership = Arc::new(PoolMembership { member, _tasks: tasks });

@@ -73,7 +73,7 @@ impl FailureTracker {
     }
 
     /// Whether the passing of time alone may change what should be done.
-    pub(super) fn is_ticking(&self) -> bool {
+    pub(super) fn has_pending_timers(&self) -> bool {
         self.workers.values().any(|it| it.set_aside.is_some())
     }
 
@@ -111,7 +111,7 @@ impl FailureTracker {
             |it: &WorkerView| it.report.as_ref().is_some_and(|it| !it.failing.is_empty());
         // A healthy fleet needs no pass over its leases.
         if self.streaks.is_empty()
-            && !self.is_ticking()
+            && !self.has_pending_timers()
             && !view.workers().values().any(reports_failures)
         {
             return;
@@ -273,9 +273,9 @@ impl FailureTracker {
         if candidates.is_empty() || (!must_leave && lasted < duration) {
             return None;
         }
-        let turn = |name: &WorkerName| tried.iter().position(|it| it == name);
+        let tried_position = |name: &WorkerName| tried.iter().position(|it| it == name);
         let tried_workers =
-            || placement.workers.iter().filter(|worker| turn(&worker.name).is_some());
+            || placement.workers.iter().filter(|worker| tried_position(&worker.name).is_some());
         let may_try_more = tried_workers().count() < Failure::MAX_WORKERS
             && tried_workers().filter(|worker| self.works(worker.id)).count() < MAX_WORKERS_TRIED;
         // On a worker that runs nothing else, the fault may still be the worker's.
@@ -292,7 +292,7 @@ impl FailureTracker {
         let suits = |worker: &WorkerSlot| {
             (worker.id != *member && worker.status == WorkerStatus::Open)
                 && (worker.has_room() && !worker.declines(key))
-                && (may_return || (may_try_more && turn(&worker.name).is_none()))
+                && (may_return || (may_try_more && tried_position(&worker.name).is_none()))
                 && (worker.count == 0
                     || (must_leave && self.works(worker.id))
                     || worked_meanwhile(worker))
@@ -300,7 +300,7 @@ impl FailureTracker {
         candidates.iter().copied().filter(|&worker| suits(&placement.workers[worker])).min_by_key(
             |&worker| {
                 let worker = &placement.workers[worker];
-                (!self.works(worker.id), turn(&worker.name), worker.count)
+                (!self.works(worker.id), tried_position(&worker.name), worker.count)
             },
         )
     }

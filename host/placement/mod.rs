@@ -8,13 +8,15 @@ mod failures;
 mod fallback;
 mod policy_input;
 mod preview;
-mod replay;
+#[allow(dead_code, reason = "only the binary uses it")]
+pub(crate) mod replay;
 mod rules;
 mod state;
 mod timers;
 
 pub(crate) use self::policy_input::{PolicyContext, PolicyInput, Proposal};
 pub(crate) use self::preview::dry_run;
-pub(crate) use self::replay::replay;
-pub(crate) use self::state::{Ages, LeaseSlot, PlacementState, WorkerSlot, WorkerStatus};
+pub(crate) use self::state::{Ages, PlacementState, WorkerStatus};
+#[cfg(feature = "kcl")]
+pub(crate) use self::state::{LeaseSlot, WorkerSlot};
 pub(crate) use self::timers::PlacementTimers;

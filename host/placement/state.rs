@@ -229,7 +229,7 @@ impl PlacementState {
     pub fn new(view: &FleetView, timers: &PlacementTimers, now: Instant, ages: Ages) -> Self {
         let workers = view.workers().keys().map(|&id| WorkerSlot::new(view, timers, id, now, ages));
         let placement = Self::with_workers(workers.collect(), view.settings.frozen);
-        let mut age_of = timers.assignments();
+        let mut age_of = timers.ages();
         let leases = view.placeable().map(|lease| {
             let labels = if lease.summary.is_plain { &NO_LABELS } else { &lease.row.labels };
             (placement.lease_slot(view, lease, timers, age_of(lease.key), now, ages), labels)

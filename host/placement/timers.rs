@@ -12,18 +12,18 @@ use crate::fleet::view::{FleetView, LeaseLocation};
 use crate::names::{Key, MemberId, WorkerName};
 use crate::runtime::Instant;
 
-/// For how many lease durations a worker that failed to take its leases is given no more.
-const SUSPICION: u32 = 6;
+/// For how many lease durations a worker that failed to take its leases is a last resort.
+const SUSPECT_FOR: u32 = 6;
 
 pub(crate) struct PlacementTimers {
     pub(super) lease_duration: Duration,
     restart_grace: Duration,
     /// In the order of their keys, so that a round can walk them beside the view's leases.
-    assignments: Vec<AssignmentAge>,
+    ages: Vec<AssignmentAge>,
     backlogs: BTreeMap<MemberId, TakeBacklog>,
     suspects: BTreeMap<MemberId, Instant>,
     pub failures: FailureTracker,
-    ticking: bool,
+    pending: bool,
 }
 
 /// One lease's time with the worker that it is assigned to.
@@ -66,22 +66,14 @@ struct TakeBacklog {
 
 impl PlacementTimers {
     pub fn new(lease_duration: Duration, restart_grace: Duration) -> Self {
-        let (assignments, backlogs, suspects) = Default::default();
+        let (ages, backlogs, suspects) = Default::default();
         let failures = FailureTracker::new(lease_duration);
-        Self {
-            lease_duration,
-            restart_grace,
-            assignments,
-            backlogs,
-            suspects,
-            failures,
-            ticking: false,
-        }
+        Self { lease_duration, restart_grace, ages, backlogs, suspects, failures, pending: false }
     }
 
     /// Whether the passing of time alone may change what should be done.
-    pub fn is_ticking(&self) -> bool {
-        self.ticking
+    pub fn has_pending_timers(&self) -> bool {
+        self.pending
     }
 
     pub(super) fn is_suspect(&self, member: MemberId) -> bool {
@@ -89,9 +81,9 @@ impl PlacementTimers {
     }
 
     /// Finds each lease's age. The keys must be asked for in order.
-    pub(super) fn assignments<'a>(&'a self) -> impl FnMut(&Key) -> Option<&'a AssignmentAge> {
-        let mut assignments = self.assignments.iter().peekable();
-        move |key| skip_to(&mut assignments, key)
+    pub(super) fn ages<'a>(&'a self) -> impl FnMut(&Key) -> Option<&'a AssignmentAge> {
+        let mut ages = self.ages.iter().peekable();
+        move |key| skip_to(&mut ages, key)
     }
 
     /// The name of a worker that may still come back for this lease.
@@ -105,21 +97,21 @@ impl PlacementTimers {
     }
 
     pub fn advance(&mut self, view: &FleetView, now: Instant) {
-        let mut assignments = Vec::with_capacity(self.assignments.len());
-        let mut earlier = std::mem::take(&mut self.assignments).into_iter().peekable();
-        assignments.extend(
+        let mut ages = Vec::with_capacity(self.ages.len());
+        let mut earlier = std::mem::take(&mut self.ages).into_iter().peekable();
+        ages.extend(
             view.placeable().filter_map(|lease| {
                 self.next_age(skip_to(&mut earlier, lease.key), view, lease, now)
             }),
         );
-        self.assignments = assignments;
+        self.ages = ages;
         self.count_backlogs(now);
         self.suspects.retain(|_, until| now < *until);
         self.suspect_the_overdue(view, now);
         self.failures.advance(view, now);
-        self.ticking = !self.suspects.is_empty()
-            || self.failures.is_ticking()
-            || self.assignments.iter().any(|age| match age.stuck {
+        self.pending = !self.suspects.is_empty()
+            || self.failures.has_pending_timers()
+            || self.ages.iter().any(|age| match age.stuck {
                 Some((StuckReason::Orphaned, since)) => now < since + self.restart_grace,
                 stuck => stuck.is_some() || age.fixed_until.is_some(),
             });
@@ -157,7 +149,10 @@ impl PlacementTimers {
             Some((StuckReason::Stranded(holder), since))
                 if now.since(since) >= self.lease_duration =>
             {
-                tracing::warn!(?key, "a lease's holder does not know of it, and is now told");
+                tracing::warn!(
+                    ?key,
+                    "a lease's holder does not know of it, so it is assigned there"
+                );
                 let fixed_until = Some(now + self.lease_duration.max(row.holder_duration()));
                 Some(AssignmentAge { fixed_until, ..begin(holder)? })
             }
@@ -166,7 +161,7 @@ impl PlacementTimers {
     }
 
     fn untaken(&self) -> impl Iterator<Item = (&Key, MemberId, Instant)> {
-        self.assignments.iter().filter_map(|age| match age.stuck {
+        self.ages.iter().filter_map(|age| match age.stuck {
             Some((StuckReason::Untaken, since)) => Some((&age.key, age.member, since)),
             _ => None,
         })
@@ -199,7 +194,7 @@ impl PlacementTimers {
         });
         let overdue: Vec<_> = overdue.map(|(_, member, _)| member).collect();
         for member in overdue {
-            if self.suspects.insert(member, now + self.lease_duration * SUSPICION).is_none() {
+            if self.suspects.insert(member, now + self.lease_duration * SUSPECT_FOR).is_none() {
                 let worker = view.members.row(member).map(|row| row.name.as_str());
                 tracing::warn!(worker, "a worker is not taking its leases, so they go elsewhere");
             }
@@ -208,13 +203,13 @@ impl PlacementTimers {
 }
 
 fn skip_to<S: Borrow<AssignmentAge>>(
-    assignments: &mut Peekable<impl Iterator<Item = S>>,
+    ages: &mut Peekable<impl Iterator<Item = S>>,
     key: &Key,
 ) -> Option<S> {
     loop {
-        match assignments.peek()?.borrow().key.cmp(key) {
-            Ordering::Less => assignments.next(),
-            Ordering::Equal => return assignments.next(),
+        match ages.peek()?.borrow().key.cmp(key) {
+            Ordering::Less => ages.next(),
+            Ordering::Equal => return ages.next(),
             Ordering::Greater => return None,
         };
     }
@@ -238,7 +233,7 @@ fn stuck_reason(view: &FleetView, lease: LeaseLocation) -> Option<StuckReason> {
     };
     match lease.holder {
         Some((id, _)) if Some(id) == destination => None,
-        Some((id, _)) => (!lease.is_claimed()).then_some(StuckReason::Stranded(id)),
+        Some((id, _)) => (!lease.holder_knows_of_it()).then_some(StuckReason::Stranded(id)),
         None => (!worker.report.as_deref().is_some_and(excuses)).then_some(StuckReason::Untaken),
     }
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 pub use self::workloads::Workload;
-use crate::placement::replay;
+use crate::placement::replay::replay;
 use crate::policy::contract::{Decision, Snapshot};
 
 /// How a policy did on one workload. A ratio is the busiest worker against the mean, so 1 is even.

@@ -7,7 +7,6 @@ mod cpu;
 pub(crate) mod job_control;
 pub(crate) mod memory;
 mod protocol_monitor;
-pub(crate) mod retry;
 mod system;
 
 use std::ops::Add;
@@ -22,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 pub(crate) use self::protocol_monitor::ProtocolMonitor;
+#[allow(unused_imports, reason = "only the binary uses it")]
 pub(crate) use system::machine_now;
 
 /// A reading of one process's monotonic clock.
@@ -46,7 +46,7 @@ impl Add<Duration> for Instant {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Executor {
     /// Heartbeats, and the timer of a member's deadline.
-    Renewer,
+    Heartbeat,
     /// The rest of the protocol.
     Protocol,
     /// Handlers, which may block.
@@ -195,6 +195,7 @@ pub(crate) fn millis(span: Duration) -> u64 {
 }
 
 /// The time of day, for `humantime` to print. That stops at the year 9999, so this does too.
+#[cfg(feature = "http")]
 pub(crate) fn printable_time(wall_ms: u64) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_millis(wall_ms.min(253_402_300_799_000))
 }

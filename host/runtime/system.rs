@@ -94,7 +94,7 @@ impl Runtime for SystemRuntime {
 
     fn spawn(&self, executor: Executor, task: BoxFuture<'static, ()>) {
         match executor {
-            Executor::Renewer => self.renewer.spawn(task),
+            Executor::Heartbeat => self.renewer.spawn(task),
             Executor::Protocol => self.protocol.spawn(task),
             Executor::User => self.user.spawn(task),
         };

@@ -20,7 +20,7 @@ use crate::console::access::TokenHash;
 use crate::loopback::{HoldingRegistry, LocalServer, Secret};
 use crate::member::default_name;
 use crate::runtime::lock;
-use crate::runtime::retry::while_store_is_unavailable;
+use crate::startup_retry::while_store_is_unavailable;
 use crate::{Builder, Labels, Result, WorkerName};
 
 /// Each is a member of the fleet, with two threads and its own connections to the store.

@@ -22,7 +22,7 @@ pub use async_trait::async_trait;
 pub use self::backend::{Backend, Collection, Kind, Limits, Page, Written};
 pub(crate) use self::blob::{BlobRow, Digest, pack, unpack};
 pub(crate) use self::client::{Client, FAN_OUT, FULL_PAGE, WIDE_FAN_OUT};
-pub(crate) use self::open::{Location, Store};
+pub(crate) use self::open::Store;
 pub use self::row::{Binary, Change, Condition, Mutation, Predicate, Row};
 pub(crate) use self::row::{FORMAT, Unreadable};
 pub use crate::error::{StoreError, StoreResult};

@@ -91,6 +91,7 @@ impl Location {
     pub const FORMS: &str = "sqlite:PATH (such as sqlite:fleet.db) or dynamodb:TABLE";
 
     #[cfg(feature = "dynamodb")]
+    #[allow(dead_code, reason = "only the binary uses it")]
     pub async fn exists(&self) -> Result<bool> {
         match self {
             Self::Sqlite(path) => Ok(path.exists()),

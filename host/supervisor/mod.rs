@@ -11,7 +11,7 @@ pub(crate) mod own_binary;
 mod process_group;
 mod process_scan;
 mod protocol;
-mod schedule;
+mod restart_policy;
 mod signals;
 pub(crate) mod stdio;
 pub(crate) mod watchdog;
@@ -29,8 +29,8 @@ use tokio::time::{Instant, sleep};
 
 pub(crate) use self::input_pipe::InputPipe;
 pub(crate) use self::protocol::{ChildExit, LaunchSpec};
-use self::schedule::AfterExit;
-pub(crate) use self::schedule::Schedule;
+use self::restart_policy::AfterExit;
+pub(crate) use self::restart_policy::RestartPolicy;
 pub(crate) use self::signals::{Signals, prepare_signals};
 pub(crate) use self::watchdog_client::WatchdogClient;
 use crate::loopback::{HoldingRegistry, LocalServer};
@@ -45,7 +45,7 @@ const FINISH_RETRY: Duration = Duration::from_millis(100);
 /// What to run for each lease.
 pub(crate) struct Job {
     pub command: Vec<OsString>,
-    pub schedule: Schedule,
+    pub schedule: RestartPolicy,
     /// For each line of output. `{key}` stands for the lease's key.
     pub prefix: Option<String>,
 }

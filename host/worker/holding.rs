@@ -18,14 +18,14 @@ use crate::store::{Change, Kind};
 use crate::{Error, LossReason, Result};
 
 /// When to ask the handler to stop. It is `None` while the lease is to be kept.
-type Handover = watch::Receiver<Option<Instant>>;
+type HandoffTime = watch::Receiver<Option<Instant>>;
 
 pub(super) async fn hold(
     membership: Arc<Membership>,
     key: Key,
     row: LeaseRow,
     floor: u64,
-    handover: Handover,
+    handoff: HandoffTime,
 ) {
     let (env, deadline) = (&membership.client.env, &membership.member.deadline);
     let (started, idle_since_ms) = (env.now(), row.handed_over_at_ms);
@@ -41,17 +41,17 @@ pub(super) async fn hold(
         metrics::handoff_gap(Duration::from_millis(env.wall_ms().saturating_sub(since_ms)));
     }
 
-    let wanted = handover.borrow().is_none() && held.row().is_open();
+    let wanted = handoff.borrow().is_none() && held.row().is_runnable();
     let (end, failure) = if wanted && deadline.is_in_future() {
-        run_handler(&membership, &key, &mut held, handover.clone()).await
+        run_handler(&membership, &key, &mut held, handoff.clone()).await
     } else {
         (RunEnd::Stopped, held.row().failure.clone())
     };
     let ended_at = env.now();
-    if handover.borrow().is_some() {
+    if handoff.borrow().is_some() {
         deadline.guard(Box::pin(held.hand_over(failure.as_deref()))).await;
     } else {
-        deadline.guard(Box::pin(held.release_after(failure.as_deref()))).await;
+        deadline.guard(Box::pin(held.release_recording(failure.as_deref()))).await;
     }
     membership.state().released(&key, end, ended_at);
     if held.row().finished {
@@ -64,7 +64,7 @@ async fn run_handler(
     membership: &Membership,
     key: &Key,
     held: &mut HeldLease,
-    handover: Handover,
+    handoff: HandoffTime,
 ) -> (RunEnd, Option<Box<Failure>>) {
     let (env, config, member, row) =
         (&membership.client.env, &membership.config, &membership.member, held.row());
@@ -89,7 +89,7 @@ async fn run_handler(
         handoff_timeout: config.handoff_timeout,
     };
     let writer = RowWriter { membership, key, held, requests };
-    let end = driver.run(writer, handover_is_due(env, handover)).await;
+    let end = driver.run(writer, handoff_is_due(env, handoff)).await;
     let failure = match &end {
         RunEnd::Failed(failure) => {
             membership.state().handler_failed(key, failure);
@@ -100,12 +100,12 @@ async fn run_handler(
     (end, failure)
 }
 
-async fn handover_is_due(env: &Env, mut handover: Handover) {
+async fn handoff_is_due(env: &Env, mut handoff: HandoffTime) {
     loop {
-        let due = *handover.borrow_and_update();
+        let due = *handoff.borrow_and_update();
         tokio::select! {
             biased;
-            Ok(()) = handover.changed() => {}
+            Ok(()) = handoff.changed() => {}
             () = env.sleep_until_some(due) => return,
         }
     }

@@ -55,7 +55,7 @@ pub(crate) struct Worker {
     pub config: Arc<WorkerConfig>,
     /// For the protocol's executor.
     pub client: Client,
-    pub renewer_client: Client,
+    pub heartbeat_client: Client,
     pub state: Arc<Mutex<LocalState>>,
     pub leaving: CancellationToken,
 }
@@ -192,9 +192,9 @@ impl Membership {
     /// Returns once every handler has stopped or has had its margin, and the member has lapsed.
     async fn run(self: &Arc<Self>, earlier_members: &mut EarlierMembers) {
         let (env, deadline) = (&self.client.env, &self.member.deadline);
-        let (member, client) = (Arc::clone(&self.member), self.renewer_client.clone());
-        let _renewer =
-            env.spawn(Executor::Renewer, async move { member.run_heartbeat(&client).await });
+        let (member, client) = (Arc::clone(&self.member), self.heartbeat_client.clone());
+        let _heartbeat =
+            env.spawn(Executor::Heartbeat, async move { member.run_heartbeat(&client).await });
 
         let (assignments, assignment) = watch::channel(Arc::default());
         let background = async {

@@ -96,17 +96,17 @@ impl Reconciler<'_> {
     fn follow_assignment(&mut self) {
         let now = self.membership.client.env.now();
         // By then the receiver has had a beat, and is polling the lease.
-        let handover = now + self.membership.member.timing.beat() * 3 / 2;
-        for (key, hand_over_at) in &self.holdings {
-            let planned = *hand_over_at.borrow();
+        let handoff = now + self.membership.member.timing.beat() * 3 / 2;
+        for (key, handoff_at) in &self.holdings {
+            let planned = *handoff_at.borrow();
             let wanted = if self.assignment.contains(key) {
                 self.leave_by
             } else {
                 // When the leader answers a leaving worker in time, the receiver gets its notice.
-                planned.filter(|_| planned != self.leave_by).or(Some(handover))
+                planned.filter(|_| planned != self.leave_by).or(Some(handoff))
             };
             if wanted != planned {
-                hand_over_at.send_replace(wanted);
+                handoff_at.send_replace(wanted);
             }
         }
         self.membership.state().forget_failures_outside(&self.assignment);
@@ -144,7 +144,7 @@ impl Reconciler<'_> {
         let rows = client.get_many(Kind::Leases, self.due_keys()).await?.into_iter();
         let open: BTreeMap<Key, LeaseRow> = rows
             .filter_map(|(key, row)| Some((Key::new(key).ok()?, row.decode().ok()?)))
-            .filter(|(_, row): &(_, LeaseRow)| row.is_open())
+            .filter(|(_, row): &(_, LeaseRow)| row.is_runnable())
             .collect();
         self.watch_holders(&open).await?;
         let awaited_parents = unfinished_parents(client, &open).await?;
@@ -195,8 +195,8 @@ impl Reconciler<'_> {
         }
         let awaited: BTreeSet<_> = self.waiting.values().filter_map(|wait| wait.holder).collect();
         self.holders.retain(|id| awaited.contains(&id));
-        // Members lie under few partition keys, so one is read only as often as it beats. But this
-        // process is about to end its own last member.
+        // Each holder is read at most once a beat, to avoid hot partitions. Our own predecessor is
+        // always read, since this process is about to end it.
         let predecessor = self.membership.member.own_row().borrow().row.predecessor;
         let is_fresh =
             |it: &Observation| it.age(client.env.now()) < self.membership.member.timing.beat();
@@ -211,11 +211,11 @@ impl Reconciler<'_> {
     }
 
     fn start_holding(&mut self, key: Key, row: LeaseRow, floor: u64) {
-        let (hand_over_at, handover) = watch::channel(None);
-        let holding = hold(Arc::clone(self.membership), key.clone(), row, floor, handover);
+        let (handoff_at, handoff) = watch::channel(None);
+        let holding = hold(Arc::clone(self.membership), key.clone(), row, floor, handoff);
         let holding = self.membership.client.env.spawn(Executor::Protocol, holding);
         self.waiting.remove(&key);
-        self.holdings.insert(key.clone(), hand_over_at);
+        self.holdings.insert(key.clone(), handoff_at);
         self.endings.push(Box::pin(async move {
             holding.await;
             key

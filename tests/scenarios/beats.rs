@@ -94,7 +94,7 @@ fn a_holder_writes_nothing_past_its_deadline_although_its_timer_is_held_up() {
     };
     let (world, worker) = lone_holder(|it| it, handler);
 
-    world.stall(worker, &[Executor::Renewer]);
+    world.stall(worker, &[Executor::Heartbeat]);
     let calls = note_calls(&world);
     world.run_for(D * 3 / 2);
 

@@ -63,13 +63,13 @@ fn a_beat_that_is_answered_after_the_deadline_renews_nothing() {
     let notes = beat_landed.clone();
     world.on_write(move |write| {
         if write.is_beat() && notes.all().is_empty() {
-            scheduler.stall(worker, &[Executor::Renewer]);
+            scheduler.stall(worker, &[Executor::Heartbeat]);
             notes.add(());
         }
         Reply::Deliver
     });
     world.run_until("a beat lands", D, |_| !beat_landed.all().is_empty());
-    world.stall(worker, &[Executor::Renewer]);
+    world.stall(worker, &[Executor::Heartbeat]);
 
     // Its reply is read when the term that it was to extend has just run out.
     world.run_until("the holding lapses", D, |world| world.holder("key-0").is_none());

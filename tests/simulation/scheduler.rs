@@ -14,7 +14,7 @@ pub struct ProcessId(pub usize);
 
 /// The store and the wires to it. It is never paused.
 pub const NETWORK: ProcessId = ProcessId(0);
-pub const EXECUTORS: [Executor; 3] = [Executor::Renewer, Executor::Protocol, Executor::User];
+pub const EXECUTORS: [Executor; 3] = [Executor::Heartbeat, Executor::Protocol, Executor::User];
 
 type TaskId = u64;
 type TimerId = (Duration, u64);

@@ -59,7 +59,7 @@ const LASTING_PATHS: &[&str] = &[
     "a worker that was set aside has recovered",
     "health was checked on a lease in trouble",
     "the store went back in time",
-    "a lease's holder does not know of it, and is now told",
+    "a lease's holder does not know of it, so it is assigned there",
 ];
 
 const PERMITS: Subject = Subject {
@@ -81,7 +81,7 @@ const PERMIT_PATHS: &[&str] = &[
     "a take had landed unanswered",
     "a take lost a race",
     "a take was undone by a resizing",
-    "ended a silent member",
+    "declared a silent member dead",
     "evicted an ended holder",
     "evicted an ended waiter",
     "collected a member",
@@ -89,7 +89,7 @@ const PERMIT_PATHS: &[&str] = &[
 
 const LEASE_PATHS: &[&str] = &[
     "this worker's leases have lapsed; it will rejoin",
-    "ended a silent member",
+    "declared a silent member dead",
     "a silent member beat just in time",
     "a take had landed unanswered",
     "a take lost a race",

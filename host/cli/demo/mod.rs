@@ -12,7 +12,7 @@ use super::options::{FleetOptions, IfMissing};
 use super::output::print_line;
 use super::{cannot, serve};
 use crate::Result;
-use crate::store::Location;
+use crate::store::open::Location;
 use crate::supervisor::Signals;
 
 /// Short, so that a failover is quick to watch.

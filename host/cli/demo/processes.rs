@@ -19,7 +19,7 @@ use crate::cli::cannot;
 use crate::console::{EmptyResponse, Params};
 use crate::member::Timing;
 use crate::runtime::job_control::{StopGuard, defer_stops};
-use crate::store::Location;
+use crate::store::open::Location;
 use crate::supervisor::own_binary;
 use crate::{Admin, Error, Key, Result};
 

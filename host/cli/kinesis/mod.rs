@@ -8,7 +8,7 @@ use std::time::Duration;
 use self::record_feeder::RecordFeeder;
 use super::options::duration;
 use crate::kinesis::{Reader, Start, Streams};
-use crate::supervisor::{Schedule, Supervisor};
+use crate::supervisor::{RestartPolicy, Supervisor};
 use crate::{Error, HandlerResult, Lease, Result};
 
 #[derive(clap::Args)]
@@ -70,7 +70,7 @@ impl RunOptions {
         handoff_timeout: Duration,
     ) -> Result<Arc<ChildHandler>> {
         let tuned = self.kinesis_poll_interval.is_some() || self.kinesis_max_records.is_some();
-        if self.records && !matches!(supervisor.job.schedule, Schedule::Continuous) {
+        if self.records && !matches!(supervisor.job.schedule, RestartPolicy::Continuous) {
             let fault =
                 "with --records a child runs until its input ends; leave out --every and --once";
             return Err(Error::Invalid(fault.into()));

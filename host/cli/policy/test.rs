@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{SettingsArg, files};
 use crate::cli::output::OutputFormat;
-use crate::placement::replay;
+use crate::placement::replay::replay;
 use crate::policy::contract::Snapshot;
 use crate::policy::{Policy, PolicyFailure, sample_fleets};
 use crate::{Error, Result};

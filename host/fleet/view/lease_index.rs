@@ -31,7 +31,7 @@ struct IndexEntry {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct LeaseSummary {
     pub holder: Option<MemberId>,
-    pub is_open: bool,
+    pub is_runnable: bool,
     /// Its latest take was in this incarnation.
     pub was_taken: bool,
     /// It has no parents, labels, pin, request to move or record of failures.
@@ -43,7 +43,7 @@ impl LeaseSummary {
         let is_directed = row.pin.is_some() || row.move_request.is_some();
         Self {
             holder: row.holder,
-            is_open: row.is_open(),
+            is_runnable: row.is_runnable(),
             was_taken: row.taken_in == Some(row.incarnation),
             is_plain: row.parents.is_empty()
                 && row.labels.is_empty()
@@ -120,7 +120,7 @@ impl LeaseIndex {
                 Some((key, entry.readable()?, entry.summary, entry.assigned()))
             })
             .filter(|(_, row, summary, _)| {
-                summary.is_open && (summary.is_plain || self.awaited_parent(row).is_none())
+                summary.is_runnable && (summary.is_plain || self.awaited_parent(row).is_none())
             })
     }
 

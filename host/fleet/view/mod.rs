@@ -75,13 +75,13 @@ impl LeaseLocation<'_> {
         self.assigned.assignees.iter().copied().min_by_key(|&id| Some(id) != holder).or(holder)
     }
 
-    pub fn is_claimed(&self) -> bool {
+    pub fn holder_knows_of_it(&self) -> bool {
         self.holder.is_some_and(|(_, holder)| holder.claims(self.key, self.row))
     }
 
     fn is_settled(&self) -> bool {
         match self.holder {
-            Some((id, _)) => self.assigned.assignees == [id] && self.is_claimed(),
+            Some((id, _)) => self.assigned.assignees == [id] && self.holder_knows_of_it(),
             None => self.assigned.assignees.is_empty(),
         }
     }
@@ -133,7 +133,7 @@ impl FleetView {
             let holder = summary.holder.and_then(|id| Some((id, *workers.get(&id)?)));
             LeaseLocation { key, row, summary, assigned, holder }
         });
-        leases.filter(|lease| lease.summary.was_taken || !lease.is_claimed())
+        leases.filter(|lease| lease.summary.was_taken || !lease.holder_knows_of_it())
     }
 
     /// Takes in a lease row that was just read.

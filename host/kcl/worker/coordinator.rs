@@ -98,7 +98,7 @@ impl Coordinator {
     /// Renews every lease now, besides the regular passes.
     pub async fn renew_now(&self) -> Result<()> {
         let worker = Arc::clone(&self.worker);
-        self.run_on(Executor::Renewer, async move { worker.renew_pass().await }).await
+        self.run_on(Executor::Heartbeat, async move { worker.renew_pass().await }).await
     }
 
     /// Makes a taker's pass now, and returns the keys that it took. The handler of a stolen one

@@ -18,7 +18,7 @@ use crate::runtime::{Executor, Instant, lock};
 pub(super) async fn hold(worker: Arc<KclWorker>, owned: Arc<OwnedLease>, start: Instant) {
     let deadline = owned.deadline.clone();
     let _timer =
-        worker.env.spawn(Executor::Renewer, async move { deadline.watch_deadline().await });
+        worker.env.spawn(Executor::Heartbeat, async move { deadline.watch_deadline().await });
     tracing::debug!(key = ?owned.key, "took a lease");
 
     let (mut next_run, mut stuck_handler) = (start, None);

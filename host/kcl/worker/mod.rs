@@ -73,7 +73,7 @@ impl KclWorker {
     /// Returns once it has been told to stop, and has freed its leases.
     async fn run(self: Arc<Self>, leases: Vec<LeaseRecord>, candidate: Option<LockCandidate>) {
         let (env, loops) = (&self.env, TaskTracker::new());
-        let _renewer = env.spawn(Executor::Renewer, Arc::clone(&self).keep_renewing());
+        let _renewer = env.spawn(Executor::Heartbeat, Arc::clone(&self).keep_renewing());
         let _shards = env.spawn(Executor::Protocol, Arc::clone(&self).keep_shards());
         let acquiring = Arc::clone(&self).resume(leases);
         env.spawn_detached(Executor::Protocol, loops.track_future(acquiring));

@@ -14,6 +14,7 @@ impl<T: Clone> LeaseMap<T> {
         Self(Mutex::new(BTreeMap::new()))
     }
 
+    #[cfg(feature = "kcl")]
     pub fn insert(&self, lease: &Lease, value: T) {
         let mut entries = lock(&self.0);
         entries.retain(|_, (holding, _)| holding.strong_count() > 0);

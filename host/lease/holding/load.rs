@@ -19,6 +19,7 @@ impl LoadMeter {
     }
 
     /// Goes on from the rate that an earlier holder measured.
+    #[cfg(feature = "kcl")]
     pub fn starting_at(self, rate: Option<f64>) -> Self {
         Self { rate, ..self }
     }

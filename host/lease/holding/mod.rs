@@ -6,7 +6,7 @@ mod grant;
 #[cfg(feature = "kinesis")]
 mod lease_map;
 mod load;
-mod progress;
+mod stall_detector;
 mod state;
 
 use std::fmt;
@@ -21,7 +21,7 @@ pub(crate) use self::grant::{Grant, LeaseSpec, LeaseUpdate, UpdateRequest};
 #[cfg(feature = "kinesis")]
 pub(crate) use self::lease_map::LeaseMap;
 pub(crate) use self::load::LoadMeter;
-use self::progress::Progress;
+use self::stall_detector::StallDetector;
 use self::state::HoldingState;
 use crate::member::Deadline;
 use crate::names::{Checkpoint, Key, Labels, Token};
@@ -59,7 +59,7 @@ struct Holding {
     state: watch::Sender<HoldingState>,
     checkpoint: Mutex<Option<Checkpoint>>,
     load: Mutex<LoadMeter>,
-    progress: Mutex<Progress>,
+    progress: Mutex<StallDetector>,
     /// Cancelled at the handler's first success.
     succeeded: CancellationToken,
     requests: mpsc::Sender<UpdateRequest>,
@@ -177,6 +177,7 @@ impl Lease {
 
     /// A client's term never reaches past a lapse or a handoff timeout, since those are known in
     /// advance. Being superseded is not, so the row is then kept until the term has run out.
+    #[allow(dead_code, reason = "only the binary uses it")]
     pub(crate) fn set_client_term(&self, term: Option<Duration>) {
         *lock(&self.0.client_term) = term;
     }

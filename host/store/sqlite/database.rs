@@ -12,7 +12,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use super::files::{FileIds, Paths};
-use super::system::{network_file_system, write_lock_holder};
+use super::os::{network_file_system, write_lock_holder};
 use crate::error::Cause;
 use crate::runtime::lock;
 use crate::store::{StoreError, StoreResult};

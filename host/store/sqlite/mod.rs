@@ -2,7 +2,7 @@
 
 mod database;
 mod files;
-mod system;
+mod os;
 
 use std::collections::BTreeMap;
 use std::path::Path;

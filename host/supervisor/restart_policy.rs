@@ -9,10 +9,10 @@ use super::protocol::ChildExit;
 
 /// What it means when the command exits with 0 by itself.
 #[derive(Clone, Copy)]
-pub(crate) enum Schedule {
+pub(crate) enum RestartPolicy {
     /// A fault: it should have run until it was asked to stop.
     Continuous,
-    /// This round is done. The period counts from one start to the next.
+    /// This run is done. The period counts from one start to the next.
     Every(Duration),
     /// The lease is finished.
     Once,
@@ -27,7 +27,7 @@ pub(super) enum AfterExit {
     Fail(String),
 }
 
-impl Schedule {
+impl RestartPolicy {
     pub(super) fn after(self, exit: ChildExit, asked_to_stop: bool) -> AfterExit {
         let status = exit.status();
         let done = status.success() && !exit.interrupted;
@@ -55,17 +55,17 @@ mod tests {
 
     #[test]
     fn only_a_success_that_no_signal_prompted_finishes_a_lease() {
-        assert_eq!(Schedule::Once.after(exit(0, false), false), AfterExit::Finish);
-        assert_eq!(Schedule::Once.after(exit(0, false), true), AfterExit::Finish);
-        assert_eq!(Schedule::Once.after(exit(0, true), true), AfterExit::Release);
-        assert!(matches!(Schedule::Once.after(exit(0, true), false), AfterExit::Fail(_)));
-        assert!(matches!(Schedule::Once.after(exit(1, false), false), AfterExit::Fail(_)));
+        assert_eq!(RestartPolicy::Once.after(exit(0, false), false), AfterExit::Finish);
+        assert_eq!(RestartPolicy::Once.after(exit(0, false), true), AfterExit::Finish);
+        assert_eq!(RestartPolicy::Once.after(exit(0, true), true), AfterExit::Release);
+        assert!(matches!(RestartPolicy::Once.after(exit(0, true), false), AfterExit::Fail(_)));
+        assert!(matches!(RestartPolicy::Once.after(exit(1, false), false), AfterExit::Fail(_)));
     }
 
     #[test]
     fn only_a_success_on_a_lease_that_stays_is_repeated() {
         let period = Duration::from_secs(60);
-        let every = Schedule::Every(period);
+        let every = RestartPolicy::Every(period);
         assert_eq!(every.after(exit(0, false), false), AfterExit::Repeat(period));
         assert_eq!(every.after(exit(0, false), true), AfterExit::Release);
         let failure = AfterExit::Fail("the command ended with exit status: 3".into());

@@ -30,7 +30,7 @@ async fn reserve(client: &Client, key: &str) -> StoreResult<Written> {
     client.write(Kind::Leases, key, &condition, &change).await
 }
 
-/// Removing a key is an edit, so no other tombstone is without one.
+/// A removal increments `edits`, so a tombstone with no edits is a reservation.
 fn is_reservation(row: &LeaseRow) -> bool {
     row.deleted && row.edits == 0
 }

@@ -6,7 +6,7 @@ use crate::runtime::Instant;
 
 /// Tells a handler that is stuck from one that has nothing to do.
 #[derive(Default)]
-pub(crate) struct Progress {
+pub(crate) struct StallDetector {
     backlog: u64,
     /// Since when work has waited and none has been done.
     waiting_since: Option<Instant>,
@@ -15,7 +15,7 @@ pub(crate) struct Progress {
     pub last_success: Option<Instant>,
 }
 
-impl Progress {
+impl StallDetector {
     /// A backlog that shrinks is progress too.
     pub fn report_backlog(&mut self, backlog: u64, now: Instant) {
         let shrank = backlog < std::mem::replace(&mut self.backlog, backlog);
@@ -41,7 +41,7 @@ mod tests {
     fn only_waiting_work_that_does_not_shrink_is_a_stall() {
         let at = |seconds| Instant(Duration::from_secs(seconds));
         let stalled_after = |backlogs: &[(u64, u64)]| {
-            let mut progress = Progress::default();
+            let mut progress = StallDetector::default();
             backlogs.iter().for_each(|&(time, size)| progress.report_backlog(size, at(time)));
             progress.is_stalled(at(100), Duration::from_secs(30))
         };
