@@ -4,6 +4,7 @@ pub mod by_hand;
 mod checker;
 mod claimants;
 mod journal;
+mod kcl;
 mod lasting_recovery;
 pub mod machine;
 pub mod network;

@@ -182,7 +182,7 @@ impl Wire {
         self.0.weather.lock().unwrap().get(&self.1).copied().unwrap_or_default()
     }
 
-    fn fate(&self, is_write: bool, lists_members: bool) -> Fate {
+    pub fn fate(&self, is_write: bool, lists_members: bool) -> Fate {
         let (weather, mut rng) = (self.weather(), self.0.scheduler.rng());
         let mut leg = || match rng.f64() < weather.slow {
             true => (D / 5).mul_f64(rng.f64()),
@@ -218,7 +218,7 @@ impl Wire {
     }
 
     /// The request travels in a task of its own, so it lands even if its sender has since crashed.
-    async fn send<T: Send + 'static>(
+    pub async fn send<T: Send + 'static>(
         &self,
         fate: Fate,
         serve: impl FnOnce(&Self) -> (StoreResult<T>, Reply) + Send + 'static,

@@ -172,6 +172,10 @@ impl Scheduler {
         drop(doomed);
     }
 
+    pub fn has_crashed(&self, process: ProcessId) -> bool {
+        self.state().crashed.contains(&process)
+    }
+
     /// Tasks refer to the executor, so it must be emptied before it can be freed.
     pub fn clear(&self) {
         let tasks = std::mem::take(&mut self.state().tasks);

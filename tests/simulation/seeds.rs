@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use super::journal::Counts;
 use super::storm::Storm;
 use super::world::World;
-use super::{lasting_recovery, permit_recovery, recovery};
+use super::{kcl, lasting_recovery, permit_recovery, recovery};
 
 /// What the seeds are run on.
 struct Subject {
@@ -68,6 +68,14 @@ const PERMITS: Subject = Subject {
     recover: permit_recovery::recover,
     usual_seeds: 0..150,
     rare_paths: PERMIT_PATHS,
+};
+
+const KCL: Subject = Subject {
+    test: "kcl_fleets",
+    storm: Storm::on_a_kcl_table,
+    recover: kcl::recover,
+    usual_seeds: 0..100,
+    rare_paths: kcl::RARE_PATHS,
 };
 
 const PERMIT_PATHS: &[&str] = &[
@@ -215,6 +223,11 @@ fn permits_hold_under_every_seed() {
     try_seeds(&PERMITS);
 }
 
+#[test]
+fn kcl_fleets_keep_their_promises_under_every_seed() {
+    try_seeds(&KCL);
+}
+
 fn try_seeds(subject: &Subject) {
     let seeds = chosen_seeds(subject);
     let time_limit =
@@ -240,16 +253,25 @@ fn seeds_that_once_failed_now_pass() {
     let seeds = include_str!("failed-seeds.txt").lines().filter_map(|line| line.split('#').next());
     for seed in seeds.map(str::trim).filter(|seed| !seed.is_empty()) {
         let (test, seed) = seed.split_once(' ').unwrap();
-        let subject = [LEASES, LASTING, LARGE, PERMITS].into_iter().find(|it| it.test == test);
+        let subject = [LEASES, LASTING, LARGE, PERMITS, KCL].into_iter().find(|it| it.test == test);
         run_or_explain(&subject.unwrap(), seed.parse().unwrap());
     }
 }
 
 #[test]
 fn the_same_seed_gives_the_same_trace() {
-    for (subject, seed) in
-        (0..4).map(|seed| (&LEASES, seed)).chain([(&LASTING, 0), (&PERMITS, 0), (&PERMITS, 1)])
-    {
+    assert_repeatable(&LEASES, 0..4);
+    assert_repeatable(&LASTING, 0..1);
+    assert_repeatable(&PERMITS, 0..2);
+}
+
+#[test]
+fn a_seed_on_a_kcl_table_gives_the_same_trace_twice() {
+    assert_repeatable(&KCL, 0..4);
+}
+
+fn assert_repeatable(subject: &'static Subject, seeds: Range<u64>) {
+    for seed in seeds {
         let run = move |seed, detailed| run(subject, seed, detailed);
         let elsewhere = std::thread::spawn(move || run(seed, true)).join().unwrap();
         assert_eq!(run(seed, true), elsewhere);

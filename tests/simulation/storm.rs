@@ -14,7 +14,7 @@ use super::scheduler::{EXECUTORS, ProcessId};
 use super::snapshot::Snapshot;
 use super::work::{Mischief, Work};
 use super::world::World;
-use super::{BEAT, D, claimants};
+use super::{BEAT, D, claimants, kcl};
 
 #[derive(Clone, Copy, Debug)]
 enum Event {
@@ -34,6 +34,7 @@ enum Event {
     StaleSighting,
     Operator(Command),
     Resize,
+    Kcl(kcl::Change),
     /// These last beyond the storm.
     BreakWorker,
     PoisonKey,
@@ -53,6 +54,7 @@ enum Fleet {
     /// Hundreds of leases, on dozens of such workers.
     Large,
     Claimants,
+    Kcl,
 }
 
 pub const LONGEST_DURATION: Duration = D.saturating_mul(3);
@@ -153,6 +155,17 @@ impl Storm {
         storm
     }
 
+    /// The same faults, for workers and leaders on a KCL table.
+    pub fn on_a_kcl_table(world: &mut World) -> Self {
+        let mut storm = Self { fleet: Fleet::Kcl, length: D * 12, ..Self::new(world) };
+        storm.gap = BEAT * storm.rng.u32(2..8);
+        storm.events.retain(|event| !matches!(event, Event::Operator(_) | Event::StaleSighting));
+        storm.events.extend(some_of(&mut storm.rng, [Event::Outage(Outage::Delay(kcl::DELAY))]));
+        storm.events.extend(some_of(&mut storm.rng, kcl::Change::ALL).into_iter().map(Event::Kcl));
+        kcl::set_up_at_random(world, &mut storm.rng);
+        storm
+    }
+
     /// Also faults that last, and stores that lose writes.
     pub fn with_lasting_faults(world: &mut World) -> Self {
         let mut storm = Self { fleet: Fleet::Mixed, length: D * 8, ..Self::new(world) };
@@ -182,7 +195,9 @@ impl Storm {
 
     pub fn rage(mut self, world: &mut World) {
         let keys = &KEYS[..self.rng.usize(1..=KEYS.len())];
-        world.operate(async move |admin| admin.add_keys(keys).await).unwrap();
+        if self.fleet != Fleet::Kcl {
+            world.operate(async move |admin| admin.add_keys(keys).await).unwrap();
+        }
         for name in &NAMES[..self.rng.usize(1..=4)] {
             self.start(world, name);
         }
@@ -249,6 +264,9 @@ impl Storm {
                 }
             }
         };
+        if self.fleet == Fleet::Kcl {
+            return kcl::join(world, name, rng, self.weather, handler);
+        }
         let process = world.start_with(name, configure, handler);
         world.checker.facts().caps.extend(cap.map(|cap| (process, cap as usize)));
         world.set_weather(process, self.weather);
@@ -367,6 +385,7 @@ impl Storm {
                 }
             }
             Event::Resize => claimants::resize(world, self.rng.fork(), self.calm.clone()),
+            Event::Kcl(change) => change.make(world, &mut self.rng, usual, self.calm.clone()),
             Event::Operator(command) => {
                 operator::issue(world, command, self.rng.fork(), self.calm.clone())
             }

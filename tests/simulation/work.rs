@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use leasehold::kcl::Assignment;
 use leasehold::{HandlerResult, Lease};
 
 use super::checker::{Checker, Progress};
 use super::scheduler::{ProcessId, Scheduler, Sleep};
-use super::{BEAT, D};
+use super::{BEAT, D, kcl};
 
 /// Lasting reasons for handlers to fail, each with how long a run takes to do so.
 #[derive(Default)]
@@ -34,7 +35,10 @@ impl Work {
         scheduler: &Scheduler,
         checker: &Checker,
     ) -> Self {
-        checker.handler_started(process, &lease);
+        match Assignment::of(&lease) {
+            Some(_) => checker.kcl_handler_started(process, &lease),
+            None => checker.handler_started(process, &lease),
+        }
         let done =
             lease.last_checkpoint().and_then(|it| Progress::parse(&it)).unwrap_or_default().1;
         Self { lease, done, process, scheduler: scheduler.clone(), checker: checker.clone() }
@@ -62,6 +66,9 @@ impl Work {
         self.done += 1;
         self.lease.record_load(1.0);
         let progress = Progress(self.lease.token().get(), self.done);
+        if let Some(assignment) = Assignment::of(&self.lease) {
+            return kcl::checkpoint(&assignment, progress, &self.checker).await;
+        }
         self.lease.checkpoint(format!("{}:{}", progress.0, progress.1)).await?;
         self.checker.checkpoint_acknowledged(self.lease.key(), progress);
         Ok(())
@@ -144,7 +151,9 @@ impl Mischief {
             match self {
                 Self::Hang => {
                     // A lasting fault ends it, or no one could tell its worker from a sound one.
-                    while work.fault().is_none() {
+                    // On a KCL table the calm does too, since each lease must then checkpoint.
+                    let ends_at_calm = Assignment::of(&work.lease).is_some();
+                    while work.fault().is_none() && !(ends_at_calm && is_calm()) {
                         work.sleep(D).await;
                     }
                 }
@@ -162,7 +171,10 @@ impl Mischief {
                         work.sleep(BEAT).await;
                     }
                 }
-                Self::Finish => work.lease.finish().await?,
+                Self::Finish => match Assignment::of(&work.lease) {
+                    Some(assignment) => kcl::finish(&assignment).await?,
+                    None => work.lease.finish().await?,
+                },
                 Self::GiveBack => work.lease.give_back(),
             }
         }

@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::checker::{Checker, Violation};
 use super::journal::Journal;
+use super::kcl::KclFleet;
 use super::machine::{Clocks, Machine};
 use super::network::{Applied, Call, Fate, Network, Reply, Weather, Wire, at_once};
 use super::scheduler::{EXECUTORS, ProcessId, Scheduler};
@@ -18,7 +19,7 @@ use super::work::Work;
 use super::{BEAT, D};
 
 /// Shared by all runs, so that each component is compiled once.
-static SANDBOX: LazyLock<Arc<Sandbox>> = LazyLock::new(|| Sandbox::with_fuel(3_000_000));
+pub static SANDBOX: LazyLock<Arc<Sandbox>> = LazyLock::new(|| Sandbox::with_fuel(3_000_000));
 
 /// More steps than this at one moment mean that something spins.
 const MAX_STEPS_AT_ONCE: u32 = 100_000;
@@ -34,6 +35,7 @@ pub struct World {
     pub workers: BTreeMap<ProcessId, Worker>,
     pub operator: ProcessId,
     pub admin: Admin,
+    pub kcl: KclFleet,
     network: Network,
 }
 
@@ -92,6 +94,7 @@ impl World {
             workers,
             operator,
             admin,
+            kcl: KclFleet::default(),
             network,
         }
     }
@@ -151,7 +154,11 @@ impl World {
     pub fn surroundings(&self, process: ProcessId) -> (Store, Arc<Machine>) {
         let machine = Machine::new(&self.scheduler, process, self.skewed_clocks, self.wrong_dates);
         let machine = machine.with_clocks(self.clocks.clone());
-        (unstable::store_over(Wire(self.network.clone(), process)), Arc::new(machine))
+        (unstable::store_over(self.wire(process)), Arc::new(machine))
+    }
+
+    pub fn wire(&self, process: ProcessId) -> Wire {
+        Wire(self.network.clone(), process)
     }
 
     pub fn leave(&self, process: ProcessId) {

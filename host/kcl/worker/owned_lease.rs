@@ -51,27 +51,26 @@ impl OwnedLease {
         mut seen: LeaseRecord,
         steal: bool,
     ) -> Result<Option<Arc<Self>>> {
-        let mut unanswered = None::<(Instant, Error)>;
+        let mut unanswered = None;
         for _ in 0..ATTEMPTS {
             let sent = worker.env.now();
             match worker.table.assign(&seen, &worker.name).await {
                 Ok(Written::Applied(row)) => return Ok(Some(Self::begin(worker, row, sent))),
                 Ok(Written::Refused(Some(row))) => match unanswered.take() {
-                    Some((first_sent, _)) if is_next_of(&worker.name, &seen, &row) => {
-                        return Ok(Some(Self::begin(worker, row, first_sent)));
-                    }
+                    // The write that landed may be far older than this take, so it starts no term.
+                    Some(_) if is_next_of(&worker.name, &seen, &row) => seen = row,
                     _ if steal && row.holder == seen.holder => seen = row,
                     _ => return Ok(None),
                 },
                 Ok(Written::Refused(None)) => return Ok(None),
                 Err(error @ Error::StoreUnavailable(_)) => {
-                    unanswered.get_or_insert((sent, error));
+                    unanswered = Some(error);
                     worker.env.sleep(worker.intervals.timing.retry()).await;
                 }
                 Err(error) => return Err(error),
             }
         }
-        unanswered.map_or(Ok(None), |(_, error)| Err(error))
+        unanswered.map_or(Ok(None), Err)
     }
 
     fn begin(worker: &KclWorker, row: LeaseRecord, sent: Instant) -> Arc<Self> {

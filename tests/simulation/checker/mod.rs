@@ -13,6 +13,7 @@ use serde_json::Value;
 
 pub use self::permits::{Call, PoolFacts, claims_in};
 use super::journal::Journal;
+use super::kcl::KclFacts;
 use super::machine::START_DATE;
 use super::network::Applied;
 use super::scheduler::{ProcessId, Scheduler};
@@ -20,8 +21,8 @@ use super::work::Faults;
 
 #[derive(Clone)]
 pub struct Checker {
-    scheduler: Scheduler,
-    journal: Journal,
+    pub scheduler: Scheduler,
+    pub journal: Journal,
     facts: Arc<Mutex<Facts>>,
 }
 
@@ -48,11 +49,12 @@ pub struct Facts {
     pub leader: Option<ProcessId>,
     pub writes: Writes,
     pub pools: BTreeMap<String, PoolFacts>,
+    pub kcl: KclFacts,
     pub faults: Faults,
     /// Those whose protocol thread stays stuck after the storm.
     pub stuck: BTreeSet<ProcessId>,
     /// The keys that have had two handlers at once, which alone can have two holders.
-    shared: BTreeSet<String>,
+    pub shared: BTreeSet<String>,
     /// When the store last went back in time.
     went_back_at: Option<Duration>,
     /// Until then, holders may not have noticed that it did.
@@ -111,7 +113,7 @@ fn is_set(value: Option<&Value>) -> bool {
 }
 
 impl Facts {
-    fn require(&mut self, holds: bool, key: Option<&str>, claim: impl FnOnce() -> String) {
+    pub fn require(&mut self, holds: bool, key: Option<&str>, claim: impl FnOnce() -> String) {
         if !holds && self.violation.is_none() {
             self.violation = Some(Violation { key: key.map(Into::into), claim: claim() });
         }
