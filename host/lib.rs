@@ -13,10 +13,10 @@
 //! | `dynamodb` | the DynamoDB store | yes |
 //! | `sqlite` | the SQLite store | yes |
 //! | `fleet` | leases, and the Wasm runtime that places them; permits need neither | yes |
-//! | `kcl` | work on a lease table of the Kinesis Client Library | yes |
 //! | `kinesis` | keys from a Kinesis stream, and a reader for its shards | yes |
+//! | `kcl` | work on a lease table of the Kinesis Client Library | yes |
 //! | `http` | the dashboard and the REST API, as an axum router | yes |
-//! | `cli` | the `leasehold` binary | yes |
+//! | `cli` | the `leasehold` binary, and every other feature | yes |
 //!
 //! # Stability
 //!
@@ -26,12 +26,6 @@
 
 #![warn(missing_docs)]
 #![deny(unsafe_code)]
-// The lower layers have some hundred items that only optional parts use, and a `cfg` on each would
-// tie it to its callers. The default build has every part, so it still finds what nothing uses.
-#![cfg_attr(
-    not(all(feature = "cli", feature = "kcl", feature = "kinesis")),
-    allow(dead_code, unused_imports)
-)]
 
 #[cfg(feature = "fleet")]
 mod admin;
@@ -57,6 +51,8 @@ pub mod kinesis;
 mod leader;
 mod lease;
 #[cfg(feature = "cli")]
+mod listener;
+#[cfg(feature = "cli")]
 mod loopback;
 mod member;
 mod metrics;
@@ -71,7 +67,7 @@ mod policy_simulator;
 mod runtime;
 #[cfg(feature = "cli")]
 mod sidecar;
-mod store;
+pub mod store;
 #[cfg(feature = "cli")]
 mod supervisor;
 #[cfg(feature = "fleet")]
@@ -92,8 +88,8 @@ pub use self::lease::{HandlerResult, Lease};
 pub use self::metrics::metrics;
 pub use self::names::{Checkpoint, Key, Labels, PolicyName, Token, WorkerName};
 #[cfg(feature = "dynamodb")]
-pub use self::store::DynamoDbTable;
-pub use self::store::{Digest, Store};
+pub use self::store::dynamodb::DynamoDbTable;
+pub use self::store::{blob::Digest, open::Store};
 #[cfg(feature = "fleet")]
 pub use self::worker::WorkerHealth;
 

@@ -49,7 +49,7 @@ impl Admin {
     /// Makes sure that these keys exist, and returns how many did not. If one is invalid, or
     /// the fleet would have more than 1,000,000 leases, none is added.
     pub async fn add_keys(&self, keys: impl IntoIterator<Item = impl AsRef<str>>) -> Result<usize> {
-        self.add_alike(keys, &[], &Labels::new()).await
+        self.add_keys_with(keys, &[], &Labels::new()).await
     }
 
     /// Adds keys, and adds them again whenever the store has lost them, as when it is emptied. One
@@ -57,7 +57,7 @@ impl Admin {
     pub(crate) async fn keep_keys(&self, keys: &[String]) -> Result<Infallible> {
         let (env, timing) = (&self.client().env, self.shared.timing);
         let Some(last) = keys.iter().max() else { return std::future::pending().await };
-        // That of the last key's row, once all have been added.
+        // The version of the last key's row, once all have been added.
         let mut version = None;
         let mut were_added = false;
         loop {
@@ -71,9 +71,9 @@ impl Admin {
                     return Err(error);
                 }
                 Err(error) if version.is_none() => {
-                    tracing::warn!(%error, "could not add the keys yet")
+                    tracing::warn!(%error, "cannot add the keys yet")
                 }
-                Err(error) => tracing::debug!(%error, "could not check on the keys"),
+                Err(error) => tracing::debug!(%error, "cannot check the keys"),
             }
             env.sleep(if version.is_some() { timing.lease * 2 } else { timing.beat() }).await;
         }
@@ -89,10 +89,10 @@ impl Admin {
 
     /// Adds a lease, and returns whether it is new. One that exists is left as it is.
     pub async fn add_lease(&self, lease: NewLease) -> Result<bool> {
-        Ok(self.add_alike([lease.key], &lease.parents, &lease.labels).await? > 0)
+        Ok(self.add_keys_with([lease.key], &lease.parents, &lease.labels).await? > 0)
     }
 
-    pub(crate) async fn add_alike(
+    pub(crate) async fn add_keys_with(
         &self,
         keys: impl IntoIterator<Item = impl AsRef<str>>,
         parents: &[String],
@@ -103,28 +103,25 @@ impl Admin {
         self.check_parents(&keys, &parents).await?;
         self.check_room(&keys).await?;
         let add = |key: &Key, row: Option<&LeaseRow>| {
-            let incarnation = || Incarnation(self.client().env.random());
-            let fresh = || LeaseRow::new(incarnation(), parents.clone(), labels.clone());
-            let write = match row {
-                None => Some(fresh().creation()),
-                Some(row) => row.deleted.then(|| row.revival(&fresh())),
-            };
-            Ok(write.map(|write| (write, EventItem::of(key))))
+            if row.is_some_and(|row| !row.deleted) {
+                return Ok(None);
+            }
+            let incarnation = Incarnation(self.client().env.random());
+            let new_row = LeaseRow::new(incarnation, parents.clone(), labels.clone());
+            Ok(Some((new_row.addition(row), EventItem::of(key))))
         };
         self.edit_many(EventKind::Added, &keys, add).await
     }
 
     /// Removes keys with their checkpoints, and returns how many existed. Their handlers are asked
-    /// to finish. A key that is added again starts afresh, but its tokens go on rising.
+    /// to stop. A key that is added again starts from scratch, but its tokens go on rising.
     pub async fn remove_keys(
         &self,
         keys: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<usize> {
         let remove = |key: &Key, row: Option<&LeaseRow>| {
-            Ok(row.filter(|row| !row.deleted).map(|row| {
-                let write = row.operator_write(Change::default().set("deleted", true));
-                (write, EventItem::of(key).was(row.checkpoint.as_ref()))
-            }))
+            let Some(row) = row.filter(|row| !row.deleted) else { return Ok(None) };
+            Ok(Some((row.removal(), EventItem::of(key).was(row.checkpoint.as_ref()))))
         };
         self.edit_many(EventKind::Removed, &distinct_keys(keys)?, remove).await
     }
@@ -140,7 +137,7 @@ impl Admin {
             }
             check_labels(&labels)?;
             let write = row.operator_write(Change::default().set("labels", &labels));
-            let item = item.was(in_words(&row.labels)).now(in_words(&labels));
+            let item = item.was(format_labels(&row.labels)).now(format_labels(&labels));
             Ok((labels != row.labels).then_some((write, item)))
         })
         .await
@@ -153,9 +150,9 @@ impl Admin {
         if changes.saturating_add(keys.len() as u64) <= MAX_LEASES as u64 {
             return Ok(());
         }
-        let fleet_snapshot = self.fleet_snapshot().await?;
-        let present = fleet_snapshot.leases.len();
-        let new = keys.iter().filter(|key| fleet_snapshot.lease(key).is_none()).count();
+        let fleet = self.fleet_snapshot().await?;
+        let present = fleet.leases.len();
+        let new = keys.iter().filter(|key| fleet.lease(key).is_none()).count();
         if new > 0 && present + new > MAX_LEASES {
             return Err(Error::Invalid(format!(
                 "the fleet has {present} leases, and {new} more would pass the limit of \
@@ -190,7 +187,7 @@ impl Admin {
 }
 
 /// Such as `tier=gold, zone=a`. `None` if there are none.
-pub(crate) fn in_words(labels: &Labels) -> Option<String> {
+pub(crate) fn format_labels(labels: &Labels) -> Option<String> {
     let pairs: Vec<_> = labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
     (!pairs.is_empty()).then(|| pairs.join(", "))
 }

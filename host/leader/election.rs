@@ -122,7 +122,7 @@ pub(super) async fn watch_fleet(
     if reflector
         .view
         .members
-        .end_silent_members(&candidate.client, candidate.member.timing.retry())
+        .declare_silent_members_dead(&candidate.client, candidate.member.timing.retry())
         .await
         > 0
     {
@@ -138,7 +138,7 @@ async fn watch_leader(candidate: &Candidate<'_>, reflector: &mut Reflector) -> S
     reflector
         .view
         .members
-        .end_silent_members(&candidate.client, candidate.member.timing.retry())
+        .declare_silent_members_dead(&candidate.client, candidate.member.timing.retry())
         .await;
     Ok(())
 }

@@ -6,7 +6,7 @@ use super::Candidate;
 use crate::fleet::rows::PolicyHealth;
 use crate::fleet::view::FleetView;
 use crate::history::{Event, EventItem, EventKind, HistoryWriter};
-use crate::member::{MemberRow, Role};
+use crate::member::{MemberRole, MemberRow};
 use crate::names::MemberId;
 use crate::placement::PlacementState;
 use crate::runtime::Env;
@@ -76,7 +76,7 @@ impl EventDetector {
     pub fn end_round(&mut self, view: &FleetView) {
         let now_ms = self.env.wall_ms();
         let mut seen = BTreeSet::new();
-        for (id, row) in view.members.rows().filter(|(_, row)| row.role == Role::Worker) {
+        for (id, row) in view.members.rows().filter(|(_, row)| row.role == MemberRole::Worker) {
             let recent = now_ms.saturating_sub(row.joined_at_ms) / RECENT < row.duration_ms;
             let changes = [(false, recent), (true, row.ended)];
             for (ended, _) in changes.into_iter().filter(|&(_, happened)| happened) {

@@ -13,7 +13,7 @@ use crate::lease::LeaseRow;
 use crate::member::Timing;
 use crate::names::{Incarnation, Key, MemberId};
 use crate::runtime::{Executor, Instant, Task};
-use crate::store::{Client, Condition, Digest, FAN_OUT, Kind, Piece, StoreResult};
+use crate::store::{BlobRow, Client, Condition, Digest, FAN_OUT, Kind, StoreResult};
 
 /// Lease durations between passes, and for which something must be garbage before it goes.
 const INTERVAL: u32 = 3;
@@ -137,7 +137,7 @@ impl CollectionPass {
         referenced
             .extend(policies.filter_map(|key| key.rsplit('@').next()?.parse::<Digest>().ok()));
         for (key, row) in self.client.list_all(Kind::Blobs).await? {
-            if let (Ok(digest), Ok(Piece { stamp, chunks, .. })) = (key.parse(), row.decode())
+            if let (Ok(digest), Ok(BlobRow { stamp, chunks, .. })) = (key.parse(), row.decode())
                 && !referenced.contains(&digest)
             {
                 self.garbage.push(Garbage::Blob { digest, stamp, chunks });

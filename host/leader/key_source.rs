@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use super::Candidate;
 use crate::fleet::editor::{Decide, edit_leases};
 use crate::fleet::view::FleetView;
-use crate::history::{Draft, Event, EventItem, EventKind, Ring};
+use crate::history::{Event, EventItem, EventKind, PendingPage, Ring};
 use crate::lease::LeaseRow;
 use crate::member::{Deadline, Timing};
 use crate::names::{Checkpoint, Incarnation, Key, Labels};
@@ -201,7 +201,8 @@ impl SourceLeases {
             tracing::info!(count = items.len(), first, reason, "{kind} leases");
             let event = Event::new(self.client.env.wall_ms(), kind, items);
             let event = Event { reason: Some(reason.into()), ..event };
-            if let Err(error) = Draft::of_events(Ring::Fleet, vec![event]).write(&self.client).await
+            if let Err(error) =
+                PendingPage::of_events(Ring::Fleet, vec![event]).write(&self.client).await
             {
                 tracing::warn!(%error, "the change is made, but is missing from the history");
             }

@@ -184,7 +184,7 @@ impl<'a> Leader<'a> {
 
     /// The next round finds out if this failed.
     async fn mark(&self, id: MemberId, change: Change) {
-        let (key, live) = (id.to_string(), MemberRow::is_live());
+        let (key, live) = (id.to_string(), MemberRow::if_not_ended());
         if let Err(error) = self.candidate.client.write(Kind::Members, &key, &live, &change).await {
             tracing::debug!(%error, "could not change a worker's row");
         }
@@ -231,7 +231,7 @@ async fn assign(
     keys: Assignment,
 ) -> StoreResult<Option<(MemberId, MemberRow, Assignment)>> {
     let digest = client.put_document(&keys).await?;
-    let unchanged = MemberRow::is_live().equals("assignment_version", version);
+    let unchanged = MemberRow::if_not_ended().equals("assignment_version", version);
     let change = Change::default().set("assignment", digest).increment("assignment_version");
     Ok(match client.write_idempotent(Kind::Members, &id.to_string(), &unchanged, &change).await? {
         Written::Applied(row) => row.decode().ok().map(|row| (id, row, keys)),

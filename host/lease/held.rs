@@ -189,7 +189,7 @@ impl HeldLease {
         self.row.holder == Some(self.lease.member.id) && self.row.token == Some(self.token)
     }
 
-    /// A refusal that still shows this holding is no loss: an operator wrote, or an earlier attempt
+    /// A refusal that still shows this holding is not a loss: an operator wrote, or an earlier attempt
     /// landed. So the row is adopted either way, and the caller looks at it again.
     async fn attempt(&mut self, change: &Change) -> StoreResult<bool> {
         let answer = self.lease.send(&self.row.holder_write(change.clone())).await?;

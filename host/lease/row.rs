@@ -165,7 +165,7 @@ impl LeaseRow {
     }
 
     /// Turns a tombstone into `fresh`. A holder that has not released it is still waited for.
-    pub fn revival(&self, fresh: &Self) -> RowWrite {
+    fn revival(&self, fresh: &Self) -> RowWrite {
         let change = (Change::default().set("incarnation", fresh.incarnation))
             .set("parents", &fresh.parents)
             .set("labels", &fresh.labels);

@@ -1,3 +1,5 @@
+//! A member's row in the store.
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -7,15 +9,15 @@ use crate::names::{MemberId, WorkerName};
 use crate::runtime::millis;
 use crate::store::{Change, Condition, Digest};
 
-/// One life of a process. It stays under 1 KB, because every beat pays for the whole row.
+/// It stays under 1 KB, because every beat pays for the whole row.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct MemberRow {
     pub name: WorkerName,
-    pub role: Role,
+    pub role: MemberRole,
     pub duration_ms: u64,
     pub capacity: f64,
     pub max_leases: Option<u32>,
-    /// The life that this one follows, in the same process.
+    /// The member that this one replaces, in the same process.
     pub predecessor: Option<MemberId>,
     pub joined_at_ms: u64,
 
@@ -51,7 +53,7 @@ pub(crate) struct SetAside {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Role {
+pub(crate) enum MemberRole {
     Worker,
     /// It holds permits, or waits for them.
     Claimant,
@@ -69,7 +71,7 @@ impl MemberRow {
     pub fn claimant(name: WorkerName, timing: Timing, now_ms: u64) -> Self {
         Self {
             name,
-            role: Role::Claimant,
+            role: MemberRole::Claimant,
             duration_ms: millis(timing.lease),
             capacity: 0.0,
             max_leases: None,
@@ -89,7 +91,7 @@ impl MemberRow {
         }
     }
 
-    /// A guess from the time of day, on which nothing may be taken or ended.
+    /// A guess from the wall clock. Never take a lease or declare a death because of it.
     pub fn seems_alive(&self, now_ms: u64) -> bool {
         !self.ended && now_ms.abs_diff(self.beat_at_ms) < millis(self.duration())
     }
@@ -103,7 +105,7 @@ impl MemberRow {
         (&self.name, self.role, self.duration_ms, self.max_leases, self.predecessor)
     }
 
-    pub fn is_live() -> Condition {
+    pub fn if_not_ended() -> Condition {
         Condition::present().differs("ended", true)
     }
 

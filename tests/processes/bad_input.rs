@@ -49,13 +49,13 @@ fn without_a_store_each_command_says_what_to_type() {
 fn a_misspelt_store_is_refused_and_not_created() {
     let site = Site::sqlite();
     for (store, code, cause, remedy) in [
-        ("sqlit:fleet.db", USAGE, "names no store", "sqlite:PATH"),
-        ("fleet.db", USAGE, "names no store", "dynamodb:TABLE"),
-        ("sqlite:", USAGE, "names no store", "sqlite:PATH"),
+        ("sqlit:fleet.db", USAGE, "is not a valid store", "sqlite:PATH"),
+        ("fleet.db", USAGE, "is not a valid store", "dynamodb:TABLE"),
+        ("sqlite:", USAGE, "is not a valid store", "sqlite:PATH"),
         ("sqlite:nowhere/fleet.db", FAILURE, "directory does not exist", "correct the path"),
         ("sqlite:.", FAILURE, "is a directory", "name a file"),
         ("sqlite::memory:", FAILURE, "cannot share", "name a file"),
-        ("dynamodb:a/b", USAGE, "cannot name a DynamoDB table", "use 3 to 255 letters"),
+        ("dynamodb:a/b", USAGE, "is not a valid DynamoDB table name", "use 3 to 255 letters"),
     ] {
         let mut command = site.leasehold(&format!("run --store {store} -- true"));
         assert_refused(&mut command, code, cause, remedy);
@@ -172,7 +172,7 @@ fn settings_that_cannot_work_are_refused_before_any_store_is_made() {
         ("--lease-duration 1s --stop-margin 900ms", "does not fit", "between 10ms and 500ms"),
         ("--lease-duration 5ms", "out of range", "between 200ms and 1h"),
         ("--lease-duration 10", "--lease-duration", "a number and a unit"),
-        ("--handoff-timeout 0s", "no handler finish", "give it some time"),
+        ("--handoff-timeout 0s", "no handler time to stop", "give it some time"),
         ("--max-leases 0", "keep this worker idle", "at least 1"),
         ("--capacity 0", "the capacity", "1 is an ordinary worker"),
         ("--read-capacity 5", "go together", "both or neither"),

@@ -67,7 +67,7 @@ class SessionTest(unittest.TestCase):
         self.assertEqual(self.poll(7, 9), ["lost"])
         self.assertFalse(self.held_at(9))
 
-    def test_no_answer_extends_it_beyond_the_time_to_finish(self) -> None:
+    def test_no_answer_extends_it_beyond_the_time_to_stop(self) -> None:
         self.poll(0, 0, GRANT)
         stop = {"type": "stop-requested", "holding": "h", "within_ms": 10_000}
         self.assertEqual(self.poll(1, 2, stop), ["stop-requested"])

@@ -166,7 +166,7 @@ impl DynamoDbClient {
     ) -> TableResult<T>
     where
         F: Future<Output = Result<T, SdkError<E>>>,
-        E: ProvideErrorMetadata + std::error::Error + 'static,
+        E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
     {
         for attempt in 1..READ_ATTEMPTS {
             match self.call(action, on, Box::pin(send())).await {
@@ -186,7 +186,7 @@ impl DynamoDbClient {
         exchange: impl Future<Output = Result<T, SdkError<E>>>,
     ) -> TableResult<T>
     where
-        E: ProvideErrorMetadata + std::error::Error + 'static,
+        E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
     {
         let started = Instant::now();
         let reply = match tokio::time::timeout(self.timeout, exchange).await {
@@ -196,7 +196,7 @@ impl DynamoDbClient {
         metrics::store_call(action, Outcome::of(&reply), started.elapsed());
         reply.map_err(|error| TableError {
             table_is_missing: error.code() == Some(NO_TABLE),
-            error: on.schema.explain(action, &on.name, &error),
+            error: on.schema.explain(action, &on.name, error),
         })
     }
 }

@@ -177,7 +177,7 @@ impl Lease {
 
     /// A client's term never reaches past a lapse or a handoff timeout, since those are known in
     /// advance. Being superseded is not, so the row is then kept until the term has run out.
-    pub(crate) fn lend_for(&self, term: Option<Duration>) {
+    pub(crate) fn set_client_term(&self, term: Option<Duration>) {
         *lock(&self.0.client_term) = term;
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use leasehold::WorkerName;
 use leasehold::kcl::Written;
-use leasehold::unstable::StoreError;
+use leasehold::store::StoreError;
 use leasehold::unstable::kcl::{
     Item, ItemUpdate, Scanned, TableClient, TableError, TableRef, TableResult,
 };
