@@ -144,7 +144,7 @@ impl World {
         process
     }
 
-    fn kcl_table(&self, process: ProcessId, worker: &str) -> LeaseTable {
+    pub fn kcl_table(&self, process: ProcessId, worker: &str) -> LeaseTable {
         let client = SimulatedClient {
             wire: self.wire(process),
             worker: worker.into(),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use leasehold::HandlerResult;
-use leasehold::kcl::{Builder, Coordinator, Shard, Timers};
+use leasehold::kcl::{Builder, Coordinator, Position, Shard, Timers};
 use tokio_util::sync::CancellationToken;
 
 use super::fleet::{LEADER_MODE, TAKER_MODE, UPGRADING};
@@ -97,6 +97,8 @@ pub fn join<F: Future<Output = HandlerResult> + Send + 'static>(
 pub enum Change {
     Mode,
     StartLeader,
+    /// The leader is given a lease to assign, and is preempted while that write is on its way.
+    PreemptLeader,
     StopTaking,
     /// It stops taking, so it ignores handoffs, and for a while it cannot free a lease either.
     OutstayHandoffs,
@@ -110,9 +112,10 @@ pub enum Change {
 }
 
 impl Change {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Mode,
         Self::StartLeader,
+        Self::PreemptLeader,
         Self::StopTaking,
         Self::OutstayHandoffs,
         Self::GiveBack,
@@ -136,6 +139,21 @@ impl Change {
                     let process = world.start_kcl_leader();
                     world.set_weather(process, weather);
                 }
+            }
+            Self::PreemptLeader => {
+                let Some(leader) = world.leader() else { return };
+                let (until, delay) = (world.now() + D / 2, (D * 3).mul_f64(rng.f64()));
+                *world.kcl.router.lock().unwrap() = Some(Box::new(move |call| {
+                    let is_late = call.by == leader && call.is_assignment() && call.at < until;
+                    is_late.then(|| Fate::lands_late(delay))
+                }));
+                let table = world.kcl_table(world.operator, "operator");
+                let shard = Shard::new(format!("s{}", rng.u8(7..10)));
+                world.call(world.operator, async move {
+                    table.create(&shard, &Position::TrimHorizon).await
+                });
+                world.run_for(D / 4);
+                Self::StartLeader.make(world, rng, weather, calm);
             }
             _ => self.ask_a_worker(world, rng, calm),
         }
@@ -181,7 +199,9 @@ impl Change {
             Self::Pin => on.admin().pin(key, worker).await?,
             Self::Move => on.admin().move_lease(key, worker).await?,
             Self::Drain => on.admin().drain(worker).await?,
-            Self::Mode | Self::StartLeader => unreachable!("no worker is asked for this"),
+            Self::Mode | Self::StartLeader | Self::PreemptLeader => {
+                unreachable!("no worker is asked for this")
+            }
         }
         Ok(())
     }
