@@ -74,7 +74,7 @@ const KCL: Subject = Subject {
     test: "kcl_fleets",
     storm: Storm::on_a_kcl_table,
     recover: kcl::recover,
-    usual_seeds: 0..100,
+    usual_seeds: 0..150,
     rare_paths: kcl::RARE_PATHS,
 };
 
@@ -273,9 +273,11 @@ fn a_seed_on_a_kcl_table_gives_the_same_trace_twice() {
 fn assert_repeatable(subject: &'static Subject, seeds: Range<u64>) {
     for seed in seeds {
         let run = move |seed, detailed| run(subject, seed, detailed);
+        // This one goes first, since only the first run to use a policy logs that it loads it.
+        let plain = run(seed, false);
         let elsewhere = std::thread::spawn(move || run(seed, true)).join().unwrap();
         assert_eq!(run(seed, true), elsewhere);
-        assert_eq!(run(seed, false).trace, elsewhere.trace, "keeping a history changes the run");
+        assert_eq!(plain.trace, elsewhere.trace, "keeping a history changes the run");
         assert_ne!(run(seed + 4, false).trace, elsewhere.trace);
     }
 }
