@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::checker::{Checker, Violation};
 use super::journal::Journal;
+use super::kcl::KclFleet;
 use super::machine::{Clocks, Machine};
 use super::network::{Applied, Call, Fate, Network, Reply, Weather, Wire, at_once};
 use super::scheduler::{EXECUTORS, ProcessId, Scheduler};
@@ -19,7 +20,7 @@ use super::work::Work;
 use super::{BEAT, D};
 
 /// Shared by all runs, so that each component is compiled once.
-static SANDBOX: LazyLock<Arc<Sandbox>> = LazyLock::new(|| Sandbox::with_fuel(3_000_000));
+pub static SANDBOX: LazyLock<Arc<Sandbox>> = LazyLock::new(|| Sandbox::with_fuel(3_000_000));
 
 /// More steps than this at one moment mean that something spins.
 const MAX_STEPS_AT_ONCE: u32 = 100_000;
@@ -35,6 +36,7 @@ pub struct World {
     pub workers: BTreeMap<ProcessId, Worker>,
     pub operator: ProcessId,
     pub admin: Admin,
+    pub kcl: KclFleet,
     network: Network,
 }
 
@@ -93,6 +95,7 @@ impl World {
             workers,
             operator,
             admin,
+            kcl: KclFleet::default(),
             network,
         }
     }
@@ -152,7 +155,11 @@ impl World {
     pub fn surroundings(&self, process: ProcessId) -> (Store, Arc<Machine>) {
         let machine = Machine::new(&self.scheduler, process, self.skewed_clocks, self.wrong_dates);
         let machine = machine.with_clocks(self.clocks.clone());
-        (Store::new(Wire(self.network.clone(), process)), Arc::new(machine))
+        (Store::new(self.wire(process)), Arc::new(machine))
+    }
+
+    pub fn wire(&self, process: ProcessId) -> Wire {
+        Wire(self.network.clone(), process)
     }
 
     pub fn leave(&self, process: ProcessId) {
