@@ -7,6 +7,7 @@ mod inapplicable_flags;
 mod input;
 mod job_options;
 mod kcl;
+mod kcl_table;
 mod kinesis;
 mod lease;
 mod logging;

@@ -62,7 +62,7 @@ pub(super) struct FleetOptions {
     write_capacity: Option<u32>,
 
     #[command(flatten)]
-    pub kcl: super::kcl::TableOptions,
+    pub kcl: super::kcl_table::TableOptions,
 }
 
 /// What to do about a store that does not exist.

@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use cookie::Cookie;
 
 use super::access::{AccessRole, TokenHash};
-use super::{Access, Problem, dashboard};
+use super::{Access, Problem};
 use crate::Admin;
 
 const OPERATOR_HEADER: &str = "leasehold-operator";
@@ -68,17 +68,20 @@ fn host_of(request: &Request) -> Option<&str> {
     header_of(request, header::HOST).or(request.uri().authority().map(|it| it.as_str()))
 }
 
+/// Gives the redirect to the sign-in form, if the request is from a browser.
+pub(super) type SignInRedirect = fn(&Request) -> Option<Response>;
+
 /// A safe method needs either token, and any other the admin's, so no route can be left unguarded.
 /// The route is given an [`Admin`] that acts in the caller's name.
 pub(super) async fn require_role(
-    State(auth): State<Arc<Authenticator>>,
+    State((auth, to_sign_in)): State<(Arc<Authenticator>, SignInRedirect)>,
     mut request: Request,
     next: Next,
 ) -> Response {
     let (hash, session) = (TokenHash::from_bearer(request.headers()), auth.session(&request));
     let Some(role) = auth.access.role_of(hash.as_ref().or(session.as_ref().map(|it| &it.hash)))
     else {
-        return dashboard::to_sign_in(&request).unwrap_or_else(|| {
+        return to_sign_in(&request).unwrap_or_else(|| {
             let detail = "this needs a valid token; send it as `Authorization: Bearer TOKEN`";
             Problem(StatusCode::UNAUTHORIZED, detail.into()).into_response()
         });

@@ -59,7 +59,10 @@ where
         .merge(api::routes())
         .merge(demo.unwrap_or_default())
         .route("/metrics", get(metrics::scrape))
-        .route_layer(from_fn_with_state(Arc::clone(&auth), auth::require_role))
+        .route_layer(from_fn_with_state(
+            (Arc::clone(&auth), dashboard::to_sign_in as auth::SignInRedirect),
+            auth::require_role,
+        ))
         .merge(dashboard::public_routes(Arc::clone(&auth)))
         .route_layer(from_fn(auth::require_same_origin))
         .route_layer(from_fn_with_state(auth, auth::require_known_host))

@@ -19,7 +19,6 @@ pub(crate) mod rows;
 mod shards;
 pub(crate) mod table;
 mod timers;
-#[cfg(feature = "cli")]
 pub(crate) mod transfer;
 mod view;
 mod watcher;

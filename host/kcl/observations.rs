@@ -179,6 +179,7 @@ mod tests {
                 checkpoint: Position::Latest,
                 latest_at: None,
                 health: None,
+                handoff_id: None,
                 pending: None,
                 throughput: Some(stored_kib),
             };

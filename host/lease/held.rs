@@ -158,7 +158,8 @@ impl HeldLease {
             biased;
             outcome = attempts => outcome,
             () = member.beats_fail_for(&env, patience) => {
-                Err(WriteError::Unanswered(StoreError::Unavailable("beats are failing".into())))
+                let error = member.beat_error().unwrap_or(StoreError::unavailable("beats are failing"));
+                Err(WriteError::Unanswered(error))
             }
         }
     }
@@ -201,6 +202,10 @@ impl HeldLease {
         let answer = self.lease.send(&self.row.holder_write(change.clone())).await?;
         let applied = matches!(answer, RowReply::Applied(_));
         match answer {
+            // The store has lost writes. Its versions would repeat, and let a late write apply.
+            RowReply::Refused(Some(row)) if row.version < self.row.version => {
+                self.row.holder = None
+            }
             RowReply::Applied(row) | RowReply::Refused(Some(row)) => self.row = row,
             RowReply::Refused(None) => self.row.holder = None,
         }

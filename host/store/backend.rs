@@ -102,12 +102,16 @@ impl Written {
 #[non_exhaustive]
 pub struct Limits {
     /// A larger blob is split into rows of this many bytes, before base64. It must be the same in
-    /// every process that shares the store. From 4 KiB; 64 KiB by default.
+    /// every process that shares the store. From 4 KiB to 4 MiB; 64 KiB by default.
     pub chunk_bytes: usize,
     /// The least time between writes of a blob's chunks. Up to 1 s; 62.5 ms by default.
     pub chunk_interval: Duration,
     /// The most lease writes that one member has in flight. From 1 to 1,024; 16 by default.
     pub concurrent_writes: usize,
+}
+
+impl Limits {
+    pub(super) const MAX_CHUNK_BYTES: usize = 4 << 20;
 }
 
 impl Default for Limits {

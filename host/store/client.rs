@@ -1,10 +1,11 @@
 //! One application's access to a store, with a timeout on every call.
 
 use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use super::{
     Backend, Change, Collection, Condition, Kind, Limits, Page, Row, StoreError, StoreResult,
@@ -41,7 +42,7 @@ impl Client {
         let given = self.backend.limits();
         Limits {
             // The largest blob's chunks must be countable in a `u16`.
-            chunk_bytes: given.chunk_bytes.max(4 * 1024),
+            chunk_bytes: given.chunk_bytes.clamp(4 * 1024, Limits::MAX_CHUNK_BYTES),
             chunk_interval: given.chunk_interval.min(Duration::from_secs(1)),
             concurrent_writes: given.concurrent_writes.clamp(1, 1_024),
         }
@@ -181,9 +182,14 @@ impl Client {
     }
 
     async fn timed<T>(&self, call: impl Future<Output = StoreResult<T>>) -> StoreResult<T> {
-        self.env.within(self.timeout, call).await.unwrap_or_else(|| {
-            let timeout = humantime::format_duration(self.timeout);
-            Err(StoreError::unavailable(format!("timed out after {timeout}")))
-        })
+        match self.env.within(self.timeout, AssertUnwindSafe(call).catch_unwind()).await {
+            Some(Ok(reply)) => reply,
+            // A panic must not end the loop that made the call. Its outcome is unknown.
+            Some(Err(_)) => Err(StoreError::unavailable("it panicked")),
+            None => {
+                let timeout = humantime::format_duration(self.timeout);
+                Err(StoreError::unavailable(format!("timed out after {timeout}")))
+            }
+        }
     }
 }

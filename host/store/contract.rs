@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 use super::{
-    Backend, Binary, Change, Collection, Condition, Kind, Mutation, Page, Predicate, Row, Store,
-    StoreError, StoreResult, Written,
+    Backend, Binary, Change, Collection, Condition, Kind, Limits, Mutation, Page, Predicate, Row,
+    Store, StoreError, StoreResult, Written,
 };
 use crate::names::Key;
 
@@ -26,7 +26,7 @@ const MAX_PAGES: usize = 10_000;
 pub struct Violation {
     /// The rule's name, such as `odd_keys_stay_apart`.
     pub rule: &'static str,
-    /// What was expected, and what happened.
+    /// What went wrong. In a comparison, `left` is what the store gave, and `right` what was expected.
     pub detail: String,
 }
 
@@ -53,7 +53,9 @@ pub async fn run(store: &Store) -> Result<(), Vec<Violation>> {
         large_rows_are_all_listed_and_all_fetched,
         a_batch_returns_exactly_the_rows_that_exist,
         one_of_several_racing_writers_wins_and_the_rest_see_its_row,
+        one_of_several_racing_creations_wins,
         one_of_several_racing_deletes_wins,
+        a_delete_and_a_write_on_one_version_never_both_win,
         racing_increments_each_get_a_number_of_their_own,
         odd_keys_stay_apart,
         applications_and_kinds_see_nothing_of_each_other,
@@ -85,11 +87,15 @@ async fn values_of_every_type_come_back_as_written(rows: Fixture) {
     });
     let written = rows.write("key", &Condition::absent(), &Change::to(&attributes)).await;
     assert_eq!(written.unwrap(), Written::Applied(row(attributes.clone())));
-    assert_eq!(rows.reconnected().await.get("key").await, Some(row(attributes)));
+    let read = rows.reconnected().await.get("key").await;
+    assert_eq!(read, Some(row(attributes)), "as read through `connect`");
 }
 
 async fn a_condition_decides_writes_and_deletes_alike(rows: Fixture) {
-    let (any, stored) = (Condition::default, json!({ "n": 5, "text": "9", "big": u64::MAX }));
+    let (any, stored) = (
+        Condition::default,
+        json!({ "n": 5, "text": "9", "word": "a", "big": u64::MAX, "ms": (1_u64 << 52) + 1 }),
+    );
     // Whether it holds on that row, and whether it holds on none.
     let cases = [
         (any(), true, true),
@@ -100,6 +106,7 @@ async fn a_condition_decides_writes_and_deletes_alike(rows: Fixture) {
         (any().equals("text", "9"), true, false),
         (any().equals("text", 9), false, false),
         (any().equals("big", u64::MAX - 1), false, false),
+        (any().equals("word", "A"), false, false),
         (any().equals("missing", 5), false, false),
         (any().differs("n", 5), false, true),
         (any().differs("n", 6), true, true),
@@ -107,6 +114,8 @@ async fn a_condition_decides_writes_and_deletes_alike(rows: Fixture) {
         (any().differs("missing", true), true, true),
         (any().at_least("n", 5), true, false),
         (any().at_least("n", 10), false, false),
+        (any().at_least("ms", (1 << 52) + 1), true, false),
+        (any().at_least("ms", (1 << 52) + 2), false, false),
         (any().at_least("text", 1), false, false),
         (any().at_least("missing", 0), false, false),
         (any().at_least("n", 4).not_at_least("n", 6), true, false),
@@ -146,11 +155,13 @@ async fn a_condition_decides_writes_and_deletes_alike(rows: Fixture) {
 
 async fn a_change_sets_removes_and_counts_and_keeps_what_it_does_not_name(rows: Fixture) {
     let unknown = json!({ "from": ["a later release"] });
-    let before = json!({ "a": { "x": 1 }, "b": 2, "c": 3, "count": 41, "unknown": unknown });
+    let before =
+        json!({ "a": { "x": 1 }, "b": 2, "c": 3, "count": 1_u64 << 52, "unknown": unknown });
     rows.put("key", before).await;
     let change = Change::default().set("a", json!({ "y": 2 })).set("b", None::<u64>);
     let change = change.remove("c").remove("never there").increment("count").increment("fresh");
-    let after = json!({ "a": { "y": 2 }, "count": 42, "fresh": 1, "unknown": unknown });
+    let after =
+        json!({ "a": { "y": 2 }, "count": (1_u64 << 52) + 1, "fresh": 1, "unknown": unknown });
     rows.assert_applies(Condition::present(), change, after).await;
 }
 
@@ -204,7 +215,8 @@ async fn a_listing_goes_on_after_the_row_at_its_cursor_is_deleted(rows: Fixture)
 async fn large_rows_are_all_listed_and_all_fetched(mut rows: Fixture) {
     rows.collection.kind = Kind::Control;
     // A chunk grows by a third in base64.
-    let size = 300_000.max(rows.backend.limits().chunk_bytes.div_ceil(3) * 4);
+    let size =
+        300_000.max(rows.backend.limits().chunk_bytes.min(Limits::MAX_CHUNK_BYTES).div_ceil(3) * 4);
     let keys = ["a", "b", "c", "d", "e"].map(String::from);
     for key in &keys {
         rows.put(key, json!({ "text": key.repeat(size) })).await;
@@ -214,9 +226,10 @@ async fn large_rows_are_all_listed_and_all_fetched(mut rows: Fixture) {
 }
 
 async fn a_batch_returns_exactly_the_rows_that_exist(rows: Fixture) {
-    let stored = rows.put_numbered(30).await;
-    let asked: Vec<_> = (10..110).map(|number| format!("key-{number:03}")).collect();
-    assert_eq!(rows.get_many(&asked).await, named(&stored[10..]));
+    let stored = rows.put_numbered(100).await;
+    assert_eq!(rows.get_many(&stored).await, named(&stored));
+    let asked: Vec<_> = (80..180).map(|number| format!("key-{number:03}")).collect();
+    assert_eq!(rows.get_many(&asked).await, named(&stored[80..]));
     assert_eq!(rows.get_many(&[]).await, []);
 }
 
@@ -235,6 +248,36 @@ async fn one_of_several_racing_writers_wins_and_the_rest_see_its_row(rows: Fixtu
                 assert_eq!(outcome.unwrap(), Written::Refused(Some(stored.clone())));
             }
         }
+    }
+}
+
+async fn one_of_several_racing_creations_wins(rows: Fixture) {
+    for round in 0..10 {
+        let create = move |id, it: Fixture| async move {
+            let (key, change) = (format!("key-{round}"), Change::default().set("holder", id));
+            matches!(
+                it.write(&key, &Condition::absent(), &change).await.unwrap(),
+                Written::Applied(_)
+            )
+        };
+        let winners = rows.race(6, create).await.into_iter().filter(|&won| won).count();
+        assert!(winners == 1, "{winners} calls created one row");
+    }
+}
+
+async fn a_delete_and_a_write_on_one_version_never_both_win(rows: Fixture) {
+    for round in 0..10 {
+        rows.put("key", json!({ "version": 0 })).await;
+        let call = move |id: usize, it: Fixture| async move {
+            let when = Condition::present().equals("version", 0);
+            if id == round % 2 {
+                return it.delete("key", &when).await.unwrap();
+            }
+            let written = it.write("key", &when, &Change::default().increment("version")).await;
+            matches!(written.unwrap(), Written::Applied(_))
+        };
+        let winners = rows.race(2, call).await.into_iter().filter(|&won| won).count();
+        assert!(winners == 1, "{winners} calls won");
     }
 }
 

@@ -27,7 +27,9 @@ fn leads_somewhere(page: &Path, text: &str, target: &str) -> bool {
         _ if !file.exists() => false,
         Some(item) => {
             let source = read(&file).replace(['(', '<', ':'], " ");
-            ["fn", "struct", "trait"].iter().any(|kind| source.contains(&format!("{kind} {item} ")))
+            ["fn", "struct", "enum", "trait"]
+                .iter()
+                .any(|kind| source.contains(&format!("{kind} {item} ")))
         }
         None => anchor.is_empty() || anchors(&read(&file)).iter().any(|it| it == anchor),
     }

@@ -56,6 +56,17 @@ fn a_checkpoint_that_lands_after_a_later_one_is_refused() {
 }
 
 #[test]
+fn a_holder_stops_when_its_row_shows_an_earlier_version() {
+    let (world, worker) = lone_holder(|it| it, idle);
+    let version = lease_row(&world)["version"].clone();
+    checkpoint(&world, worker, 1).unwrap();
+    overwrite(&world, &json!({ "version": version }));
+
+    assert!(is_superseded(&checkpoint(&world, worker, 2)));
+    assert_eq!(stored(&world), Some(1));
+}
+
+#[test]
 fn a_holder_leaves_alone_a_row_that_is_no_longer_its_own() {
     let changes = [json!({"holder": NOBODY}), json!({"token": 1}), json!({"format": 2})];
     for change in changes.map(Some).into_iter().chain([None]) {

@@ -1,6 +1,7 @@
 //! A store written with the public API alone, and flawed versions that the contract suite rejects.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -8,8 +9,10 @@ use leasehold::store::{
     Backend, Change, Collection, Condition, Kind, Limits, Mutation, Page, Predicate, Row,
     StoreError, StoreResult, Written, async_trait, contract,
 };
-use leasehold::{Coordinator, Lease, Store};
+use leasehold::{Cause, Coordinator, Lease, Store};
 use serde_json::Value;
+
+use crate::kcl::rig::until;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Flaw {
@@ -18,7 +21,10 @@ enum Flaw {
     IgnoresUnknownMutations,
     DeletesUnconditionally,
     WriteIsNotAtomic,
+    CreationIsNotAtomic,
     DeleteIsNotAtomic,
+    DeleteMissesAWrite,
+    CountsIn32Bits,
     ReplacesTheWholeRow,
     RefusesWithoutTheRow,
     SkipsARowBetweenPages,
@@ -36,6 +42,9 @@ struct Custom {
     rows: Arc<Mutex<BTreeMap<(String, String), Row>>>,
     limits: Limits,
     flaw: Option<Flaw>,
+    /// Makes the next write panic.
+    panics: Arc<AtomicBool>,
+    is_down: Arc<AtomicBool>,
 }
 
 impl Custom {
@@ -86,7 +95,9 @@ impl Custom {
                 Mutation::Increment => {
                     let count = row.0.get(name).map_or(Some(0), Value::as_u64);
                     let count = count.ok_or_else(|| StoreError::unusable("not a number"))?;
-                    row.0.insert(name.into(), (count + 1).into())
+                    let mask =
+                        if self.has(Flaw::CountsIn32Bits) { u32::MAX.into() } else { u64::MAX };
+                    row.0.insert(name.into(), ((count + 1) & mask).into())
                 }
                 _ if self.has(Flaw::IgnoresUnknownMutations) => None,
                 unknown => return Err(StoreError::unsupported(unknown)),
@@ -161,6 +172,12 @@ impl Backend for Custom {
         change: &Change,
     ) -> StoreResult<Written> {
         let stale = self.stale_read(Flaw::WriteIsNotAtomic, to, key).await;
+        let missing = self.stale_read(Flaw::CreationIsNotAtomic, to, key).await;
+        let stale = stale.or(missing.filter(Option::is_none));
+        assert!(!self.panics.swap(false, Ordering::SeqCst), "a bug in the store");
+        if self.is_down.load(Ordering::SeqCst) {
+            return Err(StoreError::unavailable(Cause::new("it is down", std::fmt::Error)));
+        }
         let (id, mut rows) = (self.id(to, key), self.rows.lock().unwrap());
         let before = stale.unwrap_or_else(|| rows.get(&id).cloned());
         if !self.holds(when, before.as_ref())? {
@@ -174,6 +191,8 @@ impl Backend for Custom {
 
     async fn delete(&self, from: &Collection, key: &str, when: &Condition) -> StoreResult<bool> {
         let stale = self.stale_read(Flaw::DeleteIsNotAtomic, from, key).await;
+        let tested = self.stale_read(Flaw::DeleteMissesAWrite, from, key).await;
+        let stale = stale.or(tested.filter(|_| self.read(from, key).is_some()));
         let (id, mut rows) = (self.id(from, key), self.rows.lock().unwrap());
         let before = stale.unwrap_or_else(|| rows.get(&id).cloned());
         let holds = self.holds(when, before.as_ref())?;
@@ -198,6 +217,9 @@ async fn a_custom_store_passes_the_contract_suite() {
 #[tokio::test]
 async fn the_contract_suite_names_the_rule_that_each_flaw_breaks() {
     for (flaw, rule) in [
+        (Flaw::CreationIsNotAtomic, "one_of_several_racing_creations_wins"),
+        (Flaw::DeleteMissesAWrite, "a_delete_and_a_write_on_one_version_never_both_win"),
+        (Flaw::CountsIn32Bits, "a_change_sets_removes_and_counts_and_keeps_what_it_does_not_name"),
         (Flaw::IgnoresAtLeast, "a_condition_decides"),
         (Flaw::IgnoresUnknownPredicates, "an_unknown_predicate_or_mutation"),
         (Flaw::IgnoresUnknownMutations, "an_unknown_predicate_or_mutation"),
@@ -250,4 +272,41 @@ async fn a_worker_runs_on_a_custom_store_within_its_limits() {
     let chunks = backend.list(&Collection { kind: Kind::Chunks, ..leases }, None, 1_000).await;
     assert_eq!(chunks.unwrap().rows.len(), component.len().div_ceil(4 * 1024));
     worker.shutdown().await;
+}
+
+async fn hold_a_key(store: &Custom) -> (Coordinator, Lease) {
+    let worker =
+        Coordinator::builder(Store::new(store.clone())).lease_duration(Duration::from_secs(4));
+    let idle = async |lease: Lease| {
+        lease.stop_requested().await;
+        Ok(())
+    };
+    let worker = worker.start(idle).await.unwrap();
+    worker.admin().add_keys(["key"]).await.unwrap();
+    until("it holds the key", async || worker.lease("key").is_some()).await;
+    let lease = worker.lease("key").unwrap();
+    (worker, lease)
+}
+
+#[tokio::test]
+async fn a_worker_outlasts_panics_in_its_store() {
+    let store = Custom::default();
+    let (_worker, lease) = hold_a_key(&store).await;
+    for done in 0..5 {
+        store.panics.store(true, Ordering::SeqCst);
+        lease.checkpoint(done.to_string()).await.unwrap();
+    }
+    assert!(lease.is_held());
+}
+
+#[tokio::test]
+async fn a_checkpoint_in_an_outage_gives_the_stores_own_error() {
+    let store = Custom::default();
+    let (worker, lease) = hold_a_key(&store).await;
+    store.is_down.store(true, Ordering::SeqCst);
+    until("beats fail", async || worker.health() != leasehold::WorkerHealth::Good).await;
+
+    let error = lease.checkpoint("1").await.unwrap_err();
+    let source = std::error::Error::source(&error);
+    assert!(source.is_some_and(|it| it.is::<std::fmt::Error>()), "{error:?}");
 }

@@ -5,13 +5,13 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::lock::{ElectionMode, HeldLock, PREEMPTING};
+use super::lock::{ElectionMode, HeldLock};
 use super::round::Rounds;
 use crate::kcl::LeaseTable;
 use crate::kcl::loops::LoopMonitor;
 use crate::kcl::metadata_store::MetadataStore;
 use crate::kcl::observations::LockObservation;
-use crate::kcl::rows::MigrationState;
+use crate::kcl::rows::{MigrationState, PREEMPTING};
 use crate::kcl::shards;
 use crate::kcl::timers::Intervals;
 use crate::kinesis::Streams;

@@ -11,16 +11,9 @@ use crate::Result;
 use crate::kcl::Written;
 use crate::kcl::loops::LoopMonitor;
 use crate::kcl::observations::LockObservation;
-use crate::kcl::rows::{Layout, Lock, LockOwner};
+use crate::kcl::rows::{Layout, Lock, LockOwner, is_preempting};
 use crate::member::Deadline;
 use crate::runtime::Instant;
-
-/// The prefix of a holder that preempts, so that two such holders do not preempt each other.
-pub(super) const PREEMPTING: &str = "leasehold-lead/";
-
-pub(crate) fn is_preempting(holder: &str) -> bool {
-    holder.starts_with(PREEMPTING)
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum ElectionMode {

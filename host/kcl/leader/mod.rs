@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::builder::LeaderBuilder;
 pub(super) use self::candidate::LockCandidate;
-pub(super) use self::lock::{ElectionMode, is_preempting};
+pub(super) use self::lock::ElectionMode;
 use super::LeaseTable;
 use crate::Admin;
 

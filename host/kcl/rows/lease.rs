@@ -34,6 +34,8 @@ const SHARD_ID: &str = "shardId";
 const LATEST_AT: &str = "leaseholdLatestAt";
 /// Ours alone: a [`LeaseHealth`], as JSON.
 const HEALTH: &str = "leaseholdTrouble";
+/// Ours alone: the counter that was read when a leader of ours last began a handoff.
+const HANDOFF_ID: &str = "leaseholdHandoff";
 /// The year 10000, from which a time cannot be written as text.
 const END_OF_TIME_MS: u64 = 253_402_300_800_000;
 
@@ -102,6 +104,7 @@ pub struct LeaseRecord {
     /// If the checkpoint is `LATEST`, when a reader of ours first began there.
     pub(crate) latest_at: Option<SystemTime>,
     pub(crate) health: Option<LeaseHealth>,
+    pub(crate) handoff_id: Option<u64>,
     /// A prepared checkpoint.
     pub pending: Option<Pending>,
     /// Its smoothed throughput, in KiB a second.
@@ -228,6 +231,7 @@ impl LeaseRecord {
             checkpoint,
             latest_at,
             health: item.text(HEALTH).and_then(|json| serde_json::from_str(json).ok()),
+            handoff_id: item.0.get(HANDOFF_ID).and_then(from_count),
             pending: position(item, PENDING)?.map(|position| Pending { position, state }),
             throughput: item.optional(THROUGHPUT, from_number::<f64>)?.filter(|it| *it >= 0.0),
         })
@@ -303,12 +307,15 @@ impl LeaseRecord {
     /// It leaves the counter alone, so that the holder goes on renewing.
     pub(crate) fn handoff(&self, to: &WorkerName) -> ItemUpdate {
         let giver = self.holder.as_ref().map(text);
-        self.same_owners().set(OWNER, text(to)).set(CHECKPOINT_OWNER, giver)
+        let write = self.same_owners().set(OWNER, text(to)).set(CHECKPOINT_OWNER, giver);
+        write.set(HANDOFF_ID, number(self.counter))
     }
 
-    /// Completes a handoff although its holder is still renewing.
+    /// Completes a handoff although its holder is still renewing. It cannot test the counter, so it
+    /// tests the id, or it could land in a later handoff between the same two workers.
     pub(crate) fn forced_handoff(&self) -> ItemUpdate {
-        self.same_owners().increment(COUNTER).set(CHECKPOINT_OWNER, None)
+        let write = self.same_owners().increment(COUNTER).set(CHECKPOINT_OWNER, None);
+        write.expect(HANDOFF_ID, self.handoff_id.map(number))
     }
 
     /// Leaves the lease to its successor, or else free.

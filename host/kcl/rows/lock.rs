@@ -13,6 +13,13 @@ const RELEASED: &str = "isReleased";
 /// The first three groups of a UUID.
 const PREFIX_LENGTH: usize = 18;
 
+/// The prefix of a holder that preempts, so that two such holders do not preempt each other.
+pub(crate) const PREEMPTING: &str = "leasehold-lead/";
+
+pub(crate) fn is_preempting(holder: &str) -> bool {
+    holder.starts_with(PREEMPTING)
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Lock {
     pub holder: String,

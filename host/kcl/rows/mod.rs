@@ -12,7 +12,7 @@ pub(crate) use self::item::{Malformed, text};
 pub(super) use self::lease::{LEASE_KEY, OWNER};
 pub(crate) use self::lease::{LeaseHealth, ResolvedLatest};
 pub use self::lease::{LeaseRecord, Pending, Shard};
-pub(super) use self::lock::{Lock, LockOwner};
+pub(super) use self::lock::{Lock, LockOwner, PREEMPTING, is_preempting};
 pub use self::migration::Mode;
 pub(super) use self::migration::{ClientVersion, Layout, MigrationState};
 pub(super) use self::worker::WorkerRow;

@@ -1,7 +1,6 @@
 //! Keeping a KCL table's leases in step with their streams: the first sync, the children at a
 //! shard's end, the clean-up and the leader's audit.
 
-mod held;
 mod leases;
 
 use std::convert::Infallible;
@@ -32,7 +31,7 @@ pub(super) async fn sync(
 }
 
 /// The keys of a single-stream table do not name their stream.
-fn stream_of<'a>(streams: &'a Streams, key: &str) -> Result<&'a Stream> {
+pub(super) fn stream_of<'a>(streams: &'a Streams, key: &str) -> Result<&'a Stream> {
     match (split_key(key).0, streams.only()) {
         (None, Some(only)) => Ok(only),
         _ => streams.named_in(key),
@@ -40,7 +39,7 @@ fn stream_of<'a>(streams: &'a Streams, key: &str) -> Result<&'a Stream> {
 }
 
 /// Even a possible creation time in a key may be made up, and Java workers may be using it.
-fn is_deleted(stream: &Stream, named: &StreamId, present: &StreamId) -> bool {
+pub(super) fn is_deleted(stream: &Stream, named: &StreamId, present: &StreamId) -> bool {
     named.was_replaced_by(present) && stream.has_existed_as(named)
 }
 

@@ -7,8 +7,8 @@ use super::WatchedFleet;
 use super::describe::present;
 use crate::admin::{PolicyStatus, RawSnapshot};
 use crate::kcl::Mode;
-use crate::kcl::leader::is_preempting;
 use crate::kcl::metadata_store::LeaderStatus;
+use crate::kcl::rows::is_preempting;
 use crate::kcl::rows::{ClientVersion, Layout, MigrationState};
 use crate::names::{Key, WorkerName};
 

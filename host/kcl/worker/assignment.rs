@@ -29,7 +29,7 @@ pub enum Update {
 }
 
 /// A write that a handler or the shard reader asks for.
-pub(in crate::kcl) enum KclUpdate {
+pub(super) enum KclUpdate {
     /// Through [`Lease`].
     Generic(LeaseUpdate),
     /// Through [`Assignment`].
@@ -38,7 +38,7 @@ pub(in crate::kcl) enum KclUpdate {
     ResolveLatest(ResolvedLatest),
 }
 
-pub(in crate::kcl) struct AssignmentState {
+pub(super) struct AssignmentState {
     /// As of the take, or the last update.
     pub(super) record: Mutex<LeaseRecord>,
     requests: mpsc::Sender<UpdateRequest<KclUpdate>>,

@@ -4,6 +4,7 @@ mod acquirer;
 mod assignment;
 mod builder;
 mod coordinator;
+mod held_shard;
 mod holding;
 mod owned_lease;
 mod renewer;
@@ -21,7 +22,7 @@ use tokio_util::task::TaskTracker;
 
 use self::acquirer::Acquirer;
 pub use self::assignment::{Assignment, Update};
-pub(super) use self::assignment::{AssignmentState, KclUpdate};
+use self::assignment::{AssignmentState, KclUpdate};
 pub use self::builder::Builder;
 pub use self::coordinator::Coordinator;
 use self::owned_lease::OwnedLease;

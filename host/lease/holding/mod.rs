@@ -31,7 +31,8 @@ use crate::{Error, LossReason, Result, metrics};
 /// For how many lease durations work may wait without progress.
 const STALL_AFTER: u32 = 3;
 
-/// What a handler returns. An error, like a panic, makes the lease run again after a backoff.
+/// What a handler returns. An error, a panic, or a return before it was asked to stop makes the
+/// lease run again after a backoff. Only [`Lease::finish`] ends the work for good.
 pub type HandlerResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
 impl LossReason {

@@ -80,6 +80,20 @@ fn a_forced_kcl_handoff_that_lands_late_leaves_the_next_holder_alone() {
 }
 
 #[test]
+fn a_late_forcing_spares_a_later_kcl_handoff_between_the_same_workers() {
+    let mut world = leader_fleet(&["s0"]);
+    outstay_a_handoff(&mut world, Fate::lands_late(D));
+    await_holder(&world, "s0", "b", D / 2);
+    set_owner(&world, "s0", "java");
+    begin_handoff(&world, read(&world, "s0"), "b");
+    for _ in 0..15 {
+        renew_by_hand(&world, "s0");
+        world.run_for(BEAT);
+        assert_eq!(holder(&world, "s0").as_deref(), Some("java"));
+    }
+}
+
+#[test]
 fn a_restarted_kcl_worker_ends_a_handoff_only_once_its_row_stands_still() {
     let mut world = taker_fleet(&["s0"]);
     let first = start(&mut world, "a", Work::hang);

@@ -4,9 +4,9 @@ use std::time::SystemTime;
 
 use async_trait::async_trait;
 
+use super::{AssignmentState, KclUpdate};
 use crate::kcl::rows::ResolvedLatest;
-use crate::kcl::worker::{AssignmentState, KclUpdate};
-use crate::kcl::{Shard, Update};
+use crate::kcl::{Shard, Update, shards};
 use crate::kinesis::{
     ChildShard, Cursor, HeldShard, Start, Stream, StreamId, Streams, position_at, retry_write,
     split_key,
@@ -16,11 +16,11 @@ use crate::{Error, Lease, Result};
 #[async_trait]
 impl HeldShard for AssignmentState {
     fn stream<'a>(&self, lease: &Lease, streams: &'a Streams) -> Result<&'a Stream> {
-        super::stream_of(streams, lease.key())
+        shards::stream_of(streams, lease.key())
     }
 
     fn is_deleted(&self, stream: &Stream, named: &StreamId, present: &StreamId) -> bool {
-        super::is_deleted(stream, named, present)
+        shards::is_deleted(stream, named, present)
     }
 
     fn cursor(&self, _: &Lease, start: Start) -> Result<Cursor> {
