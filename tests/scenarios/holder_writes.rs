@@ -60,7 +60,7 @@ fn a_holder_stops_when_its_row_shows_an_earlier_version() {
     let (world, worker) = lone_holder(|it| it, idle);
     let version = lease_row(&world)["version"].clone();
     checkpoint(&world, worker, 1).unwrap();
-    overwrite(&world, &json!({ "version": version }));
+    edit(&world, Kind::Leases, "key-0", &json!({ "version": version }));
 
     assert!(is_superseded(&checkpoint(&world, worker, 2)));
     assert_eq!(stored(&world), Some(1));
