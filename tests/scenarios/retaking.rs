@@ -44,6 +44,26 @@ fn a_lease_that_is_given_back_is_declined_for_one_lease_duration() {
 }
 
 #[test]
+fn a_key_that_was_given_back_and_went_elsewhere_is_not_declined_for_ever() {
+    let rig = Unled::new(1);
+    let declined = || by_hand::report_of(&rig.world, &rig.member())["declined"].clone();
+    rig.hold("key-0").give_back();
+    rig.assign(NOTHING);
+
+    rig.world.run_for(D / 2);
+    assert_eq!(declined(), json!(["key-0"]));
+    rig.world.run_for(D);
+    assert_eq!(declined(), json!([]));
+}
+
+#[test]
+fn a_worker_is_failing_before_its_handler_is_first_retried() {
+    let rig = failed_once(|_| async { Err("so do the others".into()) });
+    assert_eq!(rig.takes().len(), 1);
+    assert!(matches!(rig.health(), WorkerHealth::Failing(_)));
+}
+
+#[test]
 fn a_backoff_outlasts_a_new_assignment_and_is_forgotten_with_its_key() {
     let rig = failed_once(|_| async { Err("so do the others".into()) });
     rig.world.run_for(BEAT * 8);
