@@ -73,7 +73,11 @@ async fn a_waiter_that_is_interrupted_or_times_out_or_names_another_size_leaves_
     await_waiters(&site, 1).await;
     waiter.signal(Signal::INT);
     assert_eq!(waiter.exit_code(), Some(130));
-    assert_exits(&mut site.script(&format!("{LOCK} --timeout 300ms"), HOLD), 4, "within 300ms");
+    assert_exits(
+        &mut site.script(&format!("{LOCK} --timeout 300ms"), HOLD),
+        4,
+        "timed out after 300ms",
+    );
     assert_exits(&mut site.script(&format!("{LOCK} --timeout 0s"), HOLD), 4, "no free id");
     assert_exits(&mut site.script("permit --pool lock --size 3", HOLD), 4, "size 1, not 3");
     await_waiters(&site, 0).await;
