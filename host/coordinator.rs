@@ -22,6 +22,16 @@ use crate::{Admin, Error, HandlerResult, Lease, Result, Store};
 pub(crate) const DEFAULT_HANDOFF_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_METRICS: usize = 32;
 
+/// What a worker or a leader runs on. The simulation gives its own.
+pub(crate) type Surroundings = (Env, Arc<Sandbox>);
+
+pub(crate) fn given_or_real(given: Option<Surroundings>) -> Result<Surroundings> {
+    match given {
+        Some(given) => Ok(given),
+        None => Ok((Env::with_own_threads()?, Sandbox::shared())),
+    }
+}
+
 /// One worker. It runs a handler for each lease that the fleet gives it, and may lead the fleet.
 ///
 /// Dropping it starts a graceful shutdown, but only [`shutdown`](Self::shutdown) waits for one.
@@ -156,7 +166,7 @@ pub struct Builder {
     handoff_timeout: Duration,
     restart_grace: Duration,
     pub(crate) key_source: Option<Arc<dyn KeySource>>,
-    pub(crate) surroundings: Option<(Env, Arc<Sandbox>)>,
+    pub(crate) surroundings: Option<Surroundings>,
 }
 
 impl Builder {
@@ -218,10 +228,7 @@ impl Builder {
 
     async fn start_boxed(self, handler: Handler) -> Result<Coordinator> {
         let (name, timing) = self.check()?;
-        let (env, sandbox) = match self.surroundings {
-            Some(surroundings) => surroundings,
-            None => (Env::with_own_threads()?, Sandbox::shared()),
-        };
+        let (env, sandbox) = given_or_real(self.surroundings)?;
         let store = self.store;
         let admin = Admin::new(store.clone(), timing, env.clone(), Arc::clone(&sandbox));
         check_format(admin.client(), true).await?;

@@ -1,5 +1,6 @@
 //! Errors, and their causes.
 
+use std::any::Any;
 use std::error::Error as StdError;
 use std::fmt;
 use std::ops::Deref;
@@ -174,6 +175,12 @@ pub(crate) fn causes<'a>(
 #[cfg(any(feature = "dynamodb", feature = "kinesis"))]
 pub(crate) fn root_cause<'a>(error: &'a (dyn StdError + 'static)) -> &'a (dyn StdError + 'static) {
     causes(error).last().unwrap_or(error)
+}
+
+/// `None` if the panic's payload is not text.
+pub(crate) fn panic_message(panic: &(dyn Any + Send)) -> Option<&str> {
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    formatted.or_else(|| panic.downcast_ref::<&str>().copied())
 }
 
 /// How a holding ended.

@@ -14,6 +14,7 @@ use super::{
     Backend, Binary, Change, Collection, Condition, Kind, Limits, Mutation, Page, Predicate, Row,
     Store, StoreError, StoreResult, Written,
 };
+use crate::error::panic_message;
 use crate::names::Key;
 
 const RULE_TIMEOUT: Duration = Duration::from_mins(5);
@@ -65,10 +66,7 @@ pub async fn run(store: &Store) -> Result<(), Vec<Violation>> {
         let check = AssertUnwindSafe(check).catch_unwind();
         let detail = match tokio::time::timeout(RULE_TIMEOUT, check).await {
             Ok(Ok(())) => continue,
-            Ok(Err(panic)) => match panic.downcast::<String>() {
-                Ok(text) => *text,
-                Err(panic) => panic.downcast_ref::<&str>().unwrap_or(&"it panicked").to_string(),
-            },
+            Ok(Err(panic)) => panic_message(&*panic).unwrap_or("it panicked").to_owned(),
             Err(_) => "it timed out".into(),
         };
         violations.push(Violation { rule, detail });

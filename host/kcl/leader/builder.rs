@@ -1,12 +1,12 @@
 //! A leader's settings, and its start.
 
 use std::fmt;
-use std::sync::Arc;
 
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{ElectionMode, Leader, LockCandidate};
+use crate::coordinator::{Surroundings, given_or_real};
 use crate::kcl::loops::follow_migration;
 use crate::kcl::metadata_store::MetadataStore;
 use crate::kcl::shards;
@@ -14,8 +14,7 @@ use crate::kcl::watcher::{WatcherRole, open_admin};
 use crate::kcl::{LeaseTable, Mode, Timers};
 use crate::kinesis::Streams;
 use crate::member::default_name;
-use crate::policy::Sandbox;
-use crate::runtime::{Env, Executor};
+use crate::runtime::Executor;
 use crate::{Error, Result, Store};
 
 /// The settings of a [`Leader`]. They are checked by [`start`](Self::start).
@@ -26,7 +25,7 @@ pub struct LeaderBuilder {
     store: Option<Store>,
     cap: Option<u32>,
     streams: Option<Streams>,
-    pub(crate) surroundings: Option<(Env, Arc<Sandbox>)>,
+    pub(crate) surroundings: Option<Surroundings>,
 }
 
 impl LeaderBuilder {
@@ -72,10 +71,7 @@ impl LeaderBuilder {
             return Err(Error::Invalid(fault.into()));
         }
         let intervals = timers.check()?;
-        let (env, sandbox) = match surroundings {
-            Some(surroundings) => surroundings,
-            None => (Env::with_own_threads()?, Sandbox::shared()),
-        };
+        let (env, sandbox) = given_or_real(surroundings)?;
         table.check_safe_to_write().await?;
         let migration = table.migration().await?;
         table.scan_with_workers(migration).await?;

@@ -10,6 +10,7 @@ use tokio_util::task::TaskTracker;
 use super::acquirer::Acquirer;
 use super::take_rules::TakeRules;
 use super::{Coordinator, Gauge, KclWorker};
+use crate::coordinator::{Surroundings, given_or_real};
 use crate::kcl::leader::{ElectionMode, LockCandidate};
 use crate::kcl::loops::LoopMonitor;
 use crate::kcl::metadata_store::MetadataStore;
@@ -22,7 +23,6 @@ use crate::kinesis::Streams;
 use crate::lease::{Handler, boxed};
 use crate::member::default_name;
 use crate::names::WorkerName;
-use crate::policy::Sandbox;
 use crate::runtime::{Env, Executor, ProtocolMonitor};
 use crate::{Error, HandlerResult, Lease, Result, Store};
 
@@ -39,7 +39,7 @@ pub struct Builder {
     store: Option<Store>,
     gauge: Option<Gauge>,
     streams: Option<Streams>,
-    pub(crate) surroundings: Option<(Env, Arc<Sandbox>)>,
+    pub(crate) surroundings: Option<Surroundings>,
 }
 
 impl Builder {
@@ -137,10 +137,7 @@ impl Builder {
 
     async fn start_boxed(self, handler: Handler) -> Result<Coordinator> {
         let (name, intervals) = self.check()?;
-        let (env, sandbox) = match self.surroundings.clone() {
-            Some(surroundings) => surroundings,
-            None => (Env::with_own_threads()?, Sandbox::shared()),
-        };
+        let (env, sandbox) = given_or_real(self.surroundings.clone())?;
         self.table.check_safe_to_write().await?;
         let migration = self.find_migration(&name, &env).await?;
         if let Some(streams) = &self.streams {

@@ -14,7 +14,7 @@ use futures_util::{FutureExt, TryFutureExt};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Grant, HandlerResult, Lease, UpdateRequest};
-use crate::error::causes;
+use crate::error::{causes, panic_message};
 use crate::lease::{FailedRun, Failure};
 use crate::member::Timing;
 use crate::metrics::{self, Outcome};
@@ -241,9 +241,7 @@ impl Driver<'_> {
 }
 
 fn describe(panic: &(dyn Any + Send)) -> String {
-    let message = panic.downcast_ref::<String>().map(String::as_str);
-    let message = message.or_else(|| panic.downcast_ref::<&str>().copied());
-    format!("the handler panicked: {}", message.unwrap_or("no message"))
+    format!("the handler panicked: {}", panic_message(panic).unwrap_or("no message"))
 }
 
 /// Leasehold's own messages already include their causes.
