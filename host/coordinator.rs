@@ -10,16 +10,19 @@ use tokio_util::sync::CancellationToken;
 
 use crate::fleet::rows::{Report, check_format};
 use crate::leader::{Elector, KeySource};
-use crate::lease::{Handler, boxed};
+use crate::lease::{Address, Handler, Prepare, WarmUp, boxed, boxed_with_prepare};
 use crate::member::{DEFAULT_LEASE_DURATION, Member, Timing, default_name};
 use crate::names::{Labels, WorkerName, check_attribute_name, check_labels};
 use crate::policy::Sandbox;
 use crate::runtime::{Env, Executor};
 use crate::store::Client;
-use crate::worker::{Election, LocalState, Worker, WorkerConfig, WorkerHealth};
+use crate::worker::{Election, LocalState, WarmUpConfig, Worker, WorkerConfig, WorkerHealth};
 use crate::{Admin, Error, HandlerResult, Lease, Result, Store};
 
 pub(crate) const DEFAULT_HANDOFF_TIMEOUT: Duration = Duration::from_secs(20);
+const DEFAULT_PREPARE_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_PREPARE_TIMEOUT: Duration = Duration::from_hours(24);
+const DEFAULT_MAX_WARM_UPS: u32 = 16;
 const MAX_METRICS: usize = 32;
 
 /// What a worker or a leader runs on. The simulation gives its own.
@@ -56,6 +59,9 @@ impl Coordinator {
             stop_margin: None,
             handoff_timeout: DEFAULT_HANDOFF_TIMEOUT,
             restart_grace: Duration::ZERO,
+            address: None,
+            prepare_timeout: DEFAULT_PREPARE_TIMEOUT,
+            max_warm_ups: DEFAULT_MAX_WARM_UPS,
             key_source: None,
             surroundings: None,
         }
@@ -121,6 +127,9 @@ impl Coordinator {
     /// Hands every lease over, and leaves the fleet. This takes the time that the handlers need,
     /// which is at most the handoff timeout and the stopping margin. On a store without hints it
     /// takes about three beats more.
+    ///
+    /// A worker that prepares first waits for its receivers to warm up, for one prepare timeout at
+    /// most. One with an address stays for three beats at the end, so stop its server after this.
     pub async fn shutdown(&self) {
         self.worker.leaving.cancel();
         self.left.cancelled().await;
@@ -166,6 +175,9 @@ pub struct Builder {
     stop_margin: Option<Duration>,
     handoff_timeout: Duration,
     restart_grace: Duration,
+    address: Option<String>,
+    prepare_timeout: Duration,
+    max_warm_ups: u32,
     pub(crate) key_source: Option<Arc<dyn KeySource>>,
     pub(crate) surroundings: Option<Surroundings>,
 }
@@ -215,6 +227,23 @@ impl Builder {
         Self { restart_grace, ..self }
     }
 
+    /// Where this worker takes requests, such as `http://10.0.0.7:8080`. A
+    /// [`Directory`](crate::Directory) gives it for each lease that the worker holds.
+    pub fn address(self, address: impl Into<String>) -> Self {
+        Self { address: Some(address.into()), ..self }
+    }
+
+    /// How long one call of `prepare` may take. It is also how long this worker waits for others'
+    /// warm-ups when it shuts down. 30 s by default.
+    pub fn prepare_timeout(self, prepare_timeout: Duration) -> Self {
+        Self { prepare_timeout, ..self }
+    }
+
+    /// How many calls of `prepare` may run at once. 16 by default.
+    pub fn max_warm_ups(self, max_warm_ups: u32) -> Self {
+        Self { max_warm_ups, ..self }
+    }
+
     /// Joins the fleet, and calls `handler` on the current tokio runtime for each lease it is given.
     ///
     /// A handler should work until [`Lease::stop_requested`] and then return. If it returns before
@@ -224,11 +253,57 @@ impl Builder {
         H: Fn(Lease) -> F + Send + Sync + 'static,
         F: Future<Output = HandlerResult> + Send + 'static,
     {
-        self.start_boxed(boxed(handler)).await
+        self.start_boxed(boxed(handler), None).await
     }
 
-    async fn start_boxed(self, handler: Handler) -> Result<Coordinator> {
+    /// As [`start`](Self::start), but before a planned move to this worker it calls `prepare`, while
+    /// the giver works on. The handler gets what that built, or `None` on a cold start, as after a
+    /// failover.
+    ///
+    /// The future of `prepare` is dropped at its timeout, and when the plan changes. If it fails, the
+    /// lease stays where it is, or moves cold if the giver must go.
+    ///
+    /// ```no_run
+    /// # use leasehold::{Coordinator, Lease, Store, WarmUp};
+    /// # async fn load(key: &str) -> std::io::Result<Vec<u8>> { Ok(Vec::new()) }
+    /// # async fn example(store: Store) -> leasehold::Result<()> {
+    /// let prepare = async |warm_up: WarmUp| Ok(load(warm_up.key()).await?);
+    /// let handler = async |lease: Lease, prepared: Option<Vec<u8>>| {
+    ///     let cache = match prepared {
+    ///         Some(cache) => cache,
+    ///         None => load(lease.key()).await?,
+    ///     };
+    ///     // Bring the cache up to `lease.last_checkpoint()`, and work.
+    ///     lease.stop_requested().await;
+    ///     Ok(())
+    /// };
+    /// let worker = Coordinator::builder(store).start_with_prepare(prepare, handler).await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn start_with_prepare<T, P, PF, H, HF>(
+        self,
+        prepare: P,
+        handler: H,
+    ) -> Result<Coordinator>
+    where
+        T: Send + 'static,
+        P: Fn(WarmUp) -> PF + Send + Sync + 'static,
+        PF: Future<Output = Result<T, Box<dyn std::error::Error + Send + Sync>>> + Send + 'static,
+        H: Fn(Lease, Option<T>) -> HF + Send + Sync + 'static,
+        HF: Future<Output = HandlerResult> + Send + 'static,
+    {
+        let (handler, prepare) = boxed_with_prepare(prepare, handler);
+        self.start_boxed(handler, Some(prepare)).await
+    }
+
+    async fn start_boxed(self, handler: Handler, prepare: Option<Prepare>) -> Result<Coordinator> {
         let (name, timing) = self.check()?;
+        let address = self.address.as_ref().map(Address::new).transpose()?;
+        let warm_ups = prepare.map(|prepare| WarmUpConfig {
+            prepare,
+            timeout: self.prepare_timeout,
+            max_at_once: self.max_warm_ups as usize,
+        });
         let (env, sandbox) = given_or_real(self.surroundings)?;
         let store = self.store;
         let admin = Admin::new(store.clone(), timing, env.clone(), Arc::clone(&sandbox));
@@ -256,7 +331,9 @@ impl Builder {
                 max_leases,
                 timing,
                 handoff_timeout,
+                address,
                 handler,
+                warm_ups,
                 election: Box::new(elector),
             }),
             state: Arc::new(Mutex::new(LocalState::new(timing))),
@@ -288,6 +365,11 @@ impl Builder {
             "a cap of 0 leases would keep this worker idle; give at least 1, or no cap"
         } else if self.handoff_timeout.is_zero() {
             "a handoff timeout of 0 would give no handler time to stop; give it some time, such as 20s"
+        } else if !(Duration::from_millis(1)..=MAX_PREPARE_TIMEOUT).contains(&self.prepare_timeout)
+        {
+            "the prepare timeout must be above zero and at most 24h, such as 30s"
+        } else if self.max_warm_ups == 0 {
+            "a cap of 0 warm-ups would let no lease move here; give at least 1"
         } else {
             let name = self.name.clone().unwrap_or_else(default_name);
             return Ok((

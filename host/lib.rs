@@ -6,7 +6,7 @@
 //! ```
 //!
 //! Start with [`Coordinator::builder`]. A handler is given a [`Lease`], and [`Admin`] inspects and
-//! steers the whole fleet.
+//! steers the whole fleet. A [`Directory`] tells callers who holds a key.
 //!
 //! | Cargo feature | Adds | Default |
 //! |---|---|---|
@@ -14,7 +14,8 @@
 //! | `zookeeper` | the ZooKeeper store | yes |
 //! | `dynamodb` | the DynamoDB store | yes |
 //! | `sqlite` | the SQLite store | yes |
-//! | `fleet` | leases, and the Wasm runtime that places them; permits need neither | yes |
+//! | `fleet` | leases, and the Wasm runtime that places them; permits and the directory need neither | yes |
+//! | `serve` | a tower layer that admits requests only while their lease is held | yes |
 //! | `kinesis` | keys from a Kinesis stream, and a reader for its shards | yes |
 //! | `kcl` | work on a lease table of the Kinesis Client Library | yes |
 //! | `http` | the dashboard and the REST API, as an axum router | yes |
@@ -25,6 +26,7 @@
 //! Semantic versioning covers what these pages show, but for the wording of messages and the
 //! `utoipa` schemas. Four other crates' types are part of the API: `axum::Router`,
 //! `aws_config::SdkConfig`, `aws_sdk_dynamodb::types::TransactWriteItem` and `serde_json::Value`.
+//! So are the types of `http` and `tower` that the `serve` layer takes and returns.
 
 #![warn(missing_docs)]
 #![deny(unsafe_code)]
@@ -45,6 +47,7 @@ mod console;
 mod coordinator;
 #[cfg(feature = "cli")]
 mod copy;
+pub mod directory;
 #[cfg_attr(not(feature = "fleet"), allow(dead_code, unused_imports))]
 mod error;
 #[cfg(feature = "fleet")]
@@ -82,8 +85,14 @@ mod placement;
 mod policy;
 #[cfg(feature = "cli")]
 mod policy_simulator;
+#[cfg(feature = "cli")]
+mod proxy;
+#[cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+mod routing;
 #[cfg_attr(not(feature = "fleet"), allow(dead_code, unused_imports))]
 mod runtime;
+#[cfg(feature = "serve")]
+pub mod serve;
 #[cfg(feature = "cli")]
 mod sidecar;
 #[cfg(feature = "cli")]
@@ -104,11 +113,13 @@ pub use self::admin::{Admin, LeaseFilter, NewLease, Topic};
 pub use self::console::{Access, router};
 #[cfg(feature = "fleet")]
 pub use self::coordinator::{Builder, Coordinator};
+pub use self::directory::Directory;
 pub use self::error::{Cause, Error, LossReason, Result};
+pub use self::lease::Address;
 #[cfg(all(feature = "dynamodb", feature = "fleet"))]
 pub use self::lease::DynamoDbCheckpoints;
 #[cfg(feature = "fleet")]
-pub use self::lease::{HandlerResult, Lease};
+pub use self::lease::{HandlerResult, Lease, WarmUp};
 pub use self::metrics::metrics;
 pub use self::names::{Checkpoint, Key, Labels, PolicyName, Token, WorkerName};
 #[cfg(feature = "dynamodb")]

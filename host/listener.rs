@@ -1,4 +1,4 @@
-//! The binary's TCP listener and HTTP connections, for the console and the loopback API.
+//! The binary's TCP listener and HTTP connections, for the console, the loopback API and the proxy.
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;
@@ -26,20 +26,25 @@ pub(crate) struct Listener {
 }
 
 pub(crate) struct Connection {
-    stream: TcpStream,
+    pub stream: TcpStream,
     pub peer: SocketAddr,
     pub keep_alive: bool,
 }
 
 impl Listener {
     pub async fn bind(address: SocketAddr) -> Result<Self> {
+        Self::bind_for("--listen", address).await
+    }
+
+    /// An error names the flag that gave the address.
+    pub async fn bind_for(flag: &str, address: SocketAddr) -> Result<Self> {
         let bind_failed = |error: std::io::Error| {
             let cause = match error.kind() {
                 ErrorKind::AddrInUse => "the port is already in use".to_owned(),
                 _ => error.to_string(),
             };
             let message =
-                format!("cannot listen on {address}: {cause}; choose another with --listen");
+                format!("cannot listen on {address}: {cause}; choose another with {flag}");
             Error::System(Cause::new(message, error))
         };
         let socket = TcpListener::bind(address).await.map_err(bind_failed)?;

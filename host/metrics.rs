@@ -10,6 +10,9 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+#[cfg(feature = "http")]
+pub(crate) const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
 type Label = (&'static str, &'static str);
 type Counters<N> = Family<[Label; 1], Counter<N, AtomicU64>>;
 type Latencies = Family<[Label; 2], Histogram, fn() -> Histogram>;
@@ -31,7 +34,7 @@ fn latencies() -> Latencies {
 }
 
 /// From 2 ms to 33 s.
-fn seconds() -> Histogram {
+pub(crate) fn seconds() -> Histogram {
     Histogram::new(exponential_buckets(0.002, 2.0, 15))
 }
 
@@ -95,7 +98,7 @@ impl Outcome {
     }
 }
 
-/// A beat, take, checkpoint, round, policy call or acquisition.
+/// A beat, take, checkpoint, warm-up, round, policy call or acquisition.
 pub(crate) fn operation(name: &'static str, outcome: Outcome, took: Duration) {
     let labels = [("operation", name), outcome.label()];
     OPERATIONS.get_or_create(&labels).observe(took.as_secs_f64());

@@ -14,7 +14,7 @@ pub use crate::runtime::{
 use crate::store::Backend;
 #[cfg(feature = "dynamodb")]
 pub use crate::store::dynamodb::{part_of, partitions};
-use crate::{Admin, Builder, Result, Store, permit};
+use crate::{Admin, Builder, Directory, Result, Store, permit};
 
 pub fn backend_of(store: &Store) -> Arc<dyn Backend> {
     Arc::clone(&store.backend)
@@ -73,6 +73,10 @@ pub fn admin_on(
     sandbox: Arc<Sandbox>,
 ) -> Result<Admin> {
     Ok(Admin::new(store, Timing::new(lease_duration, None)?, Env::new(runtime), sandbox))
+}
+
+pub async fn directory_on(store: Store, runtime: Arc<dyn Runtime>) -> Result<Directory> {
+    Directory::open_on(store, Env::new(runtime)).await
 }
 
 /// A component's `plan`, called as the leader calls it.

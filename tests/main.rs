@@ -25,6 +25,8 @@ mod processes;
 #[cfg(target_os = "linux")]
 mod release;
 #[cfg(target_os = "linux")]
+mod routing;
+#[cfg(target_os = "linux")]
 mod transactions;
 #[cfg(target_os = "linux")]
 mod workers;

@@ -29,6 +29,8 @@ pub(super) struct Describer<'a> {
     states: BTreeMap<MemberId, WorkerState>,
     /// The keys that some living worker declines.
     declined: BTreeSet<&'a Key>,
+    /// Where each failed, and its error.
+    failed_warm_ups: BTreeMap<&'a Key, (MemberId, &'a WorkerView, &'a str)>,
     /// Why a lease that the leader has not placed has no holder.
     unplaced: (&'static str, Option<&'static str>),
 }
@@ -42,7 +44,12 @@ impl<'a> Describer<'a> {
         let states =
             view.workers().iter().map(|(&id, it)| (id, worker_state(view, id, it, now_ms)));
         let (states, declined) = (states.collect(), BTreeSet::new());
-        let mut describer = Self { view, now_ms, states, declined, unplaced: ("", None) };
+        let failed_warm_ups = view.workers().iter().flat_map(|(&id, worker)| {
+            let failed = worker.report.iter().flat_map(|report| &report.failed_warm_ups);
+            failed.map(move |(key, error)| (key, (id, worker, error.as_str())))
+        });
+        let (failed_warm_ups, unplaced) = (failed_warm_ups.collect(), ("", None));
+        let mut describer = Self { view, now_ms, states, declined, failed_warm_ups, unplaced };
         let reports = describer.living_workers().filter_map(|worker| worker.report.as_deref());
         describer.declined = reports.flat_map(|report| &report.declined).collect();
         describer.unplaced = describer.why_unplaced();
@@ -107,6 +114,13 @@ impl<'a> Describer<'a> {
             (unreadable > 0).then(|| format!("Rows that cannot be read: {unreadable}")),
             (view.settings_fault.as_ref())
                 .map(|fault| format!("The fleet's settings cannot be read: {fault}")),
+            self.failed_warm_ups.first_key_value().map(|(key, (_, worker, error))| {
+                let others = match self.failed_warm_ups.len() - 1 {
+                    0 => String::new(),
+                    count => format!(" (and {count} more)"),
+                };
+                format!("The warm-up of {key} failed on {}{others}: {error}", worker.row.name)
+            }),
             too_many_beats(self.living_workers().map(|worker| worker.row.duration())),
         ];
         let reports = view.workers().values().filter_map(|worker| worker.report.as_ref());
@@ -180,11 +194,13 @@ impl<'a> Describer<'a> {
                 "work is waiting and its handler makes no progress".into(),
                 Some("Look at that worker's logs. Moving the lease restarts its handler."),
             )),
+            (_, LeaseState::Held) => self.why_unmoved(key, row),
             _ => None,
         };
         LeaseInfo {
             owner: owner.map(|owner| owner.row.name.clone()),
             owner_id: owner.and(row.holder).map(String::from),
+            address: owner.and(row.holder_address()).map(|(address, _)| address.clone()),
             destination: next.map(|worker| worker.row.name.clone()),
             remedy: why.as_ref().and_then(|(_, remedy)| remedy.map(str::to_owned)),
             why: why.map(|(why, _)| why),
@@ -221,10 +237,19 @@ impl<'a> Describer<'a> {
             _ if row.failure.is_some() && owner.or(next).is_some() => LeaseState::Failing,
             None if next.is_some_and(awaited) => LeaseState::Moving,
             None => LeaseState::Unheld,
+            Some(_) if lease.warming_on.is_some() => LeaseState::Warming,
             Some(_) if lease.destination() != row.holder => LeaseState::Moving,
             Some(owner) if stalls(owner) => LeaseState::Stalled,
             Some(_) => LeaseState::Held,
         }
+    }
+
+    fn why_unmoved(&self, key: &Key, row: &LeaseRow) -> Option<Diagnosis> {
+        let &(id, worker, error) = self.failed_warm_ups.get(key)?;
+        let why = format!("its warm-up failed on {}: {error}", worker.row.name);
+        let remedy =
+            "Look at that worker's logs. The move may be tried again after six lease durations.";
+        (row.holder != Some(id)).then_some((why, Some(remedy)))
     }
 
     fn why_unheld(&self, lease: LeaseLocation) -> Diagnosis {

@@ -29,6 +29,11 @@ pub(crate) trait FleetSource: Send + Sync {
     /// The latest snapshot, as input for a policy.
     async fn placement(&self) -> Result<PlacementState>;
 
+    /// Whether the store has the leases' own rows, from which a directory is read.
+    fn has_directory(&self) -> bool {
+        false
+    }
+
     /// Refuses the kinds of change that the protocol lacks.
     fn allows(&self, _change: EventKind) -> Result<()> {
         Ok(())

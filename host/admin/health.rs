@@ -86,7 +86,7 @@ fn lease_concerns(leases: &[ListedLease], counts: LeaseCounts) -> Vec<Concern> {
         concerns.extend((!rest.is_empty()).then(|| group_concern(&rest, Some("other reasons"))));
     }
     // A few failing leases are a warning, so that an outage still stands out beside them.
-    if counts.failing > counts.held + counts.moving + counts.stalled {
+    if counts.failing > counts.held + counts.warming + counts.moving + counts.stalled {
         for concern in concerns.iter_mut().filter(|it| it.state == Some(Failing)) {
             concern.health = Health::Bad;
         }

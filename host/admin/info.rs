@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::lease::Failure;
+use crate::lease::{Address, Failure};
 use crate::names::{Checkpoint, Key, Labels, Token, WorkerName};
 
 /// One lease. Times are in milliseconds since the Unix epoch, by the clock of whoever wrote them.
@@ -21,9 +21,11 @@ pub struct LeaseInfo {
     pub owner: Option<WorkerName>,
     /// That worker's `id`, since names need not be unique.
     pub owner_id: Option<String>,
+    /// Where its holder takes requests.
+    pub address: Option<Address>,
     /// The worker that is about to hold it.
     pub destination: Option<WorkerName>,
-    /// Why it has no holder, or is stalled or failing.
+    /// Why it has no holder, is stalled or failing, or did not move.
     pub why: Option<String>,
     /// What an operator can do about that.
     pub remedy: Option<String>,
@@ -60,6 +62,7 @@ impl LeaseInfo {
             state,
             owner: None,
             owner_id: None,
+            address: None,
             destination: None,
             why: None,
             remedy: None,
@@ -110,6 +113,9 @@ impl LeaseInfo {
             (Some(owner), _, Some(why)) => format!("Held by {owner}, but {why}."),
             (Some(owner), _, _) if self.state == LeaseState::Paused => {
                 format!("Paused, and {owner} is stopping its work on it.")
+            }
+            (Some(owner), Some(next), _) if self.state == LeaseState::Warming => {
+                format!("Held by {owner}, while {next} warms up for it.")
             }
             (Some(owner), Some(next), _) => format!("Moving from {owner} to {next}."),
             (Some(owner), None, _) => format!("Held by {owner}."),
@@ -241,6 +247,8 @@ states! {
     LeaseState {
         /// A worker holds it.
         Held = "held",
+        /// Its holder works on while another worker warms up for it.
+        Warming = "warming",
         /// It is passing from one worker to another.
         Moving = "moving",
         /// Its holder says that work is waiting, and makes no progress.

@@ -1,12 +1,11 @@
 //! Adding, labelling and removing leases.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::convert::Infallible;
 
 use super::Admin;
 use super::editing::distinct_keys;
 use super::queries::no_such_lease;
-use crate::fleet::rows::{ChangeLog, read_floor};
+use crate::fleet::rows::ChangeLog;
 use crate::history::{EventItem, EventKind};
 use crate::lease::LeaseRow;
 use crate::names::{Incarnation, Key, Labels, check_labels};
@@ -50,41 +49,6 @@ impl Admin {
     /// the fleet would have more than 1,000,000 leases, none is added.
     pub async fn add_keys(&self, keys: impl IntoIterator<Item = impl AsRef<str>>) -> Result<usize> {
         self.add_keys_with(keys, &[], &Labels::new()).await
-    }
-
-    /// Adds keys, and adds them again whenever the store has lost them, as when it is emptied. One
-    /// that an operator removes stays removed. This returns only if the keys cannot be added at first.
-    pub(crate) async fn keep_keys(&self, keys: &[String]) -> Result<Infallible> {
-        let (env, timing) = (&self.client().env, self.shared.timing);
-        let Some(last) = keys.iter().max() else { return std::future::pending().await };
-        // The version of the last key's row, once all have been added.
-        let mut version = None;
-        let mut were_added = false;
-        loop {
-            let outcome = match version {
-                None => self.add_keys(keys).await.map(|_| Some(1)),
-                Some(seen) => self.version_unless_lost(last, seen).await,
-            };
-            match outcome {
-                Ok(found) => (version, were_added) = (found, true),
-                Err(error) if !were_added && !matches!(error, Error::StoreUnavailable(_)) => {
-                    return Err(error);
-                }
-                Err(error) if version.is_none() => {
-                    tracing::warn!(%error, "cannot add the keys yet")
-                }
-                Err(error) => tracing::debug!(%error, "cannot check the keys"),
-            }
-            env.sleep(if version.is_some() { timing.lease * 2 } else { timing.beat() }).await;
-        }
-    }
-
-    /// A row that was removed and collected has raised the floor to its version. A lost one has not.
-    async fn version_unless_lost(&self, key: &str, seen: u64) -> Result<Option<u64>> {
-        Ok(match self.client().get(Kind::Leases, key).await? {
-            Some(row) => Some(row.decode().map_or(seen, |row: LeaseRow| row.version)),
-            None => (read_floor(self.client()).await? >= seen).then_some(seen),
-        })
     }
 
     /// Adds a lease, and returns whether it is new. One that exists is left as it is.

@@ -106,17 +106,19 @@ impl Admin {
 
 /// The worker with the fewest leases among those of one name. `None` if the lease is there already.
 fn choose_destination(lease: &LeaseInfo, named: &[WorkerInfo]) -> Result<Option<MemberId>> {
-    use LeaseState::{Failing, Held, Moving, Stalled, Unheld};
+    use LeaseState::{Failing, Held, Moving, Stalled, Unheld, Warming};
     let live = || named.iter().filter(|worker| worker.state == WorkerState::Live);
     let has_room = |it: &&WorkerInfo| it.max_leases.is_none_or(|cap| it.leases < cap as usize);
     let obstacle = if named.iter().any(|worker| Some(&worker.id) == lease.owner_id.as_ref()) {
         match lease.state {
-            Moving => "it is on its way from there; move it back once it has arrived".to_owned(),
+            Warming | Moving => {
+                "it is on its way from there; move it back once it has arrived".to_owned()
+            }
             _ => return Ok(None),
         }
     } else if let Some(pin) = &lease.pin {
         format!("it is pinned to {pin}; unpin it, or pin it to the other worker")
-    } else if !matches!(lease.state, Held | Moving | Stalled | Failing | Unheld) {
+    } else if !matches!(lease.state, Held | Warming | Moving | Stalled | Failing | Unheld) {
         format!("it is {}", lease.state)
     } else if let Some(worker) = live().filter(has_room).min_by_key(|worker| worker.leases) {
         match worker.id.parse::<MemberId>() {

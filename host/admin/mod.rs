@@ -18,6 +18,7 @@ mod policies;
 mod pools;
 mod queries;
 mod settings;
+mod shards;
 mod status;
 mod ttl_cache;
 
@@ -25,7 +26,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell};
 
 pub use self::activation::ActivationRecord;
 pub(crate) use self::fleet_snapshot::{FleetSnapshot, FleetSource, RawSnapshot};
@@ -44,7 +45,7 @@ pub use self::status::{
     Busiest, Concern, Drain, Health, LeaseCounts, PolicyState, PolicyStatus, Status,
 };
 use self::ttl_cache::TtlCache;
-use crate::Result;
+use crate::directory::Directory;
 use crate::fleet::rows::check_format;
 use crate::history::{EventKind, EventLog, HistoryReader};
 use crate::member::{DEFAULT_LEASE_DURATION, Timing};
@@ -52,6 +53,7 @@ use crate::permit::PoolInfo;
 use crate::policy::Sandbox;
 use crate::runtime::Env;
 use crate::store::{Client, Store};
+use crate::{Error, Result};
 
 /// No lease depends on an operator's call, so it may take longer than the protocol's own.
 const MIN_CALL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -81,6 +83,7 @@ struct AdminState {
     event_log: TtlCache<Arc<EventLog>>,
     policies: TtlCache<Vec<PolicyInfo>>,
     pools: TtlCache<Vec<PoolInfo>>,
+    directory: OnceCell<Directory>,
 }
 
 impl Admin {
@@ -119,6 +122,7 @@ impl Admin {
             event_log: TtlCache::new(env.clone(), interval),
             policies: TtlCache::new(env.clone(), interval),
             pools: TtlCache::new(env.clone(), interval),
+            directory: OnceCell::new(),
             app,
             client,
             timing,
@@ -146,6 +150,16 @@ impl Admin {
 
     pub(crate) fn client(&self) -> &Client {
         &self.shared.client
+    }
+
+    /// It is opened at the first call, and then kept current.
+    pub(crate) async fn directory(&self) -> Result<&Directory> {
+        if !self.shared.source.has_directory() {
+            return Err(Error::Conflict(
+                "a KCL table has no addresses, and so no directory".into(),
+            ));
+        }
+        self.shared.directory.get_or_try_init(|| Directory::over(self.client().clone())).await
     }
 
     pub(crate) fn allows(&self, change: EventKind) -> bool {

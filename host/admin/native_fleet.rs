@@ -45,6 +45,10 @@ impl FleetSource for NativeFleet {
         self.timing.beat()
     }
 
+    fn has_directory(&self) -> bool {
+        true
+    }
+
     async fn read_snapshot(&self) -> Result<RawSnapshot> {
         let env = &self.client.env;
         let FleetCache { reflector, read_at, described, write_blocker } =

@@ -57,7 +57,10 @@ impl Admin {
         Ok(())
     }
 
-    async fn write_settings<F>(&self, edit: impl Fn(Settings) -> F) -> Result<Option<Settings>>
+    pub(super) async fn write_settings<F>(
+        &self,
+        edit: impl Fn(Settings) -> F,
+    ) -> Result<Option<Settings>>
     where
         F: Future<Output = Result<Settings>>,
     {

@@ -159,6 +159,7 @@ impl PolicyStatus {
 pub struct LeaseCounts {
     pub total: usize,
     pub held: usize,
+    pub warming: usize,
     pub moving: usize,
     pub stalled: usize,
     pub failing: usize,
@@ -179,6 +180,7 @@ impl LeaseCounts {
     fn of(&mut self, state: LeaseState) -> &mut usize {
         match state {
             LeaseState::Held => &mut self.held,
+            LeaseState::Warming => &mut self.warming,
             LeaseState::Moving => &mut self.moving,
             LeaseState::Stalled => &mut self.stalled,
             LeaseState::Failing => &mut self.failing,

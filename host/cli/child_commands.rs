@@ -6,7 +6,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
 use crate::supervisor::{Signals, URL_VARIABLE};
-use crate::{Checkpoint, Error, Result};
+use crate::{Address, Checkpoint, Error, Result};
 
 const MAX_RESPONSE_BYTES: usize = 64 * 1024;
 
@@ -19,6 +19,13 @@ pub(super) enum Command {
         /// What the next holder gets as LEASEHOLD_CHECKPOINT
         #[arg(allow_hyphen_values = true)]
         value: String,
+    },
+    /// From a child of `run`: say where it takes requests for its lease, once it listens there
+    ///
+    /// Exits as `checkpoint` does.
+    Address {
+        /// Such as http://10.0.0.7:8080
+        url: String,
     },
     /// From a child of `run`: count work done since the last report, for placement
     Load {
@@ -44,6 +51,7 @@ impl Command {
         let _ignored = Signals::catch([libc::SIGTERM])?;
         let (action, body) = match self {
             Self::Checkpoint { value } => ("checkpoint", Checkpoint::new(value)?.to_string()),
+            Self::Address { url } => ("address", Address::new(url)?.to_string()),
             Self::Load { amount } => ("load", amount),
             Self::Backlog { waiting } => ("backlog", waiting),
             Self::Finish => ("finish", String::new()),

@@ -52,9 +52,12 @@ fn inapplicable_when(
             "without --lead"
         }
         ("run", _) if is_access_flag && !has("listen") => "without --listen",
-        ("run", "shards" | "label" | "capacity" | "restart-grace") if has("kcl-table") => {
+        ("run", "shards" | "label" | "capacity" | "restart-grace" | "prepare")
+            if has("kcl-table") =>
+        {
             "to a KCL table"
         }
+        ("run", "prepare-timeout" | "max-warm-ups") if !has("prepare") => "without --prepare",
         ("run", "kcl-handoff-timeout") if has("handoff-timeout") => "beside --handoff-timeout",
         ("demo", _) if (is_access_flag || flag == "listen") && has("join") => "with --join",
         _ => return None,
@@ -87,6 +90,8 @@ mod tests {
             ("run --allowed-host h --listen 127.0.0.1:0 -- true", "ok"),
             ("run --kcl-table t --capacity 2 -- true", "to a KCL table"),
             ("run --kcl-table t -- true", "ok"),
+            ("run --kcl-table t --prepare true -- true", "to a KCL table"),
+            ("run --max-warm-ups 2 -- true", "without --prepare"),
             ("run --kcl-table t --kcl-handoff-timeout 1s --handoff-timeout 2s -- true", "beside"),
             ("demo --join --listen 127.0.0.1:0", "with --join"),
         ] {

@@ -17,6 +17,10 @@ pub(super) struct JobOptions {
     #[arg(long, env = "LEASEHOLD_ONCE", value_parser = clap::builder::BoolishValueParser::new())]
     once: bool,
 
+    /// A shell command to run before a lease moves here, while its holder works on; it gets no token
+    #[arg(long, env = "LEASEHOLD_PREPARE", value_name = "CMD")]
+    prepare: Option<OsString>,
+
     /// Put this before each line that a child prints; {key} stands for its key [if bare: "[{key}] "]
     #[arg(long, env = "LEASEHOLD_PREFIX", value_name = "TEXT", num_args = 0..=1, default_missing_value = "[{key}] ")]
     prefix: Option<String>,
@@ -48,7 +52,8 @@ impl JobOptions {
             }
         };
         let prefix = self.prefix.filter(|prefix| !prefix.is_empty());
-        Ok(Job { command: self.command, schedule, prefix })
+        let prepare = self.prepare.filter(|command| !command.is_empty());
+        Ok(Job { command: self.command, prepare, schedule, prefix })
     }
 }
 

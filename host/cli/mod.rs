@@ -17,8 +17,10 @@ mod output;
 mod permit;
 mod policy;
 mod pool;
+mod route;
 mod run;
 mod serve;
+mod shards;
 mod sidecar;
 mod startup;
 mod status;
@@ -70,6 +72,8 @@ enum Command {
     Permit(Box<permit::Options>),
     /// Hold leases for a program on this machine, through a local HTTP API
     Sidecar(Box<sidecar::Options>),
+    /// Send each HTTP or gRPC request to the worker that holds its key
+    Route(Box<route::Options>),
     #[command(flatten)]
     Child(child_commands::Command),
     #[command(hide = true)]
@@ -87,6 +91,8 @@ enum Command {
     Lease(WithFormat<lease::Command>),
     /// List, show and drain workers
     Worker(WithFormat<worker::Command>),
+    /// Show or set how many shards texts are hashed to, and find a text's shard
+    Shards(WithFormat<shards::Command>),
     /// List, show and resize pools of permits
     Pool(WithFormat<pool::Command>),
     /// Write, try, upload and swap placement policies
@@ -115,14 +121,14 @@ struct WithFormat<C: Subcommand> {
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
-    use Command::{Run, Serve, Sidecar};
+    use Command::{Route, Run, Serve, Sidecar};
     let mut cli = Arguments::command();
     let matches = cli
         .try_get_matches_from_mut(std::env::args_os())
         .unwrap_or_else(|error| usage_error::exit(error));
     let Arguments { command, fleet, log_format } =
         Arguments::from_arg_matches(&matches).unwrap_or_else(|error| usage_error::exit(error));
-    let is_service = matches!(command, Run(_) | Sidecar(_) | Serve { .. });
+    let is_service = matches!(command, Run(_) | Sidecar(_) | Route(_) | Serve { .. });
     logging::start(log_format, is_service);
     let _flush = stdio::FlushOnExit;
     let outcome = prepare_process(&command)
@@ -137,8 +143,10 @@ pub fn main() -> ExitCode {
 /// A long-running command must not depend on the signal state that it inherits, or block on the
 /// reader of its output. A short one prints everything, however long that takes.
 fn prepare_process(command: &Command) -> Result<()> {
-    use Command::{Demo, Permit, Run, Serve, Sidecar, Watchdog};
-    if let Run(_) | Permit(_) | Sidecar(_) | Serve { .. } | Demo(_) | Watchdog { .. } = command {
+    use Command::{Demo, Permit, Route, Run, Serve, Sidecar, Watchdog};
+    if let Run(_) | Permit(_) | Sidecar(_) | Route(_) | Serve { .. } | Demo(_) | Watchdog { .. } =
+        command
+    {
         prepare_signals();
         own_binary::restore_name();
         // The watchdog starts its own queues, which report to its supervisor.
@@ -175,6 +183,7 @@ fn execute(command: Command, fleet: &FleetOptions) -> Result<ExitCode> {
             Command::Run(options) => run::run(*options, fleet).await?,
             Command::Permit(options) => return permit::run(*options, fleet).await,
             Command::Sidecar(options) => sidecar::run(*options, fleet).await?,
+            Command::Route(options) => route::run(*options, fleet).await?,
             Command::Child(command) => command.send().await?,
             Command::Watchdog { socket } => {
                 watchdog::run(socket).await.map_err(cannot("watch children"))?
@@ -184,6 +193,7 @@ fn execute(command: Command, fleet: &FleetOptions) -> Result<ExitCode> {
             Command::Status(options) => return status::run(options, fleet).await,
             Command::Lease(it) => lease::run(it.command, it.format, fleet).await?,
             Command::Worker(it) => worker::run(it.command, it.format, fleet).await?,
+            Command::Shards(it) => shards::run(it.command, it.format, fleet).await?,
             Command::Pool(it) => pool::run(it.command, it.format, fleet).await?,
             Command::Freeze(format) => set_frozen(true, fleet, format).await?,
             Command::Thaw(format) => set_frozen(false, fleet, format).await?,

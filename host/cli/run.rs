@@ -75,7 +75,13 @@ pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
         if let Some(streams) = &handler.streams {
             builder = builder.streams(streams);
         }
-        builder.start(move |lease| Arc::clone(&handler).run(lease)).await
+        let run = move |lease| Arc::clone(&handler).run(lease);
+        if supervisor.job.prepare.is_none() {
+            return builder.start(run).await;
+        }
+        let supervisor = Arc::clone(&supervisor);
+        let prepare = move |warm_up| Arc::clone(&supervisor).prepare(warm_up);
+        builder.start_with_prepare(prepare, move |lease, _| run(lease)).await
     };
     let Some(worker) = startup::start(&mut signals, join).await? else { return Ok(()) };
     start_console(server, worker.admin());

@@ -19,7 +19,7 @@ use super::input::token;
 use super::options::{FleetOptions, IfMissing, address};
 use super::output::print_line;
 use super::{kcl, startup};
-use crate::console::{Problem, console, discard_unread_body};
+use crate::console::{Demo, Problem, console, discard_unread_body};
 use crate::listener::Listener;
 use crate::supervisor::Signals;
 use crate::{Access, Admin, Error, Result};
@@ -99,12 +99,12 @@ impl Options {
 
 impl Server {
     /// Serves in the background until the process exits.
-    pub fn start(self, admin: Admin, demo: Option<Router>) {
+    pub fn start(self, admin: Admin, demo: Option<Demo>) {
         let _ = self.console.set(console(admin, self.access, demo));
     }
 }
 
-async fn accept_connections(mut listener: Listener, router: Router) {
+pub(super) async fn accept_connections(mut listener: Listener, router: Router) {
     let overloaded = Router::new().fallback(|| async {
         let detail = format!("this server has its limit of {MAX_CONNECTIONS} connections open");
         ([("connection", "close")], Problem(StatusCode::SERVICE_UNAVAILABLE, detail))

@@ -68,7 +68,7 @@ pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
         Ok((admin, builder))
     };
     let Some((admin, defaults)) = startup::start(&mut signals, open).await? else { return Ok(()) };
-    sidecar.admit_clients(defaults);
+    sidecar.admit_clients(defaults, admin.clone());
     print_line(format!("Sidecar: {url}"));
 
     let outcome = tokio::select! {

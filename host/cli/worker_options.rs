@@ -55,6 +55,14 @@ pub(super) struct WorkerOptions {
     /// While it leads, how long it keeps a departed worker's leases for one of the same name
     #[arg(long, env = "LEASEHOLD_RESTART_GRACE", value_name = "TIME", value_parser = duration, default_value = "0s")]
     restart_grace: Duration,
+
+    /// How long one warm-up may take, and how long a shutdown waits for others' [default: 30s]
+    #[arg(long, env = "LEASEHOLD_PREPARE_TIMEOUT", value_name = "TIME", value_parser = duration)]
+    prepare_timeout: Option<Duration>,
+
+    /// How many warm-ups may run at once [default: 16]
+    #[arg(long, env = "LEASEHOLD_MAX_WARM_UPS", value_name = "N")]
+    max_warm_ups: Option<u32>,
 }
 
 impl WorkerOptions {
@@ -72,6 +80,12 @@ impl WorkerOptions {
         if let Some(cap) = self.max_leases {
             builder = builder.max_leases(cap);
         }
+        if let Some(timeout) = self.prepare_timeout {
+            builder = builder.prepare_timeout(timeout);
+        }
+        if let Some(cap) = self.max_warm_ups {
+            builder = builder.max_warm_ups(cap);
+        }
         for (name, value) in &self.labels {
             builder = builder.label(name, value);
         }
@@ -81,15 +95,14 @@ impl WorkerOptions {
 
 #[derive(clap::Args)]
 pub(super) struct ShardOptions {
-    /// Make sure that the keys shard-0 to shard-(N-1) exist
+    /// Make sure that the keys shard-0 to shard-(N-1) exist, and store N if no count is stored
     #[arg(long, env = "LEASEHOLD_SHARDS", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=crate::admin::MAX_LEASES as i64))]
     pub shards: Option<u32>,
 }
 
 impl ShardOptions {
     pub async fn add(&self, admin: &Admin) -> Result<()> {
-        let keys = (0..self.shards.unwrap_or_default()).map(|shard| format!("shard-{shard}"));
-        admin.keep_keys(&keys.collect::<Vec<_>>()).await.map(drop)
+        admin.keep_shards(self.shards.unwrap_or_default()).await.map(drop)
     }
 }
 

@@ -16,8 +16,6 @@ use crate::info::{Health, PolicyState, WorkerState};
 use crate::permit::PoolInfo;
 use crate::{Admin, metrics};
 
-const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-
 #[derive(Deserialize)]
 pub(super) struct ScrapeQuery {
     /// With `false` the store is not read, so every worker of a large fleet can be scraped.
@@ -40,7 +38,7 @@ pub(super) async fn scrape(
             }
         }
     }
-    ([(header::CONTENT_TYPE, MEDIA_TYPE)], metrics::encode(&all))
+    ([(header::CONTENT_TYPE, metrics::MEDIA_TYPE)], metrics::encode(&all))
 }
 
 struct Gauges<'a>(&'a mut Registry);

@@ -16,6 +16,7 @@ use axum::extract::State;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{from_fn, from_fn_with_state, map_request, map_response};
 use axum::routing::get;
+use tokio::sync::watch;
 use tower_http::set_header::SetResponseHeaderLayer;
 use tower_http::trace::TraceLayer;
 
@@ -23,6 +24,8 @@ pub use self::access::Access;
 pub(crate) use self::extract::{JsonBody, Params};
 pub(crate) use self::problem::{EmptyResponse, Problem};
 pub(crate) use self::unread_body::discard_unread_body;
+#[allow(unused_imports, reason = "only the binary uses them")]
+pub(crate) use self::{api::directory_routes, dashboard::DemoTraffic};
 use crate::Admin;
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
@@ -42,8 +45,15 @@ pub fn router<S: Clone + Send + Sync + 'static>(admin: Admin, access: Access) ->
     console(admin, access, None)
 }
 
-/// `demo` has the routes behind the demo's buttons.
-pub(crate) fn console<S>(admin: Admin, access: Access, demo: Option<Router>) -> Router<S>
+/// What `leasehold demo` adds to the console.
+#[allow(dead_code, reason = "only the binary makes one")]
+pub(crate) struct Demo {
+    /// The routes behind its buttons.
+    pub routes: Router,
+    pub traffic: watch::Receiver<DemoTraffic>,
+}
+
+pub(crate) fn console<S>(admin: Admin, access: Access, demo: Option<Demo>) -> Router<S>
 where
     S: Clone + Send + Sync + 'static,
 {
@@ -54,8 +64,9 @@ where
         .route("/healthz", get(|| async { "ok\n" }))
         .route("/readyz", get(ready))
         .with_state(admin.clone());
+    let (demo, traffic) = demo.map(|demo| (demo.routes, demo.traffic)).unzip();
     Router::new()
-        .merge(dashboard::routes(admin, demo.is_some()))
+        .merge(dashboard::routes(admin, traffic))
         .merge(api::routes())
         .merge(demo.unwrap_or_default())
         .route("/metrics", get(metrics::scrape))

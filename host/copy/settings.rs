@@ -14,7 +14,7 @@ use super::snapshot::{Snapshot, number};
 use super::{Action, COPIED, Snapshots};
 use crate::fleet::rows::Settings;
 use crate::permit::decode_pool;
-use crate::store::{Change, Digest, FORMAT, Kind, Row};
+use crate::store::{Change, Digest, FORMAT, INCOMPLETE_FORMAT, Kind, Row};
 use crate::{Error, Result};
 
 /// The attribute of the settings that names the source of an incomplete copy.
@@ -39,10 +39,7 @@ const BOOKKEEPING: [&str; 14] = [
 
 pub(super) fn incomplete_copy_from(side: &Snapshot) -> Option<&str> {
     let row = side.row(Kind::Control, Settings::KEY)?;
-    row.0
-        .get(COPYING)?
-        .as_str()
-        .filter(|_| number(row, "format") == Some(Settings::INCOMPLETE_FORMAT))
+    row.0.get(COPYING)?.as_str().filter(|_| number(row, "format") == Some(INCOMPLETE_FORMAT))
 }
 
 /// The row as it would be without the mark of an incomplete copy, or the default settings.
@@ -83,7 +80,7 @@ pub(super) fn plan(seen: &Snapshots, origin: &str, draft: &mut Draft) -> Result<
     draft.report.add(Kind::Control, Settings::KEY, action);
 
     let version = number(&target, "version").unwrap_or_default();
-    let mark = Change::default().set("format", Settings::INCOMPLETE_FORMAT).set(COPYING, origin);
+    let mark = Change::default().set("format", INCOMPLETE_FORMAT).set(COPYING, origin);
     let incomplete = edited(&target, mark.set("version", version.wrapping_add(1)));
     let last = Change::default().set("version", version.wrapping_add(2));
     let complete = if is_copied {

@@ -116,12 +116,19 @@ kinds! {
     Activated(Other) = "activated",
     RolledBack(Other) = "rolled back",
     Resized(Other) = "resized",
+    Resharded(Other) = "resharded",
+    WarmUpFailed(Lease) = "failed to warm up",
 }
 
 impl EventKind {
     pub(crate) fn is_operator_action(self) -> bool {
-        use EventKind::{Died, Elected, Joined, Lapsed, Left, Moved, Rejoined, SetAside};
-        !matches!(self, Moved | Joined | Rejoined | Left | Lapsed | Died | Elected | SetAside)
+        use EventKind::{
+            Died, Elected, Joined, Lapsed, Left, Moved, Rejoined, SetAside, WarmUpFailed,
+        };
+        !matches!(
+            self,
+            Moved | Joined | Rejoined | Left | Lapsed | Died | Elected | SetAside | WarmUpFailed
+        )
     }
 }
 
@@ -134,7 +141,9 @@ impl Event {
     pub(crate) fn filtered_by(&self, subject: Subject, name: &str) -> Option<Self> {
         let is_it = |side: &Option<String>| side.as_deref() == Some(name);
         let items = self.items.iter().filter(|item| match (subject, self.kind) {
-            (Subject::Worker, EventKind::Moved) => is_it(&item.old) || is_it(&item.new),
+            (Subject::Worker, EventKind::Moved | EventKind::WarmUpFailed) => {
+                is_it(&item.old) || is_it(&item.new)
+            }
             _ => self.kind.subject() == subject && item.subject == name,
         });
         let items: Vec<_> = items.cloned().collect();

@@ -52,19 +52,30 @@ impl HistoryWriter {
 
     /// One event for each reason, up to a limit, since a policy may give every move its own.
     pub fn moves(&self, moves: impl Iterator<Item = (String, EventItem)>) -> Vec<Event> {
+        let events = self.by_reason(EventKind::Moved, moves);
+        for event in &events {
+            tracing::info!(leases = event.count, reason = event.reason, "assigning leases");
+        }
+        events
+    }
+
+    /// One event for each reason.
+    pub fn by_reason(
+        &self,
+        kind: EventKind,
+        items: impl Iterator<Item = (String, EventItem)>,
+    ) -> Vec<Event> {
         let mut by_reason = BTreeMap::<String, Vec<_>>::new();
-        for (mut reason, item) in moves {
+        for (mut reason, item) in items {
             if by_reason.len() >= REASONS_PER_ROUND && !by_reason.contains_key(&reason) {
                 reason = "other reasons".into();
             }
             by_reason.entry(reason).or_default().push(item);
         }
         let now_ms = self.client.env.wall_ms();
-        let events = by_reason.into_iter().map(|(reason, items)| {
-            tracing::info!(leases = items.len(), reason, "assigning leases");
-            Event { reason: Some(reason), ..Event::new(now_ms, EventKind::Moved, items) }
-        });
-        events.collect()
+        let event =
+            |(reason, items)| Event { reason: Some(reason), ..Event::new(now_ms, kind, items) };
+        by_reason.into_iter().map(event).collect()
     }
 
     /// Call this each round. It writes seldom, and never for a fleet at rest.

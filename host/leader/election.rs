@@ -192,7 +192,8 @@ async fn claim(candidate: &Candidate<'_>, view: &FleetView) -> StoreResult<Optio
     };
     let Some(row) = row else { return Ok(None) };
     let (member, client) = (Arc::clone(candidate.member), candidate.client.clone());
-    Ok(LeaseRef { member, client, kind: Kind::Control, key: LEADER.to_owned() }.take(row, 0).await)
+    let leadership = LeaseRef { member, client, kind: Kind::Control, key: LEADER.to_owned() };
+    Ok(leadership.take(row, 0, None).await)
 }
 
 /// The row of leadership, if this member may take it.

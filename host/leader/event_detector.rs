@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Candidate;
+use super::delayed_moves::DelayedMoves;
 use crate::fleet::rows::PolicyHealth;
 use crate::fleet::view::FleetView;
 use crate::history::{Event, EventItem, EventKind, HistoryWriter};
@@ -19,6 +20,7 @@ pub(super) struct EventDetector {
     history: HistoryWriter,
     /// Each member, with whether it had ended.
     seen: BTreeSet<(MemberId, bool)>,
+    delayed_moves: DelayedMoves,
     set_aside: bool,
     ratio: Option<f64>,
     /// This round's events, which are written as one page.
@@ -34,12 +36,23 @@ impl EventDetector {
             events: vec![Event::new(env.wall_ms(), EventKind::Elected, leader)],
             env,
             seen: BTreeSet::new(),
+            delayed_moves: DelayedMoves::default(),
             set_aside: false,
             ratio: None,
         }
     }
 
-    pub fn note_plan(&mut self, placement: &PlacementState, policy: &PolicyHealth) {
+    pub fn note_plan(
+        &mut self,
+        placement: &PlacementState,
+        view: &FleetView,
+        policy: &PolicyHealth,
+    ) {
+        self.delayed_moves.advance(placement);
+        self.events.extend(
+            self.history.by_reason(EventKind::WarmUpFailed, self.delayed_moves.failed(view)),
+        );
+        self.events.extend(self.history.moves(self.delayed_moves.made(placement)));
         let balance = placement.resulting_balance();
         self.ratio = balance.load_ratio.or(balance.count_ratio);
         if !std::mem::replace(&mut self.set_aside, policy.set_aside) && policy.set_aside {
@@ -57,7 +70,8 @@ impl EventDetector {
         view: &FleetView,
         written: &BTreeSet<MemberId>,
     ) {
-        let made = placement.moves().filter(|step| {
+        let immediate = placement.moves().filter(|step| !self.delayed_moves.includes(&step.key));
+        let made = immediate.filter(|step| {
             let assignees = view.leases.assignees(&step.key);
             match step.to {
                 Some(_) => assignees.iter().any(|id| written.contains(id)),

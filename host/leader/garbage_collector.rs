@@ -1,4 +1,4 @@
-//! Deleting ended members, old tombstones and blobs that nothing refers to.
+//! Deleting ended members, their addresses, old tombstones and blobs that nothing refers to.
 //!
 //! It runs beside the rounds. Each deletion is conditional, so a deposed leader does no harm.
 
@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt, stream};
 
-use crate::fleet::rows::raise_floor;
+use crate::fleet::rows::{note_changes, raise_floor};
 use crate::fleet::view::FleetView;
-use crate::lease::LeaseRow;
+use crate::lease::{LeaseRow, RowWrite};
 use crate::member::Timing;
-use crate::names::{Incarnation, Key, MemberId};
+use crate::names::{Incarnation, Key, MemberId, Token};
 use crate::runtime::{Executor, Instant, Task};
 use crate::store::{BlobRow, Client, Condition, Digest, FAN_OUT, Kind, StoreError, StoreResult};
 
@@ -37,6 +37,9 @@ enum Garbage {
     Member(MemberId),
     /// With the holder that it names, which has ended.
     Tombstone(Key, Incarnation, Option<MemberId>),
+    /// That of a holder which has ended, on a lease that no one has taken since. Directories would
+    /// go on naming it.
+    Address(Key, Incarnation, Token),
     Blob {
         digest: Digest,
         stamp: Incarnation,
@@ -84,10 +87,16 @@ fn dead_rows(view: &FleetView) -> impl Iterator<Item = Garbage> {
         view.members.rows().filter(|(_, row)| row.ended).map(|(id, _)| Garbage::Member(id));
     let may_live =
         |id| view.members.get(id).is_some_and(|it| it.row().is_none_or(|row| !row.ended));
+    let is_vacant = move |row: &LeaseRow| !row.holder.is_some_and(may_live);
     let tombstones = (view.leases.rows())
-        .filter(move |(_, row)| row.deleted && !row.holder.is_some_and(may_live))
+        .filter(move |(_, row)| row.deleted && is_vacant(row))
         .map(|(key, row)| Garbage::Tombstone(key.clone(), row.incarnation, row.holder));
-    members.chain(tombstones)
+    let addresses = (view.leases.rows())
+        .filter(move |(_, row)| is_vacant(row) && !row.deleted)
+        .filter_map(|(key, row)| {
+            Some(Garbage::Address(key.clone(), row.incarnation, row.holder_address()?.1))
+        });
+    members.chain(tombstones).chain(addresses)
 }
 
 fn references(view: &FleetView) -> impl Iterator<Item = Digest> {
@@ -161,6 +170,11 @@ impl CollectionPass {
                 let ended = Condition::present().equals("ended", true);
                 client.delete(Kind::Members, &id.to_string(), &ended).await?;
                 tracing::debug!(member = %id, "collected a member");
+            }
+            Garbage::Address(ref key, incarnation, token) => {
+                let RowWrite { condition, change } = LeaseRow::address_removal(incarnation, token);
+                client.write(Kind::Leases, key, &condition, &change).await?;
+                note_changes(client, std::slice::from_ref(key)).await;
             }
             Garbage::Blob { digest, stamp, chunks } => {
                 client.delete_blob(digest, stamp, chunks).await?;

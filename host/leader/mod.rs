@@ -1,5 +1,6 @@
 //! Leading: a round each beat and on each hint, which reads the fleet and writes assignments.
 
+mod delayed_moves;
 mod election;
 mod event_detector;
 mod garbage_collector;
@@ -10,6 +11,7 @@ mod placing;
 mod policy_loader;
 mod policy_runner;
 mod resting;
+mod route_publisher;
 mod shadow;
 
 use tokio::sync::watch;
@@ -25,6 +27,7 @@ pub(crate) use self::key_source::{LeaseStage, SourceKey, SourceLeases};
 use self::pacer::Pacer;
 pub(crate) use self::policy_loader::PolicyLoader;
 pub(crate) use self::policy_runner::PolicyRunner;
+use self::route_publisher::RoutePublisher;
 use crate::fleet::hints::WorkerHint;
 use crate::fleet::rows::PolicyHealth;
 use crate::fleet::view::Reflector;
@@ -46,6 +49,7 @@ struct Leader<'a> {
     policy_runner: PolicyRunner,
     collector: GarbageCollector,
     events: EventDetector,
+    routes: RoutePublisher,
     key_source: Option<KeySourceRunner>,
     /// What the last round saw, if it found nothing to do.
     last_idle_inputs: Option<(u64, Vec<WorkerStatus>)>,
@@ -68,6 +72,7 @@ impl<'a> Leader<'a> {
             policy_runner: PolicyRunner::new(env.clone(), timing),
             collector: GarbageCollector::new(candidate.client.clone(), timing),
             events: EventDetector::new(candidate),
+            routes: RoutePublisher::new(candidate.client.clone(), timing),
             key_source: KeySourceRunner::of(candidate),
             last_idle_inputs: None,
         }
@@ -111,6 +116,7 @@ impl<'a> Leader<'a> {
             return Ok(false);
         }
         if self.reflector.view.leases.is_loaded() {
+            self.routes.tick(&mut self.reflector.view);
             self.place().await?;
             self.release_the_last_workers().await;
             self.record_set_aside().await;

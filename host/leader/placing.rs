@@ -34,8 +34,10 @@ impl Leader<'_> {
         let mut placement = PlacementState::new(view, &self.timers, now, Ages::Observed);
         self.timers.failures.reassign(&mut placement, now);
         self.policy_runner.place(&mut placement, self.policies).await;
+        placement.keep_until_warm();
+        self.timers.note_warm_ups(&placement, now);
         let health = self.policy_runner.health();
-        self.events.note_plan(&placement, &health);
+        self.events.note_plan(&placement, view, &health);
         *lock(&self.candidate.elector.policy_health) = health;
 
         let changes = placement.new_assignments(|id| stored_length(&view.workers()[&id]));

@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use super::transactions::{TransactionDetector, has_checkpointed};
-use super::{Failure, LeaseRow, RowWrite};
+use super::{Address, Failure, LeaseRow, RowWrite};
 use crate::member::{Member, UnconfirmedTake};
 use crate::names::{Incarnation, Token};
 use crate::store::{Change, Client, Condition, Kind, StoreError, StoreResult, Written};
@@ -57,10 +57,15 @@ impl LeaseRef {
     ///
     /// This returns only when the store has answered. A take that was given up could land later,
     /// and leave the row with a live holder that does not know of it.
-    pub async fn take(self, mut row: LeaseRow, floor: u64) -> Option<HeldLease> {
+    pub async fn take(
+        self,
+        mut row: LeaseRow,
+        floor: u64,
+        address: Option<&Address>,
+    ) -> Option<HeldLease> {
         loop {
             let (me, now_ms) = (&self.member, self.client.env.wall_ms());
-            match self.send(&row.take(me.id, me.timing.lease, floor, now_ms)).await {
+            match self.send(&row.take(me, floor, now_ms, address)).await {
                 Ok(RowReply::Applied(row)) => {
                     let (token, incarnation) = (row.token?, row.incarnation);
                     let unconfirmed_take = self.confirm_later(token);

@@ -1,5 +1,6 @@
 //! One lease: its row, the writes of its holder, and what its handler is given.
 
+mod address;
 #[cfg(all(feature = "dynamodb", feature = "fleet"))]
 mod dynamodb;
 mod failure;
@@ -10,6 +11,7 @@ mod row;
 mod send_edit;
 mod transactions;
 
+pub use self::address::Address;
 #[cfg(all(feature = "dynamodb", feature = "fleet"))]
 pub use self::dynamodb::DynamoDbCheckpoints;
 pub(crate) use self::failure::{FailedRun, Failure};
@@ -18,9 +20,9 @@ pub(crate) use self::held::{HeldLease, LeaseRef, WriteError};
 pub(crate) use self::holding::LeaseMap;
 #[cfg(feature = "fleet")]
 pub(crate) use self::holding::{
-    Driver, Grant, Handler, LeaseSpec, LeaseUpdate, LeaseWriter, LoadMeter, RunEnd, UpdateRequest,
-    backoff, boxed,
+    Driver, Grant, Handler, LeaseSpec, LeaseUpdate, LeaseWriter, LoadMeter, Prepare, RunEnd,
+    UpdateRequest, backoff, boxed, boxed_with_prepare,
 };
 #[cfg(feature = "fleet")]
-pub use self::holding::{HandlerResult, Lease};
+pub use self::holding::{HandlerResult, Lease, WarmUp};
 pub(crate) use self::row::{LeaseRow, MoveRequest, RowWrite};

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Failure;
-use crate::member::stated_duration;
+use super::{Address, Failure};
+use crate::member::{Member, stated_duration};
 use crate::names::{Checkpoint, Incarnation, Key, Labels, MemberId, Token, WorkerName};
 use crate::runtime::millis;
 use crate::store::{Change, Condition};
@@ -32,6 +32,7 @@ pub(crate) struct LeaseRow {
     /// The incarnation at that take.
     pub taken_in: Option<Incarnation>,
     pub taken_at_ms: Option<u64>,
+    pub address: Option<Box<HolderAddress>>,
     /// When the last holder released it for a handoff. The next take clears it.
     pub handed_over_at_ms: Option<u64>,
     pub checkpoint: Option<Checkpoint>,
@@ -51,6 +52,13 @@ pub(crate) struct LeaseRow {
     /// A tombstone. It keeps holder and version for the key's next incarnation.
     #[serde(default)]
     pub deleted: bool,
+}
+
+/// It counts only under its token, because a take by a worker with no address leaves it in the row.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct HolderAddress {
+    url: Address,
+    token: Token,
 }
 
 /// An operator's request. The next take, by anyone, makes it obsolete, so no one has to clear it.
@@ -78,6 +86,7 @@ impl LeaseRow {
             taken_by: None,
             taken_in: None,
             taken_at_ms: None,
+            address: None,
             handed_over_at_ms: None,
             checkpoint: None,
             checkpoint_at_ms: None,
@@ -106,6 +115,12 @@ impl LeaseRow {
         self.move_request.filter(|request| request.after == token).map(|request| request.to)
     }
 
+    /// The address that the present holder has given, with its token.
+    pub fn holder_address(&self) -> Option<(&Address, Token)> {
+        let HolderAddress { url, token } = self.address.as_deref()?;
+        (self.holder.is_some() && self.token == Some(*token)).then_some((url, *token))
+    }
+
     pub fn holder_duration(&self) -> Duration {
         stated_duration(self.holder_duration_ms)
     }
@@ -129,16 +144,26 @@ impl LeaseRow {
 
     /// `floor` must have been read after this row, if the row has never been taken. The time of day
     /// is a second floor, which keeps tokens rising when the store has lost the earlier ones.
-    pub fn take(&self, taker: MemberId, duration: Duration, floor: u64, now_ms: u64) -> RowWrite {
+    pub fn take(
+        &self,
+        taker: &Member,
+        floor: u64,
+        now_ms: u64,
+        address: Option<&Address>,
+    ) -> RowWrite {
         let (token, version) =
             self.token_and_version_above(self.token.map_or(floor, Token::get), now_ms);
         let change = (Change::default().set("version", version).set("token", token))
-            .set("holder", taker)
-            .set("taken_by", taker)
+            .set("holder", taker.id)
+            .set("taken_by", taker.id)
             .set("taken_in", self.incarnation)
-            .set("holder_duration_ms", millis(duration))
+            .set("holder_duration_ms", millis(taker.timing.lease))
             .set("taken_at_ms", now_ms)
             .remove("handed_over_at_ms");
+        let change = match address {
+            Some(address) => Self::addressing(change, address, Token(token)),
+            None => change,
+        };
         RowWrite { condition: self.unchanged(), change }
     }
 
@@ -188,6 +213,17 @@ impl LeaseRow {
     pub fn rewind(&self, checkpoint: Option<&Checkpoint>, now_ms: u64) -> RowWrite {
         let change = Self::checkpointing(checkpoint, now_ms).remove("holder").remove("finished");
         RowWrite { condition: self.unchanged(), ..self.operator_write(change) }
+    }
+
+    pub fn addressing(change: Change, url: &Address, token: Token) -> Change {
+        change.set("address", HolderAddress { url: url.clone(), token })
+    }
+
+    /// The holder under `token` must have ended.
+    pub fn address_removal(incarnation: Incarnation, token: Token) -> RowWrite {
+        let condition =
+            Condition::present().equals("incarnation", incarnation).equals("token", token);
+        RowWrite { condition, change: Change::default().remove("address").increment("version") }
     }
 
     pub fn checkpointing(checkpoint: Option<&Checkpoint>, now_ms: u64) -> Change {

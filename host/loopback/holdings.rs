@@ -76,6 +76,7 @@ impl HoldingRegistry {
     pub fn routes(&self) -> Router {
         let actions = Router::new()
             .route("/checkpoint", post(checkpoint))
+            .route("/address", post(address))
             .route("/load", post(load))
             .route("/backlog", post(backlog))
             .route("/finish", post(finish))
@@ -115,6 +116,11 @@ async fn checkpoint(
     }
     *latest = *number;
     holding.lease.checkpoint(value).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn address(ActiveHolding(holding): ActiveHolding, body: String) -> EmptyResponse {
+    holding.lease.set_address(body.parse()?).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

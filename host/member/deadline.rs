@@ -35,6 +35,12 @@ impl Deadline {
         Some(self.0.env.now()).filter(|&now| now < *at).ok_or(*at)
     }
 
+    /// The clock that it is kept by.
+    #[cfg(feature = "serve")]
+    pub fn env(&self) -> &Env {
+        &self.0.env
+    }
+
     fn at(&self) -> Instant {
         *self.0.at.borrow()
     }

@@ -176,6 +176,10 @@ impl Member {
 
     pub fn announce_leaving(&self) {
         self.announcement.send_modify(|announcement| announcement.leaving = true);
+        self.beat_at_once();
+    }
+
+    pub fn beat_at_once(&self) {
         self.beat_now.notify_one();
     }
 

@@ -17,6 +17,8 @@ pub(crate) struct MemberRow {
     pub duration_ms: u64,
     pub capacity: f64,
     pub max_leases: Option<u32>,
+    /// Set if it warms up for the leases that move to it.
+    pub prepare_timeout_ms: Option<u64>,
     /// The member that this one replaces, in the same process.
     pub predecessor: Option<MemberId>,
     pub joined_at_ms: u64,
@@ -79,6 +81,7 @@ impl MemberRow {
             duration_ms: millis(timing.lease),
             capacity: 0.0,
             max_leases: None,
+            prepare_timeout_ms: None,
             predecessor: None,
             joined_at_ms: now_ms,
             epoch,

@@ -14,6 +14,7 @@ pub(crate) mod replay;
 mod rules;
 mod state;
 mod timers;
+mod warm_ups;
 
 pub(crate) use self::policy_input::{PolicyContext, PolicyInput, Proposal};
 pub(crate) use self::preview::dry_run;
@@ -21,3 +22,4 @@ pub(crate) use self::state::{Ages, PlacementState, WorkerStatus};
 #[cfg(feature = "kcl")]
 pub(crate) use self::state::{LeaseSlot, WorkerSlot};
 pub(crate) use self::timers::PlacementTimers;
+pub(crate) use self::warm_ups::DelayedMove;

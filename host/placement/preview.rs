@@ -37,8 +37,7 @@ impl PlacementState {
                 key: lease.key.clone(),
                 from: name(lease.origin),
                 to: name(lease.worker),
-                reason: Vec::from_iter(lease.displaced.into_iter().chain(lease.reason.as_deref()))
-                    .join("; "),
+                reason: lease.why_moved(),
             }
         })
     }

@@ -9,6 +9,7 @@ use crate::names::WorkerName;
 impl PlacementState {
     /// Takes leases from where they may not stay, and places those that are pinned.
     pub(super) fn enforce_rules(&mut self) {
+        self.call_off_warm_ups();
         let (mut directed, mut waiting) = (Vec::new(), Vec::new());
         for index in 0..self.leases.len() {
             let lease = &self.leases[index];
@@ -36,7 +37,8 @@ impl PlacementState {
             };
             let worker = &self.workers[to];
             let willing = matches!(worker.status, WorkerStatus::Open | WorkerStatus::SetAside)
-                && !worker.declines(&lease.key);
+                && !worker.declines(&lease.key)
+                && !self.has_failed_to_warm(to, &lease.key);
             if willing && worker.has_room() && lease.worker != Some(to) {
                 self.put(index, to, "an operator moved it");
                 self.grants_a_request = true;
@@ -141,7 +143,7 @@ impl PlacementState {
     }
 }
 
-fn eviction(lease: &LeaseSlot, worker: &WorkerSlot) -> Option<&'static str> {
+pub(super) fn eviction(lease: &LeaseSlot, worker: &WorkerSlot) -> Option<&'static str> {
     match (worker.status, &lease.pin) {
         (WorkerStatus::Leaving, _) => Some("its worker is leaving"),
         (WorkerStatus::Silent, _) => None,

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::backlogs::Wait;
 use super::timers::{AssignmentAge, PlacementTimers};
+use super::warm_ups::WarmUps;
 use crate::fleet::rows::Assignment;
 use crate::fleet::view::{ByMember, FleetView, LeaseLocation, WorkerView};
 use crate::names::{Key, Labels, MemberId, WorkerName};
@@ -56,6 +57,10 @@ pub(crate) struct WorkerSlot {
     pub metrics: BTreeMap<String, f64>,
     pub metrics_age_ms: u64,
     pub declined: BTreeSet<Key>,
+    /// As [`WorkerStatus::Suspect`], whatever its status.
+    pub is_suspect: bool,
+    /// `None` if it does not prepare.
+    pub warm_ups: Option<WarmUps>,
 }
 
 /// Whether a worker may be given leases, and if not, why not.
@@ -106,6 +111,10 @@ pub(crate) struct LeaseSlot {
     /// It has no holder, and none has handed it over, so it is not on the move.
     pub vacant: bool,
     pub wait: Option<Wait>,
+    /// The worker that holds it and is assigned it, while its origin warms up.
+    pub warming_from: Option<u32>,
+    /// It is to stay assigned to its giver too.
+    pub is_kept: bool,
 }
 
 /// Where the ages that a policy sees come from.
@@ -152,6 +161,8 @@ impl WorkerSlot {
             metrics: BTreeMap::new(),
             metrics_age_ms: 0,
             declined: BTreeSet::new(),
+            is_suspect: false,
+            warm_ups: None,
         }
     }
 
@@ -185,6 +196,8 @@ impl WorkerSlot {
             metrics: report.metrics.clone(),
             metrics_age_ms: ages.pick(now.since(worker.report_seen), || Some(report.at_ms)),
             declined: report.declined.clone(),
+            is_suspect: timers.is_suspect(id),
+            warm_ups: WarmUps::of(worker),
         }
     }
 
@@ -219,7 +232,26 @@ impl LeaseSlot {
             newly_placed: false,
             vacant: false,
             wait: None,
+            warming_from: None,
+            is_kept: false,
         }
+    }
+
+    /// The worker that holds it, and has not been told to hand it over.
+    pub(super) fn giver(&self) -> Option<usize> {
+        self.warming_from.map(|it| it as usize).or(self.origin.filter(|_| self.settled))
+    }
+
+    pub(super) fn why_moved(&self) -> String {
+        Vec::from_iter(self.displaced.into_iter().chain(self.reason.as_deref())).join("; ")
+    }
+
+    fn assignees(&self) -> impl Iterator<Item = usize> {
+        self.worker.into_iter().chain(self.is_kept.then(|| self.giver()).flatten())
+    }
+
+    fn was_assigned_to(&self, worker: usize) -> bool {
+        (self.listed && self.origin == Some(worker)) || self.warming_from == Some(worker as u32)
     }
 }
 
@@ -329,6 +361,9 @@ impl PlacementState {
             newly_placed: in_place < timers.lease_duration,
             vacant: lease.holder.is_none() && row.handed_over_at_ms.is_none(),
             wait: age.and_then(|age| age.wait),
+            warming_from: (summary.holder)
+                .filter(|_| lease.warming_on.is_some() && !held)
+                .and_then(|id| Some(self.worker_index(id)? as u32)),
             ..LeaseSlot::at(key.clone(), origin)
         }
     }
@@ -378,18 +413,24 @@ impl PlacementState {
         &self,
         stored: impl Fn(MemberId) -> Option<usize>,
     ) -> Vec<(MemberId, Assignment)> {
-        let mut kept = vec![0; self.workers.len()];
-        let staying =
-            self.leases.iter().filter(|lease| lease.listed && lease.worker == lease.origin);
-        staying.filter_map(|lease| lease.worker).for_each(|worker| kept[worker] += 1);
-        let changed = |(worker, kept): (&WorkerSlot, u32)| {
-            worker.count != kept || stored(worker.id) != Some(kept as usize)
+        // For each worker, how many keys it is to have, and how many of those it has already.
+        let mut counts = vec![(0, 0); self.workers.len()];
+        for lease in &self.leases {
+            for worker in lease.assignees() {
+                counts[worker].0 += 1;
+                counts[worker].1 += usize::from(lease.was_assigned_to(worker));
+            }
+        }
+        let changed = |(worker, (wanted, unchanged)): (&WorkerSlot, (usize, usize))| {
+            wanted != unchanged || stored(worker.id) != Some(unchanged)
         };
         let mut keys: Vec<_> =
-            self.workers.iter().zip(kept).map(|worker| changed(worker).then(Vec::new)).collect();
+            self.workers.iter().zip(counts).map(|worker| changed(worker).then(Vec::new)).collect();
         for lease in &self.leases {
-            if let Some(keys) = lease.worker.and_then(|worker| keys[worker].as_mut()) {
-                keys.push(lease.key.clone());
+            for worker in lease.assignees() {
+                if let Some(keys) = &mut keys[worker] {
+                    keys.push(lease.key.clone());
+                }
             }
         }
         let workers = self.workers.iter().zip(keys);

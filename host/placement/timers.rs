@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use super::backlogs::Wait;
 use super::failures::FailureTracker;
-use super::state::WorkerStatus;
+use super::state::{PlacementState, WorkerStatus};
+use super::warm_ups::WarmUpTimers;
 use crate::fleet::rows::Report;
 use crate::fleet::view::{FleetView, LeaseLocation};
 use crate::lease::LeaseRow;
@@ -27,6 +28,7 @@ pub(crate) struct PlacementTimers {
     empty_workers: BTreeSet<MemberId>,
     backlogs: BTreeMap<MemberId, TakeBacklog>,
     suspects: BTreeMap<MemberId, Instant>,
+    warm_ups: WarmUpTimers,
     pub failures: FailureTracker,
     pending: bool,
 }
@@ -113,6 +115,7 @@ impl PlacementTimers {
             empty_workers: BTreeSet::new(),
             backlogs: BTreeMap::new(),
             suspects: BTreeMap::new(),
+            warm_ups: WarmUpTimers::default(),
             failures: FailureTracker::new(lease_duration),
             pending: false,
         }
@@ -120,7 +123,12 @@ impl PlacementTimers {
 
     /// Whether the passing of time alone may change what should be done.
     pub fn has_pending_timers(&self) -> bool {
-        self.pending
+        self.pending || !self.warm_ups.is_empty()
+    }
+
+    /// Call this with the outcome of each round.
+    pub fn note_warm_ups(&mut self, placement: &PlacementState, now: Instant) {
+        self.warm_ups.advance(placement, now);
     }
 
     pub(super) fn is_suspect(&self, member: MemberId) -> bool {
@@ -288,7 +296,8 @@ impl PlacementTimers {
             };
             now >= due && now >= due + watch()
         });
-        let overdue: Vec<_> = overdue.map(|(_, member, _)| member).collect();
+        let overdue = overdue.map(|(_, member, _)| member).chain(self.warm_ups.overdue(now));
+        let overdue = Vec::from_iter(overdue);
         for member in overdue {
             if self.suspects.insert(member, now + self.lease_duration * SUSPECT_FOR).is_none() {
                 let worker = view.members.row(member).map(|row| row.name.as_str());

@@ -25,6 +25,8 @@ use tokio::sync::oneshot;
 pub(crate) use self::locks::WorkRuns;
 pub use self::locks::{LockIdentity, LockState, Locks, NamedLock, OwnLock, PeerLock};
 pub(crate) use self::protocol_monitor::ProtocolMonitor;
+#[allow(unused_imports, reason = "only the binary uses it")]
+pub(crate) use self::system::start_thread;
 #[allow(unused_imports, reason = "it depends on the cargo features")]
 pub(crate) use system::machine_now;
 

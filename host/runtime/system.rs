@@ -73,7 +73,7 @@ async fn sleep_in_steps(deadline: Instant, longest: Duration) {
 }
 
 /// The thread ends when the sender is dropped.
-fn start_thread(name: &str) -> Result<(Handle, oneshot::Sender<()>)> {
+pub(crate) fn start_thread(name: &str) -> Result<(Handle, oneshot::Sender<()>)> {
     let refused =
         |error| Error::System(Cause::of(format!("cannot start the {name} thread"), error));
     let runtime =

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use axum::body::Bytes;
-use axum::extract::{Path, State};
+use axum::extract::{Path, Request, State};
 use axum::http::{HeaderMap, StatusCode};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::Response;
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
@@ -14,7 +16,7 @@ use super::session::{PollCursor, PollResponse};
 use super::{AttachRequest, Attachment, Sidecar};
 use crate::console::access::TokenHash;
 use crate::console::extract::parse_json;
-use crate::console::{EmptyResponse, Problem};
+use crate::console::{EmptyResponse, Problem, directory_routes};
 use crate::loopback::Secret;
 use crate::runtime::millis;
 
@@ -22,14 +24,43 @@ type SidecarState = State<Arc<Sidecar>>;
 
 pub(super) fn routes(sidecar: Arc<Sidecar>) -> Router {
     let holdings = sidecar.holdings.routes();
+    let (directory, _) = directory_routes().split_for_parts();
+    let directory = directory.route_layer(from_fn_with_state(Arc::clone(&sidecar), open_directory));
     Router::new()
         .route("/v1/clients", post(attach))
         .route("/v1/clients/{client}", delete(detach))
         .route("/v1/clients/{client}/poll", post(poll))
+        .route("/v1/clients/{client}/warm-ups/{warm_up}", post(finish_warm_up))
         .route("/v1/holdings/{holding}/release", post(release))
         .route("/healthz", get(async || "ok\n"))
         .with_state(sidecar)
         .merge(holdings)
+        .nest("/v1", directory)
+}
+
+fn check_token(sidecar: &Sidecar, headers: &HeaderMap) -> Result<(), Problem> {
+    if let Some(expected) = &sidecar.token_hash
+        && !expected.matches(TokenHash::from_bearer(headers).as_ref())
+    {
+        let detail = "this sidecar needs its token; send it as `Authorization: Bearer TOKEN`";
+        return Err(Problem(StatusCode::UNAUTHORIZED, detail.into()));
+    }
+    Ok(())
+}
+
+async fn open_directory(
+    sidecar: SidecarState,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    check_token(&sidecar, request.headers())?;
+    let detail = "this sidecar is waiting for its store; its log says why";
+    let admin = sidecar
+        .admin
+        .get()
+        .ok_or_else(|| Problem(StatusCode::SERVICE_UNAVAILABLE, detail.into()))?;
+    request.extensions_mut().insert(admin.clone());
+    Ok(next.run(request).await)
 }
 
 async fn attach(
@@ -37,12 +68,7 @@ async fn attach(
     headers: HeaderMap,
     body: Bytes,
 ) -> Result<(StatusCode, Json<Value>), Problem> {
-    if let Some(expected) = &sidecar.token_hash
-        && !expected.matches(TokenHash::from_bearer(&headers).as_ref())
-    {
-        let detail = "this sidecar needs its token; send it as `Authorization: Bearer TOKEN`";
-        return Err(Problem(StatusCode::UNAUTHORIZED, detail.into()));
-    }
+    check_token(&sidecar, &headers)?;
     let Attachment { client, name, app } =
         sidecar.attach(parse_json::<AttachRequest>(&body)?).await?;
     let attached = json!({
@@ -79,8 +105,20 @@ async fn poll(
 /// It can be repeated, so a holding that has already ended is not an error.
 async fn release(sidecar: SidecarState, Path(id): Path<Secret>, error: String) -> StatusCode {
     if let Some(holding) = sidecar.holdings.get(&id) {
-        let error = Some(error.trim().to_owned()).filter(|error| !error.is_empty());
-        let _ = holding.released.set(error);
+        let _ = holding.released.set(error_in(&error));
     }
     StatusCode::NO_CONTENT
+}
+
+async fn finish_warm_up(
+    sidecar: SidecarState,
+    Path((client, id)): Path<(Secret, Secret)>,
+    error: String,
+) -> EmptyResponse {
+    sidecar.client(&client)?.finish_warm_up(&id, error_in(&error));
+    Ok(StatusCode::NO_CONTENT)
+}
+
+fn error_in(body: &str) -> Option<String> {
+    Some(body.trim().to_owned()).filter(|error| !error.is_empty())
 }

@@ -2,13 +2,14 @@
 
 use std::sync::{Arc, Mutex};
 
+use axum::BoxError;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::session::{PollCursor, PollResponse, Session, SessionTiming};
-use crate::loopback::HoldingRegistry;
+use crate::loopback::{HoldingRegistry, Secret};
 use crate::runtime::{lock, machine_now};
-use crate::{Coordinator, HandlerResult, Lease, Result};
+use crate::{Coordinator, HandlerResult, Lease, Result, WarmUp};
 
 pub(super) struct AttachedClient {
     timeouts: SessionTiming,
@@ -19,6 +20,15 @@ pub(super) struct AttachedClient {
     pub leaving: CancellationToken,
     /// Its grants have all run out.
     expired: CancellationToken,
+}
+
+/// A warm-up that the client was asked for. Unless a grant has named it, dropping this cancels it.
+pub(super) struct ClientWarmUp(Arc<AttachedClient>, Secret);
+
+impl Drop for ClientWarmUp {
+    fn drop(&mut self) {
+        self.0.update(|session| session.warm_ups.cancel(&self.1));
+    }
 }
 
 impl AttachedClient {
@@ -72,12 +82,28 @@ impl AttachedClient {
         }
     }
 
+    pub async fn prepare(self: Arc<Self>, warm_up: WarmUp) -> Result<ClientWarmUp, BoxError> {
+        let asked = ClientWarmUp(Arc::clone(&self), Secret::new());
+        let error =
+            self.update(|session| session.warm_ups.request(asked.1.clone(), warm_up)).await?;
+        error.map_or(Ok(asked), |error| Err(error.into()))
+    }
+
+    pub fn finish_warm_up(&self, id: &Secret, error: Option<String>) {
+        lock(&self.session).warm_ups.finish(id, error);
+    }
+
     /// The handler. It returns, and so frees the lease, only once the client must have stopped.
-    pub async fn hold(self: Arc<Self>, lease: Lease) -> HandlerResult {
+    pub async fn hold(
+        self: Arc<Self>,
+        lease: Lease,
+        prepared: Option<ClientWarmUp>,
+    ) -> HandlerResult {
         let holding = self.holdings.register(lease.clone());
         let id = &holding.id;
         lease.set_client_term(Some(self.timeouts.term()));
-        self.update(|session| session.open(id.clone(), lease.clone(), machine_now()));
+        let warm_up = prepared.as_ref().map(|prepared| prepared.1.clone());
+        self.update(|session| session.open(id.clone(), lease.clone(), warm_up, machine_now()));
 
         let relay_stop = async {
             lease.stop_requested().await;
@@ -98,7 +124,12 @@ impl AttachedClient {
         lock(&self.session).close(id);
         lease.set_client_term(None);
         if failure.is_none() && !lease.is_stop_requested() {
-            lease.give_back();
+            let has_run_out = lock(&self.session).may_have_run_out(machine_now());
+            if has_run_out && !self.leaving.is_cancelled() {
+                lease.request_stop();
+            } else {
+                lease.give_back();
+            }
         }
         failure.map_or(Ok(()), |why| Err(why.into()))
     }

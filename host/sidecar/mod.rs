@@ -22,7 +22,7 @@ use crate::member::default_name;
 use crate::policy::Sandbox;
 use crate::runtime::{Env, WorkRuns, lock};
 use crate::startup_retry::while_store_is_unavailable;
-use crate::{Builder, Labels, Result, WorkerName};
+use crate::{Admin, Builder, Labels, Result, WorkerName};
 
 /// Each is a member of the fleet, with two threads and its own connections to the store.
 const MAX_CLIENTS: u32 = 32;
@@ -30,6 +30,8 @@ const MAX_CLIENTS: u32 = 32;
 pub(crate) struct Sidecar {
     /// The default settings of each client's worker. They are set once the store is open.
     defaults: SetOnce<Builder>,
+    /// For the directory. It is set with the defaults.
+    admin: SetOnce<Admin>,
     timeouts: SessionTiming,
     /// The token that a client must send to attach.
     token_hash: Option<TokenHash>,
@@ -47,6 +49,9 @@ struct AttachRequest {
     labels: Option<Labels>,
     capacity: Option<f64>,
     max_leases: Option<u32>,
+    address: Option<String>,
+    /// Whether the client answers `prepare` events.
+    prepare: Option<bool>,
 }
 
 /// A client that has joined the fleet.
@@ -67,6 +72,9 @@ impl AttachRequest {
         if let Some(cap) = self.max_leases {
             builder = builder.max_leases(cap);
         }
+        if let Some(address) = self.address {
+            builder = builder.address(address);
+        }
         for (name, value) in self.labels.unwrap_or_default() {
             builder = builder.label(name, value);
         }
@@ -83,6 +91,7 @@ impl Sidecar {
     ) -> Arc<Self> {
         let sidecar = Arc::new(Self {
             defaults: SetOnce::new(),
+            admin: SetOnce::new(),
             timeouts,
             token_hash,
             clients: Mutex::default(),
@@ -96,7 +105,8 @@ impl Sidecar {
     }
 
     /// `defaults` must have this sidecar's timing.
-    pub fn admit_clients(&self, defaults: Builder) {
+    pub fn admit_clients(&self, defaults: Builder, admin: Admin) {
+        let _ = self.admin.set(admin);
         let _ = self.defaults.set(defaults);
     }
 
@@ -120,14 +130,21 @@ impl Sidecar {
         let leaving = self.leaving.child_token();
         let client = Arc::new(AttachedClient::new(self.timeouts, self.holdings.clone(), leaving));
         let defaults = self.leaving.run_until_cancelled(self.defaults.wait()).await;
+        let prepares = request.prepare == Some(true);
         let mut builder = request.apply(defaults.ok_or_else(shutting_down)?.clone());
         // They share this process's id, and a drain of one must not be a drain of all.
         let number = self.attachments.fetch_add(1, Ordering::Relaxed) + 1;
         builder.name.get_or_insert_with(|| format!("{}-{number}", default_name()));
         builder.surroundings = Some((Env::for_work_that(WorkRuns::InClients)?, Sandbox::shared()));
-        let join = while_store_is_unavailable(None, || {
-            let holder = Arc::clone(&client);
-            builder.clone().start(move |lease| Arc::clone(&holder).hold(lease))
+        let join = while_store_is_unavailable(None, || async {
+            let (holder, preparer) = (Arc::clone(&client), Arc::clone(&client));
+            let hold = move |lease, prepared| Arc::clone(&holder).hold(lease, prepared);
+            if prepares {
+                let prepare = move |warm_up| Arc::clone(&preparer).prepare(warm_up);
+                builder.clone().start_with_prepare(prepare, hold).await
+            } else {
+                builder.clone().start(move |lease| hold(lease, None)).await
+            }
         });
         let worker = self.leaving.run_until_cancelled(join).await.ok_or_else(shutting_down)??;
         client.attached();

@@ -8,11 +8,14 @@
 //! - the end of the lease's handoff timeout, when it is freed whatever the client does;
 //! - one term after the poll was received, when the session may expire.
 
+mod warm_ups;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Serialize;
 
+use self::warm_ups::ClientWarmUps;
 use crate::loopback::Secret;
 use crate::member::Timing;
 use crate::runtime::{Instant, drift, millis};
@@ -60,6 +63,9 @@ pub(super) enum ClientEvent {
         token: Token,
         checkpoint: Option<Checkpoint>,
         labels: Labels,
+        /// The warm-up that was done for it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        warm_up: Option<Secret>,
     },
     /// No later response extends the lease beyond this time.
     StopRequested {
@@ -70,6 +76,16 @@ pub(super) enum ClientEvent {
         holding: Secret,
         reason: String,
     },
+    Prepare {
+        warm_up: Secret,
+        key: Key,
+        checkpoint: Option<Checkpoint>,
+        labels: Labels,
+    },
+    /// No grant will name it.
+    PrepareCancelled {
+        warm_up: Secret,
+    },
 }
 
 pub(super) struct Session {
@@ -77,14 +93,20 @@ pub(super) struct Session {
     cursor: PollCursor,
     last_poll_at: Instant,
     expired: bool,
+    /// When the time that the last response gave runs out, by our clock.
+    given_until: Instant,
+    /// When that was last found to be near or past.
+    ran_short_at: Option<Instant>,
     /// The first response with an unacknowledged grant, and when it was sent.
     unacknowledged: Option<(PollCursor, Instant)>,
     ignores_grants: bool,
     grants: BTreeMap<Secret, GrantState>,
+    pub warm_ups: ClientWarmUps,
 }
 
 struct GrantState {
     lease: Lease,
+    warm_up: Option<Secret>,
     loss: Option<LossReason>,
     /// The handoff timeout had not begun by this time.
     running_at: Instant,
@@ -110,9 +132,12 @@ impl Session {
             cursor: 0,
             last_poll_at: now,
             expired: false,
+            given_until: now + timeouts.term(),
+            ran_short_at: None,
             unacknowledged: None,
             ignores_grants: false,
             grants: BTreeMap::new(),
+            warm_ups: ClientWarmUps::default(),
         }
     }
 
@@ -126,10 +151,17 @@ impl Session {
         self.ignores_grants
     }
 
-    pub fn open(&mut self, holding: Secret, lease: Lease, now: Instant) {
+    pub fn open(&mut self, holding: Secret, lease: Lease, warm_up: Option<Secret>, now: Instant) {
         let (granted, stop_requested, lost) = Default::default();
-        let grant =
-            GrantState { lease, loss: None, running_at: now, granted, stop_requested, lost };
+        let grant = GrantState {
+            lease,
+            warm_up,
+            loss: None,
+            running_at: now,
+            granted,
+            stop_requested,
+            lost,
+        };
         self.grants.insert(holding, grant);
     }
 
@@ -155,6 +187,20 @@ impl Session {
     pub fn expire_if_due(&mut self, now: Instant) -> bool {
         self.expired |= now >= self.expires_at();
         self.expired
+    }
+
+    /// Whether the client may lately have seen its leases' time pass. It then releases them
+    /// unasked, though it would keep them if it could.
+    pub fn may_have_run_out(&mut self, now: Instant) -> bool {
+        self.note_time_left(now);
+        self.ran_short_at.is_some_and(|at| now < at + self.timeouts.term())
+    }
+
+    /// The client counts from before we do, so its time passes a little earlier.
+    fn note_time_left(&mut self, now: Instant) {
+        if now + self.timeouts.wait() >= self.given_until {
+            self.ran_short_at = Some(now);
+        }
     }
 
     /// `now` must have been read before this call, and not before `received`.
@@ -200,7 +246,9 @@ impl Session {
             }
             if grant.granted.is_due(cursor, acknowledged) {
                 self.unacknowledged.get_or_insert((cursor, now));
-                events.push(granted(id, lease));
+                events.push(granted(id, lease, grant.warm_up.clone()));
+            } else if let Some(used) = grant.warm_up.take() {
+                self.warm_ups.forget(&used);
             }
             if !stopping {
                 grant.running_at = now;
@@ -211,17 +259,22 @@ impl Session {
             }
             valid_until = valid_until.min(*lease.deadline().deadlines().borrow());
         }
-        Ok(PollResponse { cursor, valid_for_ms: client_ms(received, valid_until), events })
+        self.warm_ups.add_events(cursor, acknowledged, &mut events);
+        let valid_for_ms = client_ms(received, valid_until);
+        self.note_time_left(now);
+        self.given_until = received + Duration::from_millis(valid_for_ms);
+        Ok(PollResponse { cursor, valid_for_ms, events })
     }
 }
 
-fn granted(holding: &Secret, lease: &Lease) -> ClientEvent {
+fn granted(holding: &Secret, lease: &Lease, warm_up: Option<Secret>) -> ClientEvent {
     ClientEvent::Granted {
         holding: holding.clone(),
         key: lease.key().clone(),
         token: lease.token(),
         checkpoint: lease.last_checkpoint(),
         labels: lease.labels().clone(),
+        warm_up,
     }
 }
 

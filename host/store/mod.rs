@@ -10,6 +10,7 @@ mod client;
 pub mod contract;
 #[cfg(feature = "dynamodb")]
 pub(crate) mod dynamodb;
+mod format;
 mod hints;
 mod memory;
 pub(crate) mod open;
@@ -30,6 +31,9 @@ pub use async_trait::async_trait;
 pub use self::backend::{Backend, Collection, Epoch, Kind, Limits, Page, Written};
 pub(crate) use self::blob::{BlobRow, Digest, pack, unpack};
 pub(crate) use self::client::{Client, FAN_OUT, FULL_PAGE, WIDE_FAN_OUT};
+#[allow(unused_imports, reason = "only the binary uses it")]
+pub(crate) use self::format::INCOMPLETE_FORMAT;
+pub(crate) use self::format::{SETTINGS, refuse_newer_format};
 pub use self::hints::HintSender;
 pub(crate) use self::hints::Hints;
 pub(crate) use self::open::Store;

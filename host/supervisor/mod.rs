@@ -9,6 +9,7 @@ mod kernel;
 mod line_prefix;
 mod member_address;
 pub(crate) mod own_binary;
+mod prepare;
 mod process_group;
 mod process_scan;
 mod protocol;
@@ -29,6 +30,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 pub(crate) use self::input_pipe::InputPipe;
+pub(crate) use self::kernel::FileLimit;
 pub(crate) use self::protocol::{ChildExit, LaunchSpec};
 use self::restart_policy::AfterExit;
 pub(crate) use self::restart_policy::RestartPolicy;
@@ -36,7 +38,7 @@ pub(crate) use self::signals::{Signals, prepare_signals};
 pub(crate) use self::watchdog_client::WatchdogClient;
 use crate::loopback::{HoldingRegistry, LocalServer};
 use crate::names::AppName;
-use crate::{Error, HandlerResult, Lease, Result};
+use crate::{Checkpoint, Error, HandlerResult, Key, Labels, Lease, Result};
 
 /// Tells a child where to send its requests. Only that child knows the address.
 pub(crate) const URL_VARIABLE: &str = "LEASEHOLD_URL";
@@ -47,6 +49,8 @@ const STORE_RETRY: Duration = Duration::from_millis(100);
 /// What to run for each lease.
 pub(crate) struct Job {
     pub command: Vec<OsString>,
+    /// A shell command to run before a lease moves here.
+    pub prepare: Option<OsString>,
     pub schedule: RestartPolicy,
     /// For each line of output. `{key}` stands for the lease's key.
     pub prefix: Option<String>,
@@ -106,24 +110,16 @@ impl Supervisor {
         stop: impl Future<Output = ()>,
     ) -> Result<ChildExit> {
         let holding = self.holdings.register(lease.clone());
-        let checkpoint = lease.last_checkpoint().map(|it| it.to_string()).unwrap_or_default();
-        let variables = [
-            // Not LEASEHOLD_APP, which would change what `leasehold` commands in the child act on.
-            ("LEASEHOLD_APP_NAME", self.app.to_string()),
-            ("LEASEHOLD_KEY", lease.key().to_string()),
-            ("LEASEHOLD_TOKEN", lease.token().to_string()),
-            ("LEASEHOLD_CHECKPOINT", checkpoint),
-            ("LEASEHOLD_LABELS", serde_json::json!(lease.labels()).to_string()),
-            (URL_VARIABLE, format!("{}{}", self.url, holding.path())),
-        ];
-        let variables = variables.map(|(name, value)| (name.to_owned(), value));
-        let launch = LaunchSpec {
+        let mut launch = LaunchSpec {
             command: self.job.command.clone(),
-            variables: [&variables, extra_variables].concat(),
-            prefix: self.job.prefix.as_ref().map(|it| it.replace("{key}", lease.key())),
-            reads_input: false,
             input,
+            ..self.launch_for(lease.key(), lease.last_checkpoint(), lease.labels())
         };
+        launch.variables.extend([
+            ("LEASEHOLD_TOKEN".to_owned(), lease.token().to_string()),
+            (URL_VARIABLE.to_owned(), format!("{}{}", self.url, holding.path())),
+        ]);
+        launch.variables.extend_from_slice(extra_variables);
         let stop = async {
             stop.await;
             if holding.stopped_itself() {
@@ -131,6 +127,22 @@ impl Supervisor {
             }
         };
         self.watchdog.run(launch, lease.deadline(), stop, lease.lost()).await
+    }
+
+    /// What a lease's command and its warm-up both get.
+    fn launch_for(&self, key: &Key, checkpoint: Option<Checkpoint>, labels: &Labels) -> LaunchSpec {
+        let variables = [
+            // Not LEASEHOLD_APP, which would change what `leasehold` commands in the child act on.
+            ("LEASEHOLD_APP_NAME", self.app.to_string()),
+            ("LEASEHOLD_KEY", key.to_string()),
+            ("LEASEHOLD_CHECKPOINT", checkpoint.map(|it| it.to_string()).unwrap_or_default()),
+            ("LEASEHOLD_LABELS", serde_json::json!(labels).to_string()),
+        ];
+        LaunchSpec {
+            variables: variables.map(|(name, value)| (name.to_owned(), value)).into(),
+            prefix: self.job.prefix.as_ref().map(|it| it.replace("{key}", key)),
+            ..LaunchSpec::default()
+        }
     }
 }
 

@@ -7,10 +7,11 @@ use tokio::sync::{SemaphorePermit, mpsc};
 
 use super::Membership;
 use super::handoff::HandoffTime;
+use super::warm_ups::Preparation;
 use crate::fleet::rows::note_changes;
 use crate::lease::{
-    Driver, Failure, Grant, HeldLease, LeaseRef, LeaseRow, LeaseSpec, LeaseUpdate, LeaseWriter,
-    LoadMeter, RunEnd, UpdateRequest, WriteError,
+    Driver, Failure, Grant, Handler, HeldLease, LeaseRef, LeaseRow, LeaseSpec, LeaseUpdate,
+    LeaseWriter, LoadMeter, RunEnd, UpdateRequest, WriteError,
 };
 use crate::metrics::{self, Outcome};
 use crate::names::{Checkpoint, Key};
@@ -42,6 +43,7 @@ pub(super) async fn hold(
     key: Key,
     row: LeaseRow,
     floor: u64,
+    preparation: Option<Preparation>,
     mut handoff: HandoffTime,
 ) {
     let (env, deadline) = (&membership.client.env, &membership.member.deadline);
@@ -50,8 +52,8 @@ pub(super) async fn hold(
     };
     let (started, idle_since_ms) = (env.now(), row.handed_over_at_ms);
     let (member, client) = (Arc::clone(&membership.member), membership.client.clone());
-    let take =
-        LeaseRef { member, client, kind: Kind::Leases, key: key.to_string() }.take(row, floor);
+    let lease = LeaseRef { member, client, kind: Kind::Leases, key: key.to_string() };
+    let take = lease.take(row, floor, membership.config.address.as_ref());
     // Writes are boxed, so that a holding at rest keeps no room for them.
     let taken = deadline.guard(Box::pin(take)).await.ok_or("lapsed");
     drop(slot);
@@ -64,7 +66,9 @@ pub(super) async fn hold(
 
     let wanted = handoff.borrow().is_none() && held.row().is_runnable();
     let run = if wanted && deadline.is_in_future() {
-        run_handler(&membership, &key, &mut held, handoff.clone()).await
+        let handler = preparation.as_ref().and_then(|it| it.handler_for(held.row()));
+        let handler = handler.unwrap_or(&membership.config.handler);
+        run_handler(&membership, &key, &mut held, handler, handoff.clone()).await
     } else {
         let row = held.row();
         RunOutcome {
@@ -106,6 +110,7 @@ async fn run_handler(
     membership: &Membership,
     key: &Key,
     held: &mut HeldLease,
+    handler: &Handler,
     handoff: HandoffTime,
 ) -> RunOutcome {
     let (env, config, member, row) =
@@ -115,6 +120,7 @@ async fn run_handler(
         token: held.token(),
         labels: row.labels.clone(),
         deadline: member.deadline.clone(),
+        handoff_timeout: config.handoff_timeout,
     };
     let load = LoadMeter::new(env.now(), member.timing.lease);
     let (grant, requests) = Grant::new(spec, row.checkpoint.clone(), load);
@@ -124,11 +130,10 @@ async fn run_handler(
     let driver = Driver {
         env,
         grant: &grant,
-        handler: &config.handler,
+        handler,
         worker: &config.name,
         member: member.id,
         timing: member.timing,
-        handoff_timeout: config.handoff_timeout,
     };
     let writer = RowWriter { membership, key, is_failing: row.failure.is_some(), held, requests };
     let end = driver.run(writer, handoff_is_due(env, handoff)).await;
@@ -200,12 +205,19 @@ impl LeaseWriter for RowWriter<'_> {
         let change = match &update {
             LeaseUpdate::Checkpoint(value) => LeaseRow::checkpointing(Some(value), now_ms),
             LeaseUpdate::Finish => Change::default().set("finished", true),
+            LeaseUpdate::Address(address) => {
+                LeaseRow::addressing(Change::default(), address, self.held.token())
+            }
         };
         let change = if grant.last_success().is_some() { change.remove("failure") } else { change };
         let written = self.held.update(&change, is_awaited).await;
         self.follow_row(written, grant)?;
-        if matches!(update, LeaseUpdate::Finish) {
-            grant.stored(update);
+        match update {
+            LeaseUpdate::Checkpoint(_) => {}
+            LeaseUpdate::Finish => grant.stored(update),
+            LeaseUpdate::Address(address) => {
+                self.membership.state().addresses.insert(self.key.clone(), address);
+            }
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ mod holding;
 mod reconciler;
 mod reporter;
 mod state;
+mod warm_ups;
 
 use std::collections::VecDeque;
 use std::mem::replace;
@@ -20,15 +21,19 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::health::WorkerHealth;
 pub(crate) use self::state::LocalState;
+pub(crate) use self::warm_ups::WarmUpConfig;
 use crate::fleet::rows::Report;
-
-use crate::lease::Handler;
+use crate::lease::{Address, Handler};
 use crate::member::{
     Member, MemberRole, MemberRow, PendingMember, Timing, await_safe_epoch, end_own_member,
 };
 use crate::names::{Labels, MemberId, WorkerName};
 use crate::runtime::{Executor, lock, millis};
 use crate::store::{Client, StoreError, StoreResult};
+
+/// For how many beats a worker with an address stays after its last handoff. Until directories have
+/// caught up its server must answer 421: a request that meets a closing connection cannot be repeated.
+const LINGER: u32 = 3;
 
 pub(crate) struct WorkerConfig {
     pub name: WorkerName,
@@ -37,7 +42,10 @@ pub(crate) struct WorkerConfig {
     pub max_leases: Option<u32>,
     pub timing: Timing,
     pub handoff_timeout: Duration,
+    pub address: Option<Address>,
+    /// For a lease that was not warmed up for.
     pub handler: Handler,
+    pub warm_ups: Option<WarmUpConfig>,
     pub election: Box<dyn Election>,
 }
 
@@ -70,6 +78,8 @@ struct Membership {
     pub member: Arc<Member>,
     /// Makes the assignment watcher look for a new assignment without waiting for a beat.
     pub expect_assignment: Notify,
+    /// Has the next report written and brought to the leader at once.
+    pub report_now: Notify,
     /// Takes wait here, where they can still be called off, and not among the member's writes.
     pub take_slots: Semaphore,
 }
@@ -112,6 +122,7 @@ impl Worker {
                 worker: self.clone(),
                 member,
                 expect_assignment: Notify::new(),
+                report_now: Notify::new(),
                 take_slots: Semaphore::new(self.client.limits().concurrent_writes),
             });
             membership.run(&mut earlier_members).await;
@@ -173,6 +184,7 @@ impl Worker {
             duration_ms: millis(config.timing.lease),
             capacity: config.capacity,
             max_leases: config.max_leases,
+            prepare_timeout_ms: config.warm_ups.as_ref().map(|it| millis(it.timeout)),
             predecessor: last.map(|(id, _)| id),
             joined_at_ms: now_ms,
             epoch,
@@ -225,13 +237,23 @@ impl Membership {
             deadline.guard(loops).await;
             std::future::pending().await
         };
+        let holding = async {
+            reconciler::reconcile(self, assignment, news).await;
+            if self.config.address.is_some() {
+                deadline.guard(env.sleep(self.member.timing.beat() * LINGER)).await;
+            }
+        };
         tokio::select! {
             biased;
             () = background => {}
-            () = reconciler::reconcile(self, assignment, news) => {}
+            () = holding => {}
         }
         deadline.end_now();
         self.state().end_membership();
+    }
+
+    fn predecessor(&self) -> Option<MemberId> {
+        self.member.own_row().borrow().row.predecessor
     }
 
     async fn end_earlier_members(&self, earlier_members: &mut EarlierMembers) {

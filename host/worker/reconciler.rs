@@ -14,6 +14,7 @@ use super::Membership;
 use super::handoff::Handoff;
 use super::hint_listener::HandoffNews;
 use super::holding::hold;
+use super::warm_ups::{Preparation, WarmUpEvent, WarmUps};
 use crate::fleet::hints::WorkerHint;
 use crate::fleet::rows::{Assignment, read_floor};
 use crate::lease::LeaseRow;
@@ -42,9 +43,12 @@ pub(super) async fn reconcile(
         holdings: BTreeMap::new(),
         endings: FuturesUnordered::new(),
         holders: FailureDetector::default(),
+        ended_by_hint: BTreeSet::new(),
+        warm_ups: WarmUps::new(membership),
         leave_by: None,
     };
     membership.member.deadline.guard(reconciler.run(&mut assignments)).await;
+    drop(reconciler.warm_ups);
     while reconciler.endings.next().await.is_some() {}
 }
 
@@ -57,6 +61,9 @@ struct Reconciler<'a> {
     endings: FuturesUnordered<BoxFuture<'static, Key>>,
     /// The members that hold what this one waits for.
     holders: FailureDetector,
+    /// Those of them that the next poll must read.
+    ended_by_hint: BTreeSet<MemberId>,
+    warm_ups: WarmUps<'a>,
     leave_by: Option<Instant>,
 }
 
@@ -81,6 +88,7 @@ impl Reconciler<'_> {
                 }
                 Some(key) = self.endings.next() => self.holdings_ended(key).await,
                 Some(news) = self.news.recv() => self.hear(news),
+                event = self.warm_ups.next_event() => self.follow_warm_ups(event),
                 () = env.sleep_until_some(next_poll) => {
                     // A poll that fails has already set the time of the next.
                     if let Err(error) = self.poll().await {
@@ -95,7 +103,9 @@ impl Reconciler<'_> {
         let (membership, now) = (self.membership, self.membership.client.env.now());
         membership.member.announce_leaving();
         membership.expect_assignment.notify_one();
-        self.leave_by = Some(now + membership.member.timing.beat() * LEAVING_TIMEOUT);
+        let for_the_leader = membership.member.timing.beat() * LEAVING_TIMEOUT;
+        let for_warm_ups = membership.config.warm_ups.as_ref().map(|it| it.timeout);
+        self.leave_by = Some(now + for_the_leader + for_warm_ups.unwrap_or_default());
         self.follow_assignment();
     }
 
@@ -104,6 +114,8 @@ impl Reconciler<'_> {
         self.plan_handoffs(now);
         self.membership.state().forget_failures_outside(&self.assignment);
         self.waiting.retain(|key, _| self.leave_by.is_none() && self.assignment.contains(key));
+        self.warm_ups.retain(|key| self.waiting.contains_key(key));
+        self.poll_for_warm_ups(now);
         Arc::clone(&self.assignment).iter().for_each(|key| self.wait_for(key, now));
     }
 
@@ -128,12 +140,37 @@ impl Reconciler<'_> {
                 self.holdings.values_mut().for_each(|handoff| handoff.ready_at = Some(now));
                 self.plan_handoffs(now);
             }
-            HandoffNews::Released { by } => {
-                for wait in self.waiting.values_mut().filter(|wait| wait.holder == Some(by)) {
-                    wait.next_poll = now;
-                }
+            HandoffNews::Released { by } => self.poll_leases_of(by, now),
+        }
+    }
+
+    fn poll_leases_of(&mut self, holder: MemberId, now: Instant) {
+        for wait in self.waiting.values_mut().filter(|wait| wait.holder == Some(holder)) {
+            wait.next_poll = now;
+        }
+    }
+
+    fn follow_warm_ups(&mut self, event: WarmUpEvent) {
+        let now = self.membership.client.env.now();
+        match event {
+            // The handoff may follow soon, so the wait begins anew: quick polls, and a hint to the holder.
+            WarmUpEvent::Ended(key) => {
+                self.waiting.remove(&key);
+                self.wait_for(&key, now);
+                self.poll_for_warm_ups(now);
+            }
+            WarmUpEvent::GiverEnded(giver) => {
+                self.ended_by_hint.insert(giver);
+                self.poll_leases_of(giver, now);
             }
         }
+    }
+
+    /// A warm-up starts from a poll, so that it gets a recent checkpoint.
+    fn poll_for_warm_ups(&mut self, now: Instant) {
+        let queued = (self.waiting.iter_mut())
+            .filter(|(key, wait)| wait.holder.is_some() && self.warm_ups.is_wanted(key));
+        queued.take(self.warm_ups.free_slots()).for_each(|(_, wait)| wait.next_poll = now);
     }
 
     /// Deals with every holding that has ended by now, so that a receiver gets one hint for all.
@@ -198,6 +235,8 @@ impl Reconciler<'_> {
                 row.parents.iter().any(|parent| awaited_parents.contains(parent.as_str()));
             if vacant && !blocked && self.has_room() {
                 self.start_holding(key, row, floor);
+            } else if !vacant && !closed && row.holder != self.membership.predecessor() {
+                self.warm_ups.start_if_possible(&key, &row);
             }
         }
         Ok(())
@@ -244,13 +283,15 @@ impl Reconciler<'_> {
         }
         let awaited: BTreeSet<_> = self.waiting.values().filter_map(|wait| wait.holder).collect();
         self.holders.retain(|id| awaited.contains(&id));
+        self.warm_ups.watch_givers(&awaited);
         // Each holder is read at most once a beat, to avoid hot partitions. Our own predecessor is
         // always read, since this process is about to end it.
-        let predecessor = self.membership.member.own_row().borrow().row.predecessor;
+        let mut due = std::mem::take(&mut self.ended_by_hint);
+        due.extend(self.membership.predecessor());
         let is_fresh =
             |it: &Observation| it.age(client.env.now()) < self.membership.member.timing.beat();
         let holders = open.values().filter_map(|row| row.holder).filter(|&id| {
-            id != me && (Some(id) == predecessor || !self.holders.get(id).is_some_and(is_fresh))
+            id != me && (due.contains(&id) || !self.holders.get(id).is_some_and(is_fresh))
         });
         self.holders.observe_some(client, holders.collect()).await?;
         self.holders
@@ -261,7 +302,9 @@ impl Reconciler<'_> {
 
     fn start_holding(&mut self, key: Key, row: LeaseRow, floor: u64) {
         let (plan, handoff) = Handoff::new();
-        let holding = hold(Arc::clone(self.membership), key.clone(), row, floor, handoff);
+        let preparation = self.warm_ups.remove(&key).filter(Preparation::is_ready);
+        let membership = Arc::clone(self.membership);
+        let holding = hold(membership, key.clone(), row, floor, preparation, handoff);
         let holding = self.membership.client.env.spawn(Executor::Protocol, holding);
         self.waiting.remove(&key);
         self.holdings.insert(key.clone(), plan);

@@ -1,11 +1,13 @@
 //! Writing this worker's report: its labels, metrics, leases and failures.
 
 use super::Membership;
+use crate::fleet::hints::notify_leader;
+use crate::store::Digest;
 
 /// Measurements alone are written at most once in this many lease durations.
 const MEASUREMENT_INTERVAL: u32 = 3;
 
-/// Writes a report when there is news, at most once a beat.
+/// Writes a report when there is news, at most once a beat unless a handoff waits for it.
 pub(super) async fn report(membership: &Membership) {
     let (env, timing) = (&membership.client.env, membership.member.timing);
     // The report that this member joined with may be long out of date, so the first always goes out.
@@ -19,8 +21,15 @@ pub(super) async fn report(membership: &Membership) {
             membership.state().cpu = cpu;
         }
         // Halfway between beats, so that the next one can carry the digest.
-        let _ = membership.member.own_row().changed().await;
-        env.sleep(timing.beat() / 2).await;
+        let between_beats = async {
+            let _ = membership.member.own_row().changed().await;
+            env.sleep(timing.beat() / 2).await;
+        };
+        let is_urgent = tokio::select! {
+            biased;
+            () = membership.report_now.notified() => true,
+            () = between_beats => false,
+        };
 
         let report = membership.report();
         let measure = env.now() >= next_measurements;
@@ -36,8 +45,23 @@ pub(super) async fn report(membership: &Membership) {
                 let news = written.as_ref().is_none_or(|last| report.has_news_since(last));
                 let wait = if news { 1 } else { MEASUREMENT_INTERVAL };
                 (written, next_measurements) = (Some(report), env.now() + timing.lease * wait);
+                if is_urgent {
+                    bring_to_the_leader(membership, digest).await;
+                }
             }
             Err(error) => tracing::debug!(%error, "could not write a report"),
         }
     }
+}
+
+/// Ends with a pause, so that many warm-ups share few reports and beats.
+async fn bring_to_the_leader(membership: &Membership, report: Digest) {
+    let (env, member) = (&membership.client.env, &membership.member);
+    member.beat_at_once();
+    let mut own_row = member.own_row();
+    let named = own_row.wait_for(|own| own.row.report == Some(report));
+    if env.within(member.timing.beat(), named).await.is_some() {
+        notify_leader(&membership.client).await;
+    }
+    env.sleep(member.timing.fast_poll()).await;
 }

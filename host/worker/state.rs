@@ -1,16 +1,20 @@
 //! What one worker knows of its own leases and handlers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
 use crate::fleet::rows::{Assignment, Report, ReportedLease};
-use crate::lease::{Failure, Lease, RunEnd, backoff};
+use crate::lease::{Address, Failure, Lease, RunEnd, backoff};
 use crate::member::{Member, Timing};
 use crate::names::Key;
 use crate::runtime::{Instant, lock};
 use crate::store::{Digest, StoreError};
+
+/// For how many lease durations a failed warm-up is reported, and not tried again.
+const WARM_UP_FAILURE_LASTS: u32 = 6;
+const MAX_WARM_UP_ERROR_CHARS: usize = 300;
 
 pub(crate) struct LocalState {
     timing: Timing,
@@ -21,6 +25,11 @@ pub(crate) struct LocalState {
     keys: BTreeMap<Key, KeyState>,
     /// The latest error of each lease that is failing, here or on the worker before.
     errors: BTreeMap<Key, String>,
+    pub(super) warm: BTreeSet<Key>,
+    /// Each with its error, and when it is forgotten.
+    failed_warm_ups: BTreeMap<Key, (String, Instant)>,
+    /// Those that holdings have given for themselves.
+    pub(super) addresses: BTreeMap<Key, Address>,
     pub closed: bool,
     pub cpu: Option<f64>,
     pub metrics: BTreeMap<String, f64>,
@@ -68,6 +77,9 @@ impl LocalState {
             join_error: None,
             keys: BTreeMap::new(),
             errors: BTreeMap::new(),
+            warm: BTreeSet::new(),
+            failed_warm_ups: BTreeMap::new(),
+            addresses: BTreeMap::new(),
             closed: false,
             cpu: None,
             metrics: BTreeMap::new(),
@@ -108,6 +120,7 @@ impl LocalState {
     }
 
     pub(super) fn released(&mut self, key: &Key, end: RunEnd, ended_at: Instant) {
+        self.addresses.remove(key);
         let state = match end {
             RunEnd::Stopped => return drop(self.keys.remove(key)),
             RunEnd::Stuck(handler) => KeyState::Stuck(handler),
@@ -133,13 +146,27 @@ impl LocalState {
         }
     }
 
+    pub(super) fn warm_up_failed(&mut self, key: &Key, error: &str, now: Instant) {
+        let error = error.chars().take(MAX_WARM_UP_ERROR_CHARS).collect();
+        let until = now + self.timing.lease * WARM_UP_FAILURE_LASTS;
+        self.failed_warm_ups.insert(key.clone(), (error, until));
+    }
+
+    pub(super) fn has_failed_to_warm(&self, key: &Key) -> bool {
+        self.failed_warm_ups.contains_key(key)
+    }
+
     pub(super) fn end_membership(&mut self) {
+        self.warm.clear();
+        self.addresses.clear();
         self.keys.retain(|_, state| state.lease().is_none());
         self.missing_assignment = None;
     }
 
     pub(super) fn report(&mut self, now: Instant) -> Report {
         self.keys.retain(|_, state| !state.is_over(now));
+        self.failed_warm_ups.retain(|_, (_, until)| now < *until);
+        let failed_warm_ups = self.failed_warm_ups.iter();
         let held = self.keys.values().filter_map(KeyState::lease).map(|lease| {
             (lease.key().clone(), ReportedLease(lease.token(), lock(lease.load_meter()).rate(now)))
         });
@@ -151,6 +178,9 @@ impl LocalState {
             failing: self.errors.clone(),
             declined: declined.map(|(key, _)| key.clone()).collect(),
             stalled: self.stalled(now).cloned().collect(),
+            warm: self.warm.clone(),
+            failed_warm_ups: failed_warm_ups.map(|(key, it)| (key.clone(), it.0.clone())).collect(),
+            addresses: self.addresses.clone(),
             closed: self.closed,
             missing_assignment: self.missing_assignment,
             ..Report::default()

@@ -61,7 +61,7 @@ fn looking_needs_a_token_too_but_the_health_checks_do_not_and_no_token_is_logged
     for route in described.map(|(_, route)| route).chain(others.map(String::from)) {
         api.get(&route).assert_problem(401, "Bearer");
         for token in [VIEWER_TOKEN, ADMIN_TOKEN] {
-            let status = bearing(&api, token, "GET", &route).status;
+            let status = api.status_for(token, &route);
             assert!([200, 400, 404].contains(&status), "{route} gave {status}");
         }
     }

@@ -36,6 +36,9 @@ fn the_demo_runs_its_join_command_adds_a_worker_and_ctrl_c_leaves_nothing_behind
     await_workers(2);
     assert_eq!(api.get("/api/v1/status").json()["policy"]["name"], "utilization-aware");
 
+    let request = Http::new(demo.printed_after("through the router:\n  curl"));
+    assert!(request.get("").text.starts_with("tenant-00 has had"));
+
     let mut joiner = follow_advice(&site, &demo, "from another terminal");
     await_workers(3);
     wait_until("each has a lease", || {
@@ -44,6 +47,11 @@ fn the_demo_runs_its_join_command_adds_a_worker_and_ctrl_c_leaves_nothing_behind
     joiner.signal(Signal::INT);
     assert_eq!(joiner.exit_code(), Some(0));
     await_workers(2);
+    let shown = |id: &str| {
+        let page = api.get("/").text;
+        page.split_once(&format!(r#"id="{id}">"#)).unwrap().1.split('<').next().unwrap().to_owned()
+    };
+    assert!(shown("requests") != "0" && shown("errors") == "0");
     assert_eq!(follow_advice(&site, &demo, "watch its leases move").exit_code(), Some(0));
     await_workers(1);
 

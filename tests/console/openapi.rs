@@ -15,6 +15,10 @@ parameters = { key = "shard-0" }
 [[operations]]
 include-path = "/api/v1/pool"
 parameters = { name = "crawlers" }
+
+[[operations]]
+include-path = "/api/v1/route"
+parameters = { wait_seconds = 0 }
 "#;
 
 #[test]
@@ -29,6 +33,8 @@ fn schemathesis_finds_no_crash_and_no_reply_that_departs_from_the_document() {
     let mut command = site.command("schemathesis");
     command.args(["run", &format!("{}/api/v1/openapi.json", api.url), "--url", &api.url]);
     command.args(["--checks", "all", "--exclude-checks", UNSUITED_CHECKS]);
+    // That stream never ends.
+    command.args(["--exclude-path", "/api/v1/routes"]);
     command.args(["--phases", "examples,coverage,fuzzing", "--max-examples", "20", "--seed", "1"]);
     let output = command.output().unwrap();
 

@@ -15,6 +15,7 @@ mod permit_recovery;
 mod recovery;
 pub mod scheduler;
 mod seeds;
+pub mod services;
 pub mod snapshot;
 mod storm;
 pub mod tap;

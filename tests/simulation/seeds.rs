@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use super::journal::Counts;
 use super::storm::Storm;
 use super::world::World;
-use super::{kcl, lasting_recovery, permit_recovery, recovery};
+use super::{kcl, lasting_recovery, permit_recovery, recovery, services};
 
 /// What the seeds are run on.
 struct Subject {
@@ -47,6 +47,14 @@ const LARGE: Subject = Subject {
     recover: lasting_recovery::recover,
     usual_seeds: 0..4,
     rare_paths: &["a failing lease is tried on another worker", SET_ASIDE],
+};
+
+const SERVICES: Subject = Subject {
+    test: "warm_ups_and_directories",
+    storm: Storm::among_services,
+    recover: services::recover,
+    usual_seeds: 0..60,
+    rare_paths: services::RARE_PATHS,
 };
 
 const PROOF: &str = "ended a member on proof of its death";
@@ -224,6 +232,11 @@ fn large_fleets_keep_the_promises_under_every_seed() {
 }
 
 #[test]
+fn warm_ups_and_directories_keep_the_promises_under_every_seed() {
+    try_seeds(&SERVICES);
+}
+
+#[test]
 fn permits_hold_under_every_seed() {
     try_seeds(&PERMITS);
 }
@@ -258,7 +271,8 @@ fn seeds_that_once_failed_now_pass() {
     let seeds = include_str!("failed-seeds.txt").lines().filter_map(|line| line.split('#').next());
     for seed in seeds.map(str::trim).filter(|seed| !seed.is_empty()) {
         let (test, seed) = seed.split_once(' ').unwrap();
-        let subject = [LEASES, LASTING, LARGE, PERMITS, KCL].into_iter().find(|it| it.test == test);
+        let subject =
+            [LEASES, LASTING, LARGE, SERVICES, PERMITS, KCL].into_iter().find(|it| it.test == test);
         run_or_explain(&subject.unwrap(), seed.parse().unwrap());
     }
 }
@@ -267,6 +281,7 @@ fn seeds_that_once_failed_now_pass() {
 fn the_same_seed_gives_the_same_trace() {
     assert_repeatable(&LEASES, 0..4);
     assert_repeatable(&LASTING, 0..1);
+    assert_repeatable(&SERVICES, 0..1);
     assert_repeatable(&PERMITS, 0..2);
 }
 

@@ -17,7 +17,7 @@ use super::scheduler::{EXECUTORS, ProcessId};
 use super::snapshot::Snapshot;
 use super::work::{Mischief, Work};
 use super::world::World;
-use super::{BEAT, D, claimants, kcl};
+use super::{BEAT, D, claimants, kcl, services};
 
 #[derive(Clone, Copy, Debug)]
 enum Event {
@@ -192,6 +192,14 @@ impl Storm {
         storm
     }
 
+    /// The same faults, for workers that prepare and give addresses.
+    pub fn among_services(world: &mut World) -> Self {
+        let mut storm = Self::new(world);
+        services::set_up(world, storm.calm.clone());
+        storm.events.extend([Event::Join, Event::Leave, Event::Crash]);
+        storm
+    }
+
     /// The same faults, for workers and leaders on a KCL table.
     pub fn on_a_kcl_table(world: &mut World) -> Self {
         let mut storm = Self { fleet: Fleet::Kcl, length: D * 12, ..Self::new(world) };
@@ -298,6 +306,7 @@ impl Storm {
         let grace = if rng.u8(..5) == 0 { D / 2 } else { Duration::ZERO };
         let configure = move |builder: leasehold::Builder| {
             let builder = builder.lease_duration(duration).stop_margin(margin);
+            let builder = builder.prepare_timeout(duration).max_warm_ups(cap.unwrap_or(4));
             cap.into_iter()
                 .fold(builder.handoff_timeout(handoff).restart_grace(grace), |it, cap| {
                     it.max_leases(cap)

@@ -18,6 +18,7 @@ use super::locks::{LockFiles, Place};
 use super::machine::{Clocks, Machine};
 use super::network::{Applied, Call, Fate, Network, Reply, Weather, Wire, at_once};
 use super::scheduler::{EXECUTORS, ProcessId, Scheduler};
+use super::services::{Callers, Service};
 use super::work::Work;
 use super::{BEAT, D};
 
@@ -37,6 +38,9 @@ pub struct World {
     pub clocks: Clocks,
     /// For the same. With `None`, each has a machine of its own.
     pub place: Option<Place>,
+    /// For the same. With `None`, they neither prepare nor give an address.
+    pub service: Option<Service>,
+    pub callers: Option<Callers>,
     pub locks: LockFiles,
     pub workers: BTreeMap<ProcessId, Worker>,
     pub operator: ProcessId,
@@ -95,6 +99,8 @@ impl World {
         let workers = BTreeMap::new();
         Self {
             place: None,
+            service: None,
+            callers: None,
             locks: LockFiles::new(&scheduler),
             scheduler,
             journal,
@@ -151,13 +157,17 @@ impl World {
         let (store, machine) = self.surroundings(process);
         let (scheduler, checker) = (self.scheduler.clone(), self.checker.clone());
         let handler = move |lease| handler(Work::begin(lease, process, &scheduler, &checker));
-        let scheduler = self.scheduler.clone();
+        let (scheduler, service) = (self.scheduler.clone(), self.service.clone());
         self.scheduler.spawn(process, Executor::User, async move {
             let coordinator = loop {
                 let builder =
                     configure(Coordinator::builder(store.clone()).name(&name).lease_duration(D));
                 let builder = unstable::builder_on(builder, machine.clone(), Arc::clone(&SANDBOX));
-                match builder.start(handler.clone()).await {
+                let started = match &service {
+                    Some(service) => service.start(builder, process, handler.clone()).await,
+                    None => builder.start(handler.clone()).await,
+                };
+                match started {
                     Ok(coordinator) => break Arc::new(coordinator),
                     Err(_) => scheduler.sleep(BEAT).await,
                 }

@@ -51,6 +51,13 @@ impl Http {
         self.send("GET", route, &[], "")
     }
 
+    /// It reads no body, since a stream's never ends.
+    #[track_caller]
+    pub fn status_for(&self, token: &str, route: &str) -> u16 {
+        let request = self.agent.get(format!("{}{route}", self.url));
+        request.header("authorization", format!("Bearer {token}")).call().unwrap().status().as_u16()
+    }
+
     #[track_caller]
     pub fn post(&self, route: &str, body: &Value) -> Reply {
         self.send("POST", route, &[("content-type", "application/json")], &body.to_string())

@@ -38,15 +38,17 @@ impl<'a> Client<'a> {
         self.http.post(&format!("{}/poll", self.path), &json!({ "cursor": self.cursor }))
     }
 
+    fn next_events(&mut self) -> Vec<Value> {
+        let answer = self.poll().json();
+        self.cursor = answer["cursor"].clone();
+        answer["events"].as_array().unwrap().clone()
+    }
+
     #[track_caller]
     fn await_event(&mut self, kind: &str) -> Value {
-        let answer = wait_for(kind, || {
-            let answer = self.poll().json();
-            self.cursor = answer["cursor"].clone();
-            Some(answer).filter(|answer| answer["events"] != json!([]))
-        });
-        assert_eq!(answer["events"][0]["type"], kind, "{answer}");
-        answer["events"][0].clone()
+        let events = wait_for(kind, || Some(self.next_events()).filter(|it| !it.is_empty()));
+        assert_eq!(events[0]["type"], kind, "{events:?}");
+        events[0].clone()
     }
 
     fn tell(&self, grant: &Value, action: &str, body: &str) -> Reply {
@@ -188,6 +190,25 @@ fn a_lease_that_is_released_with_an_error_says_so_and_is_granted_again() {
 }
 
 #[test]
+fn a_release_after_the_time_has_passed_does_not_give_the_lease_back() {
+    let site = Site::sqlite();
+    let flags = "--shards 1 --lease-duration 30s --handoff-timeout 2s";
+    let (_sidecar, http) = start_sidecar(&site, flags);
+    let mut client = Client::attach(&http, json!({}));
+    let grant = client.await_event("granted");
+    let valid_for = client.poll().json()["valid_for_ms"].as_u64().unwrap();
+    std::thread::sleep(std::time::Duration::from_millis(valid_for));
+
+    client.tell(&grant, "release", "");
+
+    wait_until("it is granted again", || {
+        let explanation = site.output("lease explain shard-0");
+        assert!(!explanation.contains("gave it back"), "{explanation}");
+        client.next_events().iter().any(|event| event["type"] == "granted")
+    });
+}
+
+#[test]
 fn web_pages_foreign_hosts_and_strangers_are_refused() {
     let site = Site::sqlite();
     std::fs::write(site.path("token"), "open sesame, please\r\n").unwrap();
@@ -247,4 +268,46 @@ fn the_thirty_third_client_is_refused() {
         start_sidecar(&site, "--lease-duration 5m --stop-margin 5s --handoff-timeout 5m");
     (0..32).for_each(|_| drop(Client::attach(&http, json!({}))));
     http.post("/v1/clients", &json!({})).assert_problem(503, "32 clients");
+}
+
+#[test]
+fn a_client_that_prepares_is_told_of_each_warm_up_its_cancellation_and_its_grant() {
+    let site = Site::sqlite();
+    site.output("lease add orders --label tier=gold");
+    let _giver = Process::start(&mut site.leasehold("run --name giver -- sleep 600"));
+    site.await_lease("orders", "is held", |it| it["state"] == "held");
+    let (_sidecar, http) = start_sidecar(&site, PATIENT);
+    http.post("/v1/clients", &json!({ "address": "8080" })).assert_problem(400, "no host");
+    let mut client =
+        Client::attach(&http, json!({ "name": "client", "prepare": true, "address": "client:80" }));
+    let path = client.path.clone();
+    let finish = |event: &Value, error| {
+        let route = format!("{path}/warm-ups/{}", event["warm_up"].as_str().unwrap());
+        http.send("POST", &route, &[], error).assert_done();
+    };
+
+    site.output("lease pin orders client --yes");
+    let first = client.await_event("prepare");
+    assert_eq!(
+        [&first["key"], &first["labels"]["tier"], &first["token"]],
+        [&json!("orders"), &json!("gold"), &Value::Null]
+    );
+    site.output("lease pin orders giver --yes");
+    let cancelled = wait_for("it is cancelled", || {
+        client.next_events().into_iter().find(|it| it["type"] == "prepare-cancelled")
+    });
+    assert_eq!(cancelled["warm_up"], first["warm_up"]);
+    finish(&first, "too late");
+    site.await_lease("orders", "stays", |it| it["state"] == "held");
+    client.next_events();
+    client.next_events();
+
+    site.output("lease pin orders client --yes");
+    let second = client.await_event("prepare");
+    finish(&second, "");
+    assert_eq!(client.await_event("granted")["warm_up"], second["warm_up"]);
+    assert_eq!(
+        http.get("/v1/route?key=orders&wait_seconds=60").json()["address"],
+        "http://client:80"
+    );
 }

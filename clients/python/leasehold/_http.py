@@ -45,6 +45,9 @@ class Sidecar:
             connection.request(method, path, body.encode(), self._headers)
             response = connection.getresponse()
             content = response.read()
+        except TimeoutError as error:
+            fault = "did not answer in time; it is frozen, or its store is slow or locked"
+            raise Unavailable(f"the sidecar at {self.url} {fault}") from error
         except (OSError, HTTPException) as error:
             raise Unavailable(f"the sidecar at {self.url} does not answer: {error}") from error
         finally:

@@ -26,6 +26,11 @@ def now() -> float:
     return time.monotonic()
 
 
+def error_text(error: str) -> str:
+    """As the sidecar takes it."""
+    return error[:LONGEST_ERROR].encode(errors="replace").decode()
+
+
 class Lease:
     """While `held` is true here, it is true in no other process. Any thread may use it.
 
@@ -42,6 +47,8 @@ class Lease:
         self.labels: Mapping[str, str] = grant["labels"]
         self.last_checkpoint: str | None = grant["checkpoint"]
         """Where to resume. It follows `checkpoint()`, and not those of your own transactions."""
+        self.prepared: Any = None
+        """What `prepare` returned for this lease. It is None on a cold start."""
         self._sidecar = sidecar
         self._path = f"/v1/holdings/{grant['holding']}"
         # The clock is read under this lock, so no extension can follow a reading past the deadline.
@@ -110,7 +117,7 @@ class Lease:
         It never fails: if the sidecar does not answer, the session's next poll repeats it.
         """
         if not self._released:
-            self._error = error[:LONGEST_ERROR].encode(errors="replace").decode()
+            self._error = error_text(error)
             self._lose(RELEASED)
             self._released = True
             self._send_release()

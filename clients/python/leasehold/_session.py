@@ -1,13 +1,14 @@
 """One attachment to the sidecar: a worker of the fleet."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from time import sleep
 from typing import Any, Literal
 
 from ._http import NotHolder, Sidecar, Unavailable
 from ._lease import RELEASED, Lease, now
+from ._warm_up import WarmUp, WarmUps
 
 ATTACH_TIMEOUT = 60.0
 
@@ -23,7 +24,8 @@ class Event:
 class Session:
     """Attaches at once. Call `poll` without pause, from one thread: that is what keeps the leases.
 
-    The settings that are left out come from the sidecar's flags.
+    The settings that are left out come from the sidecar's flags. `prepare` is called in a thread
+    of its own.
     """
 
     def __init__(
@@ -34,6 +36,8 @@ class Session:
         labels: Mapping[str, str] | None = None,
         capacity: float | None = None,
         max_leases: int | None = None,
+        address: str | None = None,
+        prepare: Callable[[WarmUp], Any] | None = None,
     ) -> None:
         self._sidecar = sidecar or Sidecar()
         settings = {
@@ -41,8 +45,11 @@ class Session:
             "labels": dict(labels or {}),
             "capacity": capacity,
             "max_leases": max_leases,
+            "address": address,
+            "prepare": prepare and True,
         }
-        terms = self._sidecar._call("POST", "/v1/clients", json.dumps(settings), ATTACH_TIMEOUT)
+        given = {name: value for name, value in settings.items() if value is not None}
+        terms = self._sidecar._call("POST", "/v1/clients", json.dumps(given), ATTACH_TIMEOUT)
         self.name: str = terms["name"]
         self.app: str = terms.get("app", "")
         """The application's name. It is empty with a sidecar of release 0.1."""
@@ -55,6 +62,7 @@ class Session:
         self._heard_at = now()
         self._held: dict[str, Lease] = {}
         self._ended: list[Lease] = []
+        self._warm_ups = WarmUps(prepare or (lambda _: None), self._sidecar, self._path)
 
     def poll(self) -> list[Event]:
         """Waits briefly for events. When the session ends, all is lost and `attached` is false."""
@@ -85,9 +93,10 @@ class Session:
         deadline = sent + answer["valid_for_ms"] / 1000
         events = []
         for event in answer["events"]:
-            lease = self._held.get(event["holding"])
+            lease = self._held.get(event.get("holding"))
             if event["type"] == "granted":
                 lease = Lease(self._sidecar, self.app, event, deadline)
+                lease.prepared = self._warm_ups.take(event.get("warm_up"))
                 self._held[event["holding"]] = lease
                 events.append(Event("granted", lease))
             elif event["type"] == "stop-requested" and lease:
@@ -95,6 +104,10 @@ class Session:
                 events.append(Event("stop-requested", lease))
             elif event["type"] == "lost" and lease:
                 lease._lose(event["reason"])
+            elif event["type"] == "prepare":
+                self._warm_ups.start(event)
+            elif event["type"] == "prepare-cancelled":
+                self._warm_ups.cancel(event["warm_up"])
         for lease in self._held.values():
             lease._extend(deadline)
         self._cursor = answer["cursor"]
@@ -102,6 +115,7 @@ class Session:
 
     def _end(self, reason: str) -> list[Event]:
         self.attached = False
+        self._warm_ups.cancel_all()
         for lease in self._held.values():
             lease._lose(reason)
         return self._losses()

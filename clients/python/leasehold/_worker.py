@@ -8,10 +8,12 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from ._http import NotHolder, Sidecar, Unavailable
 from ._lease import Lease
 from ._session import Session
+from ._warm_up import WarmUp
 
 ATTACH_RETRY = 0.5
 STOP_POLL = 0.5
@@ -26,6 +28,9 @@ class Worker:
 
     A handler should work until `lease.stop_requested`, and then return. If it raises or returns
     before that, it runs again after a backoff, and the lease's "why" says so.
+
+    Before a planned move to this worker, `prepare` is called while the giver works on. What it
+    returns is the lease's `prepared`. `address` is where this process takes requests.
     """
 
     def __init__(
@@ -37,10 +42,19 @@ class Worker:
         labels: Mapping[str, str] | None = None,
         capacity: float | None = None,
         max_leases: int | None = None,
+        address: str | None = None,
+        prepare: Callable[[WarmUp], Any] | None = None,
     ) -> None:
         self._handler = handler
         self._attach = partial(
-            Session, sidecar, name=name, labels=labels, capacity=capacity, max_leases=max_leases
+            Session,
+            sidecar,
+            name=name,
+            labels=labels,
+            capacity=capacity,
+            max_leases=max_leases,
+            address=address,
+            prepare=prepare,
         )
         self._running: set[str] = set()
         # A plain flag, because a signal handler must take no lock.

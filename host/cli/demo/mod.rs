@@ -1,17 +1,21 @@
-//! `leasehold demo`: real worker processes, with simulated load.
+//! `leasehold demo`: real worker processes with simulated load, and requests through a router.
 
 mod processes;
+mod traffic;
 mod worker;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::watch;
+
 use self::processes::Processes;
 use super::options::{FleetOptions, IfMissing};
 use super::output::print_line;
 use super::{cannot, serve};
 use crate::Result;
+use crate::console::{Demo, DemoTraffic};
 use crate::store::open::Location;
 use crate::supervisor::Signals;
 
@@ -69,7 +73,8 @@ async fn run_fleet(options: Options, mut fleet: FleetOptions) -> Result<()> {
     let is_new =
         admin.status().await?.leases.total == 0 && admin.policy_history().await?.is_empty();
     let width = options.leases.saturating_sub(1).to_string().len();
-    admin.add_keys((0..options.leases).map(|number| format!("tenant-{number:0width$}"))).await?;
+    let keys = Vec::from_iter((0..options.leases).map(|number| format!("tenant-{number:0width$}")));
+    admin.add_keys(&keys).await?;
     if is_new {
         // The workers share one machine, so their CPU cannot tell them apart.
         let settings = serde_json::json!({ "metric": "load", "settle-ms": 15_000 });
@@ -83,10 +88,16 @@ async fn run_fleet(options: Options, mut fleet: FleetOptions) -> Result<()> {
     for _ in 0..options.workers {
         first_pid = first_pid.or(demo.add().await?);
     }
-    print_instructions(&server.url, &join, first_pid);
-    server.start(admin, Some(Arc::clone(&demo).routes()));
+    let router = traffic::start_router(admin.directory().await?.clone()).await?;
+    let example = keys.first().map(|key| format!("{router}/tenants/{key}"));
+    print_instructions(&server.url, example, &join, first_pid);
+    let (seen, traffic) = watch::channel(DemoTraffic::default());
+    server.start(admin, Some(Demo { routes: Arc::clone(&demo).routes(), traffic }));
 
-    signals.next().await;
+    tokio::select! {
+        _ = signals.next() => {}
+        () = traffic::send(&router, &keys, seen) => {}
+    }
     print_line("Stopping the workers.");
     tokio::select! {
         () = demo.stop_all() => {}
@@ -120,13 +131,16 @@ fn join_command(program: &Path, fleet: &FleetOptions) -> Result<Vec<String>> {
     Ok(words.into_iter().map(str::to_owned).collect())
 }
 
-fn print_instructions(url: &str, join: &[String], first_pid: Option<u32>) {
+fn print_instructions(url: &str, request: Option<String>, join: &[String], first_pid: Option<u32>) {
     let store =
         if join.iter().any(|it| it == "--store") { "" } else { "LEASEHOLD_STORE=YOUR-URL " };
     let join = shlex::try_join(join.iter().map(String::as_str)).unwrap_or_default();
     print_line(format!(
         "Dashboard: {url}\n\nAdd a worker from another terminal:\n  {store}{join}\n"
     ));
+    if let Some(request) = request {
+        print_line(format!("Send a request through the router:\n  curl {request}\n"));
+    }
     if let Some(first_pid) = first_pid {
         print_line(format!("Crash worker-1, and watch its leases move:\n  kill -9 {first_pid}\n"));
     }

@@ -1,25 +1,38 @@
-//! One worker of the demo, and its simulated work.
+//! One worker of the demo, and its simulated work. Each tenant counts its requests.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::net::Ipv4Addr;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
+use axum::routing::get;
+use axum::{Extension, Router};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::Options;
 use crate::cli::options::{FleetOptions, IfMissing};
 use crate::cli::output::print_line;
+use crate::cli::serve::accept_connections;
+use crate::listener::Listener;
 use crate::runtime::lock;
+use crate::serve::{Admitted, ServeLayer};
 use crate::supervisor::Signals;
 use crate::{Coordinator, HandlerResult, Lease, Result};
 
 const STEP: Duration = Duration::from_millis(250);
 const STEPS_PER_CHECKPOINT: u64 = 40;
+/// How long a tenant takes to load, before a handoff or after a failover.
+const LOADING: Duration = Duration::from_secs(1);
+/// Loading only sleeps, so any number can at once.
+const MAX_WARM_UPS: u32 = 1_000;
 /// About five times what a key usually has.
 const HOT_DEMAND: f64 = 110.0;
 
 /// Until which second of the Unix epoch each key is hot.
 static HOT_KEYS: Mutex<BTreeMap<String, u64>> = Mutex::new(BTreeMap::new());
+
+type RequestCount = Arc<AtomicU64>;
 
 pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
     let mut signals = Signals::to_stop()?;
@@ -30,7 +43,21 @@ pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
     if let Some(zone) = &options.zone {
         builder = builder.label("zone", zone);
     }
-    let worker = builder.lease_duration(fleet.timing(None)?.lease).start(simulate_work).await?;
+    let (listener, tenants) =
+        (Listener::bind((Ipv4Addr::LOCALHOST, 0).into()).await?, ServeLayer::new());
+    builder = builder.address(&listener.url).max_warm_ups(MAX_WARM_UPS);
+    let routes = Router::new().route("/tenants/{key}", get(count_request)).layer(tenants.clone());
+    tokio::spawn(accept_connections(listener, routes));
+    let prepare = async |_| {
+        tokio::time::sleep(LOADING).await;
+        Ok(())
+    };
+    let handler =
+        move |lease, prepared: Option<()>| hold(lease, prepared.is_some(), tenants.clone());
+    let worker = builder
+        .lease_duration(fleet.timing(None)?.lease)
+        .start_with_prepare(prepare, handler)
+        .await?;
     if !options.attached {
         print_line(format!("{} has joined. Press Ctrl-C to hand its leases back.", worker.name()));
     }
@@ -54,8 +81,27 @@ async fn read_hot_keys() {
     }
 }
 
-async fn simulate_work(lease: Lease) -> HandlerResult {
-    let mut steps = lease.last_checkpoint().and_then(|saved| saved.parse().ok()).unwrap_or(0_u64);
+async fn count_request(Extension(tenant): Extension<Admitted<RequestCount>>) -> String {
+    let count = tenant.state().fetch_add(1, Ordering::SeqCst) + 1;
+    format!("{} has had {count} requests.\n", tenant.lease().key())
+}
+
+async fn hold(lease: Lease, is_warm: bool, tenants: ServeLayer<RequestCount>) -> HandlerResult {
+    if !is_warm && tokio::time::timeout(LOADING, lease.stop_requested()).await.is_ok() {
+        return Ok(());
+    }
+    let saved = lease.last_checkpoint().and_then(|saved| saved.parse().ok());
+    let count = Arc::new(AtomicU64::new(saved.unwrap_or_default()));
+    let serving = async {
+        tenants.serve(&lease, Arc::clone(&count)).await;
+        Ok(())
+    };
+    tokio::try_join!(serving, simulate_load(&lease, &count))?;
+    Ok(lease.checkpoint(count.load(Ordering::SeqCst).to_string()).await?)
+}
+
+async fn simulate_load(lease: &Lease, count: &AtomicU64) -> HandlerResult {
+    let mut steps = 0_u64;
     while tokio::time::timeout(STEP, lease.stop_requested()).await.is_err() {
         let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH)?;
         let hot =
@@ -64,10 +110,10 @@ async fn simulate_work(lease: Lease) -> HandlerResult {
         lease.record_load(demand * STEP.as_secs_f64());
         steps += 1;
         if steps.is_multiple_of(STEPS_PER_CHECKPOINT) {
-            lease.checkpoint(steps.to_string()).await?;
+            lease.checkpoint(count.load(Ordering::SeqCst).to_string()).await?;
         }
     }
-    Ok(lease.checkpoint(steps.to_string()).await?)
+    Ok(())
 }
 
 /// Requests a second. A few keys are much busier than the rest, and each follows its own sine

@@ -191,7 +191,12 @@ async fn edit(admin: &Admin, command: EditCommand) -> Result<(Key, String)> {
         }
         EditCommand::Move { key, worker } => {
             admin.move_lease(&key, &worker).await?;
-            (key, format!("will be with {worker} in a few beats"))
+            (
+                key,
+                format!(
+                    "will move to {worker} in a few beats, or after a warm-up if that worker has them"
+                ),
+            )
         }
         EditCommand::Pin { key, worker, confirmation } => {
             if admin.fleet_snapshot().await?.workers_named(&worker).next().is_none() {

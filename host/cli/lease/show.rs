@@ -3,7 +3,7 @@
 use crate::admin::format_labels;
 use crate::cli::history;
 use crate::cli::output::{ago, fields, one_line, or_dash, table};
-use crate::info::{Explanation, LeaseInfo};
+use crate::info::{Explanation, LeaseInfo, LeaseState};
 
 const CHECKPOINT_CHARS: usize = 32;
 
@@ -13,7 +13,10 @@ pub(super) fn list(leases: &[LeaseInfo]) -> String {
     }
     let rows = leases.iter().map(|lease| {
         let pin = lease.pin.as_ref().map(|pin| format!("pinned to {pin}"));
-        let bound = lease.destination.as_ref().map(|worker| format!("bound for {worker}"));
+        let bound = lease.destination.as_ref().map(|worker| match lease.state {
+            LeaseState::Warming => format!("{worker} warms up for it"),
+            _ => format!("bound for {worker}"),
+        });
         [
             lease.key.to_string(),
             lease.state.to_string(),
@@ -41,6 +44,7 @@ pub(super) fn explanation(
     let rows = [
         ("Key", Some(lease.key.to_string())),
         ("State", Some(lease.state.to_string())),
+        ("Address", lease.address.as_ref().map(ToString::to_string)),
         ("Token", lease.token.map(|token| format!("{token}{}", since(lease.taken_at_ms)))),
         (
             "Checkpoint",

@@ -1,5 +1,6 @@
 //! The REST routes. Each is one call to [`Admin`], and describes itself in the OpenAPI document.
 
+mod directory;
 mod fleet;
 mod leases;
 mod policies;
@@ -12,6 +13,7 @@ use utoipa::openapi::{Content, Ref, ResponseBuilder};
 use utoipa::{IntoParams, OpenApi};
 use utoipa_axum::router::OpenApiRouter;
 
+pub(crate) use self::directory::routes as directory_routes;
 pub(super) use self::policies::Choice;
 use super::problem::{Problem, ProblemDetails};
 use crate::Admin;
@@ -31,7 +33,10 @@ type Reply<T> = Result<Json<T>, Problem>;
 struct ApiDoc;
 
 pub(super) fn routes() -> Router {
-    let routes = fleet::routes().merge(leases::routes()).merge(policies::routes());
+    let routes = fleet::routes()
+        .merge(leases::routes())
+        .merge(policies::routes())
+        .merge(directory::routes());
     let all = OpenApiRouter::with_openapi(ApiDoc::openapi()).nest("/api/v1", routes);
     let (router, mut description) = all.split_for_parts();
     add_common_parts(&mut description);

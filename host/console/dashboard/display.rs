@@ -68,7 +68,9 @@ pub fn subject_link(event: &Event, name: &str) -> Option<String> {
 
 pub fn tone(event: &Event) -> &'static str {
     match event.kind {
-        EventKind::Died | EventKind::Lapsed | EventKind::SetAside => "bad",
+        EventKind::Died | EventKind::Lapsed | EventKind::SetAside | EventKind::WarmUpFailed => {
+            "bad"
+        }
         kind if kind.is_operator_action() => "accent",
         _ => "plain",
     }

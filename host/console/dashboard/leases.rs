@@ -67,7 +67,7 @@ pub(super) fn render_one(data: &PageData, query: &Query) -> Result<PageContent> 
         summary,
         lease,
         events,
-        demo: data.demo,
+        demo: data.demo.is_some(),
     };
     PageContent::of(key, &details)
 }

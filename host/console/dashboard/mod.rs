@@ -21,8 +21,10 @@ use axum::http::header;
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Router};
+use tokio::sync::watch;
 
 use self::live_updates::LiveUpdates;
+pub(crate) use self::overview::DemoTraffic;
 use self::renderer::{PageState, Renderer};
 pub(super) use self::sign_in::{public_routes, to_sign_in};
 use self::url::{PageId, PageUrl, Query};
@@ -32,7 +34,7 @@ use super::{Params, Problem};
 use crate::info::EventKind::{Added, Frozen, Pinned};
 use crate::{Admin, Cause, Error, Result};
 
-pub(super) fn routes(admin: Admin, demo: bool) -> Router {
+pub(super) fn routes(admin: Admin, demo: Option<watch::Receiver<DemoTraffic>>) -> Router {
     let mut router = Router::new().route("/preview", post(policies::preview));
     router = router.route("/", get(show).layer(Extension(PageId::Overview)));
     for page in PageId::ALL {

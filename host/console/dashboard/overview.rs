@@ -15,6 +15,17 @@ const LATEST_EVENTS: usize = 5;
 #[template(path = "verdict.html")]
 struct HealthBanner<'a> {
     status: &'a Status,
+    traffic: Option<DemoTraffic>,
+}
+
+/// What the demo's callers have seen of the requests that they sent through its router.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct DemoTraffic {
+    pub requests: usize,
+    pub errors: usize,
+    /// Over the last ten seconds.
+    pub median_ms: f64,
+    pub slowest_ms: f64,
 }
 
 #[derive(Template)]
@@ -34,8 +45,8 @@ pub(super) fn render(data: &PageData, query: &Query) -> Result<PageContent> {
         query,
         map: Map::new(&data.fleet, query),
         events: data.event_log.page(&Topic::Everything, LATEST_EVENTS, None)?.items,
-        demo: data.demo,
+        demo: data.demo.is_some(),
     };
     let title = if status.health == Health::Good { "Overview" } else { &status.verdict };
-    PageContent::of(title, &overview)?.with_top(&HealthBanner { status })
+    PageContent::of(title, &overview)?.with_top(&HealthBanner { status, traffic: data.demo })
 }

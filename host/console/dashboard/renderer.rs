@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use askama::Template;
 use axum::http::StatusCode;
+use tokio::sync::watch;
 
+use super::overview::DemoTraffic;
 use super::url::{PageId, PageUrl};
 use super::{display, history, leases, overview, policies, to_html, worker};
 use crate::admin::FleetSnapshot;
@@ -17,7 +19,7 @@ use crate::{Admin, Error, Key, Result};
 
 pub(super) struct Renderer {
     pub admin: Admin,
-    pub demo: bool,
+    pub demo: Option<watch::Receiver<DemoTraffic>>,
 }
 
 pub(super) struct PageData {
@@ -27,7 +29,8 @@ pub(super) struct PageData {
     pub leases: Vec<LeaseInfo>,
     pub policies: Vec<PolicyInfo>,
     pub pools: Vec<PoolInfo>,
-    pub demo: bool,
+    /// `None` unless this is the demo.
+    pub demo: Option<DemoTraffic>,
 }
 
 /// A rendered page, without the layout.
@@ -96,7 +99,7 @@ impl Renderer {
             leases: if keys.is_empty() { Vec::new() } else { admin.read_leases(&keys).await? },
             policies: if shows(PageId::Policies) { admin.policies().await? } else { Vec::new() },
             pools: if shows(PageId::Permits) { admin.pools().await? } else { Vec::new() },
-            demo: self.demo,
+            demo: self.demo.as_ref().map(|traffic| *traffic.borrow()),
         })
     }
 }

@@ -46,6 +46,7 @@ pub(super) fn render(data: &PageData, query: &Query) -> Result<PageContent> {
         events: data.event_log.page(&Topic::Worker(name.to_string()), EVENTS, None)?.items,
     };
     let workers = fleet.workers_named(name).take(MAX_WORKERS).collect();
-    let summary = WorkerSummary { name, workers, drain: fleet.drain_of(name), demo: data.demo };
+    let summary =
+        WorkerSummary { name, workers, drain: fleet.drain_of(name), demo: data.demo.is_some() };
     PageContent::of(name, &holdings)?.with_top(&summary)
 }

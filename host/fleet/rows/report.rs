@@ -6,6 +6,7 @@ use itertools::{EitherOrBoth, Itertools};
 use serde::{Deserialize, Serialize};
 
 use super::held_leases::HeldLeases;
+use crate::lease::Address;
 use crate::names::{Key, Labels, Token};
 use crate::policy::{Activation, PolicyFailure, Shadowing};
 use crate::store::Digest;
@@ -27,6 +28,15 @@ pub(crate) struct Report {
     pub declined: BTreeSet<Key>,
     /// Work waits there, and none is being done.
     pub stalled: BTreeSet<Key>,
+    /// It has warmed up for these, which others still hold.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub warm: BTreeSet<Key>,
+    /// The error of each warm-up that has failed here lately.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub failed_warm_ups: BTreeMap<Key, String>,
+    /// Those that holdings have given after their takes. A change makes the leader read the row.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub addresses: BTreeMap<Key, Address>,
     /// It declines every key that it does not hold.
     pub closed: bool,
     /// It could not find this assignment.
@@ -50,10 +60,12 @@ pub(crate) struct PolicyHealth {
 }
 
 impl Report {
-    /// The keys that only one of the two lists as failing, or as held under that token.
+    /// The keys that only one of the two lists as failing, under that token, or at that address.
     pub fn changed_claims<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = &'a Key> {
         let held = symmetric_difference(earlier.tokens(), self.tokens()).map(|(key, _)| key);
-        held.chain(symmetric_difference(earlier.failing.keys(), self.failing.keys()))
+        let addresses = symmetric_difference(earlier.addresses.iter(), self.addresses.iter());
+        let failing = symmetric_difference(earlier.failing.keys(), self.failing.keys());
+        held.chain(failing).chain(addresses.map(|(key, _)| key))
     }
 
     fn tokens(&self) -> impl Iterator<Item = (&Key, Token)> {
@@ -66,6 +78,9 @@ impl Report {
             || self.failing != earlier.failing
             || self.declined != earlier.declined
             || self.stalled != earlier.stalled
+            || self.warm != earlier.warm
+            || self.failed_warm_ups != earlier.failed_warm_ups
+            || self.addresses != earlier.addresses
             || self.closed != earlier.closed
             || self.missing_assignment != earlier.missing_assignment
             || self.warnings != earlier.warnings

@@ -1,13 +1,16 @@
 //! The row of fleet-wide settings, and the check of the stored format.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Result;
 use crate::names::WorkerName;
 use crate::policy::Activation;
-use crate::store::{Change, Client, Condition, Digest, FORMAT, Kind, Row, Unreadable};
-use crate::{Error, Result};
+use crate::store::{
+    Change, Client, Condition, Digest, FORMAT, Kind, Row, SETTINGS, Unreadable, refuse_newer_format,
+};
 
 /// What operators have decided for the whole fleet.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,12 +32,12 @@ pub(crate) struct Settings {
     /// The policy may place leases, but not move them.
     #[serde(default)]
     pub frozen: bool,
+    /// How many shards texts are hashed to.
+    pub shards: Option<NonZeroU32>,
 }
 
 impl Settings {
-    pub const KEY: &str = "settings";
-    /// While `store copy` is incomplete the row names this format, which every release refuses.
-    pub const INCOMPLETE_FORMAT: u64 = 1_000_000;
+    pub const KEY: &str = SETTINGS;
 
     pub fn from_row(row: Option<&Row>) -> Result<Self, Unreadable> {
         row.map_or_else(|| Ok(Self { format: FORMAT, ..Self::default() }), Row::decode)
@@ -53,21 +56,14 @@ impl Settings {
 /// Refuses a store in a newer format. If `record` is set, a new store is marked with ours.
 pub(crate) async fn check_format(client: &Client, record: bool) -> Result<()> {
     let row = client.get(Kind::Control, Settings::KEY).await?;
-    match Settings::from_row(row.as_ref()) {
-        Err(Unreadable::Newer(Settings::INCOMPLETE_FORMAT)) => Err(Error::StoreUnusable(
-            "this store cannot be opened: a copy into it is incomplete; wait for `leasehold store copy`, \
-             or run it again".into(),
-        )),
-        Err(newer @ Unreadable::Newer(_)) => {
-            Err(Error::StoreUnusable(format!("this store cannot be opened: {newer}").into()))
-        }
-        Ok(settings) if record && row.is_none() => {
-            let (absent, change) = (Condition::absent(), Change::to(&settings));
-            client.write_idempotent(Kind::Control, Settings::KEY, &absent, &change).await?;
-            Ok(())
-        }
-        _ => Ok(()),
+    refuse_newer_format(row.as_ref())?;
+    if record && row.is_none() {
+        let change = Change::to(&Settings { format: FORMAT, ..Settings::default() });
+        client
+            .write_idempotent(Kind::Control, Settings::KEY, &Condition::absent(), &change)
+            .await?;
     }
+    Ok(())
 }
 
 /// An activation holds a user's JSON, which a store must not reshape: DynamoDB reads 1.0 back as 1.

@@ -12,6 +12,7 @@ use super::rows::{Assignment, Report, ReportedLease, Settings};
 use crate::lease::LeaseRow;
 use crate::member::{FailureDetector, MemberRow};
 use crate::names::{Key, MemberId};
+use crate::routing::Route;
 use crate::runtime::Instant;
 use crate::store::{Digest, Row, Unreadable};
 
@@ -35,6 +36,8 @@ pub(crate) struct FleetView {
     /// How many of those rises were for a report that only had new measurements.
     remeasurements: u64,
     loads_revision: u64,
+    rerouted: Option<BTreeSet<Key>>,
+    has_addresses: bool,
 }
 
 #[derive(Clone)]
@@ -70,13 +73,20 @@ pub(crate) struct LeaseLocation<'a> {
     pub load: Option<f64>,
     /// `None` if the holder has ended.
     pub holder: Option<(MemberId, &'a WorkerView)>,
+    /// The worker that warms up for it, while its holder works on.
+    pub warming_on: Option<MemberId>,
 }
 
 impl LeaseLocation<'_> {
-    /// A key that is assigned twice, or never, stays with its holder.
+    /// But for a warm-up, a key that is assigned twice, or never, stays with its holder. With no
+    /// holder it goes on, and not back to the last.
     pub fn destination(&self) -> Option<MemberId> {
         let holder = self.holder.map(|(id, _)| id);
-        self.assignees.iter().copied().min_by_key(|&id| Some(id) != holder).or(holder)
+        if let [only] = self.assignees {
+            return Some(*only);
+        }
+        let rank = |&id: &MemberId| (Some(id) != holder, Some(id) == self.row.taken_by);
+        self.warming_on.or(self.assignees.iter().copied().min_by_key(rank)).or(holder)
     }
 
     pub fn holder_knows_of_it(&self) -> bool {
@@ -137,7 +147,29 @@ impl FleetView {
     ) -> LeaseLocation<'a> {
         let holder = row.holder.and_then(|id| Some((id, self.workers.get(&id)?)));
         let (summary, load) = (LeaseSummary::of(row), self.leases.load(key));
-        LeaseLocation { key, row, summary, assignees, load, holder }
+        let warming_on = self.warming_on(row, assignees);
+        LeaseLocation { key, row, summary, assignees, load, holder, warming_on }
+    }
+
+    /// A warm-up is stored as a key that is assigned both to its holder and to a worker that prepares.
+    fn warming_on(&self, row: &LeaseRow, assignees: &[MemberId]) -> Option<MemberId> {
+        if assignees.len() < 2 || row.failure.is_some() {
+            return None;
+        }
+        let holder = row.holder.filter(|holder| assignees.contains(holder))?;
+        let prepares =
+            |id| self.workers.get(id).is_some_and(|it| it.row.prepare_timeout_ms.is_some());
+        assignees.iter().find(|&id| *id != holder && prepares(id)).copied()
+    }
+
+    /// The keys whose routes have changed since the last call. Until the first, none are noted.
+    pub fn take_rerouted(&mut self) -> BTreeSet<Key> {
+        self.rerouted.replace(BTreeSet::new()).unwrap_or_default()
+    }
+
+    /// Whether any holder has ever given an address.
+    pub fn has_addresses(&self) -> bool {
+        self.has_addresses
     }
 
     /// The runnable leases in the order of their keys, less those that a handler of the key's last
@@ -147,16 +179,25 @@ impl FleetView {
         let leases = self.leases.runnable().map(move |lease| {
             let IndexedLease { key, row, summary, assignees, load } = lease;
             let holder = summary.holder.and_then(|id| Some((id, *workers.get(&id)?)));
-            LeaseLocation { key, row, summary, assignees, load, holder }
+            let warming_on = self.warming_on(row, assignees);
+            LeaseLocation { key, row, summary, assignees, load, holder, warming_on }
         });
         leases.filter(|lease| lease.summary.was_taken || !lease.holder_knows_of_it())
     }
 
     /// Takes in a lease row that was just read.
     fn absorb(&mut self, key: Key, row: Option<&Row>) {
+        let route = |leases: &LeaseIndex| leases.row(&key).map(Route::of);
+        let old_route = self.rerouted.as_ref().and_then(|_| route(&self.leases));
         self.revision += u64::from(self.leases.store(&key, row));
+        if let Some(rerouted) = self.rerouted.as_mut().filter(|_| route(&self.leases) != old_route)
+        {
+            rerouted.insert(key.clone());
+        }
+        let stored = self.leases.row(&key);
+        self.has_addresses |= stored.is_some_and(|row| row.address.is_some());
         let settled = |row| self.location(&key, row, self.leases.assignees(&key)).is_settled();
-        if self.leases.row(&key).is_none_or(settled) {
+        if stored.is_none_or(settled) {
             self.unsettled.remove(&key);
         } else {
             self.unsettled.insert(key);

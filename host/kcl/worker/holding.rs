@@ -91,6 +91,7 @@ async fn run_handler(worker: &KclWorker, owned: &OwnedLease) -> RunEnd {
         token: Token(row.counter),
         labels: row.stream_label(),
         deadline: owned.deadline.clone(),
+        handoff_timeout: worker.intervals.handoff,
     };
     // With this half-life, the meter weighs each renewal's sample by a half, as KCL's does.
     let load = LoadMeter::new(env.now(), worker.intervals.renew).starting_at(row.bytes_a_second());
@@ -107,7 +108,6 @@ async fn run_handler(worker: &KclWorker, owned: &OwnedLease) -> RunEnd {
         worker: &worker.name,
         member: id_of(&worker.name),
         timing: worker.intervals.timing,
-        handoff_timeout: worker.intervals.handoff,
     };
     let writer = TableWriter { worker, owned, assignment, requests, kcl_requests };
     let superseded = async {

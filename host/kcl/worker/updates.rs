@@ -79,6 +79,9 @@ async fn apply(worker: &KclWorker, owned: &OwnedLease, update: KclUpdate) -> Res
         KclUpdate::Public(update) => update,
         KclUpdate::Generic(LeaseUpdate::Checkpoint(text)) => Update::Checkpoint(text.parse()?),
         KclUpdate::Generic(LeaseUpdate::Finish) => Update::Finish(Vec::new()),
+        KclUpdate::Generic(LeaseUpdate::Address(_)) => {
+            return Err(Error::Invalid("a KCL table has no place for an address".into()));
+        }
         KclUpdate::ResolveLatest(to) => {
             let write = |row: &LeaseRecord| match row.checkpoint {
                 Position::Latest => Ok(row.resolving_latest(&to)),

@@ -87,7 +87,6 @@ pub(crate) struct Driver<'a> {
     pub worker: &'a WorkerName,
     pub member: MemberId,
     pub timing: Timing,
-    pub handoff_timeout: Duration,
 }
 
 impl Driver<'_> {
@@ -167,7 +166,7 @@ impl Driver<'_> {
                 () = lease.stop_requested() => {}
                 () = handoff => self.grant.request_stop(),
             }
-            if env.within(self.handoff_timeout, lease.lost()).await.is_none() {
+            if env.within(lease.handoff_timeout(), lease.lost()).await.is_none() {
                 tracing::warn!(key = ?lease.key(), "a handler missed its handoff timeout");
                 self.grant.revoke(LossReason::HandoffTimedOut);
             }
@@ -289,7 +288,7 @@ fn describe(panic: &(dyn Any + Send)) -> String {
 }
 
 /// Leasehold's own messages already include their causes.
-fn with_causes(error: &(dyn StdError + 'static)) -> String {
+pub(super) fn with_causes(error: &(dyn StdError + 'static)) -> String {
     let mut messages = Vec::new();
     for cause in causes(error) {
         messages.push(cause.to_string());

@@ -1,11 +1,13 @@
 //! The protocol's side of a [`Lease`].
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::{Holding, HoldingState, Lease, LoadMeter};
+use crate::lease::Address;
 use crate::member::Deadline;
 use crate::names::{Checkpoint, Key, Labels, Token};
 use crate::runtime::{Instant, lock};
@@ -17,12 +19,14 @@ pub(crate) struct LeaseSpec {
     pub token: Token,
     pub labels: Labels,
     pub deadline: Deadline,
+    pub handoff_timeout: Duration,
 }
 
-/// What a handler can store under any protocol.
+/// What a handler can store.
 pub(crate) enum LeaseUpdate {
     Checkpoint(Checkpoint),
     Finish,
+    Address(Address),
 }
 
 pub(crate) struct UpdateRequest<U = LeaseUpdate> {
@@ -73,6 +77,7 @@ impl Grant {
                 self.0.record_success();
                 self.request_stop();
             }
+            LeaseUpdate::Address(_) => {}
         }
     }
 
@@ -82,7 +87,7 @@ impl Grant {
     }
 
     pub fn request_stop(&self) {
-        self.0.0.state.send_modify(|state| *state = state.after_stop_request(false));
+        self.0.request_stop();
     }
 
     pub fn revoke(&self, reason: LossReason) {

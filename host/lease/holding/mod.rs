@@ -8,6 +8,7 @@ mod lease_map;
 mod load;
 mod stall_detector;
 mod state;
+mod warm_up;
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
@@ -23,6 +24,9 @@ pub(crate) use self::lease_map::LeaseMap;
 pub(crate) use self::load::LoadMeter;
 use self::stall_detector::StallDetector;
 use self::state::HoldingState;
+pub use self::warm_up::WarmUp;
+pub(crate) use self::warm_up::{Prepare, boxed_with_prepare};
+use super::Address;
 use crate::member::Deadline;
 use crate::names::{Checkpoint, Key, Labels, Token};
 use crate::runtime::{Instant, lock};
@@ -142,6 +146,11 @@ impl Lease {
         self.0.state.send_modify(|state| *state = state.after_stop_request(true));
     }
 
+    /// The holding then ends with no failure, and this worker may take the lease again.
+    pub(crate) fn request_stop(&self) {
+        self.0.state.send_modify(|state| *state = state.after_stop_request(false));
+    }
+
     /// Counts work done, in any unit that the whole fleet shares, such as bytes or records.
     /// Policies see a smoothed rate a second. Negative and non-finite amounts are ignored.
     pub fn record_load(&self, amount: f64) {
@@ -175,6 +184,13 @@ impl Lease {
         self.ask_through(&self.0.requests, None).await
     }
 
+    /// Gives this holding an address of its own. The errors are those of
+    /// [`checkpoint`](Self::checkpoint).
+    #[allow(dead_code, reason = "only the binary uses it")]
+    pub(crate) async fn set_address(&self, address: Address) -> Result<()> {
+        self.ask(LeaseUpdate::Address(address)).await
+    }
+
     /// Some work is done that will not be repeated, so the lease is no longer failing.
     pub(crate) fn record_success(&self) {
         if let Ok(now) = self.deadline().check() {
@@ -193,6 +209,10 @@ impl Lease {
 
     pub(crate) fn deadline(&self) -> &Deadline {
         &self.0.spec.deadline
+    }
+
+    pub(crate) fn handoff_timeout(&self) -> Duration {
+        self.0.spec.handoff_timeout
     }
 
     /// A client's term never reaches past a lapse or a handoff timeout, since those are known in

@@ -20,7 +20,7 @@ impl Fixture {
         let mut session =
             Session::new(SessionTiming { timing, handoff_timeout: Duration::from_secs(20) }, start);
         let grant = grant(start + Duration::from_secs(seconds));
-        session.open(id.clone(), grant.lease().clone(), start);
+        session.open(id.clone(), grant.lease().clone(), None, start);
         Self { session, grant, id, start }
     }
 
@@ -38,7 +38,13 @@ fn grant(deadline: Instant) -> Grant {
     let until = Deadline::until(deadline, Env::on_current_runtime());
     let (key, token, labels) = (Key::new("key").unwrap(), Token(1), Labels::new());
     let load = LoadMeter::new(deadline, Duration::from_secs(1));
-    Grant::new(lease::LeaseSpec { key, token, labels, deadline: until }, None, load).0
+    let handoff_timeout = Duration::from_secs(20);
+    Grant::new(
+        lease::LeaseSpec { key, token, labels, deadline: until, handoff_timeout },
+        None,
+        load,
+    )
+    .0
 }
 
 #[tokio::test]
@@ -52,7 +58,7 @@ async fn a_grant_ends_before_the_member_lapses_and_before_the_client_is_given_up
 #[tokio::test]
 async fn an_event_is_repeated_until_an_answer_that_carried_it_is_acknowledged() {
     let mut fixture = Fixture::with_member_valid_for(600);
-    let granted = [granted(&fixture.id, fixture.grant.lease())];
+    let granted = [granted(&fixture.id, fixture.grant.lease(), None)];
     assert_eq!(fixture.events(0, 0), granted);
     assert_eq!(fixture.events(0, 1), granted);
     assert_eq!(fixture.events(2, 2), []);
@@ -122,8 +128,23 @@ async fn a_client_may_be_slow_to_acknowledge_a_request_to_stop() {
 async fn many_grants_come_in_several_answers() {
     let mut fixture = Fixture::with_member_valid_for(600);
     for _ in 0..MAX_GRANTS_PER_RESPONSE {
-        fixture.session.open(Secret::new(), fixture.grant.lease().clone(), fixture.start);
+        fixture.session.open(Secret::new(), fixture.grant.lease().clone(), None, fixture.start);
     }
     let counts = [0, 1, 2].map(|cursor| fixture.events(cursor, 0).len());
     assert_eq!(counts, [MAX_GRANTS_PER_RESPONSE, 1, 0]);
+}
+
+#[tokio::test]
+async fn a_client_may_have_run_out_for_a_term_after_its_time_was_nearly_over() {
+    let mut fixture = Fixture::with_member_valid_for(600);
+    let start = fixture.start;
+    let at = |seconds| start + Duration::from_secs(seconds);
+    fixture.events(0, 0);
+    assert!(!fixture.session.may_have_run_out(at(7)));
+
+    fixture.events(1, 9);
+    fixture.events(2, 14);
+
+    assert!(fixture.session.may_have_run_out(at(15)));
+    assert!(!fixture.session.may_have_run_out(at(18)));
 }

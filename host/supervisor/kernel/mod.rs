@@ -34,7 +34,7 @@ pub(super) fn inherit(descriptor: RawFd) -> io::Result<OwnedFd> {
 
 /// The limit on open files that this process started with.
 #[derive(Clone, Copy)]
-pub(super) struct FileLimit(Rlimit);
+pub(crate) struct FileLimit(Rlimit);
 
 impl FileLimit {
     /// The watchdog keeps up to four files open for each child, and the usual limit is 1,024.

@@ -43,6 +43,8 @@ pub(super) struct Card<'a> {
     pub worker: &'a WorkerInfo,
     /// Its weight, relative to the heaviest worker.
     pub percent: f64,
+    /// How many of others' leases it warms up for.
+    warm_ups: usize,
     pub tiles: Vec<Tile>,
 }
 
@@ -157,6 +159,8 @@ struct GroupBuilder<'a> {
     query: &'a Query,
     tiler: &'a Tiler<'a>,
     counts: LeaseCounts,
+    /// By the name of the worker that warms up.
+    warm_ups: BTreeMap<&'a str, usize>,
     heaviest: f64,
     mean: f64,
     bucket_size: Option<usize>,
@@ -164,15 +168,22 @@ struct GroupBuilder<'a> {
 
 impl<'a> GroupBuilder<'a> {
     fn new(
-        fleet: &FleetSnapshot,
+        fleet: &'a FleetSnapshot,
         query: &'a Query,
         tiler: &'a Tiler,
         bucketed: Option<usize>,
     ) -> Self {
         let weights = || fleet.workers.iter().map(|worker| tiler.weight(worker));
+        let mut warm_ups = BTreeMap::new();
+        let warming = fleet.leases.iter().filter(|lease| lease.state == LeaseState::Warming);
+        for worker in warming.take(fleet.status.leases.warming).filter_map(ListedLease::destination)
+        {
+            *warm_ups.entry(worker.as_str()).or_default() += 1;
+        }
         Self {
             query,
             tiler,
+            warm_ups,
             counts: fleet.status.leases,
             heaviest: weights().fold(f64::MIN_POSITIVE, f64::max),
             mean: weights().sum::<f64>() / fleet.workers.len().max(1) as f64,
@@ -184,6 +195,7 @@ impl<'a> GroupBuilder<'a> {
         let card = |(worker, leases): &WorkerLeases<'w>| Card {
             worker,
             percent: 100.0 * self.tiler.weight(worker) / self.heaviest,
+            warm_ups: self.warm_ups.get(worker.name.as_str()).copied().unwrap_or_default(),
             tiles: self.tiler.tiles(leases, Some(&worker.name)),
         };
         let (cards, buckets) = match self.bucket_size {
@@ -222,6 +234,8 @@ impl<'a> GroupBuilder<'a> {
             "troubled"
         } else if has(LeaseState::Moving, self.counts.moving) {
             "moving"
+        } else if has(LeaseState::Warming, self.counts.warming) {
+            "warming"
         } else {
             tiles::heat(self.tiler.weight(worker) / self.mean)
         }
@@ -233,6 +247,10 @@ impl Card<'_> {
         let WorkerInfo { leases, load, metrics, .. } = self.worker;
         let load = (*load > 0.0).then(|| format!(" · load {}", display::amount(load)));
         let cpu = metrics.get("cpu").map(|cpu| format!(" · CPU {cpu:.0}%"));
-        [Some(display::plural(leases, "lease")), load, cpu].into_iter().flatten().collect()
+        let warm_ups = (self.warm_ups > 0).then(|| format!(" · warming up for {}", self.warm_ups));
+        [Some(display::plural(leases, "lease")), warm_ups, load, cpu]
+            .into_iter()
+            .flatten()
+            .collect()
     }
 }

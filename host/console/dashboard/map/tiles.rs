@@ -75,7 +75,10 @@ impl<'a> Tiler<'a> {
         let facts = [
             Some(lease.key.to_string()),
             (lease.state != LeaseState::Held).then(|| format!(", {}", lease.state)),
-            lease.destination().map(|worker| format!(", bound for {worker}")),
+            lease.destination().map(|worker| match lease.state {
+                LeaseState::Warming => format!(" on {worker}"),
+                _ => format!(", bound for {worker}"),
+            }),
             lease.load.map(|load| format!(", load {}", display::amount(&load))),
             lease.pin().map(|_| ", pinned".to_owned()),
         ];
