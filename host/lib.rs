@@ -137,6 +137,7 @@ pub mod info {
         WorkerState,
     };
     pub use crate::history::{Event, EventItem, EventKind};
+    pub use crate::placement::{AffectedLease, RequirementsEffect};
     pub use crate::policy::{
         Activation, Balance, PlannedMove, Preview, SavedLease, SavedWorker, Shadowing, Snapshot,
         WorkerShare,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::member::Timing;
 pub use crate::policy::{Sandbox, contract};
 #[cfg(feature = "cli")]
-pub use crate::policy_simulator::{Score, Workload, simulate};
+pub use crate::policy_simulator::{CpuReports, Score, Trace, Workload, simulate};
 use crate::runtime::Env;
 pub use crate::runtime::{
     Executor, Instant, LockIdentity, LockState, Locks, NamedLock, OwnLock, PeerLock, Runtime,

@@ -14,6 +14,7 @@ const readers = {
   text: (text) => text.trim(),
   optional: (text) => text || null,
   lines: (text) => text.split(/\r\n?|\n/).map((line) => line.trim()).filter(Boolean),
+  names: (text) => text.split(",").map((name) => name.trim()).filter(Boolean),
   label(text) {
     const [name, ...value] = text.split("=");
     return { [name.trim()]: value.join("=").trim() || null };
@@ -56,7 +57,7 @@ async function send(call, body) {
 }
 
 /** Returns the reply, unless the operator declines. */
-async function perform(form, button, { call, ask, upload, sync }) {
+async function perform(form, button, { call, ask, upload, sync, requirements }) {
   if (upload !== undefined) {
     const [file] = form.elements.component.files;
     return send(call + encodeURIComponent(form.elements.name.value || file.name.replace(/\.wasm$/i, "")), file);
@@ -68,6 +69,12 @@ async function perform(form, button, { call, ask, upload, sync }) {
     const question = `Add ${add.length}, and remove ${remove.length} with their checkpoints?`;
     if (!(await agrees(question, button, remove.map((key) => `− ${key}`).join("\n")))) return null;
     body.max_removals = remove.length;
+  }
+  if (requirements !== undefined) {
+    const { labels, moved, stranded, warnings } = await (await send(call, { ...body, dry_run: true })).json();
+    const question = `Require ${labels.join(", ") || "no label"}? ${moved.length} would move, and ${stranded.length} would have no worker.`;
+    const list = (leases, fate) => leases.slice(0, 100).map(({ key, needs }) => `${key} ${fate} ${Object.entries(needs).map((pair) => pair.join("=")).join(", ")}`);
+    if (!(await agrees(question, button, [...warnings, ...list(stranded, "waits for"), ...list(moved, "moves to")].join("\n")))) return null;
   }
   return !ask || (await agrees(ask, button)) ? send(call, body) : null;
 }

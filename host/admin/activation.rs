@@ -2,6 +2,7 @@
 
 use std::future::ready;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -9,11 +10,13 @@ use serde_json::Value;
 use super::Admin;
 use crate::fleet::rows::Settings;
 use crate::history::{EventItem, EventKind};
-use crate::placement::{PlacementState, PolicyContext, dry_run};
+use crate::placement::{DryRun, PlacementState, PolicyContext};
 use crate::policy::{Activation, Policy, Preview, Snapshot, reference};
 use crate::{Error, Result};
 
 const KEPT_ACTIVATIONS: usize = 100;
+/// A preview begins no further round after this long.
+const PREVIEW_TIME: Duration = Duration::from_secs(10);
 
 /// One entry of [`Admin::policy_history`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,16 +34,17 @@ pub struct ActivationRecord {
 
 /// Settings are a JSON object, which the component checks. `None` means its defaults.
 impl Admin {
-    /// What the policy would do to the fleet as it is now. This changes nothing.
+    /// What the policy would do to the fleet as it is now, played forward until it settles. This
+    /// changes nothing.
     pub async fn preview_policy(&self, policy: &str, settings: Option<Value>) -> Result<Preview> {
         let (activation, policy) = self.load_and_validate(policy, settings).await?;
-        let (placement, seed) = (self.placement().await?, self.client().env.random());
-        let context = PolicyContext {
-            settings: activation.settings.to_string(),
-            seed,
-            ..PolicyContext::default()
-        };
-        Ok(self.run_blocking(move || dry_run(placement, context, &policy)).await?.0)
+        let (placement, env) = (self.placement().await?, self.client().env.clone());
+        let (seed, at_ms, give_up) = (env.random(), env.wall_ms(), env.now() + PREVIEW_TIME);
+        self.run_blocking(move || {
+            let dry_run = DryRun::begin(placement, &policy, activation, at_ms)?;
+            dry_run.until_settled(seed, || env.now() < give_up)
+        })
+        .await
     }
 
     /// Has the leader run a candidate beside the active policy, without acting on its plans.
@@ -90,7 +94,7 @@ impl Admin {
         Ok(Snapshot::of(placement.policy_input(PolicyContext::default()).into_snapshot()))
     }
 
-    async fn placement(&self) -> Result<PlacementState> {
+    pub(super) async fn placement(&self) -> Result<PlacementState> {
         self.fleet_snapshot().await?;
         self.shared.source.placement().await
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::listed_lease::Owner;
+use super::unmet_requirements::LabelledWorkers;
 use super::{
     LeaseInfo, LeaseState, ListedLease, PolicyStatus, RawSnapshot, WorkerInfo, WorkerState,
 };
@@ -31,6 +32,7 @@ pub(super) struct Describer<'a> {
     declined: BTreeSet<&'a Key>,
     /// Where each failed, and its error.
     failed_warm_ups: BTreeMap<&'a Key, (MemberId, &'a WorkerView, &'a str)>,
+    labelled_workers: LabelledWorkers<'a>,
     /// Why a lease that the leader has not placed has no holder.
     unplaced: (&'static str, Option<&'static str>),
 }
@@ -43,13 +45,15 @@ impl<'a> Describer<'a> {
     pub fn new(view: &'a FleetView, now_ms: u64) -> Self {
         let states =
             view.workers().iter().map(|(&id, it)| (id, worker_state(view, id, it, now_ms)));
-        let (states, declined) = (states.collect(), BTreeSet::new());
+        let (states, declined) = (BTreeMap::from_iter(states), BTreeSet::new());
         let failed_warm_ups = view.workers().iter().flat_map(|(&id, worker)| {
             let failed = worker.report.iter().flat_map(|report| &report.failed_warm_ups);
             failed.map(move |(key, error)| (key, (id, worker, error.as_str())))
         });
         let (failed_warm_ups, unplaced) = (failed_warm_ups.collect(), ("", None));
-        let mut describer = Self { view, now_ms, states, declined, failed_warm_ups, unplaced };
+        let labelled_workers = LabelledWorkers::new(view, &states);
+        let mut describer =
+            Self { view, now_ms, states, declined, failed_warm_ups, labelled_workers, unplaced };
         let reports = describer.living_workers().filter_map(|worker| worker.report.as_deref());
         describer.declined = reports.flat_map(|report| &report.declined).collect();
         describer.unplaced = describer.why_unplaced();
@@ -96,6 +100,7 @@ impl<'a> Describer<'a> {
             last_round_at_ms: leader.and_then(|leader| leader.row.round_at_ms),
             policy: PolicyStatus::new(settings, health.unwrap_or_default()),
             frozen: settings.frozen,
+            requirements: settings.requirements.to_vec(),
             drains: settings.drains.clone(),
             workers: self.view.workers().iter().map(|(&id, it)| self.worker(id, it)).collect(),
             leases,
@@ -261,6 +266,8 @@ impl<'a> Describer<'a> {
             return ("it is paused".into(), Some("Resume it."));
         } else if let Some(parent) = self.view.leases.awaited_parent(row) {
             return (format!("it waits for its parent {parent} to finish"), None);
+        } else if let Some(diagnosis) = self.labelled_workers.why_none_takes(lease) {
+            return diagnosis;
         } else if let Some(worker) = self.living(lease.destination()) {
             let soon = || (format!("{} is about to take it", worker.row.name), None);
             return obstacle(self.view, key, row, worker).unwrap_or_else(soon);
@@ -286,9 +293,6 @@ impl<'a> Describer<'a> {
     fn why_unplaced(&self) -> (&'static str, Option<&'static str>) {
         let open = self.states.iter().filter(|&(_, &state)| state == WorkerState::Live);
         let open: Vec<_> = open.map(|(id, _)| &self.view.workers()[id]).collect();
-        let is_full = |worker: &&WorkerView| {
-            worker.row.max_leases.is_some_and(|cap| worker.assigned_keys().count() >= cap as usize)
-        };
         if self.living_workers().next().is_none() {
             ("no worker is running", Some("Start a worker."))
         } else if self.leader().is_none() {
@@ -296,7 +300,7 @@ impl<'a> Describer<'a> {
         } else if open.is_empty() {
             let remedy = Some("Start another worker, or undrain one.");
             ("every worker is draining, leaving, silent, set aside or closed to new leases", remedy)
-        } else if open.iter().all(is_full) {
+        } else if open.iter().all(|worker| worker.is_full()) {
             ("every worker that takes leases is at its cap", MORE_ROOM)
         } else {
             ("the leader is about to place it, or keeps it for a worker that is restarting", None)

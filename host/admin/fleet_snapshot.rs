@@ -52,6 +52,7 @@ pub(crate) struct RawSnapshot {
     pub last_round_at_ms: Option<u64>,
     pub policy: PolicyStatus,
     pub frozen: bool,
+    pub requirements: Vec<String>,
     /// With how many leases each name held when its drain began.
     pub drains: BTreeMap<WorkerName, usize>,
     pub workers: Vec<WorkerInfo>,
@@ -91,6 +92,7 @@ impl FleetSnapshot {
             busiest: busiest(&raw.workers),
             drains: drains(&raw),
             frozen: raw.frozen,
+            requirements: raw.requirements,
             leader: raw.leader,
             last_round_at_ms: raw.last_round_at_ms,
             policy: raw.policy,

@@ -35,8 +35,16 @@ impl Admin {
     }
 
     /// Lets only a worker of this name hold the lease. While there is none, the lease does not run.
+    /// It is refused if that worker is running and lacks a [required label](Self::set_requirements).
     pub async fn pin(&self, key: &str, worker: &str) -> Result<()> {
-        self.set_pin(EventKind::Pinned, key, Some(WorkerName::new(worker)?)).await
+        let name = WorkerName::new(worker)?;
+        if !self.read_settings().await?.requirements.is_empty() {
+            let fleet = self.fleet_snapshot().await?;
+            let running = fleet.workers_named(worker).filter(|it| it.state != WorkerState::Dead);
+            let running = running.cloned().collect();
+            self.eligible_among(&self.lease(key).await?, running).await?;
+        }
+        self.set_pin(EventKind::Pinned, key, Some(name)).await
     }
 
     /// Lets the policy place the lease again.
@@ -57,7 +65,7 @@ impl Admin {
     /// The policy may move it on after six lease durations; a [pin](Self::pin) lasts.
     pub async fn move_lease(&self, key: &str, worker: &str) -> Result<()> {
         let lease = self.lease(key).await?;
-        let named = self.workers_named(worker).await?;
+        let named = self.eligible_among(&lease, self.workers_named(worker).await?).await?;
         let Some(to) = choose_destination(&lease, &named)? else { return Ok(()) };
         self.edit_one(EventKind::MoveRequested, key, |row, item| {
             let request = MoveRequest { to, after: row.token.map_or(0, Token::get) };

@@ -17,10 +17,12 @@ mod native_fleet;
 mod policies;
 mod pools;
 mod queries;
+mod requirements;
 mod settings;
 mod shards;
 mod status;
 mod ttl_cache;
+mod unmet_requirements;
 
 use std::fmt;
 use std::sync::Arc;

@@ -38,6 +38,8 @@ pub struct Status {
     pub busiest: Option<Busiest>,
     /// Whether an operator has frozen rebalancing.
     pub frozen: bool,
+    /// The names of the labels that a worker must share with a lease to run it.
+    pub requirements: Vec<String>,
     /// The worker names that are drained, or being drained.
     pub drains: Vec<Drain>,
     /// Facts for people that only this fleet's protocol has.
@@ -126,10 +128,10 @@ impl PolicyStatus {
     pub(crate) fn new(settings: &Settings, mut health: PolicyHealth) -> Self {
         let shadowed = health.shadow.take();
         let health = Some(health).filter(|it| it.of == Some(settings.active())).unwrap_or_default();
-        let shadow = settings.shadow.clone().map(|Activation { name, digest, .. }| {
+        let shadow = settings.shadow.clone().map(|wanted| {
             shadowed
-                .filter(|it| it.digest == digest)
-                .unwrap_or_else(|| Shadowing::new(name, digest))
+                .filter(|it| it.digest == wanted.digest && it.settings == wanted.settings)
+                .unwrap_or_else(|| Shadowing::new(wanted))
         });
         Self {
             active: settings.active(),

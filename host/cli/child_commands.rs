@@ -39,6 +39,12 @@ pub(super) enum Command {
         #[arg(allow_hyphen_values = true)]
         waiting: String,
     },
+    /// From a child of `run`: give policies a measurement of its lease
+    Metric {
+        /// Such as memory=512
+        #[arg(value_name = "NAME=NUMBER")]
+        measurement: String,
+    },
     /// From a child of `run`: mark its lease as done for good
     Finish,
     /// From a child of `run`: ask for another worker to have its lease
@@ -54,6 +60,7 @@ impl Command {
             Self::Address { url } => ("address", Address::new(url)?.to_string()),
             Self::Load { amount } => ("load", amount),
             Self::Backlog { waiting } => ("backlog", waiting),
+            Self::Metric { measurement } => ("metric", measurement),
             Self::Finish => ("finish", String::new()),
             Self::GiveBack => ("give-back", String::new()),
         };

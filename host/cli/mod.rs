@@ -17,6 +17,7 @@ mod output;
 mod permit;
 mod policy;
 mod pool;
+mod requirements;
 mod route;
 mod run;
 mod serve;
@@ -97,6 +98,8 @@ enum Command {
     Pool(WithFormat<pool::Command>),
     /// Write, try, upload and swap placement policies
     Policy(WithFormat<policy::Command>),
+    /// Show or set the labels that a worker must share with a lease to run it
+    Requirements(WithFormat<requirements::Command>),
     /// Stop the policy from moving leases; failover goes on
     Freeze(OutputFormat),
     /// Let the policy move leases again
@@ -195,6 +198,7 @@ fn execute(command: Command, fleet: &FleetOptions) -> Result<ExitCode> {
             Command::Worker(it) => worker::run(it.command, it.format, fleet).await?,
             Command::Shards(it) => shards::run(it.command, it.format, fleet).await?,
             Command::Pool(it) => pool::run(it.command, it.format, fleet).await?,
+            Command::Requirements(it) => requirements::run(it.command, it.format, fleet).await?,
             Command::Freeze(format) => set_frozen(true, fleet, format).await?,
             Command::Thaw(format) => set_frozen(false, fleet, format).await?,
             Command::History(options) => history::run(options, fleet).await?,

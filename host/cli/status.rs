@@ -68,6 +68,9 @@ fn summary(status: &Status) -> String {
         let measure = if it.by_load { "load" } else { "number of leases" };
         ("Busiest", format!("{}, with {:.2} times the mean {measure}", it.worker, it.ratio))
     }));
+    if !status.requirements.is_empty() {
+        rows.push(("Required", status.requirements.join(", ")));
+    }
     if status.frozen {
         rows.push(("Frozen", "until `leasehold thaw`".to_owned()));
     }

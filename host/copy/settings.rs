@@ -164,7 +164,7 @@ fn is_copy_of(target: &Row, source: &Row) -> bool {
 
 /// A digest of what operators have chosen. An empty attribute counts as an absent one.
 fn content(row: &Row) -> Digest {
-    let empty = [Value::Null, json!(false), json!({})];
+    let empty = [Value::Null, json!(false), json!({}), json!([])];
     let chosen = row.0.iter().filter(|(name, _)| !BOOKKEEPING.contains(&name.as_str()));
     let mut chosen = json!(BTreeMap::from_iter(chosen.filter(|(_, value)| !empty.contains(value))));
     chosen.sort_all_objects();

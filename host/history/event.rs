@@ -117,6 +117,7 @@ kinds! {
     RolledBack(Other) = "rolled back",
     Resized(Other) = "resized",
     Resharded(Other) = "resharded",
+    Required(Other) = "required",
     WarmUpFailed(Lease) = "failed to warm up",
 }
 

@@ -8,7 +8,7 @@ use super::table::Scan;
 use super::timers::Intervals;
 use super::{LeaseRecord, Mode};
 use crate::names::{Key, MemberId, WorkerName};
-use crate::placement::{LeaseSlot, PlacementState, WorkerSlot, WorkerStatus};
+use crate::placement::{CALL_INTERVAL, LeaseSlot, PlacementState, WorkerSlot, WorkerStatus};
 use crate::runtime::{Instant, millis};
 
 /// For how many lease durations a worker that did not pick a lease up is given no more, and a
@@ -184,8 +184,11 @@ impl KclView {
         is_new: impl Fn(&LeaseObservation) -> bool,
     ) -> PlacementState {
         let workers = self.workers.iter().map(|(name, worker)| self.worker_slot(name, worker, cap));
-        let placement =
+        let mut placement =
             PlacementState::with_workers(workers.collect(), self.operator.settings.frozen);
+        // Policies expect a report at each regular call, and KCL's come at a pace of their own.
+        placement.lease_duration =
+            self.intervals.lease().max(self.intervals.report / CALL_INTERVAL);
         let leases = self.leases().map(|(lease, observation)| {
             let owner = lease.owner().filter(|_| !self.is_vacant(lease));
             let origin = owner.and_then(|name| placement.worker_index(id_of(name)));

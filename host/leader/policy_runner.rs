@@ -8,7 +8,7 @@ use super::shadow::Shadow;
 use crate::fleet::rows::PolicyHealth;
 use crate::member::Timing;
 use crate::metrics::{self, Outcome};
-use crate::placement::{PlacementState, PolicyContext, PolicyInput, Proposal};
+use crate::placement::{CALL_INTERVAL, PlacementState, PolicyContext, PolicyInput, Proposal};
 use crate::policy::{Activation, PolicyFailure};
 use crate::runtime::{Env, Executor, Instant, Task, millis};
 
@@ -16,8 +16,6 @@ use crate::runtime::{Env, Executor, Instant, Task, millis};
 const POLICY_WAIT: Duration = Duration::from_millis(200);
 /// The same, in a round that an operator waits for.
 const URGENT_POLICY_WAIT: Duration = Duration::from_millis(10);
-/// A policy is asked at least once in this many lease durations.
-const REGULAR_CALL: u32 = 3;
 const FAILURES_TO_SET_ASIDE: u32 = 3;
 /// A policy that was set aside is tried again after this many lease durations.
 const SET_ASIDE_FOR: u32 = 6;
@@ -85,7 +83,7 @@ impl PolicyRunner {
     /// Afterwards every lease that some worker can take is assigned.
     pub async fn place(&mut self, placement: &mut PlacementState, policies: &mut PolicyLoader) {
         let fingerprint = placement.fingerprint();
-        let regular = self.timing.lease * REGULAR_CALL;
+        let regular = self.timing.lease * CALL_INTERVAL;
         Shadow::follow(&mut self.shadow, &self.env, policies, placement, fingerprint, regular);
         self.consult(placement, fingerprint, policies).await;
         placement.place_unassigned();
@@ -132,7 +130,7 @@ impl PolicyRunner {
         active.call = None;
         match answer.unwrap_or_else(|| Err(PolicyFailure::crashed())) {
             Ok(proposal) => {
-                accept(active, proposal, placement, now + self.timing.lease * REGULAR_CALL)
+                accept(active, proposal, placement, now + self.timing.lease * CALL_INTERVAL)
             }
             Err(failure) => reject(active, failure, now, self.timing),
         }

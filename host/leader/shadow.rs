@@ -5,17 +5,17 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use super::policy_loader::PolicyLoader;
-use crate::placement::{PlacementState, PolicyContext, dry_run};
+use crate::placement::{DryRun, PlacementState, PolicyContext};
 use crate::policy::{Activation, PolicyFailure, Preview, Shadowing};
 use crate::runtime::{Env, Executor, Instant, Task, millis};
 
-type DryRun = Result<(Preview, Vec<u8>), PolicyFailure>;
+type Answer = Result<(Preview, Vec<u8>), PolicyFailure>;
 
 pub(super) struct Shadow {
     activation: Activation,
     began: Instant,
     state: Vec<u8>,
-    call: Option<Task<DryRun>>,
+    call: Option<Task<Answer>>,
     last_input: Option<u64>,
     next_call: Instant,
     record: Shadowing,
@@ -53,10 +53,13 @@ impl Shadow {
             now_ms: millis(now.since(shadow.began)),
             state: shadow.state.clone(),
         };
-        let (placement, caller) = (placement.clone(), env.clone());
+        let (placement, caller, activation) = (placement.clone(), env.clone(), activation.clone());
+        let at_ms = env.wall_ms();
         shadow.call = Some(env.spawn(Executor::Protocol, async move {
             let policy = policy?;
-            let result = caller.blocking(move || dry_run(placement, context, &policy));
+            let result = caller.blocking(move || {
+                DryRun::begin(placement, &policy, activation, at_ms)?.one_round(context)
+            });
             result.await.unwrap_or_else(|| Err(PolicyFailure::crashed()))
         }));
         (shadow.last_input, shadow.next_call) = (Some(fingerprint), now + regular_call);
@@ -70,7 +73,7 @@ impl Shadow {
             call: None,
             last_input: None,
             next_call: now,
-            record: Shadowing::new(activation.name.clone(), activation.digest),
+            record: Shadowing::new(activation.clone()),
         }
     }
 

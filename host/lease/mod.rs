@@ -20,8 +20,8 @@ pub(crate) use self::held::{HeldLease, LeaseRef, WriteError};
 pub(crate) use self::holding::LeaseMap;
 #[cfg(feature = "fleet")]
 pub(crate) use self::holding::{
-    Driver, Grant, Handler, LeaseSpec, LeaseUpdate, LeaseWriter, LoadMeter, Prepare, RunEnd,
-    UpdateRequest, backoff, boxed, boxed_with_prepare,
+    BACKLOG, Driver, FAILURES, Grant, Handler, LeaseSpec, LeaseUpdate, LeaseWriter, LoadMeter,
+    Prepare, RunEnd, UpdateRequest, backoff, boxed, boxed_with_prepare,
 };
 #[cfg(feature = "fleet")]
 pub use self::holding::{HandlerResult, Lease, WarmUp};

@@ -79,6 +79,7 @@ impl HoldingRegistry {
             .route("/address", post(address))
             .route("/load", post(load))
             .route("/backlog", post(backlog))
+            .route("/metric", post(metric))
             .route("/finish", post(finish))
             .route("/give-back", post(give_back));
         Router::new().nest(&format!("{PATH}/{{holding}}"), actions).with_state(self.clone())
@@ -134,6 +135,14 @@ async fn load(ActiveHolding(holding): ActiveHolding, body: String) -> EmptyRespo
 async fn backlog(ActiveHolding(holding): ActiveHolding, body: String) -> EmptyResponse {
     let fault = "the backlog is an amount of work that waits; give a whole number of 0 or more";
     holding.lease.report_backlog(body.trim().parse().map_err(|_| Error::Invalid(fault.into()))?);
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn metric(ActiveHolding(holding): ActiveHolding, body: String) -> EmptyResponse {
+    let pair = body.rsplit_once('=').and_then(|(name, it)| Some((name, it.trim().parse().ok()?)));
+    let fault = "a metric is a name and a number; write it as memory=512";
+    let (name, value) = pair.ok_or_else(|| Error::Invalid(fault.into()))?;
+    holding.lease.set_metric(name.trim(), value)?;
     Ok(StatusCode::NO_CONTENT)
 }
 

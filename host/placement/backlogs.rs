@@ -66,7 +66,7 @@ impl PlacementState {
             let (Some(from), Some(&Reverse((backlog, to)))) = (lease.worker, idle.peek()) else {
                 return;
             };
-            if backlog + 1 < backlogs[from] && !self.workers[to].declines(&lease.key) {
+            if backlog + 1 < backlogs[from] && self.accepts(&self.workers[to], lease) {
                 idle.pop();
                 self.put(index, to, "its worker is slow to take its leases");
                 self.leases[index].fixed = true;

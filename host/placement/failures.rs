@@ -243,7 +243,7 @@ impl FailureTracker {
             {
                 continue;
             }
-            if let Some(worker) = self.next_worker(placement, &candidates, key, streak, now) {
+            if let Some(worker) = self.next_worker(placement, &candidates, lease, streak, now) {
                 tracing::debug!(?key, "a failing lease is tried on another worker");
                 streak.on_trial = true;
                 streak.returns +=
@@ -262,7 +262,7 @@ impl FailureTracker {
         &self,
         placement: &PlacementState,
         candidates: &[usize],
-        key: &Key,
+        lease: usize,
         streak: &FailureStreak,
         now: Instant,
     ) -> Option<usize> {
@@ -291,7 +291,7 @@ impl FailureTracker {
         };
         let suits = |worker: &WorkerSlot| {
             (worker.id != *member && worker.status == WorkerStatus::Open)
-                && (worker.has_room() && !worker.declines(key))
+                && (worker.has_room() && placement.accepts(worker, &placement.leases[lease]))
                 && (may_return || (may_try_more && tried_position(&worker.name).is_none()))
                 && (worker.count == 0
                     || (must_leave && self.works(worker.id))
@@ -318,7 +318,7 @@ impl FailureTracker {
                     let lease = &placement.leases[index];
                     (lease.settled
                         && placement.is_movable(lease)
-                        && !placement.workers[worker].declines(&lease.key))
+                        && placement.accepts(&placement.workers[worker], lease))
                         && lease.worker.is_some_and(|from| self.works(placement.workers[from].id))
                 })
                 .collect();

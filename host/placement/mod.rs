@@ -5,19 +5,25 @@
 //! fallback assigns whatever is left.
 
 mod backlogs;
+mod balance;
 mod failures;
 mod fallback;
+pub(crate) mod metric_model;
 mod policy_input;
 mod preview;
+mod preview_warnings;
 #[allow(dead_code, reason = "only the binary uses it")]
 pub(crate) mod replay;
+mod requirements;
 mod rules;
 mod state;
 mod timers;
 mod warm_ups;
 
 pub(crate) use self::policy_input::{PolicyContext, PolicyInput, Proposal};
-pub(crate) use self::preview::dry_run;
+pub(crate) use self::preview::DryRun;
+pub use self::requirements::{AffectedLease, RequirementsEffect};
+pub(crate) use self::state::CALL_INTERVAL;
 pub(crate) use self::state::{Ages, PlacementState, WorkerStatus};
 #[cfg(feature = "kcl")]
 pub(crate) use self::state::{LeaseSlot, WorkerSlot};

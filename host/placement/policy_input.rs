@@ -5,9 +5,13 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use super::state::{PlacementState, WorkerSlot, WorkerStatus};
-use crate::names::{Key, Labels, MemberId};
+use crate::lease::{BACKLOG, FAILURES};
+use crate::names::{Key, MemberId};
 use crate::policy::contract::{self, Decision, Snapshot};
-use crate::policy::{InputLease, Policy, PolicyFailure};
+use crate::policy::{InputLease, Policy, PolicyFailure, fleet_labels, label_list};
+
+/// Each takes 8 bytes for every lease of the fleet, so later names are left out.
+const MAX_LEASE_METRICS: usize = 16;
 
 /// What a policy is told besides the fleet.
 #[derive(Default)]
@@ -43,21 +47,19 @@ pub(super) struct ProposedMove {
 
 impl PlacementState {
     pub fn policy_input(&self, context: PolicyContext) -> PolicyInput {
-        let in_service = |worker: &WorkerSlot| {
-            !matches!(worker.status, WorkerStatus::Leaving | WorkerStatus::Draining)
-        };
-        let listed_workers: Vec<_> =
-            self.workers.iter().filter(|worker| in_service(worker)).collect();
+        let listed_workers: Vec<_> = self.workers.iter().filter(|it| it.is_in_service()).collect();
         let workers: Vec<_> = listed_workers.iter().map(|worker| worker.id).collect();
         let number_of =
             |worker: &WorkerSlot| workers.binary_search(&worker.id).ok().map(|it| it as u32);
         let numbers: Vec<_> = self.workers.iter().map(number_of).collect();
+        let mut failures = Vec::with_capacity(self.leases.len());
         let listed = self.leases.iter().filter_map(|lease| {
             let holder = match lease.worker {
                 Some(worker) => Some(numbers[worker]?),
                 None if lease.pin.is_some() => return None,
                 None => None,
             };
+            failures.push(f64::from(lease.failures));
             Some(InputLease {
                 key: lease.key.clone(),
                 label_set: lease.label_set,
@@ -72,9 +74,9 @@ impl PlacementState {
         let fleet = Snapshot {
             workers: listed_workers.into_iter().map(describe).collect(),
             leases: Vec::new(),
-            label_sets: self.label_sets.iter().map(labels).collect(),
-            lease_metrics: Vec::new(),
-            labels: Vec::new(),
+            label_sets: self.label_sets.iter().map(label_list).collect(),
+            lease_metrics: self.lease_metrics(&leases, &numbers, failures),
+            labels: fleet_labels(self.lease_duration, self.requirements.names()),
             settings: context.settings,
             seed: context.seed,
             now_ms: context.now_ms,
@@ -84,19 +86,58 @@ impl PlacementState {
         PolicyInput { fleet, leases, workers }
     }
 
+    /// `numbers` gives each worker's index in the snapshot. During a move two may report a lease, and
+    /// then the one that is to have it counts.
+    fn lease_metrics(
+        &self,
+        leases: &[InputLease<Key>],
+        numbers: &[Option<u32>],
+        failures: Vec<f64>,
+    ) -> Vec<contract::LeaseMetric> {
+        let unknown = || vec![f64::NAN; leases.len()];
+        let mut columns = BTreeMap::from([(BACKLOG, unknown())]);
+        for (worker, &number) in self.workers.iter().zip(numbers) {
+            for (name, values) in worker.lease_metrics.iter() {
+                if columns.len() > MAX_LEASE_METRICS && !columns.contains_key(name) {
+                    continue;
+                }
+                let column = columns.entry(name).or_insert_with(unknown);
+                for (key, &value) in values {
+                    let found = leases.binary_search_by(|lease| lease.key.cmp(key)).ok();
+                    let counts = |&it: &usize| column[it].is_nan() || leases[it].holder == number;
+                    if let Some(index) = found.filter(counts) {
+                        column[index] = value;
+                    }
+                }
+            }
+        }
+        columns.insert(FAILURES, failures);
+        let metric =
+            |(name, values): (&str, _)| contract::LeaseMetric { name: name.into(), values };
+        columns.into_iter().map(metric).collect()
+    }
+
     /// Changes when anything that a policy sees does, apart from the time.
     pub fn fingerprint(&self) -> u64 {
         let mut hasher = foldhash::quality::FixedState::default().build_hasher();
         for worker in &self.workers {
             (worker.id, worker.status as u8).hash(&mut hasher);
-            worker.metrics.values().for_each(|value| value.to_bits().hash(&mut hasher));
+            let of_leases = worker.lease_metrics.iter().flat_map(|(_, values)| values.values());
+            worker.metrics.values().chain(of_leases).for_each(|it| it.to_bits().hash(&mut hasher));
         }
         for lease in &self.leases {
             let load = lease.load.map(f64::to_bits);
-            (&lease.key, lease.label_set, lease.worker, load, self.is_movable(lease))
+            (
+                &lease.key,
+                lease.label_set,
+                lease.worker,
+                load,
+                lease.failures,
+                self.is_movable(lease),
+            )
                 .hash(&mut hasher);
         }
-        (&self.label_sets, self.frozen).hash(&mut hasher);
+        (&self.label_sets, self.frozen, self.requirements.to_vec()).hash(&mut hasher);
         hasher.finish()
     }
 }
@@ -110,16 +151,12 @@ fn describe(worker: &WorkerSlot) -> contract::Worker {
     contract::Worker {
         id: worker.id.to_string(),
         name: worker.name.to_string(),
-        labels: labels(&worker.labels),
+        labels: label_list(&worker.labels),
         capacity: worker.capacity,
         max_leases: if worker.status == WorkerStatus::Open { worker.cap } else { worker.count },
         metrics: metrics.collect(),
         age_ms: worker.age_ms,
     }
-}
-
-fn labels(labels: &Labels) -> Vec<contract::Label> {
-    labels.clone().into_iter().map(|(name, value)| contract::Label { name, value }).collect()
 }
 
 impl PolicyInput {

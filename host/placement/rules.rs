@@ -1,4 +1,5 @@
-//! The rules that hold under any policy. A cap overrides a pin, and a pin overrides a drain.
+//! The rules that hold under any policy. Nothing overrides a requirement. A cap overrides a pin, and
+//! a pin overrides a drain.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +17,7 @@ impl PlacementState {
             directed.extend((lease.pin.is_some() || lease.requested.is_some()).then_some(index));
             waiting.extend(lease.wait.map(|_| index));
             if let Some(reason) =
-                lease.worker.and_then(|worker| eviction(lease, &self.workers[worker]))
+                lease.worker.and_then(|worker| self.eviction(lease, &self.workers[worker]))
             {
                 self.displace(index, reason);
             }
@@ -37,7 +38,7 @@ impl PlacementState {
             };
             let worker = &self.workers[to];
             let willing = matches!(worker.status, WorkerStatus::Open | WorkerStatus::SetAside)
-                && !worker.declines(&lease.key)
+                && self.accepts(worker, lease)
                 && !self.has_failed_to_warm(to, &lease.key);
             if willing && worker.has_room() && lease.worker != Some(to) {
                 self.put(index, to, "an operator moved it");
@@ -63,10 +64,11 @@ impl PlacementState {
             }
         }
         for &index in directed {
-            let LeaseSlot { worker: None, pin: Some(pin), .. } = &self.leases[index] else {
+            let lease @ LeaseSlot { worker: None, pin: Some(pin), .. } = &self.leases[index] else {
                 continue;
             };
             let named = by_name.get(pin).into_iter().flatten().copied();
+            let named = named.filter(|&worker| self.may_run(lease, &self.workers[worker]));
             let with_room = named.filter(|&worker| pinned[worker] < self.workers[worker].cap);
             if let Some(worker) = with_room.min_by_key(|&worker| self.workers[worker].count) {
                 pinned[worker] += 1;
@@ -119,6 +121,8 @@ impl PlacementState {
             Err(OUTDATED)
         } else if !self.is_movable(lease) {
             Err("the lease is pinned or already on the move")
+        } else if !self.may_run(lease, worker) {
+            Err("the worker lacks a label that the lease requires")
         } else if worker.status != WorkerStatus::Open || worker.declines(&lease.key) {
             Err("the worker does not accept the lease")
         } else if !worker.has_room() {
@@ -141,19 +145,20 @@ impl PlacementState {
         };
         lease.pin.is_none() && !lease.worker.is_some_and(stuck)
     }
-}
 
-pub(super) fn eviction(lease: &LeaseSlot, worker: &WorkerSlot) -> Option<&'static str> {
-    match (worker.status, &lease.pin) {
-        (WorkerStatus::Leaving, _) => Some("its worker is leaving"),
-        (WorkerStatus::Silent, _) => None,
-        _ if lease.stranded => None,
-        (_, Some(pin)) => (*pin != worker.name).then_some("it is pinned to another worker"),
-        (WorkerStatus::Draining, None) => Some("its worker is draining"),
-        _ if worker.declines(&lease.key) => Some("its worker declines it"),
-        (WorkerStatus::Closed | WorkerStatus::Suspect, None) if !lease.settled => {
-            Some("its worker is not taking leases")
+    pub(super) fn eviction(&self, lease: &LeaseSlot, worker: &WorkerSlot) -> Option<&'static str> {
+        match (worker.status, &lease.pin) {
+            (WorkerStatus::Leaving, _) => Some("its worker is leaving"),
+            _ if lease.stranded => None,
+            _ if !self.may_run(lease, worker) => Some("its worker lacks a label that it requires"),
+            (WorkerStatus::Silent, _) => None,
+            (_, Some(pin)) => (*pin != worker.name).then_some("it is pinned to another worker"),
+            (WorkerStatus::Draining, None) => Some("its worker is draining"),
+            _ if worker.declines(&lease.key) => Some("its worker declines it"),
+            (WorkerStatus::Closed | WorkerStatus::Suspect, None) if !lease.settled => {
+                Some("its worker is not taking leases")
+            }
+            _ => None,
         }
-        _ => None,
     }
 }

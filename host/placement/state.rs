@@ -5,13 +5,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use super::backlogs::Wait;
+use super::metric_model::CPU_SHARED_BY;
 use super::timers::{AssignmentAge, PlacementTimers};
 use super::warm_ups::WarmUps;
-use crate::fleet::rows::Assignment;
+use crate::fleet::rows::{Assignment, LeaseMetrics, Requirements};
 use crate::fleet::view::{ByMember, FleetView, LeaseLocation, WorkerView};
+use crate::member::DEFAULT_LEASE_DURATION;
 use crate::names::{Key, Labels, MemberId, WorkerName};
 use crate::runtime::{Instant, millis};
+
+/// A policy is asked at least once in this many lease durations.
+pub(crate) const CALL_INTERVAL: u32 = 3;
 
 const MIN_BUDGET: usize = 32;
 /// A receiver reads a moving lease ten times a beat. More would pass DynamoDB's limit on reads.
@@ -37,6 +44,9 @@ pub(crate) struct PlacementState {
     /// How many more leases that have a place may move.
     pub(super) budget: usize,
     pub(super) frozen: bool,
+    pub(super) requirements: Requirements,
+    /// The longest among the workers.
+    pub lease_duration: Duration,
     /// This round moves a lease for an operator.
     pub(super) grants_a_request: bool,
     /// How many proposed moves were dropped, by reason.
@@ -56,6 +66,7 @@ pub(crate) struct WorkerSlot {
     pub labels: Labels,
     pub metrics: BTreeMap<String, f64>,
     pub metrics_age_ms: u64,
+    pub lease_metrics: Arc<LeaseMetrics>,
     pub declined: BTreeSet<Key>,
     /// As [`WorkerStatus::Suspect`], whatever its status.
     pub is_suspect: bool,
@@ -104,6 +115,8 @@ pub(crate) struct LeaseSlot {
     pub fixed: bool,
     /// Only the host moves it, so that policies do not pass it around.
     pub failing: bool,
+    /// Since it last made progress.
+    pub failures: u32,
     /// Its row names a holder that does not know of it. It is assigned there so that it is taken properly.
     pub stranded: bool,
     /// It has been assigned to its origin for less than a lease duration.
@@ -160,6 +173,7 @@ impl WorkerSlot {
             labels: Labels::new(),
             metrics: BTreeMap::new(),
             metrics_age_ms: 0,
+            lease_metrics: Arc::default(),
             declined: BTreeSet::new(),
             is_suspect: false,
             warm_ups: None,
@@ -176,6 +190,8 @@ impl WorkerSlot {
         let worker = &view.workers()[&id];
         let report = worker.report.clone().unwrap_or_default();
         let first_seen = view.members.get(id).map_or(now, |observation| observation.first_seen);
+        // By its own clock, so that a new leader can still tell the old workers of a roll from the new.
+        let own_age_ms = worker.row.beat_at_ms.saturating_sub(worker.row.joined_at_ms);
         Self {
             id,
             name: worker.row.name.clone(),
@@ -191,14 +207,21 @@ impl WorkerSlot {
                 .unwrap_or(1.0),
             cap: worker.row.max_leases.unwrap_or(u32::MAX),
             count: 0,
-            age_ms: ages.pick(now.since(first_seen), || Some(worker.row.joined_at_ms)),
+            age_ms: ages
+                .pick(now.since(first_seen), || Some(worker.row.joined_at_ms))
+                .max(own_age_ms),
             labels: report.labels.clone(),
             metrics: report.metrics.clone(),
             metrics_age_ms: ages.pick(now.since(worker.report_seen), || Some(report.at_ms)),
+            lease_metrics: Arc::clone(&report.lease_metrics),
             declined: report.declined.clone(),
             is_suspect: timers.is_suspect(id),
             warm_ups: WarmUps::of(worker),
         }
+    }
+
+    pub fn is_in_service(&self) -> bool {
+        !matches!(self.status, WorkerStatus::Leaving | WorkerStatus::Draining)
     }
 
     pub fn has_room(&self) -> bool {
@@ -228,6 +251,7 @@ impl LeaseSlot {
             settled: origin.is_some(),
             fixed: false,
             failing: false,
+            failures: 0,
             stranded: false,
             newly_placed: false,
             vacant: false,
@@ -268,7 +292,11 @@ impl PlacementState {
     /// Starts from the stored assignments, and applies the host's rules.
     pub fn new(view: &FleetView, timers: &PlacementTimers, now: Instant, ages: Ages) -> Self {
         let workers = view.workers().keys().map(|&id| WorkerSlot::new(view, timers, id, now, ages));
-        let placement = Self::with_workers(workers.collect(), view.settings.frozen);
+        let mut placement = Self::with_workers(workers.collect(), view.settings.frozen);
+        let durations = view.workers().values().map(|worker| worker.row.duration());
+        placement.lease_duration = durations.max().unwrap_or(timers.lease_duration);
+        placement.requirements = view.settings.requirements.clone();
+        placement.mark_shared_cpus(view);
         let mut age_of = timers.ages();
         let leases = view.placeable().map(|lease| {
             let labels = if lease.summary.is_plain { &NO_LABELS } else { &lease.row.labels };
@@ -288,8 +316,21 @@ impl PlacementState {
             label_sets,
             budget: 0,
             frozen,
+            requirements: Requirements::default(),
+            lease_duration: DEFAULT_LEASE_DURATION,
             grants_a_request: false,
             dropped: BTreeMap::new(),
+        }
+    }
+
+    fn mark_shared_cpus(&mut self, view: &FleetView) {
+        let scopes = view.workers().iter().filter_map(|(&id, worker)| {
+            Some((worker.report.as_ref()?.cpu_scope?, self.worker_index(id)?))
+        });
+        for sharers in scopes.into_group_map().into_values().filter(|it| it.len() > 1) {
+            for &worker in &sharers {
+                self.workers[worker].metrics.insert(CPU_SHARED_BY.into(), sharers.len() as f64);
+            }
         }
     }
 
@@ -357,6 +398,7 @@ impl PlacementState {
             settled: held && listed,
             fixed: fixed_to.is_some() || moved_here || origin.is_some_and(awaited),
             failing: full_row.is_some_and(|row| row.failure.is_some()),
+            failures: full_row.and_then(|row| row.failure.as_ref()).map_or(0, |it| it.count),
             stranded: fixed_to.is_some(),
             newly_placed: in_place < timers.lease_duration,
             vacant: lease.holder.is_none() && row.handed_over_at_ms.is_none(),

@@ -5,7 +5,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::rules::eviction;
 use super::state::{LeaseSlot, PlacementState, WorkerSlot, WorkerStatus};
 use crate::fleet::view::WorkerView;
 use crate::names::{Key, MemberId, WorkerName};
@@ -67,7 +66,8 @@ impl PlacementState {
                 _ => "its receiver is not taking leases",
             };
             let (staying, giver) = (LeaseSlot { settled: true, ..lease.clone() }, giver as usize);
-            if eviction(&staying, &self.workers[giver]).is_none() && self.workers[giver].has_room()
+            if self.eviction(&staying, &self.workers[giver]).is_none()
+                && self.workers[giver].has_room()
             {
                 self.leases[index] = LeaseSlot { fixed: true, ..staying };
                 self.put(index, giver, reason);
@@ -132,7 +132,7 @@ impl PlacementState {
         let lease = &self.leases[index];
         let (giver, receiver) = lease.giver().zip(lease.worker).filter(|(from, to)| from != to)?;
         let is_running =
-            !lease.failing && !lease.stranded && !self.workers[giver].declines(&lease.key);
+            !lease.failing && !lease.stranded && self.accepts(&self.workers[giver], lease);
         let is_pending = self.workers[receiver].warm_ups.as_ref()?.is_pending(&lease.key);
         (is_running && is_pending && !self.workers[receiver].is_suspect)
             .then_some((index, giver, receiver))

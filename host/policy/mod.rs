@@ -5,6 +5,7 @@ mod call;
 mod compiler;
 mod disk_cache;
 mod failure_cache;
+mod fleet_labels;
 mod forked_process;
 mod linker;
 mod memory_budget;
@@ -23,6 +24,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::borrowed_snapshot::InputLease;
 pub(crate) use self::call::{Policy, PolicyFailure};
+pub(crate) use self::fleet_labels::{fleet_labels, label_list, label_map};
 pub(crate) use self::linker::identify;
 pub use self::preview_types::{Balance, PlannedMove, Preview, Shadowing, WorkerShare};
 pub use self::sandbox::Sandbox;

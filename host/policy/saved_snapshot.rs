@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::contract;
+use super::fleet_labels::label_map;
 use crate::names::Labels;
+use crate::runtime::millis;
 
 /// A fleet as a policy sees it, for `leasehold policy simulate --snapshot`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,6 +19,11 @@ pub struct Snapshot {
     pub workers: Vec<SavedWorker>,
     /// The leases that can run.
     pub leases: Vec<SavedLease>,
+    /// The names of the required labels.
+    #[serde(default)]
+    pub requirements: Vec<String>,
+    /// The longest among the workers; `None` means the default.
+    pub lease_duration_ms: Option<u64>,
 }
 
 /// One worker of a [`Snapshot`].
@@ -57,6 +64,9 @@ pub struct SavedLease {
     /// Its labels.
     #[serde(default)]
     pub labels: Labels,
+    /// Its `backlog`, its `failures`, and what its handler has named.
+    #[serde(default)]
+    pub metrics: BTreeMap<String, f64>,
     /// How long it has been with its holder.
     #[serde(default)]
     pub held_ms: u64,
@@ -71,25 +81,33 @@ fn yes() -> bool {
 
 impl Snapshot {
     pub(crate) fn of(fleet: contract::Snapshot) -> Self {
-        let labels = |labels: &[contract::Label]| {
-            labels.iter().map(|label| (label.name.clone(), label.value.clone())).collect()
-        };
+        let requirements = fleet.required_labels().map(str::to_owned).collect();
+        let lease_duration_ms = Some(millis(fleet.lease_duration()));
         let workers = fleet.workers.into_iter().map(|worker| SavedWorker {
             name: worker.name,
             capacity: Some(worker.capacity),
             max_leases: Some(worker.max_leases).filter(|&cap| cap != u32::MAX),
-            labels: labels(&worker.labels),
+            labels: label_map(&worker.labels),
             metrics: worker.metrics.into_iter().map(|it| (it.name, it.value)).collect(),
             age_ms: worker.age_ms,
         });
-        let leases = fleet.leases.into_iter().map(|lease| SavedLease {
+        let leases = fleet.leases.into_iter().enumerate().map(|(index, lease)| SavedLease {
             key: lease.key,
             holder: lease.holder,
             load: lease.load,
-            labels: labels(&fleet.label_sets[lease.label_set as usize]),
+            labels: label_map(&fleet.label_sets[lease.label_set as usize]),
+            metrics: (fleet.lease_metrics.iter())
+                .map(|metric| (metric.name.clone(), metric.values[index]))
+                .filter(|(_, value)| value.is_finite())
+                .collect(),
             held_ms: lease.held_ms,
             movable: lease.movable,
         });
-        Self { workers: workers.collect(), leases: leases.collect() }
+        Self {
+            workers: workers.collect(),
+            leases: leases.collect(),
+            requirements,
+            lease_duration_ms,
+        }
     }
 }

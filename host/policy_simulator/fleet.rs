@@ -2,18 +2,20 @@
 
 use fastrand::Rng;
 
+use crate::placement::CALL_INTERVAL;
+use crate::placement::metric_model::{self, CPU, highest_over_mean};
 use crate::policy::contract::{Metric, Snapshot, Worker};
-
-/// How often the host calls a policy when nothing changes, at the default lease duration.
-const ROUND_MS: u64 = 30_000;
+use crate::runtime::millis;
 
 #[derive(Clone)]
 pub(super) struct SimulatedFleet {
     pub snapshot: Snapshot,
-    /// For each worker, the CPU that a unit of load takes; `None` if it reports no CPU.
+    /// For each worker, the CPU that a unit of load takes; `None` if its CPU does not follow its load.
     pub costs: Vec<Option<f64>>,
     /// How far a reading may be from the truth, as a fraction.
     pub noise: f64,
+    /// Each worker reports the mean of all, as on one machine.
+    pub shares_cpu: bool,
     /// The true CPU of each worker in the round before, which is what it reports in this one.
     previous_cpu: Vec<Option<f64>>,
     rng: Rng,
@@ -21,8 +23,8 @@ pub(super) struct SimulatedFleet {
 
 impl SimulatedFleet {
     pub fn new(snapshot: Snapshot, costs: Vec<Option<f64>>) -> Self {
-        let mut sim =
-            Self { snapshot, costs, noise: 0.0, previous_cpu: Vec::new(), rng: Rng::with_seed(1) };
+        let (previous_cpu, rng) = (Vec::new(), Rng::with_seed(1));
+        let mut sim = Self { snapshot, costs, noise: 0.0, shares_cpu: false, previous_cpu, rng };
         sim.previous_cpu = sim.cpu();
         sim
     }
@@ -45,25 +47,32 @@ impl SimulatedFleet {
     /// Time passes, and each worker reports.
     pub fn begin_round(&mut self) {
         let present = self.cpu();
-        let readings = std::mem::replace(&mut self.previous_cpu, present);
-        self.snapshot.now_ms += ROUND_MS;
+        let mut readings = std::mem::replace(&mut self.previous_cpu, present);
+        if self.shares_cpu {
+            let mean = readings.iter().flatten().sum::<f64>() / readings.len() as f64;
+            readings.fill(Some(mean));
+        }
+        let round_ms = self.round_ms();
+        self.snapshot.now_ms += round_ms;
         self.snapshot.seed = self.rng.u64(..);
         for lease in self.snapshot.leases.iter_mut().filter(|lease| lease.holder.is_some()) {
-            lease.held_ms = lease.held_ms.saturating_add(ROUND_MS);
+            lease.held_ms = lease.held_ms.saturating_add(round_ms);
         }
         for (worker, reading) in self.snapshot.workers.iter_mut().zip(readings) {
-            worker.age_ms = worker.age_ms.saturating_add(ROUND_MS);
+            worker.age_ms = worker.age_ms.saturating_add(round_ms);
             let Some(cpu) = reading else { continue };
             let value = cpu * (1.0 + self.noise * (2.0 * self.rng.f64() - 1.0));
-            worker.metrics.retain(|metric| metric.name != "cpu");
-            worker.metrics.push(Metric { name: "cpu".into(), value, age_ms: 0 });
+            worker.metrics.retain(|metric| metric.name != CPU);
+            worker.metrics.push(Metric { name: CPU.into(), value, age_ms: 0 });
         }
     }
 
     pub fn cpu_ratio(&self) -> Option<f64> {
-        let cpu: Vec<_> = self.cpu().into_iter().flatten().collect();
-        let busiest = cpu.iter().copied().reduce(f64::max)?;
-        Some(busiest * cpu.len() as f64 / cpu.iter().sum::<f64>()).filter(|it| it.is_finite())
+        highest_over_mean(self.cpu().into_iter().flatten())
+    }
+
+    pub fn round_ms(&self) -> u64 {
+        millis(self.snapshot.lease_duration() * CALL_INTERVAL)
     }
 
     fn cpu(&self) -> Vec<Option<f64>> {
@@ -72,15 +81,7 @@ impl SimulatedFleet {
     }
 }
 
-/// The load on each worker. An unknown load is taken to be the mean, or 1 if none is above zero.
 pub(super) fn worker_loads(fleet: &Snapshot) -> Vec<f64> {
-    let known = || fleet.leases.iter().filter_map(|lease| lease.load);
-    let mean = Some(known().sum::<f64>() / known().count() as f64).filter(|&mean| mean > 0.0);
-    let mut loads = vec![0.0; fleet.workers.len()];
-    for lease in &fleet.leases {
-        if let Some(holder) = lease.holder {
-            loads[holder as usize] += mean.map_or(1.0, |mean| lease.load.unwrap_or(mean));
-        }
-    }
-    loads
+    let leases = fleet.leases.iter().map(|lease| (lease.holder.map(|it| it as usize), lease.load));
+    metric_model::worker_loads(fleet.workers.len(), leases)
 }

@@ -1,12 +1,15 @@
 //! Validates a saved snapshot, which someone may have edited, and makes a workload of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use super::Workload;
 use super::fleet::{SimulatedFleet, worker_loads};
-use crate::names::Labels;
-use crate::policy::contract::{Label, Lease, Metric, Worker};
-use crate::policy::{Snapshot, contract, sample_fleets};
+use crate::fleet::rows::Requirements;
+use crate::member::{DEFAULT_LEASE_DURATION, Timing};
+use crate::placement::metric_model::{CPU, costs, own_readings};
+use crate::policy::contract::{Lease, LeaseMetric, Metric, Worker};
+use crate::policy::{Snapshot, contract, fleet_labels, label_list, sample_fleets};
 
 impl Workload {
     /// This workload has no events. A worker's CPU follows its load, and its other metrics stay.
@@ -16,10 +19,17 @@ impl Workload {
         if let Some([twice, _]) = saved.leases.array_windows().find(|[a, b]| a.key == b.key) {
             return Err(format!("the lease {:?} is listed twice", twice.key));
         }
-        let cpu: Vec<_> = saved.workers.iter().map(|it| it.metrics.get("cpu").copied()).collect();
-        let fleet = to_contract(saved);
+        let requirements = Requirements::new(&saved.requirements);
+        let requirements = requirements.map_err(|fault| format!("`requirements`: {fault}"))?;
+        let duration =
+            saved.lease_duration_ms.map_or(DEFAULT_LEASE_DURATION, Duration::from_millis);
+        Timing::new(duration, None).map_err(|fault| format!("`lease_duration_ms`: {fault}"))?;
+
+        let cpu = own_readings(CPU, saved.workers.iter().map(|worker| &worker.metrics));
+        let labels = fleet_labels(duration, requirements.names());
+        let fleet = contract::Snapshot { labels, ..to_contract(saved) };
         let costs = costs(&cpu, &worker_loads(&fleet));
-        Ok(Self { name: "snapshot", start: SimulatedFleet::new(fleet, costs), event: |_, _| {} })
+        Ok(Self::new("snapshot", SimulatedFleet::new(fleet, costs), |_, _| {}))
     }
 }
 
@@ -46,22 +56,16 @@ fn check(saved: &Snapshot) -> Result<(), String> {
     Ok(())
 }
 
-/// An idle worker has no measurable cost, so it gets the mean.
-fn costs(cpu: &[Option<f64>], loads: &[f64]) -> Vec<Option<f64>> {
-    let measured =
-        || cpu.iter().zip(loads).map(|(&cpu, load)| Some(cpu? / load).filter(|it| it.is_finite()));
-    let typical = measured().flatten().sum::<f64>() / measured().flatten().count().max(1) as f64;
-    measured().zip(cpu).map(|(cost, cpu)| cpu.map(|_| cost.unwrap_or(typical))).collect()
-}
-
 fn to_contract(saved: Snapshot) -> contract::Snapshot {
-    let labels = |labels: Labels| -> Vec<_> {
-        labels.into_iter().map(|(name, value)| Label { name, value }).collect()
-    };
+    let names = BTreeSet::from_iter(saved.leases.iter().flat_map(|lease| lease.metrics.keys()));
+    let lease_metrics = Vec::from_iter(names.into_iter().map(|name| {
+        let values = saved.leases.iter().map(|it| it.metrics.get(name).map_or(f64::NAN, |&it| it));
+        LeaseMetric { name: name.clone(), values: values.collect() }
+    }));
     let workers = saved.workers.into_iter().enumerate().map(|(index, worker)| Worker {
         id: format!("{index:016x}"),
         name: worker.name,
-        labels: labels(worker.labels),
+        labels: label_list(&worker.labels),
         capacity: worker.capacity.unwrap_or(1.0),
         max_leases: worker.max_leases.unwrap_or(u32::MAX),
         metrics: (worker.metrics.into_iter())
@@ -73,7 +77,7 @@ fn to_contract(saved: Snapshot) -> contract::Snapshot {
     let leases = saved.leases.into_iter().map(|lease| Lease {
         key: lease.key,
         label_set: *known.entry(lease.labels).or_insert_with_key(|set| {
-            label_sets.push(labels(set.clone()));
+            label_sets.push(label_list(set));
             label_sets.len() as u32 - 1
         }),
         load: lease.load,
@@ -82,5 +86,11 @@ fn to_contract(saved: Snapshot) -> contract::Snapshot {
         movable: lease.movable || lease.holder.is_none(),
     });
     let (workers, leases) = (workers.collect(), leases.collect());
-    contract::Snapshot { workers, leases, label_sets, ..sample_fleets::fleet(0, 0, |_| None) }
+    contract::Snapshot {
+        workers,
+        leases,
+        label_sets,
+        lease_metrics,
+        ..sample_fleets::fleet(0, 0, |_| None)
+    }
 }

@@ -7,17 +7,31 @@ use crate::policy::contract::{Label, Worker};
 use crate::policy::sample_fleets;
 
 /// The CPU of a typical worker at the start.
-const TYPICAL_CPU: f64 = 50.0;
+pub(super) const TYPICAL_CPU: f64 = 50.0;
+const ROUNDS: u32 = 40;
+
+type Event = dyn Fn(&mut SimulatedFleet, u32);
 
 /// A fleet, and what happens to it in each round.
 pub struct Workload {
     /// As given to `--workload`.
     pub name: &'static str,
+    /// How many rounds to play, unless told otherwise.
+    pub rounds: u32,
     pub(super) start: SimulatedFleet,
-    pub(super) event: fn(&mut SimulatedFleet, round: u32),
+    /// It is given the number of the round, from 1.
+    pub(super) event: Box<Event>,
 }
 
 impl Workload {
+    pub(super) fn new(
+        name: &'static str,
+        start: SimulatedFleet,
+        event: impl Fn(&mut SimulatedFleet, u32) + 'static,
+    ) -> Self {
+        Self { name, rounds: ROUNDS, start, event: Box::new(event) }
+    }
+
     /// Each starts with even counts, and is left alone after round 20.
     pub fn built_in() -> Vec<Self> {
         let about_ten = |rng: &mut Rng, _| 5.0 + 10.0 * rng.f64();
@@ -31,12 +45,12 @@ impl Workload {
             sim.noise = noise;
             sim
         };
-        let steady = |name, start| Self { name, start, event: |_, _| {} };
+        let steady = |name, start| Self::new(name, start, |_, _| {});
         vec![
-            Self { name: "joins", start: even(4, 400, about_ten), event: joins },
-            Self { name: "crashes", start: even(10, 400, about_ten), event: crashes },
-            Self { name: "rolling-deploy", start: even(10, 100, about_ten), event: rolling_deploy },
-            Self { name: "hot-key", start: typical(), event: hot_key },
+            Self::new("joins", even(4, 400, about_ten), joins),
+            Self::new("crashes", even(10, 400, about_ten), crashes),
+            Self::new("rolling-deploy", even(10, 100, about_ten), rolling_deploy),
+            Self::new("hot-key", typical(), hot_key),
             steady("noisy-cpu", noisy(typical(), 0.1)),
             steady("idle-cpu", noisy(with_costs(|_| 3.0 / TYPICAL_CPU), 1.0 / 3.0)),
             steady("zipf-loads", even(8, 400, |_, rank| 100.0 / f64::from(rank).powf(0.8))),
@@ -58,7 +72,7 @@ fn even(workers: u32, leases: u32, load: impl Fn(&mut Rng, u32) -> f64) -> Simul
     SimulatedFleet::new(fleet, vec![Some(cost); workers as usize])
 }
 
-fn worker(index: u32, version: &str) -> Worker {
+pub(super) fn worker(index: u32, version: &str) -> Worker {
     let mut worker = Worker { metrics: Vec::new(), ..sample_fleets::worker(index) };
     worker.labels.push(Label { name: "version".into(), value: version.into() });
     worker

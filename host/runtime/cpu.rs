@@ -1,5 +1,7 @@
-//! CPU use as a share of what the worker may use: its container's limit, or else the machine.
+//! CPU use as a share of what the worker may use: its ECS task's limit, its container's, or else
+//! the machine.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -11,15 +13,24 @@ use super::system::machine_now;
 pub(super) struct CpuMeter {
     container: Option<(Instant, CpuQuota)>,
     machine: Option<sysinfo::System>,
+    /// A hash that names what the last sample measured.
+    pub scope: Option<u32>,
 }
 
 impl CpuMeter {
     /// The percentage in use since the last sample. The first sample only starts the count.
     pub fn sample(&mut self) -> Option<f64> {
+        #[cfg(feature = "fleet")]
+        if let Some(task) = super::ecs::task_cpu() {
+            self.scope = Some(task.scope);
+            return task.percent;
+        }
         let groups = read(cgroup::MEMBERSHIP).unwrap_or_default();
-        let Some(quota) = tightest_quota(Path::new(cgroup::MOUNT), &groups) else {
-            return self.sample_machine();
-        };
+        let quota = tightest_quota(Path::new(cgroup::MOUNT), &groups);
+        let machine = read("/proc/sys/kernel/random/boot_id").or_else(sysinfo::System::host_name);
+        let group = quota.map(|quota| quota.group);
+        self.scope = machine.map(|it| crc32fast::hash(format!("{it} {group:?}").as_bytes()));
+        let Some(quota) = quota else { return self.sample_machine() };
         let now = machine_now();
         let (then, earlier) = self.container.replace((now, quota))?;
         quota.percent_since(earlier, now.since(then))
@@ -36,6 +47,8 @@ impl CpuMeter {
 /// A control group's CPU limit, and all that it has used so far.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct CpuQuota {
+    /// The inode of its folder, which is the same in every namespace.
+    group: u64,
     cores: f64,
     used: Duration,
 }
@@ -61,7 +74,11 @@ fn read_v2(group: &Path) -> Option<CpuQuota> {
     let (quota, period) = limit.split_once(' ')?;
     let stat = read(group.join("cpu.stat"))?;
     let used = stat.lines().find_map(|line| line.strip_prefix("usage_usec "))?;
-    Some(CpuQuota { cores: cores(quota, period)?, used: Duration::from_micros(used.parse().ok()?) })
+    Some(CpuQuota {
+        group: group.metadata().ok()?.ino(),
+        cores: cores(quota, period)?,
+        used: Duration::from_micros(used.parse().ok()?),
+    })
 }
 
 fn read_v1(mount: &Path, group: &Path) -> Option<CpuQuota> {
@@ -70,6 +87,7 @@ fn read_v1(mount: &Path, group: &Path) -> Option<CpuQuota> {
     let period = read(limits.join("cpu.cfs_period_us"))?;
     let used = read(mount.join("cpuacct").join(group).join("cpuacct.usage"))?;
     Some(CpuQuota {
+        group: limits.metadata().ok()?.ino(),
         cores: cores(&quota, &period)?,
         used: Duration::from_nanos(used.parse().ok()?),
     })
@@ -84,8 +102,8 @@ fn cores(quota: &str, period: &str) -> Option<f64> {
 mod tests {
     use super::*;
 
-    fn quota_in(files: &[(&str, &str)], groups: &str) -> Option<CpuQuota> {
-        tightest_quota(cgroup::mount_with(files).path(), groups)
+    fn quota_in(files: &[(&str, &str)], groups: &str) -> Option<(f64, Duration)> {
+        tightest_quota(cgroup::mount_with(files).path(), groups).map(|it| (it.cores, it.used))
     }
 
     #[test]
@@ -96,7 +114,7 @@ mod tests {
             ("pod/app/cpu.max", "200000 100000\n"),
             ("pod/app/cpu.stat", "usage_usec 5000\n"),
         ];
-        let expected = CpuQuota { cores: 0.5, used: Duration::from_millis(7) };
+        let expected = (0.5, Duration::from_millis(7));
         assert_eq!(quota_in(&files, "0::/pod/app\n"), Some(expected));
     }
 
@@ -107,7 +125,7 @@ mod tests {
             ("cpu/cpu.cfs_period_us", "100000\n"),
             ("cpuacct/cpuacct.usage", "3000000\n"),
         ];
-        let expected = CpuQuota { cores: 1.5, used: Duration::from_millis(3) };
+        let expected = (1.5, Duration::from_millis(3));
         assert_eq!(quota_in(&files, "4:cpu,cpuacct:/docker/abc\n"), Some(expected));
     }
 
@@ -119,7 +137,7 @@ mod tests {
 
     #[test]
     fn a_quarter_of_a_core_is_half_of_half_a_core() {
-        let after = |ms| CpuQuota { cores: 0.5, used: Duration::from_millis(ms) };
+        let after = |ms| CpuQuota { group: 1, cores: 0.5, used: Duration::from_millis(ms) };
         assert_eq!(after(1250).percent_since(after(1000), Duration::from_secs(1)), Some(50.0));
     }
 }

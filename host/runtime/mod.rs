@@ -3,6 +3,8 @@
 
 mod cgroup;
 mod cpu;
+#[cfg(feature = "fleet")]
+mod ecs;
 #[cfg(feature = "sqlite")]
 pub(crate) mod job_control;
 mod locks;
@@ -80,6 +82,10 @@ pub trait Runtime: Send + Sync + 'static {
     fn spawn_blocking(&self, job: Box<dyn FnOnce() + Send>);
     /// The percentage of its CPU allowance that the worker has used since the last call.
     fn cpu_percent(&self) -> Option<f64>;
+    /// Tells apart the machines and containers whose CPU [`Runtime::cpu_percent`] measures.
+    fn cpu_scope(&self) -> Option<u32> {
+        None
+    }
     /// The locks that prove deaths on this machine, if it has any.
     fn locks(&self) -> Option<&dyn Locks> {
         None
@@ -110,6 +116,10 @@ impl Env {
 
     pub fn cpu_percent(&self) -> Option<f64> {
         self.0.cpu_percent()
+    }
+
+    pub fn cpu_scope(&self) -> Option<u32> {
+        self.0.cpu_scope()
     }
 
     pub fn locks(&self) -> Option<&dyn Locks> {

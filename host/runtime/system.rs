@@ -135,6 +135,10 @@ impl Runtime for SystemRuntime {
         lock(&self.cpu).sample()
     }
 
+    fn cpu_scope(&self) -> Option<u32> {
+        lock(&self.cpu).scope
+    }
+
     fn locks(&self) -> Option<&dyn Locks> {
         self.locks.as_deref()
     }

@@ -38,11 +38,13 @@ impl RunOutcome {
     }
 }
 
+/// Unless `may_run` says that the worker meets the requirements of `row`, it only frees the row.
 pub(super) async fn hold(
     membership: Arc<Membership>,
     key: Key,
     row: LeaseRow,
     floor: u64,
+    may_run: bool,
     preparation: Option<Preparation>,
     mut handoff: HandoffTime,
 ) {
@@ -50,7 +52,7 @@ pub(super) async fn hold(
     let Some(Some(slot)) = deadline.guard(await_take_slot(&membership, &mut handoff)).await else {
         return;
     };
-    let (started, idle_since_ms) = (env.now(), row.handed_over_at_ms);
+    let (started, idle_since_ms, edits) = (env.now(), row.handed_over_at_ms, row.edits);
     let (member, client) = (Arc::clone(&membership.member), membership.client.clone());
     let lease = LeaseRef { member, client, kind: Kind::Leases, key: key.to_string() };
     let take = lease.take(row, floor, membership.config.address.as_ref());
@@ -65,7 +67,9 @@ pub(super) async fn hold(
     }
 
     let wanted = handoff.borrow().is_none() && held.row().is_runnable();
-    let run = if wanted && deadline.is_in_future() {
+    // A take that was repeated may have met other labels than those that were checked.
+    let is_allowed = may_run && held.row().edits == edits;
+    let run = if is_allowed && wanted && deadline.is_in_future() {
         let handler = preparation.as_ref().and_then(|it| it.handler_for(held.row()));
         let handler = handler.unwrap_or(&membership.config.handler);
         run_handler(&membership, &key, &mut held, handler, handoff.clone()).await

@@ -7,6 +7,7 @@ mod hint_listener;
 mod holding;
 mod reconciler;
 mod reporter;
+mod requirement_check;
 mod state;
 mod warm_ups;
 

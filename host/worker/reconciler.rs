@@ -14,6 +14,7 @@ use super::Membership;
 use super::handoff::Handoff;
 use super::hint_listener::HandoffNews;
 use super::holding::hold;
+use super::requirement_check::RequirementCheck;
 use super::warm_ups::{Preparation, WarmUpEvent, WarmUps};
 use crate::fleet::hints::WorkerHint;
 use crate::fleet::rows::{Assignment, read_floor};
@@ -225,6 +226,7 @@ impl Reconciler<'_> {
         let floor = if any_new { read_floor(client).await? } else { 0 };
 
         let (me, closed) = (self.membership.member.id, self.membership.state().closed);
+        let mut requirements = RequirementCheck::new(self.membership);
         for (key, row) in open {
             let vacant = match row.holder {
                 Some(holder) if holder == me => true,
@@ -234,8 +236,15 @@ impl Reconciler<'_> {
             let blocked =
                 row.parents.iter().any(|parent| awaited_parents.contains(parent.as_str()));
             if vacant && !blocked && self.has_room() {
-                self.start_holding(key, row, floor);
-            } else if !vacant && !closed && row.holder != self.membership.predecessor() {
+                let may_run = requirements.allows(&row).await;
+                // A row that names this member is taken in any case, since no one else can free it.
+                if may_run || row.holder == Some(me) {
+                    self.start_holding(key, row, floor, may_run);
+                }
+            } else if (!vacant && !closed && row.holder != self.membership.predecessor())
+                && self.membership.config.warm_ups.is_some()
+                && requirements.allows(&row).await
+            {
                 self.warm_ups.start_if_possible(&key, &row);
             }
         }
@@ -300,11 +309,11 @@ impl Reconciler<'_> {
         Ok(())
     }
 
-    fn start_holding(&mut self, key: Key, row: LeaseRow, floor: u64) {
+    fn start_holding(&mut self, key: Key, row: LeaseRow, floor: u64, may_run: bool) {
         let (plan, handoff) = Handoff::new();
         let preparation = self.warm_ups.remove(&key).filter(Preparation::is_ready);
         let membership = Arc::clone(self.membership);
-        let holding = hold(membership, key.clone(), row, floor, preparation, handoff);
+        let holding = hold(membership, key.clone(), row, floor, may_run, preparation, handoff);
         let holding = self.membership.client.env.spawn(Executor::Protocol, holding);
         self.waiting.remove(&key);
         self.holdings.insert(key.clone(), plan);

@@ -4,8 +4,10 @@ use super::Membership;
 use crate::fleet::hints::notify_leader;
 use crate::store::Digest;
 
-/// Measurements alone are written at most once in this many lease durations.
+/// On average, measurements alone are written at most once in this many lease durations.
 const MEASUREMENT_INTERVAL: u32 = 3;
+/// A sharp change of load may be written this many reports ahead. The later ones then wait longer.
+const REPORTS_AHEAD: u32 = 2;
 
 /// Writes a report when there is news, at most once a beat unless a handoff waits for it.
 pub(super) async fn report(membership: &Membership) {
@@ -17,8 +19,9 @@ pub(super) async fn report(membership: &Membership) {
     loop {
         if env.now() >= next_sample {
             next_sample = env.now() + timing.lease;
-            let cpu = env.cpu_percent();
-            membership.state().cpu = cpu;
+            let cpu = (env.cpu_percent(), env.cpu_scope());
+            let mut state = membership.state();
+            (state.cpu, state.cpu_scope) = cpu;
         }
         // Halfway between beats, so that the next one can carry the digest.
         let between_beats = async {
@@ -33,8 +36,13 @@ pub(super) async fn report(membership: &Membership) {
 
         let report = membership.report();
         let measure = env.now() >= next_measurements;
-        let drifted =
-            |last| report.has_news_since(last) || (measure && report.has_drifted_from(last));
+        let may_be_early =
+            env.now() + timing.lease * MEASUREMENT_INTERVAL * REPORTS_AHEAD >= next_measurements;
+        let drifted = |last| {
+            report.has_news_since(last)
+                || (measure && report.has_drifted_from(last))
+                || (may_be_early && report.has_changed_sharply_from(last))
+        };
         if !written.as_ref().is_none_or(drifted) {
             continue;
         }
@@ -44,7 +52,8 @@ pub(super) async fn report(membership: &Membership) {
                 // A report of new holdings has no loads for them yet, so those may follow sooner.
                 let news = written.as_ref().is_none_or(|last| report.has_news_since(last));
                 let wait = if news { 1 } else { MEASUREMENT_INTERVAL };
-                (written, next_measurements) = (Some(report), env.now() + timing.lease * wait);
+                let from = if news { env.now() } else { env.now().max(next_measurements) };
+                (written, next_measurements) = (Some(report), from + timing.lease * wait);
                 if is_urgent {
                     bring_to_the_leader(membership, digest).await;
                 }

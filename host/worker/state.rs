@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
-use crate::fleet::rows::{Assignment, Report, ReportedLease};
+use crate::fleet::rows::{Assignment, LeaseMetrics, Report, ReportedLease};
 use crate::lease::{Address, Failure, Lease, RunEnd, backoff};
 use crate::member::{Member, Timing};
 use crate::names::Key;
@@ -32,6 +32,7 @@ pub(crate) struct LocalState {
     pub(super) addresses: BTreeMap<Key, Address>,
     pub closed: bool,
     pub cpu: Option<f64>,
+    pub cpu_scope: Option<u32>,
     pub metrics: BTreeMap<String, f64>,
     pub missing_assignment: Option<Digest>,
 }
@@ -82,6 +83,7 @@ impl LocalState {
             addresses: BTreeMap::new(),
             closed: false,
             cpu: None,
+            cpu_scope: None,
             metrics: BTreeMap::new(),
             missing_assignment: None,
         }
@@ -172,7 +174,15 @@ impl LocalState {
         });
         let declined = self.keys.iter().filter(|(_, state)| state.is_declined());
         let cpu = self.cpu.map(|cpu| ("cpu".to_owned(), cpu));
+        let mut lease_metrics = LeaseMetrics::default();
+        for lease in self.leases() {
+            for (name, value) in lease.metrics() {
+                lease_metrics.insert(name, lease.key(), value);
+            }
+        }
         Report {
+            cpu_scope: self.cpu_scope.filter(|_| !self.metrics.contains_key("cpu")),
+            lease_metrics: Arc::new(lease_metrics),
             metrics: cpu.into_iter().chain(self.metrics.clone()).collect(),
             held: held.collect(),
             failing: self.errors.clone(),

@@ -101,6 +101,10 @@ class Lease:
         """Says how much work is waiting, so that operators can see a stall."""
         self._ask("backlog", str(waiting))
 
+    def set_metric(self, name: str, value: float) -> None:
+        """Gives policies a measurement of this lease, such as the memory that it takes."""
+        self._ask("metric", f"{name}={value}")
+
     def finish(self) -> None:
         """Marks the work as done for good. The lease must still be released."""
         self._ask("finish")

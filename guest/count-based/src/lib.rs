@@ -1,42 +1,53 @@
 //! Evens out lease counts in proportion to capacity, in the fewest moves.
 //!
-//! Each worker gets a quota, and leases then go only from above a quota to below one.
+//! Each worker gets a quota, and leases then go only from above a quota to below one. Under
+//! requirements or preferences leases differ, so the shared balancer plans, with equal weights.
 
 mod quota;
 mod roll;
 
 use std::collections::BinaryHeap;
 
+use balancer::{LabelSettings, Objective, Plan};
 use leasehold_policy::{Decision, Snapshot};
 use serde::{Deserialize, Serialize};
 
 leasehold_policy::policy!(plan);
 
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub struct Settings {
-    /// The worker label that names its version. With it, a rolling deploy moves each lease once.
-    pub version_label: Option<String>,
-    /// How long after the last new worker joined a roll counts as stalled.
-    pub roll_timeout_ms: u64,
-}
+const EVENS_OUT: &str = "evens out counts";
 
-impl Default for Settings {
-    fn default() -> Self {
-        Self { version_label: None, roll_timeout_ms: 600_000 }
-    }
-}
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Settings(pub LabelSettings);
 
 impl leasehold_policy::Settings for Settings {
     fn check(&self) -> Result<(), String> {
-        if self.version_label.as_deref() == Some("") {
-            return Err("`version-label` must be a label's name, or null".into());
-        }
-        Ok(())
+        self.0.check()
     }
 }
 
-pub fn plan(fleet: &Snapshot, settings: &Settings) -> Decision {
+pub fn plan(fleet: &Snapshot, Settings(settings): &Settings) -> Decision {
+    if settings.tell_leases_apart(fleet) {
+        plan_by_labels(fleet, settings)
+    } else {
+        plan_by_quotas(fleet, settings)
+    }
+}
+
+fn plan_by_labels(fleet: &Snapshot, settings: &LabelSettings) -> Decision {
+    let mut plan = Plan::new(fleet, settings, std::iter::repeat(1.0));
+    let objective = Objective {
+        speeds: fleet.workers.iter().map(balancer::capacity).collect(),
+        bands: vec![0.0; fleet.workers.len()],
+        threshold: 0.0,
+        rest_ms: 0,
+        reason: EVENS_OUT.into(),
+    };
+    balancer::balance(&mut plan, &objective);
+    plan.into_decision()
+}
+
+fn plan_by_quotas(fleet: &Snapshot, settings: &LabelSettings) -> Decision {
     let counts = fleet.counts();
     let mut movable = vec![Vec::new(); counts.len()];
     for (index, lease) in fleet.leases.iter().enumerate() {
@@ -46,7 +57,7 @@ pub fn plan(fleet: &Snapshot, settings: &Settings) -> Decision {
     }
 
     let mut claims = quota::claims(fleet, &counts, &movable);
-    if let Some(is_new) = roll::in_progress(fleet, settings) {
+    if let Some(is_new) = balancer::roll::in_progress(fleet, settings) {
         roll::favour_new_workers(&mut claims, &is_new, &counts, fleet.leases.len());
     }
     let quotas = quota::apportion(fleet.leases.len(), &claims, &counts);
@@ -59,7 +70,7 @@ pub fn plan(fleet: &Snapshot, settings: &Settings) -> Decision {
     }
     for (from, to) in givers.zip(receivers).take(fleet.budget as usize) {
         let over_cap = counts[from] > fleet.workers[from].max_leases as usize;
-        let reason = if over_cap { "holder is over its cap" } else { "evens out counts" };
+        let reason = if over_cap { "holder is over its cap" } else { EVENS_OUT };
         if let Some(lease) = movable[from].pop() {
             decision.assign(lease, to, reason);
         }

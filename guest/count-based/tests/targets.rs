@@ -87,7 +87,9 @@ fn every_lease_is_placed_where_there_is_room_whatever_the_fleet() {
             .map(|(worker, count)| (worker.max_leases as usize).saturating_sub(count))
             .sum();
 
-        fleet.step(plan, &if rng.bool() { by_version() } else { Settings::default() });
+        let mut settings = Settings::default();
+        settings.0.version_label.take_if(|_| rng.bool());
+        fleet.step(plan, &settings);
 
         assert_eq!(fleet.unheld().count(), unheld.saturating_sub(room), "seed {seed}");
     }
@@ -125,10 +127,6 @@ fn a_short_budget_goes_to_the_worst_gaps() {
     assert_eq!(fleet.counts(), [12, 15, 8, 5]);
 }
 
-fn by_version() -> Settings {
-    Settings { version_label: Some("version".into()), ..Settings::default() }
-}
-
 fn ten_workers_of(version: &str) -> Fleet {
     let mut fleet = holding(&[10; 10]);
     for worker in &mut fleet.workers {
@@ -141,7 +139,8 @@ fn ten_workers_of(version: &str) -> Fleet {
 /// Replaces ten workers, `surge` at a time and new ones first. Returns all changes of holder.
 fn roll(fleet: &mut Fleet, to: &str, surge: usize, leader_leaves_at: Option<usize>) -> usize {
     let mut changes = 0;
-    let mut round = |fleet: &mut Fleet| changes += fleet.step(plan, &by_version()).moves.len();
+    let mut round =
+        |fleet: &mut Fleet| changes += fleet.step(plan, &Settings::default()).moves.len();
     for first in (0..10).step_by(surge) {
         let batch = first..(first + surge).min(10);
         for _ in batch.clone() {
@@ -156,7 +155,7 @@ fn roll(fleet: &mut Fleet, to: &str, surge: usize, leader_leaves_at: Option<usiz
             round(fleet);
         }
     }
-    changes + settle(fleet, &by_version())
+    changes + settle(fleet, &Settings::default())
 }
 
 #[test]
@@ -183,18 +182,24 @@ fn a_canary_is_not_swamped_and_gets_its_share_when_the_roll_stalls() {
     for _ in 0..6 {
         fleet.remove_worker(0);
     }
-    fleet.step(plan, &by_version());
+    fleet.step(plan, &Settings::default());
     assert_eq!(fleet.counts(), [15, 15, 15, 15, 40]);
 
-    fleet.advance(by_version().roll_timeout_ms);
-    settle(&mut fleet, &by_version());
+    fleet.advance(Settings::default().0.roll_timeout_ms);
+    settle(&mut fleet, &Settings::default());
     assert_eq!(fleet.counts(), [20; 5]);
 }
 
 #[test]
 fn settings_are_described_and_checked() {
     let defaults = Policy::describe().default_settings;
-    assert_eq!(defaults, r#"{"version-label":null,"roll-timeout-ms":600000}"#);
+    assert_eq!(
+        defaults,
+        concat!(
+            r#"{"prefer-label":null,"spread-label":null,"spread-over":null,"tolerance":0.2,"#,
+            r#""version-label":"version","roll-timeout-ms":600000}"#
+        )
+    );
     assert_eq!(Policy::validate(defaults), Ok(()));
     assert!(Policy::validate(r#"{"version-label": ""}"#.into()).is_err());
 }

@@ -32,6 +32,12 @@ class Planner(exports.Planner):
     def plan(self, fleet: Snapshot) -> Decision:
         salt, budget, workers = read_salt(fleet.settings), fleet.budget, fleet.workers
         counts = Counter(lease.holder for lease in fleet.leases)
+        required = {label.value for label in fleet.labels if label.name == "required-label"}
+        needs = [
+            {(label.name, label.value) for label in labels if label.name in required}
+            for labels in fleet.label_sets
+        ]
+        has = [{(label.name, label.value) for label in worker.labels} for worker in workers]
         moves = []
         for index, lease in enumerate(fleet.leases):
             held = lease.holder is not None
@@ -40,7 +46,8 @@ class Planner(exports.Planner):
             with_room = (
                 at
                 for at, worker in enumerate(workers)
-                if at == lease.holder or counts[at] < worker.max_leases
+                if needs[lease.label_set] <= has[at]
+                and (at == lease.holder or counts[at] < worker.max_leases)
             )
             to = max(
                 with_room, key=lambda at: affinity(salt, lease.key, workers[at].name), default=None

@@ -4,8 +4,8 @@ use std::ops::{Deref, DerefMut};
 
 use crate::{Decision, Label, Lease, Metric, Snapshot, Worker};
 
-/// How often the host calls a policy when nothing changes, at the default lease duration.
-const ROUND_MS: u64 = 30_000;
+/// When nothing changes, the host calls a policy once in this many lease durations.
+const ROUND: u64 = 3;
 const MAX_STATE_BYTES: usize = 1 << 20;
 
 /// A [`Snapshot`] that can be built up, and to which decisions can be applied.
@@ -106,6 +106,17 @@ impl Fleet {
         leases
     }
 
+    /// Makes a label required.
+    pub fn require(&mut self, name: &str) {
+        self.labels.push(label("required-label", name));
+    }
+
+    /// Changes the lease duration, which is 10 s at first.
+    pub fn set_lease_duration_ms(&mut self, ms: u64) {
+        self.labels.retain(|label| label.name != "lease-duration-ms");
+        self.labels.push(label("lease-duration-ms", &ms.to_string()));
+    }
+
     /// Lets time pass: the clock, and the age of every worker, reading and holding.
     pub fn advance(&mut self, ms: u64) {
         self.now_ms += ms;
@@ -134,7 +145,7 @@ impl Fleet {
         Ok(())
     }
 
-    /// One round: calls the policy, applies its decision and lets 30 s pass.
+    /// One round: calls the policy, applies its decision and lets three lease durations pass.
     ///
     /// # Panics
     /// If the policy fails or breaks a rule.
@@ -146,7 +157,7 @@ impl Fleet {
     ) -> Decision {
         let decision = plan(self, settings).into().expect("the policy failed");
         self.apply(&decision).expect("the policy broke a rule");
-        self.advance(ROUND_MS);
+        self.advance(ROUND * self.lease_duration_ms());
         self.seed = self.seed.wrapping_add(1);
         decision
     }
@@ -172,6 +183,8 @@ impl Fleet {
                 return broken("the lease is moved twice");
             } else if lease.holder == Some(step.to) {
                 return broken("the lease is there already");
+            } else if !self.may_run(lease, worker) {
+                return broken("the worker lacks a label that the lease requires");
             } else if counts[to] >= worker.max_leases as usize {
                 return broken("the worker is full");
             }

@@ -2,6 +2,8 @@
 
 use crate::{Label, Lease, Metric, Snapshot, Worker};
 
+const DEFAULT_LEASE_DURATION_MS: u64 = 10_000;
+
 impl Snapshot {
     /// The index of the worker that has this lease, or is about to.
     pub fn holder(&self, lease: &Lease) -> Option<usize> {
@@ -37,6 +39,31 @@ impl Snapshot {
     /// The value of one of a lease's labels.
     pub fn lease_label(&self, lease: &Lease, name: &str) -> Option<&str> {
         find(self.label_sets.get(lease.label_set as usize)?, name)
+    }
+
+    /// A lease's `backlog`, `failures`, or a metric that its handler has named, if it is known.
+    pub fn lease_metric(&self, lease: usize, name: &str) -> Option<f64> {
+        let metric = self.lease_metrics.iter().find(|metric| metric.name == name)?;
+        metric.values.get(lease).copied().filter(|value| value.is_finite())
+    }
+
+    /// The names of the labels that a worker must share with a lease that has them.
+    pub fn required_labels(&self) -> impl Iterator<Item = &str> {
+        let required = self.labels.iter().filter(|label| label.name == "required-label");
+        required.map(|label| label.value.as_str())
+    }
+
+    /// Whether the worker has every required label of the lease. The host drops any other move.
+    pub fn may_run(&self, lease: &Lease, worker: &Worker) -> bool {
+        self.required_labels().all(|name| {
+            self.lease_label(lease, name).is_none_or(|value| worker.label(name) == Some(value))
+        })
+    }
+
+    /// The longest lease duration among the workers. Reports and calls are paced by it.
+    pub fn lease_duration_ms(&self) -> u64 {
+        let stated = find(&self.labels, "lease-duration-ms").and_then(|text| text.parse().ok());
+        stated.unwrap_or(DEFAULT_LEASE_DURATION_MS)
     }
 }
 

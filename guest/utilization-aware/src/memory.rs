@@ -2,31 +2,32 @@
 
 use leasehold_policy::Snapshot;
 
-/// Five words: a hash of the worker's id, then the fields of [`Memory`].
-type Record = [[u8; 8]; 5];
+/// How many samples of a worker's error are kept.
+pub const SAMPLES: usize = 6;
+
+/// A hash of the worker's id, the fields of [`Memory`], and its samples.
+type Record = [[u8; 8]; 8 + SAMPLES];
 
 /// The host keeps 1 MiB. Workers past this many are balanced by load.
 const MAX_RECORDS: usize = (1 << 20) / size_of::<Record>();
-
-/// Where a worker's reading lies, against the band around the mean.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Side {
-    Within,
-    Above,
-    Below,
-}
 
 #[derive(Clone, Copy)]
 pub struct Memory {
     /// How much a unit of load raises its metric, relative to a typical worker of its capacity.
     pub slowness: f64,
-    /// The reading that `slowness` came from; NaN if none has.
+    /// The reading that `slowness` was last corrected by. NaN while it is only assumed.
     pub learned_from: f64,
-    /// When its side or its share of the leases last changed.
-    pub steady_since_ms: u64,
-    pub side: Side,
-    /// Whether it has stayed outside the band for too long to be noise or lag.
-    pub confirmed: bool,
+    /// Its load when that reading was first used.
+    pub learned_at_load: f64,
+    /// The reading at the latest sample. NaN before the first.
+    pub last_reading: f64,
+    pub sampled_at_ms: u64,
+    /// When it was last no more than slightly above its share.
+    pub even_at_ms: u64,
+    /// How many samples have been taken since `slowness` was corrected.
+    pub fresh_samples: u64,
+    /// The logarithm of the factor by which `slowness` seemed wrong, the latest first. NaN if none.
+    pub errors: [f64; SAMPLES],
 }
 
 impl Memory {
@@ -34,29 +35,37 @@ impl Memory {
         Self {
             slowness: 1.0,
             learned_from: f64::NAN,
-            steady_since_ms: now_ms,
-            side: Side::Within,
-            confirmed: false,
+            learned_at_load: 0.0,
+            last_reading: f64::NAN,
+            sampled_at_ms: now_ms,
+            even_at_ms: now_ms,
+            fresh_samples: 0,
+            errors: [f64::NAN; SAMPLES],
         }
     }
 
-    fn encode(&self, key: u64) -> Record {
-        [
-            key.to_le_bytes(),
-            self.slowness.to_le_bytes(),
-            self.learned_from.to_le_bytes(),
-            self.steady_since_ms.to_le_bytes(),
-            [self.side as u8, self.confirmed.into(), 0, 0, 0, 0, 0, 0],
-        ]
+    fn encode(&self, key: u64) -> impl Iterator<Item = u8> {
+        let counts = [key, self.sampled_at_ms, self.even_at_ms, self.fresh_samples];
+        let numbers = [self.slowness, self.learned_from, self.learned_at_load, self.last_reading];
+        let words =
+            counts.into_iter().chain(numbers.into_iter().chain(self.errors).map(f64::to_bits));
+        words.flat_map(u64::to_le_bytes)
     }
 
-    fn decode(&[_, slowness, learned_from, since, flags]: &Record) -> Option<Self> {
-        Some(Self {
-            slowness: Some(f64::from_le_bytes(slowness)).filter(|s| s.is_normal() && *s > 0.0)?,
-            learned_from: f64::from_le_bytes(learned_from),
-            steady_since_ms: u64::from_le_bytes(since),
-            side: *[Side::Within, Side::Above, Side::Below].get(usize::from(flags[0]))?,
-            confirmed: flags[1] != 0,
+    fn decode(record: &Record) -> Option<Self> {
+        let [_, sampled_at_ms, even_at_ms, fresh_samples, numbers @ ..] =
+            record.map(u64::from_le_bytes);
+        let [slowness, learned_from, learned_at_load, last_reading, errors @ ..] =
+            numbers.map(f64::from_bits);
+        (1e-3..1e3).contains(&slowness).then_some(Self {
+            slowness,
+            learned_from,
+            learned_at_load,
+            last_reading,
+            sampled_at_ms,
+            even_at_ms,
+            fresh_samples,
+            errors,
         })
     }
 }
@@ -78,8 +87,7 @@ pub fn store(fleet: &Snapshot, memories: &[Memory]) -> Vec<u8> {
     let keys = fleet.workers.iter().map(|worker| key(&worker.id));
     let mut order: Vec<(u64, usize)> = keys.zip(0..MAX_RECORDS).collect();
     order.sort_unstable();
-    let records = order.iter().map(|&(key, worker)| memories[worker].encode(key));
-    records.flatten().flatten().collect()
+    order.iter().flat_map(|&(key, worker)| memories[worker].encode(key)).collect()
 }
 
 /// FNV-1a, which gives an id of any length a key of one size.

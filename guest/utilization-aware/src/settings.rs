@@ -1,25 +1,36 @@
 //! What an operator can tune.
 
+use balancer::LabelSettings;
+use leasehold_policy::Snapshot;
 use serde::{Deserialize, Serialize};
+
+/// In lease durations: one to measure, three until the next report, and two to spare.
+const SETTLE: u64 = 6;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Settings {
     /// The worker metric to even out, or `load` to go by lease load alone.
     pub metric: String,
-    /// How far a worker may stray from its share before leases move, as a fraction.
+    /// How far a worker may be above its share before leases move, as a fraction.
     pub threshold: f64,
     /// The fraction of a reading's distance from the mean that one correction removes.
     pub dampening: f64,
     /// While every reading is below this, their differences are noise.
     pub idle_below: f64,
-    /// How long a move takes to show in loads and metrics.
-    pub settle_ms: u64,
+    /// How long a move takes to show in loads and metrics. `None` follows the lease duration.
+    pub settle_ms: Option<u64>,
+    #[serde(flatten)]
+    pub labels: LabelSettings,
 }
 
 impl Settings {
     pub(crate) fn worker_metric(&self) -> Option<&str> {
         (self.metric != "load").then_some(&self.metric)
+    }
+
+    pub(crate) fn settle_ms(&self, fleet: &Snapshot) -> u64 {
+        self.settle_ms.unwrap_or_else(|| fleet.lease_duration_ms().saturating_mul(SETTLE))
     }
 }
 
@@ -30,7 +41,8 @@ impl Default for Settings {
             threshold: 0.05,
             dampening: 0.8,
             idle_below: 20.0,
-            settle_ms: 60_000,
+            settle_ms: None,
+            labels: LabelSettings::default(),
         }
     }
 }
@@ -46,7 +58,7 @@ impl leasehold_policy::Settings for Settings {
         } else if self.idle_below < 0.0 {
             "`idle-below` must be 0 or more"
         } else {
-            return Ok(());
+            return self.labels.check();
         };
         Err(problem.into())
     }

@@ -1,4 +1,4 @@
-//! Reads and writes component and snapshot files.
+//! Reads and writes component, snapshot and trace files.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -8,10 +8,11 @@ use crate::cli::input::{read, read_text};
 use crate::cli::output::note;
 use crate::info::Snapshot;
 use crate::policy::{MAX_COMPONENT_BYTES, Policy, Sandbox};
-use crate::policy_simulator::Workload;
+use crate::policy_simulator::{Trace, Workload};
 use crate::{Error, Result};
 
 const MAX_SNAPSHOT_BYTES: usize = 512 << 20;
+const MAX_TRACE_BYTES: usize = 256 << 20;
 
 pub(super) fn read_component(file: &Path) -> Result<Vec<u8>> {
     let component = read(file, MAX_COMPONENT_BYTES)?;
@@ -29,6 +30,14 @@ pub(super) fn read_snapshot(file: &Path) -> Result<Workload> {
     parse_snapshot(&read_text(file, MAX_SNAPSHOT_BYTES)?).and_then(Workload::restore).map_err(
         |fault| Error::Invalid(format!("{} is not a usable snapshot: {fault}", file.display())),
     )
+}
+
+pub(super) fn read_trace(file: &Path) -> Result<Trace> {
+    Trace::parse(&read_text(file, MAX_TRACE_BYTES)?).map_err(|fault| unusable_trace(file, &fault))
+}
+
+pub(super) fn unusable_trace(file: &Path, fault: &str) -> Error {
+    Error::Invalid(format!("{} is not a usable trace: {fault}", file.display()))
 }
 
 fn parse_snapshot(text: &str) -> Result<Snapshot, String> {

@@ -2,9 +2,11 @@
 
 mod files;
 mod new;
+mod record;
 mod show;
 mod simulate;
 mod test;
+mod trace_writer;
 
 use std::path::PathBuf;
 
@@ -17,11 +19,11 @@ use crate::{Admin, Error, Result};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Write a small Rust project that is a working policy
+    /// Write a small Rust or Python project that is a working policy
     New(new::Options),
     /// Check a component against the contract, with no fleet
     Test(test::Options),
-    /// Run a component beside the stock policies on simulated fleets, or on a saved one
+    /// Compare policies on simulated fleets, on a saved one, or on a trace of loads
     Simulate(simulate::Options),
     #[command(flatten)]
     Fleet(FleetCommand),
@@ -54,7 +56,7 @@ pub(super) enum FleetCommand {
         #[command(flatten)]
         confirmation: Confirmation,
     },
-    /// Show what a policy would do to the fleet now, and change nothing
+    /// Show what a policy would do to the fleet until it settles, and change nothing
     Preview(PolicyWithSettings),
     /// Run a candidate beside the active policy or, with no arguments, show what it would have done
     Shadow {
@@ -74,6 +76,8 @@ pub(super) enum FleetCommand {
     History,
     /// Save the fleet as a policy sees it, for `leasehold policy simulate --snapshot`
     Snapshot { file: PathBuf },
+    /// Save each lease's load over time, for `leasehold policy simulate --trace`
+    Record(record::Options),
 }
 
 #[derive(clap::Args)]
@@ -116,7 +120,7 @@ pub(super) async fn run(
     match command {
         Command::New(command) => new::run(command, format),
         Command::Test(command) => test::run(command, format),
-        Command::Simulate(command) => simulate::run(command, format),
+        Command::Simulate(command) => simulate::run(command, format, fleet),
         Command::Fleet(command) => {
             run_on_fleet(command, &fleet.admin(IfMissing::Refuse).await?, format).await
         }
@@ -167,6 +171,7 @@ async fn run_on_fleet(command: FleetCommand, admin: &Admin, format: OutputFormat
         Rollback => {
             format.print(&admin.rollback_policy().await?, |it| show::activated(it, "active again"))
         }
+        Record(options) => record::run(options, admin, format).await?,
         History => format.print(&admin.policy_history().await?, |it| show::history(it)),
         Snapshot { file } => {
             let json = serde_json::to_vec_pretty(&admin.snapshot().await?);

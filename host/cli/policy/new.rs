@@ -11,7 +11,7 @@ use crate::cli::output::OutputFormat;
 use crate::policy::STOCK;
 use crate::{Error, PolicyName, Result};
 
-const STEPS: &str = include_str!("template/steps.txt");
+const CONTRACT: &str = include_str!("../../../wit/policy.wit");
 
 /// `template/sdk` links to the SDK's sources, because a package leaves out another crate's folder.
 macro_rules! sdk {
@@ -23,13 +23,13 @@ macro_rules! sdk {
     };
 }
 
-const FILES: &[(&str, &str)] = &[
+const RUST_FILES: &[(&str, &str)] = &[
     ("Cargo.toml", include_str!("template/Cargo.toml.in")),
     ("README.md", include_str!("template/README.md")),
     (".cargo/config.toml", include_str!("template/config.toml")),
     (".gitignore", "/target\n"),
     ("src/lib.rs", include_str!("template/lib.rs")),
-    ("vendor/leasehold-policy/wit/policy.wit", include_str!("../../../wit/policy.wit")),
+    ("vendor/leasehold-policy/wit/policy.wit", CONTRACT),
     ("vendor/leasehold-policy/Cargo.toml", include_str!("template/sdk.toml.in")),
     sdk!("decision.rs"),
     sdk!("export.rs"),
@@ -40,11 +40,29 @@ const FILES: &[(&str, &str)] = &[
     sdk!("snapshot.rs"),
 ];
 
+/// Two of these link to `guest/examples/sticky-hash`.
+const PYTHON_FILES: &[(&str, &str)] = &[
+    ("README.md", include_str!("template/python/README.md")),
+    (".gitignore", "/.venv\n/__pycache__\n/policy.wasm\n"),
+    ("policy.py", include_str!("template/python/policy.py")),
+    ("requirements.txt", include_str!("template/python/requirements.txt")),
+    ("wit/policy.wit", CONTRACT),
+];
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Language {
+    Rust,
+    Python,
+}
+
 #[derive(clap::Args)]
 pub(in crate::cli) struct Options {
     /// The folder to make. Its last part names the policy
     #[arg(value_name = "NAME")]
     folder: PathBuf,
+    /// What the policy is written in
+    #[arg(long, default_value = "rust", ignore_case = true)]
+    language: Language,
 }
 
 #[derive(Serialize)]
@@ -53,30 +71,36 @@ struct Project<'a> {
     folder: &'a str,
 }
 
-pub(super) fn run(Options { folder }: Options, format: OutputFormat) -> Result<()> {
-    let (name, shown) = (name_of(&folder)?, folder.to_string_lossy());
+pub(super) fn run(Options { folder, language }: Options, format: OutputFormat) -> Result<()> {
+    let (name, shown) = (name_of(&folder, language)?, folder.to_string_lossy());
     if fs::read_dir(&folder).is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(Error::Invalid(format!(
             "{shown} exists and is not empty; choose another name"
         )));
     }
-    for (file, template) in FILES {
-        let text = (template.replace("{{name}}", &name).replace("{{steps}}", STEPS))
+    let (files, source, steps) = match language {
+        Language::Rust => (RUST_FILES, "src/lib.rs", include_str!("template/steps.txt")),
+        Language::Python => (PYTHON_FILES, "policy.py", include_str!("template/python/steps.txt")),
+    };
+    for (file, template) in files {
+        let text = (template.replace("{{name}}", &name).replace("{{steps}}", steps))
+            .replace("\"sticky-hash\"", &format!("\"{name}\""))
             .replace("{{version}}", env!("CARGO_PKG_VERSION"));
         let file = folder.join(file);
         create(&file, &text).map_err(cannot(&format!("write {}", file.display())))?;
     }
     format.print(&Project { name: &name, folder: &shown }, |_| {
         let folder = shlex::try_quote(&shown).unwrap_or_default();
-        format!("The policy {name} is `plan` in src/lib.rs. To try it:\n\n    cd {folder}\n{STEPS}")
+        format!("The policy {name} is `plan` in {source}. To try it:\n\n    cd {folder}\n{steps}")
     });
     Ok(())
 }
 
-/// A name that serves for both a cargo package and an upload.
-fn name_of(folder: &Path) -> Result<PolicyName> {
+/// A name that serves for an upload, and in Rust for a cargo package.
+fn name_of(folder: &Path, language: Language) -> Result<PolicyName> {
     let name = PolicyName::new(folder.file_name().unwrap_or_default().to_string_lossy())?;
-    let fault = if name.contains('.') || !name.starts_with(|it: char| it.is_ascii_alphabetic()) {
+    let suits_cargo = !name.contains('.') && name.starts_with(|it: char| it.is_ascii_alphabetic());
+    let fault = if language == Language::Rust && !suits_cargo {
         "cannot name a cargo package; start with a letter, and use no '.'"
     } else if &*name == "leasehold-policy" || STOCK.iter().any(|stock| stock.name == name) {
         "is taken by Leasehold; choose another name"

@@ -4,6 +4,7 @@ mod directory;
 mod fleet;
 mod leases;
 mod policies;
+mod requirements;
 
 use axum::routing::get;
 use axum::{Extension, Json, Router};
@@ -36,6 +37,7 @@ pub(super) fn routes() -> Router {
     let routes = fleet::routes()
         .merge(leases::routes())
         .merge(policies::routes())
+        .merge(requirements::routes())
         .merge(directory::routes());
     let all = OpenApiRouter::with_openapi(ApiDoc::openapi()).nest("/api/v1", routes);
     let (router, mut description) = all.split_for_parts();

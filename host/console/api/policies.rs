@@ -112,7 +112,7 @@ struct Trial {
     settings: Option<Value>,
 }
 
-/// What a policy would do to the fleet now; this changes nothing
+/// What a policy would do to the fleet until it settles; this changes nothing
 #[utoipa::path(post, path = "/policies/{name}/preview", params(PolicyPath), request_body = Option<Trial>, responses((status = OK, body = Preview)))]
 async fn preview(
     admin: Caller,

@@ -20,6 +20,7 @@ const WORKERS_DRAWN: usize = 24;
 struct PoliciesPage<'a> {
     status: &'a PolicyStatus,
     frozen: bool,
+    requirements: &'a [String],
     versions: Vec<PolicyVersion<'a>>,
     shadow_plan: Option<String>,
     events: Vec<&'a Event>,
@@ -42,6 +43,7 @@ pub(super) fn render(data: &PageData) -> Result<PageContent> {
     let page = PoliciesPage {
         status,
         frozen: data.fleet.status.frozen,
+        requirements: &data.fleet.status.requirements,
         versions: data.policies.iter().map(|info| PolicyVersion::new(info, status)).collect(),
         shadow_plan: plan.map(|plan| to_html(&PlanPreview::new(plan))).transpose()?,
         events: events.take(MAX_EVENTS).collect(),
@@ -73,16 +75,29 @@ impl<'a> PolicyVersion<'a> {
 #[template(path = "preview.html")]
 struct PlanPreview<'a> {
     preview: &'a Preview,
-    by_load: bool,
+    measure: Measure<'a>,
     /// Those that change most, in the order of their names.
     workers: Vec<(&'a WorkerShare, &'a WorkerShare)>,
     heaviest: f64,
 }
 
+/// What the bars and the ratio show: what the policy evens out, as far as that is known.
+#[derive(Clone, Copy)]
+enum Measure<'a> {
+    Count,
+    Load,
+    Metric(&'a str),
+}
+
 impl<'a> PlanPreview<'a> {
     fn new(preview: &'a Preview) -> Self {
-        let by_load = preview.after.load_ratio.is_some();
-        let mut it = Self { preview, by_load, workers: Vec::new(), heaviest: f64::MIN_POSITIVE };
+        let by_count = preview.evens_out.as_deref() == Some("leases");
+        let measure = match preview.worker_metric() {
+            Some(name) if preview.before.metric_ratio.is_some() => Measure::Metric(name),
+            _ if by_count || preview.after.load_ratio.is_none() => Measure::Count,
+            _ => Measure::Load,
+        };
+        let mut it = Self { preview, measure, workers: Vec::new(), heaviest: f64::MIN_POSITIVE };
         let mut workers: Vec<_> =
             preview.before.workers.iter().zip(&preview.after.workers).collect();
         let change =
@@ -96,7 +111,15 @@ impl<'a> PlanPreview<'a> {
     }
 
     fn weight(&self, share: &WorkerShare) -> f64 {
-        if self.by_load { share.load } else { share.leases.into() }
+        match self.measure {
+            Measure::Count => share.leases.into(),
+            Measure::Load => share.load,
+            Measure::Metric(_) => share.metric.unwrap_or_default().max(0.0),
+        }
+    }
+
+    fn reading(&self, share: &WorkerShare) -> String {
+        share.metric.as_ref().map_or_else(|| "–".into(), display::amount)
     }
 
     fn percent(&self, share: &WorkerShare) -> String {
@@ -105,7 +128,11 @@ impl<'a> PlanPreview<'a> {
 
     fn ratios(&self) -> [String; 2] {
         [&self.preview.before, &self.preview.after].map(|balance| {
-            let ratio = if self.by_load { balance.load_ratio } else { balance.count_ratio };
+            let ratio = match self.measure {
+                Measure::Count => balance.count_ratio,
+                Measure::Load => balance.load_ratio,
+                Measure::Metric(_) => balance.metric_ratio,
+            };
             ratio.map_or_else(|| "–".into(), |ratio| format!("{ratio:.2}×"))
         })
     }

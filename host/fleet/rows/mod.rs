@@ -3,7 +3,9 @@
 mod change_log;
 mod held_leases;
 mod join_count;
+mod lease_metrics;
 mod report;
+mod requirements;
 mod settings;
 mod version_floor;
 
@@ -12,7 +14,9 @@ use std::collections::BTreeSet;
 pub(crate) use self::change_log::{ChangeLog, Changes, note_changes};
 pub(crate) use self::held_leases::ReportedLease;
 pub(crate) use self::join_count::{JOINS, count_join};
+pub(crate) use self::lease_metrics::LeaseMetrics;
 pub(crate) use self::report::{PolicyHealth, Report};
+pub(crate) use self::requirements::{Requirements, read_requirements};
 pub(crate) use self::settings::{Settings, check_format};
 #[allow(unused_imports, reason = "only the binary uses them")]
 pub(crate) use self::version_floor::{FLOOR, floor_in};

@@ -1,11 +1,13 @@
 //! A worker's report, and when it is worth writing again.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use itertools::{EitherOrBoth, Itertools};
 use serde::{Deserialize, Serialize};
 
 use super::held_leases::HeldLeases;
+use super::lease_metrics::LeaseMetrics;
 use crate::lease::Address;
 use crate::names::{Key, Labels, Token};
 use crate::policy::{Activation, PolicyFailure, Shadowing};
@@ -14,6 +16,8 @@ use crate::store::Digest;
 /// A change of less than this share is not worth a write.
 const MATERIAL_SHARE: f64 = 0.1;
 const MATERIAL_CPU_POINTS: f64 = 3.0;
+/// A change of a worker's total load by this share should not wait for the next regular report.
+const SHARP_SHARE: f64 = 0.15;
 
 /// What a member says of itself. It is stored as a document, whose digest the next beat carries.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,7 +26,12 @@ pub(crate) struct Report {
     pub at_ms: u64,
     pub labels: Labels,
     pub metrics: BTreeMap<String, f64>,
+    /// Workers with the same number measure the `cpu` of one machine or container.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_scope: Option<u32>,
     pub held: HeldLeases,
+    #[serde(skip_serializing_if = "LeaseMetrics::is_empty")]
+    pub lease_metrics: Arc<LeaseMetrics>,
     /// The latest error of each lease here that is failing.
     pub failing: BTreeMap<Key, String>,
     pub declined: BTreeSet<Key>,
@@ -100,7 +109,20 @@ impl Report {
                 _ => (now - then).abs() > MATERIAL_SHARE / 2.0 * then.abs(),
             })
         });
-        load_drifted || metric_drifted || self.metrics.len() != earlier.metrics.len()
+        let has_other_metrics =
+            self.metrics.len() != earlier.metrics.len() || self.cpu_scope != earlier.cpu_scope;
+        load_drifted
+            || metric_drifted
+            || has_other_metrics
+            || self.lease_metrics.has_drifted_from(&earlier.lease_metrics, MATERIAL_SHARE)
+    }
+
+    /// Whether the total load has changed so much that leases may have to move. Both must hold the
+    /// same leases.
+    pub fn has_changed_sharply_from(&self, earlier: &Self) -> bool {
+        let known = self.loads().zip(earlier.loads()).filter_map(|(now, then)| now.zip(then));
+        let (now, then) = known.fold((0.0, 0.0), |sums, it| (sums.0 + it.0, sums.1 + it.1));
+        (now - then).abs() > SHARP_SHARE * then
     }
 
     fn loads(&self) -> impl Iterator<Item = Option<f64>> {

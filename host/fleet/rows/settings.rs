@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 
+use super::requirements::Requirements;
 use crate::Result;
 use crate::names::WorkerName;
 use crate::policy::Activation;
@@ -34,6 +35,8 @@ pub(crate) struct Settings {
     pub frozen: bool,
     /// How many shards texts are hashed to.
     pub shards: Option<NonZeroU32>,
+    #[serde(default)]
+    pub requirements: Requirements,
 }
 
 impl Settings {

@@ -55,6 +55,10 @@ impl WorkerView {
         self.assignment.iter().flat_map(|keys| keys.iter())
     }
 
+    pub fn is_full(&self) -> bool {
+        self.row.max_leases.is_some_and(|cap| self.assigned_keys().count() >= cap as usize)
+    }
+
     /// Whether its report lists the lease. Without a report, it is assumed to.
     fn claims(&self, key: &Key, row: &LeaseRow) -> bool {
         let lists =

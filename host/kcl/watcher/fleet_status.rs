@@ -34,6 +34,7 @@ impl WatchedFleet {
             last_round_at_ms: None,
             policy,
             frozen: settings.frozen,
+            requirements: Vec::new(),
             drains: settings.drains.clone(),
             workers: workers
                 .map(|(name, it)| self.worker(name, it, self.leader() == Some(name)))

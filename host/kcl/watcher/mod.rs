@@ -139,6 +139,10 @@ impl FleetSource for Watcher {
                 self.role == WatcherRole::Leading
             }
             Pinned | Unpinned | MoveRequested | Drained | Undrained | Uploaded | Discarded => false,
+            Required => {
+                let message = "on a KCL table, workers have no labels, so none can be required";
+                return Err(Error::Conflict(message.into()));
+            }
             _ => {
                 return Err(Error::Conflict(format!(
                     "on a KCL table, no lease can be {change}; its leases follow the stream's shards"

@@ -51,6 +51,7 @@ impl Grant {
             state: watch::Sender::new(HoldingState::Running),
             checkpoint: Mutex::new(checkpoint),
             load: Mutex::new(load),
+            metrics: Mutex::default(),
             progress: Mutex::default(),
             work_waits: Notify::new(),
             succeeded: CancellationToken::new(),

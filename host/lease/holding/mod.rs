@@ -6,6 +6,7 @@ mod grant;
 #[cfg(feature = "kinesis")]
 mod lease_map;
 mod load;
+mod named_metrics;
 mod stall_detector;
 mod state;
 mod warm_up;
@@ -22,6 +23,8 @@ pub(crate) use self::grant::{Grant, LeaseSpec, LeaseUpdate, UpdateRequest};
 #[cfg(feature = "kinesis")]
 pub(crate) use self::lease_map::LeaseMap;
 pub(crate) use self::load::LoadMeter;
+use self::named_metrics::NamedMetrics;
+pub(crate) use self::named_metrics::{BACKLOG, FAILURES};
 use self::stall_detector::StallDetector;
 use self::state::HoldingState;
 pub use self::warm_up::WarmUp;
@@ -64,6 +67,7 @@ struct Holding {
     state: watch::Sender<HoldingState>,
     checkpoint: Mutex<Option<Checkpoint>>,
     load: Mutex<LoadMeter>,
+    metrics: Mutex<NamedMetrics>,
     progress: Mutex<StallDetector>,
     /// Notified when the backlog rises from zero.
     work_waits: Notify,
@@ -162,6 +166,7 @@ impl Lease {
 
     /// Says how much work is waiting, in any unit. If some waits for three lease durations with no
     /// new checkpoint, no load recorded and no smaller backlog, operators see the lease as stalled.
+    /// Policies see it as the lease's metric `backlog`.
     pub fn report_backlog(&self, waiting: u64) {
         if let Ok(now) = self.deadline().check() {
             let mut progress = lock(&self.0.progress);
@@ -171,6 +176,23 @@ impl Lease {
                 self.0.work_waits.notify_one();
             }
         }
+    }
+
+    /// Gives policies a measurement of this lease, such as the memory that it takes. It stands until
+    /// it is set again or the holding ends.
+    ///
+    /// # Errors
+    /// If the value is not finite, the name is invalid, `backlog` or `failures`, or the lease has
+    /// eight others.
+    pub fn set_metric(&self, name: &str, value: f64) -> Result<()> {
+        lock(&self.0.metrics).set(name, value)
+    }
+
+    /// Those that its handler has named, and its backlog.
+    pub(crate) fn metrics(&self) -> Vec<(String, f64)> {
+        let NamedMetrics(mut metrics) = lock(&self.0.metrics).clone();
+        metrics.extend(lock(&self.0.progress).backlog().map(|it| (BACKLOG.to_owned(), it as f64)));
+        metrics
     }
 
     pub(crate) fn is_stalled(&self, now: Instant, lease_duration: Duration) -> bool {

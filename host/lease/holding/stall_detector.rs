@@ -8,6 +8,7 @@ use crate::runtime::Instant;
 #[derive(Default)]
 pub(crate) struct StallDetector {
     backlog: u64,
+    has_reported: bool,
     /// Since when work has waited and none has been done.
     waiting_since: Option<Instant>,
     /// When some work was last done that will not be repeated. Load and a smaller backlog do not
@@ -18,6 +19,7 @@ pub(crate) struct StallDetector {
 impl StallDetector {
     /// A backlog that shrinks is progress too.
     pub fn report_backlog(&mut self, backlog: u64, now: Instant) {
+        self.has_reported = true;
         let shrank = backlog < std::mem::replace(&mut self.backlog, backlog);
         if shrank || self.waiting_since.is_none() {
             self.advance(now);
@@ -26,6 +28,10 @@ impl StallDetector {
 
     pub fn advance(&mut self, now: Instant) {
         self.waiting_since = (self.backlog > 0).then_some(now);
+    }
+
+    pub fn backlog(&self) -> Option<u64> {
+        self.has_reported.then_some(self.backlog)
     }
 
     pub fn waiting_since(&self) -> Option<Instant> {

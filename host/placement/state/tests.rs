@@ -70,10 +70,9 @@ fn a_shadows_record_does_not_grow_with_the_fleet() {
     let before = placement.resulting_balance();
     (0..500).for_each(|lease| placement.put(lease, lease + 1, ""));
     let (moves, after) = (placement.moves().collect(), placement.resulting_balance());
-    let Activation { name, digest, .. } = Activation::standard();
-    let mut record = Shadowing::new(name, digest);
+    let mut record = Shadowing::new(Activation::standard());
 
-    record.record(Ok(Preview { moves, dropped: BTreeMap::new(), before, after, log: Vec::new() }));
+    record.record(Ok(Preview { moves, before, after, ..Preview::default() }));
 
     let Preview { moves, before, after, .. } = &record.plans[0];
     assert_eq!([moves.len(), before.workers.len(), after.workers.len()], [100, 101, 101]);

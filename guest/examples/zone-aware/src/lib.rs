@@ -18,7 +18,8 @@ pub fn plan(fleet: &Snapshot, _: &NoSettings) -> Decision {
         let zone = fleet.lease_label(lease, "zone");
         let in_zone = |worker: usize| fleet.workers[worker].label("zone") == zone;
         let has_room = |worker: usize| counts[worker] < fleet.workers[worker].max_leases as usize;
-        let candidates = (0..counts.len()).filter(|&worker| in_zone(worker) && has_room(worker));
+        let may_run = |worker: usize| fleet.may_run(lease, &fleet.workers[worker]);
+        let candidates = (0..counts.len()).filter(|&it| in_zone(it) && has_room(it) && may_run(it));
         let Some(to) = candidates.min_by_key(|&worker| counts[worker]) else {
             continue;
         };

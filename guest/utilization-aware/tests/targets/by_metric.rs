@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use fastrand::Rng;
-use leasehold_policy::Fleet;
+use leasehold_policy::{Fleet, Worker};
 use utilization_aware::{Settings, plan};
 
 use crate::{highest, holding, jitter, run};
@@ -184,8 +184,12 @@ fn a_reading_that_sticks_is_acted_on_once() {
 #[test]
 fn dampening_scales_the_correction_of_any_named_metric() {
     let moves = |dampening| {
-        let settings =
-            Settings { metric: "queue".into(), dampening, settle_ms: 0, ..Settings::default() };
+        let settings = Settings {
+            metric: "queue".into(),
+            dampening,
+            settle_ms: Some(0),
+            ..Settings::default()
+        };
         let mut fleet = holding(&[&[1.0; 100][..]; 2]);
         fleet.workers[0].set_metric("queue", 600.0);
         fleet.workers[1].set_metric("queue", 400.0);
@@ -229,4 +233,37 @@ fn a_worker_with_no_reading_is_balanced_by_load() {
     fleet.workers[1].set_metric("cpu", 50.0);
     assert_eq!(run(&mut fleet, 20), 10);
     assert_eq!(fleet.counts(), [20; 3]);
+}
+
+#[test]
+fn a_hot_spot_is_relieved_among_workers_that_share_one_cpu() {
+    type Report = fn(&mut Worker, &mut Rng);
+    let cases: [(usize, Report); 4] = [
+        (1, |worker, _| _ = worker.set_metric("cpu", 60.0)),
+        (1, |worker, rng| _ = worker.set_metric("cpu", rng.f64()).set_metric("cpu-shared-by", 3.0)),
+        (1, |worker, _| worker.metrics.clear()),
+        // Nothing says that it is shared, so this takes a while to find out.
+        (30, |worker, rng| _ = worker.set_metric("cpu", 60.0 * jitter(rng, 0.02))),
+    ];
+    for (case, (rounds, report)) in cases.into_iter().enumerate() {
+        let mut rng = Rng::with_seed(1);
+        let mut fleet = holding(&[&[2.5; 40], &[1.0; 40], &[1.0; 40]]);
+        for _ in 0..rounds {
+            fleet.workers.iter_mut().for_each(|worker| report(worker, &mut rng));
+            run(&mut fleet, 1);
+        }
+        assert!(highest(fleet.loads()) <= 1.05 * 60.0, "case {case}: {:?}", fleet.loads());
+    }
+}
+
+#[test]
+fn the_timers_follow_the_lease_duration() {
+    for duration_ms in [500, 10_000, 60_000] {
+        let mut fleet = holding(&[&[1.0; 50][..]; 2]);
+        fleet.set_lease_duration_ms(duration_ms);
+        fleet.workers[0].set_metric("cpu", 75.0);
+        fleet.workers[1].set_metric("cpu", 25.0);
+        assert_eq!(run(&mut fleet, 2), 0);
+        assert!(run(&mut fleet, 1) > 0, "nothing moved after six durations of {duration_ms} ms");
+    }
 }

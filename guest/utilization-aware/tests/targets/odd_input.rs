@@ -51,7 +51,11 @@ fn settings_are_described_and_checked() {
     let defaults = Policy::describe().default_settings;
     assert_eq!(
         defaults,
-        r#"{"metric":"cpu","threshold":0.05,"dampening":0.8,"idle-below":20.0,"settle-ms":60000}"#
+        concat!(
+            r#"{"metric":"cpu","threshold":0.05,"dampening":0.8,"idle-below":20.0,"settle-ms":null,"#,
+            r#""prefer-label":null,"spread-label":null,"spread-over":null,"tolerance":0.2,"#,
+            r#""version-label":"version","roll-timeout-ms":600000}"#
+        )
     );
     assert_eq!(Policy::validate(defaults), Ok(()));
     for (name, value) in [

@@ -20,9 +20,10 @@ fn plan(fleet: &Snapshot, settings: &Settings) -> Decision {
 
     for (index, lease) in fleet.leases.iter().enumerate() {
         let has_room = |&worker: &usize| counts[worker] < fleet.workers[worker].max_leases as usize;
-        let with_room = (0..counts.len()).filter(has_room);
-        let Some(to) = with_room.min_by_key(|&worker| counts[worker]) else {
-            break;
+        let may_run = |&worker: &usize| fleet.may_run(lease, &fleet.workers[worker]);
+        let candidates = (0..counts.len()).filter(has_room).filter(may_run);
+        let Some(to) = candidates.min_by_key(|&worker| counts[worker]) else {
+            continue;
         };
         match fleet.holder(lease) {
             None => decision.assign(index, to, "needs a holder"),

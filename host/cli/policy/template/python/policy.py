@@ -1,0 +1,1 @@
+../../../../../guest/examples/sticky-hash/policy.py

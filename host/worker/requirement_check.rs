@@ -1,0 +1,32 @@
+//! A worker's own check of required labels, so that no stale leader can override them.
+
+use super::Membership;
+use crate::fleet::rows::{Requirements, read_requirements};
+use crate::lease::LeaseRow;
+
+/// It serves one poll, and reads the requirements at most once, after the leases' rows.
+pub(super) struct RequirementCheck<'a> {
+    membership: &'a Membership,
+    /// `Some(None)` if they could not be read.
+    read: Option<Option<Requirements>>,
+}
+
+impl<'a> RequirementCheck<'a> {
+    pub fn new(membership: &'a Membership) -> Self {
+        Self { membership, read: None }
+    }
+
+    /// While the requirements are unknown, any label may be required.
+    pub async fn allows(&mut self, row: &LeaseRow) -> bool {
+        let own = &self.membership.config.labels;
+        if row.labels.iter().all(|(name, value)| own.get(name) == Some(value)) {
+            return true;
+        }
+        if self.read.is_none() {
+            let read = read_requirements(&self.membership.client).await;
+            let log = |error: &_| tracing::debug!(%error, "could not read the requirements");
+            self.read = Some(read.inspect_err(log).ok().flatten());
+        }
+        self.read.iter().flatten().any(|requirements| requirements.are_met(&row.labels, own))
+    }
+}
