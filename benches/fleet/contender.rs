@@ -137,12 +137,8 @@ impl Stage {
     /// KCL's leader always balances by load, and its takers never do.
     pub async fn balance_by_load(&self, on: bool) {
         let Side::Leasehold { admin, .. } = &self.side else { return };
-        let settle_ms = self.contender.lease_duration().as_millis() * 6;
-        let (policy, settings) = match on {
-            true => ("utilization-aware", Some(serde_json::json!({ "settle-ms": settle_ms }))),
-            false => ("count-based", None),
-        };
-        admin.activate_policy(policy, settings).await.unwrap();
+        let policy = if on { "utilization-aware" } else { "count-based" };
+        admin.activate_policy(policy, None).await.unwrap();
     }
 
     /// On SQLite, no one else can write until the connection is dropped.

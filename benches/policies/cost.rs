@@ -3,16 +3,23 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use leasehold::unstable::contract::{Lease, Metric, Snapshot, Worker};
+use leasehold::unstable::contract::{Label, Lease, Metric, Snapshot, Worker};
 use leasehold::unstable::planner;
 use leasehold_policy::Planner;
 
-use crate::{COUNT_BASED, UTILIZATION_AWARE, native};
+use crate::{COUNT_BASED, UTILIZATION_AWARE, native, verdict};
 
 const LEASES_A_WORKER: u32 = 100;
 const SAMPLES: usize = 7;
-const TARGETS: [(u32, Duration); 2] =
-    [(100_000, Duration::from_millis(100)), (1_000_000, Duration::from_secs(1))];
+const LEASES_A_TENANT: u32 = 10;
+const ZONES: u32 = 3;
+const PREFERENCES: &str = r#"{"prefer-label": "zone", "spread-label": "tenant"}"#;
+/// How many leases, whether preferences are on, and the longest that a call may take.
+const TARGETS: [(u32, bool, Duration); 3] = [
+    (100_000, false, Duration::from_millis(100)),
+    (100_000, true, Duration::from_millis(100)),
+    (1_000_000, false, Duration::from_secs(1)),
+];
 
 type Holder = fn(lease: u32, workers: u32) -> Option<u32>;
 
@@ -23,27 +30,30 @@ const SITUATIONS: [(&str, Holder); 3] = [
 ];
 
 pub fn report() -> Result<(), Box<dyn std::error::Error>> {
-    println!("| Policy | Leases | Fleet | Moves | Native | Component | Ratio | Target |");
-    println!("|---|--:|---|--:|--:|--:|--:|---|");
+    println!("| Policy | Leases | Preferences | Fleet | Moves | Native | Component | Target |");
+    println!("|---|--:|---|---|--:|--:|--:|---|");
     rows::<count_based::Policy>(COUNT_BASED)?;
     rows::<utilization_aware::Policy>(UTILIZATION_AWARE)
 }
 
 fn rows<Native: Planner>(component: &[u8]) -> Result<(), Box<dyn std::error::Error>> {
     let (name, plan) = (Native::describe().name, planner(component)?);
-    for (leases, target) in TARGETS {
+    for (leases, has_preferences, target) in TARGETS {
         for (situation, holder) in SITUATIONS {
-            let fleet = fleet(leases, holder);
+            let mut fleet = fleet(leases, holder);
+            if has_preferences {
+                add_preferences(&mut fleet);
+            }
             let moves = plan(&fleet)?.moves.len();
             assert_eq!(Native::plan(native::copy(&fleet))?.moves.len(), moves);
             let natively = median(|| native::copy(&fleet), Native::plan);
             let sandboxed = median(|| &fleet, &plan);
             println!(
-                "| `{name}` | {leases} | {situation} | {moves} | {} ms | {} ms | {:.1} | {target:?}: {} |",
+                "| `{name}` | {leases} | {} | {situation} | {moves} | {} ms | {} ms | {target:?}: {} |",
+                if has_preferences { "on" } else { "off" },
                 natively.as_millis(),
                 sandboxed.as_millis(),
-                sandboxed.div_duration_f64(natively),
-                if sandboxed <= target { "met" } else { "missed" },
+                verdict(sandboxed <= target),
             );
         }
     }
@@ -58,6 +68,22 @@ fn median<I, O>(prepare: impl Fn() -> I, call: impl Fn(I) -> Result<O, String>) 
     });
     times.sort();
     times[SAMPLES / 2]
+}
+
+/// Each tenant prefers one zone, and its leases are to be spread over workers. Most start elsewhere.
+fn add_preferences(fleet: &mut Snapshot) {
+    let label =
+        |name: &str, number: u32| Label { name: name.into(), value: format!("{name}-{number}") };
+    let tenants = fleet.leases.len() as u32 / LEASES_A_TENANT;
+    let labels = |tenant| vec![label("tenant", tenant), label("zone", tenant % ZONES)];
+    fleet.label_sets = (0..tenants).map(labels).collect();
+    for (lease, index) in fleet.leases.iter_mut().zip(0..) {
+        lease.label_set = index / LEASES_A_TENANT;
+    }
+    for (worker, index) in fleet.workers.iter_mut().zip(0..) {
+        worker.labels.push(label("zone", index % ZONES));
+    }
+    fleet.settings = PREFERENCES.into();
 }
 
 /// Loads have a long tail, and each worker's CPU follows its load.

@@ -244,6 +244,7 @@ impl<'a> Describer<'a> {
             None => LeaseState::Unheld,
             Some(_) if lease.warming_on.is_some() => LeaseState::Warming,
             Some(_) if lease.destination() != row.holder => LeaseState::Moving,
+            Some(owner) if !self.labelled_workers.may_run(row, owner) => LeaseState::Moving,
             Some(owner) if stalls(owner) => LeaseState::Stalled,
             Some(_) => LeaseState::Held,
         }

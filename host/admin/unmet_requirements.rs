@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use super::WorkerState;
 use super::keys::format_labels;
 use crate::fleet::rows::Requirements;
-use crate::fleet::view::{FleetView, LeaseLocation};
+use crate::fleet::view::{FleetView, LeaseLocation, WorkerView};
+use crate::lease::LeaseRow;
 use crate::names::{Labels, MemberId, WorkerName};
 
 const NO_WORKER: &str =
@@ -36,6 +37,11 @@ impl<'a> LabelledWorkers<'a> {
             group.has_room |= states[id] == WorkerState::Live && !worker.is_full();
         }
         Self { requirements, groups }
+    }
+
+    pub fn may_run(&self, row: &LeaseRow, worker: &WorkerView) -> bool {
+        let report = worker.report.as_ref();
+        report.is_none_or(|report| self.requirements.are_met(&row.labels, &report.labels))
     }
 
     /// With its remedy. `None` if its required labels are not what keeps it waiting.

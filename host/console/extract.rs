@@ -42,7 +42,12 @@ pub(crate) fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
     if json.starts_with('[') {
         return Err(invalid("it is a list, and not an object".into()));
     }
-    serde_json::from_str(json).map_err(|error| invalid(error.to_string()))
+    let mut input = serde_json::Deserializer::from_str(json);
+    // This names the field at fault.
+    let value =
+        serde_path_to_error::deserialize(&mut input).map_err(|it| invalid(it.to_string()))?;
+    input.end().map_err(|error| invalid(error.to_string()))?;
+    Ok(value)
 }
 
 /// Without its port, or the brackets of an IPv6 address, and in lower case.

@@ -2,7 +2,7 @@
 //!
 //! A lease that has failed on one worker for a lease duration is tried on another, but only on one
 //! that was running other work at the time, or has none. In an outage there is no such worker, so
-//! nothing moves. If the lease runs there, the first worker is set aside until it passes a probe.
+//! little moves. If the lease runs there, the first worker is set aside until it passes a probe.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -21,6 +21,8 @@ const MAX_WORKERS_TRIED: usize = 4;
 const OUTAGE_SPREAD: u32 = 5;
 /// For how many lease durations from its take a finished lease shows that its worker works.
 const RECENT: u32 = 3;
+/// A worker that fails this many leases, and runs none, is not tried with more.
+const FEW_LEASES: u32 = 4;
 
 pub(crate) struct FailureTracker {
     lease_duration: Duration,
@@ -54,8 +56,12 @@ struct WorkerRecord {
 struct RoundEvidence {
     /// The longest that one of them has run with no failure on record, or since a finished one began.
     longest_run: Duration,
+    /// The running lease that has run longest.
+    longest_runner: Option<Key>,
     /// Some lease has failed there, and nowhere else.
     fails_alone: bool,
+    /// How many failing leases it is assigned.
+    failing: u32,
     /// It is set aside, and has a lease that may yet show that it has recovered.
     is_being_probed: bool,
 }
@@ -93,6 +99,11 @@ impl FailureTracker {
 
     fn works(&self, id: MemberId) -> bool {
         self.workers[&id].present.longest_run >= self.lease_duration
+    }
+
+    /// It has no lease, or so few failing ones that they may all be poisoned.
+    fn is_unproven(&self, worker: &WorkerSlot) -> bool {
+        worker.count < FEW_LEASES && worker.count == self.workers[&worker.id].present.failing
     }
 
     pub(super) fn advance(&mut self, view: &FleetView, now: Instant) {
@@ -153,6 +164,7 @@ impl FailureTracker {
         }
         if let Some(record) = lease.destination().and_then(|id| self.workers.get_mut(&id)) {
             record.present.is_being_probed = true;
+            record.present.failing += 1;
         }
         let (returns, failure) = (earlier.as_ref().map_or(0, |it| it.returns), failure.clone());
         let streak = match earlier {
@@ -201,7 +213,10 @@ impl FailureTracker {
         };
         // Both times are from the worker's own clock.
         let ran_ms = worker.row.beat_at_ms.saturating_sub(taken_ms);
-        record.present.longest_run = record.present.longest_run.max(Duration::from_millis(ran_ms));
+        if Duration::from_millis(ran_ms) >= record.present.longest_run {
+            record.present.longest_run = Duration::from_millis(ran_ms);
+            record.present.longest_runner = Some(lease.key.clone());
+        }
         if let Some(set_aside) = record.set_aside.filter(|it| taken_ms > it.since_ms) {
             record.present.is_being_probed = true;
             if ran_ms >= set_aside.probation_ms {
@@ -228,10 +243,11 @@ impl FailureTracker {
     /// Moves the leases that should be tried elsewhere, and sends the probes that are due.
     pub fn reassign(&mut self, placement: &mut PlacementState, now: Instant) {
         let mut streaks = std::mem::take(&mut self.streaks);
-        // In an outage this is empty, so that many failing leases cost little.
+        // In an outage of a large fleet this is empty, so that many failing leases cost little.
         let candidates: Vec<_> = (0..placement.workers.len())
             .filter(|&worker| {
-                placement.workers[worker].count == 0 || self.works(placement.workers[worker].id)
+                let worker = &placement.workers[worker];
+                worker.count == 0 || self.works(worker.id) || self.is_unproven(worker)
             })
             .collect();
         for (key, streak) in &mut streaks {
@@ -248,6 +264,8 @@ impl FailureTracker {
                 streak.on_trial = true;
                 streak.returns +=
                     u32::from(streak.failure.workers.contains(&placement.workers[worker].name));
+                let id = placement.workers[worker].id;
+                self.workers.entry(id).and_modify(|record| record.present.failing += 1);
                 placement.put(lease, worker, "it keeps failing on its worker");
                 placement.leases[lease].fixed = true;
             }
@@ -255,6 +273,20 @@ impl FailureTracker {
         self.streaks = streaks;
         if !placement.frozen {
             self.probe(placement, now);
+        }
+        self.keep_evidence(placement);
+    }
+
+    /// A policy that kept moving the running leases would hide that any worker is sound. So while a
+    /// failing lease has workers left to try, each keeps the lease that it has run longest.
+    fn keep_evidence(&self, placement: &mut PlacementState) {
+        let enough = placement.workers.len().min(MAX_WORKERS_TRIED);
+        if self.streaks.values().any(|streak| streak.failure.workers.len() < enough) {
+            for key in self.workers.values().filter_map(|it| it.present.longest_runner.as_ref()) {
+                if let Some(lease) = placement.lease_index(key) {
+                    placement.leases[lease].fixed = true;
+                }
+            }
         }
     }
 
@@ -289,13 +321,18 @@ impl FailureTracker {
             record.present.longest_run >= now.since(streak.last_seen) + duration
                 && streak.last_seen >= calm_since + duration
         };
+        // It may as well be an outage of a small fleet, so this waits long.
+        let is_due_another_trial = |worker: &WorkerSlot| {
+            lasted >= return_interval(duration, 0) && self.is_unproven(worker)
+        };
         let suits = |worker: &WorkerSlot| {
             (worker.id != *member && worker.status == WorkerStatus::Open)
                 && (worker.has_room() && placement.accepts(worker, &placement.leases[lease]))
                 && (may_return || (may_try_more && tried_position(&worker.name).is_none()))
                 && (worker.count == 0
                     || (must_leave && self.works(worker.id))
-                    || worked_meanwhile(worker))
+                    || worked_meanwhile(worker)
+                    || is_due_another_trial(worker))
         };
         candidates.iter().copied().filter(|&worker| suits(&placement.workers[worker])).min_by_key(
             |&worker| {

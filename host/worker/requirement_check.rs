@@ -27,6 +27,10 @@ impl<'a> RequirementCheck<'a> {
             let log = |error: &_| tracing::debug!(%error, "could not read the requirements");
             self.read = Some(read.inspect_err(log).ok().flatten());
         }
-        self.read.iter().flatten().any(|requirements| requirements.are_met(&row.labels, own))
+        let are_met = self.read.iter().flatten().any(|it| it.are_met(&row.labels, own));
+        if !are_met {
+            tracing::debug!("a lease is refused for its required labels");
+        }
+        are_met
     }
 }

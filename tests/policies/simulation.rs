@@ -28,7 +28,7 @@ fn untimed(mut runs: Value) -> Value {
 
 #[test]
 fn a_policy_is_scored_beside_the_stock_ones_on_every_workload() {
-    let settings = r#"{"version-label": "version"}"#;
+    let settings = r#"{"version-label": null}"#;
     let runs = simulate(COUNT_BASED, b"", &["--json", "--settings", settings]).json();
     let figure = |workload: &str, name: &str| -> [f64; 3] {
         let runs = runs.as_array().unwrap().iter().filter(|run| run["workload"] == workload);
@@ -37,8 +37,8 @@ fn a_policy_is_scored_beside_the_stock_ones_on_every_workload() {
 
     assert_eq!(figure("joins", "count_ratio")[..2], [1.0, 1.0]);
     assert!(figure("crashes", "moves").iter().all(|&moves| moves >= 120.0));
-    let [with_label, without, _] = figure("rolling-deploy", "moves");
-    assert!((100.0..=120.0).contains(&with_label) && without > 120.0);
+    let [without_label, by_default @ ..] = figure("rolling-deploy", "moves");
+    assert!(by_default.iter().all(|it| (100.0..=105.0).contains(it)) && without_label > 120.0);
     let [_, by_count, by_utilization] = figure("hot-key", "cpu_ratio");
     assert!(by_count > 1.5 && by_utilization < 1.1);
     assert_eq!(figure("noisy-cpu", "moves")[..2], [0.0, 0.0]);
@@ -84,6 +84,8 @@ fn a_snapshot_that_makes_no_sense_is_refused_by_name() {
         ("10.5", "-1", r#"load of "café" is negative"#),
         (r#""capacity": 2"#, r#""capacity": 0"#, r#"capacity of "b" must be"#),
         (SNAPSHOT, r#"{"workers": [], "leases": []}"#, "it has no workers"),
+        (r#""workers":"#, r#""requirements": ["a=b"], "workers":"#, "`requirements`: the required"),
+        (r#""workers":"#, r#""lease_duration_ms": 0, "workers":"#, "`lease_duration_ms`: "),
         (SNAPSHOT, "", "s.json is not a usable snapshot: it is not valid JSON"),
     ] {
         assert_says(on_snapshot(SNAPSHOT.replace(from, to)).exited(2).err, why);

@@ -97,9 +97,13 @@ async fn the_zone_aware_example_keeps_a_running_fleet_in_its_zones() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs componentize-py on the PATH; see guest/examples/sticky-hash/requirements.txt"]
-async fn the_python_example_places_a_running_fleet() {
+async fn a_new_python_project_builds_by_its_own_steps_and_places_a_running_fleet() {
     let folder = tempfile::tempdir().unwrap();
-    componentize("guest/examples/sticky-hash/policy.py", folder.path());
+    let steps = policy(&folder, &["new", "sticky", "--language", "python"]).exited(0).out;
+    let build = steps.lines().find_map(|line| line.split_once("/componentize-py ")).unwrap().1;
+    let project = folder.path().join("sticky");
+    run(Command::new("componentize-py").current_dir(&project).args(build.split(' '))).exited(0);
+    fs::rename(project.join("policy.wasm"), folder.path().join("p.wasm")).unwrap();
     passes_its_trials(folder.path(), "p.wasm");
 
     let store = Store::sqlite(folder.path().join("fleet.db")).await.unwrap();

@@ -76,8 +76,27 @@ fn open_and_run(site: &Site, fixture: &Path) {
 
     let token = site.output("permit --pool lock --size 1 -- printenv LEASEHOLD_TOKEN");
     assert_rose(&shown, "lock/0", token.trim());
+    // The stock policy of that release runs on, with its settings, and keeps to requirements.
     site.output("policy rollback");
-    assert_eq!(site.status()["policy"]["name"], "utilization-aware");
+    let (active, activated) =
+        (site.status()["policy"].clone(), &shown["views"]["policy history"][1]);
+    assert_eq!(active["name"], "utilization-aware");
+    assert_eq!(
+        [&active["digest"], &active["settings"]],
+        [&activated["digest"], &activated["settings"]]
+    );
+    let _joiner = Process::start(&mut site.leasehold("run --name north -- sleep 600"));
+    wait_until("it evens out the leases", || {
+        site.output("history").contains("evens out load")
+            && site.status()["policy"]["state"] == "healthy"
+    });
+    site.output("requirements set zone --yes");
+    wait_until("each lease is back in its zone", || {
+        let leases = show(site, "lease list --state held");
+        let is_home =
+            |it: &Value| it["labels"]["zone"].is_null() || it["labels"]["zone"] == it["owner"];
+        leases.as_array().is_some_and(|it| it.len() >= 6 && it.iter().all(is_home))
+    });
 }
 
 #[track_caller]

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use leasehold::WorkerHealth;
 use leasehold::info::{Health, LeaseState, WorkerState};
+use leasehold::store::Kind;
 
 use super::{fleet, world_with};
 use crate::simulation::network::{Outage, Weather};
@@ -12,6 +13,7 @@ use crate::simulation::scheduler::ProcessId;
 use crate::simulation::work::Work;
 use crate::simulation::world::World;
 use crate::simulation::{BEAT, D};
+use crate::support::component::{policy_that, provocation};
 
 const AT_ONCE: Duration = Duration::ZERO;
 
@@ -312,4 +314,43 @@ fn a_short_outage_after_long_work_without_checkpoints_is_soon_over() {
     world.run_for(D * 2);
 
     world.assert_health_for(D, Health::Good);
+}
+
+#[test]
+fn a_poisoned_lease_does_not_keep_the_only_sound_worker_from_the_others() {
+    let (mut world, [broken]) = fleet(4);
+    world.operate(async |admin| admin.freeze().await).unwrap();
+    world.poison("key-0", AT_ONCE);
+    world.break_worker(broken, AT_ONCE);
+    world.run_for(D * 4);
+    let sound = world.start("sound");
+    world.run_until("the poisoned lease fails there", D * 2, |world| {
+        world.rows(Kind::Leases)["key-0"].0["failure"]["workers"].get(1).is_some()
+    });
+    world.run_until("the others run there", D * 14, |world| world.keys_of(sound).len() == 3);
+}
+
+#[test]
+fn a_policy_that_keeps_moving_the_running_leases_does_not_keep_a_failing_one_from_a_trial() {
+    // It sends the first two leases to the first and the second worker by turns.
+    let shuffle = "
+        (local.set $at (i32.and (i32.load offset=48 (local.get $fleet)) (i32.const 1)))
+        (call $add_move (i32.const 0) (local.get $at))
+        (call $add_move (i32.const 1) (i32.xor (local.get $at) (i32.const 1)))";
+    let (world, [_, _]) = fleet(2);
+    let activate = async |admin: leasehold::Admin| {
+        admin.upload_policy("restless", policy_that(shuffle)).await?;
+        admin.activate_policy("restless", Some(provocation())).await?;
+        admin.add_keys(["late"]).await
+    };
+    world.operate(activate).unwrap();
+    world.poison("late", D * 3);
+    let takes = world.note_takes();
+    world.run_until("it is tried on both", D * 14, |world| {
+        world.rows(Kind::Leases)["late"]
+            .0
+            .get("failure")
+            .is_some_and(|it| it["workers"].get(1).is_some())
+    });
+    assert!(takes.all().iter().any(|(_, key, _)| key != "late"), "the policy moved nothing");
 }

@@ -13,6 +13,7 @@ pub mod network;
 mod operator;
 mod permit_recovery;
 mod recovery;
+mod requirements;
 pub mod scheduler;
 mod seeds;
 pub mod services;

@@ -7,6 +7,7 @@ use leasehold::unstable::Executor;
 use leasehold::{Admin, NewLease, Result};
 use tokio_util::sync::CancellationToken;
 
+use super::requirements;
 use super::world::World;
 use crate::support::component::{policy_that, provocation};
 
@@ -54,6 +55,9 @@ pub enum Command {
     ActivateStock,
     ActivateBad,
     RollBack,
+    /// These two are only for fleets with required labels.
+    Relabel,
+    ChangeRequirements,
 }
 
 impl Command {
@@ -138,6 +142,8 @@ async fn carry_out(
             admin.upload_policy(name, component.clone()).await?;
             admin.activate_policy(name, Some(provocation())).await.map(drop)
         }
+        Command::Relabel => requirements::relabel(admin, key, &mut rng).await,
+        Command::ChangeRequirements => requirements::change(admin, &mut rng).await,
         Command::RollBack => admin.rollback_policy().await.map(drop),
     }
 }

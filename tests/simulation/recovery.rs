@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::checker::Violation;
 use super::network::LATEST_LANDING;
+use super::requirements::may_run;
 use super::world::World;
 use super::{BEAT, D};
 
@@ -115,13 +116,15 @@ fn misplaced(world: &World) -> Option<Violation> {
             (None, _) if due.contains(key) => "no dead ends: at rest, it has no holder",
             (Some(_), _) if !is_open(row) => "at rest, it runs although it should not",
             (Some(name), Some(pin)) if name != pin => "at rest, it is not where it is pinned",
+            (Some(name), _) if !may_run(world, name, row) => "at rest, its holder lacks a label",
             _ => return None,
         };
         Some(Violation { key: Some(key.clone()), claim: claim.into() })
     })
 }
 
-/// By the store's rows: those that are open, whose parents are done, and whose pin can be honoured.
+/// By the store's rows: those that are open, whose parents are done, and whose pin and required
+/// labels can be honoured.
 pub fn must_run(world: &World) -> BTreeSet<String> {
     let rows = world.rows(Kind::Leases);
     let is_done = |parent: &Value| {
@@ -140,8 +143,12 @@ pub fn must_run(world: &World) -> BTreeSet<String> {
             named.map(|(process, _)| caps.get(process).copied().unwrap_or(rows.len())).sum();
         runnable().filter(|(_, row)| pin(row) == Some(name)).count() <= room
     };
+    let has_labels = |row: &Row| match pin(row) {
+        Some(name) => may_run(world, name, row),
+        None => ["rescuer-eu", "rescuer-us"].iter().any(|name| may_run(world, name, row)),
+    };
     runnable()
-        .filter(|(_, row)| pin(row).is_none_or(has_room))
+        .filter(|(_, row)| pin(row).is_none_or(has_room) && has_labels(row))
         .map(|(key, _)| key.clone())
         .collect()
 }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use super::journal::Counts;
 use super::storm::Storm;
 use super::world::World;
-use super::{kcl, lasting_recovery, permit_recovery, recovery, services};
+use super::{kcl, lasting_recovery, permit_recovery, recovery, requirements, services};
 
 /// What the seeds are run on.
 struct Subject {
@@ -55,6 +55,14 @@ const SERVICES: Subject = Subject {
     recover: services::recover,
     usual_seeds: 0..60,
     rare_paths: services::RARE_PATHS,
+};
+
+const REQUIREMENTS: Subject = Subject {
+    test: "required_labels_hold",
+    storm: Storm::with_required_labels,
+    recover: requirements::recover,
+    usual_seeds: 0..60,
+    rare_paths: requirements::RARE_PATHS,
 };
 
 const PROOF: &str = "ended a member on proof of its death";
@@ -237,6 +245,11 @@ fn warm_ups_and_directories_keep_the_promises_under_every_seed() {
 }
 
 #[test]
+fn required_labels_hold_under_every_seed() {
+    try_seeds(&REQUIREMENTS);
+}
+
+#[test]
 fn permits_hold_under_every_seed() {
     try_seeds(&PERMITS);
 }
@@ -271,8 +284,9 @@ fn seeds_that_once_failed_now_pass() {
     let seeds = include_str!("failed-seeds.txt").lines().filter_map(|line| line.split('#').next());
     for seed in seeds.map(str::trim).filter(|seed| !seed.is_empty()) {
         let (test, seed) = seed.split_once(' ').unwrap();
-        let subject =
-            [LEASES, LASTING, LARGE, SERVICES, PERMITS, KCL].into_iter().find(|it| it.test == test);
+        let subject = [LEASES, LASTING, LARGE, SERVICES, REQUIREMENTS, PERMITS, KCL]
+            .into_iter()
+            .find(|it| it.test == test);
         run_or_explain(&subject.unwrap(), seed.parse().unwrap());
     }
 }

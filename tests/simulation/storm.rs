@@ -17,7 +17,7 @@ use super::scheduler::{EXECUTORS, ProcessId};
 use super::snapshot::Snapshot;
 use super::work::{Mischief, Work};
 use super::world::World;
-use super::{BEAT, D, claimants, kcl, services};
+use super::{BEAT, D, claimants, kcl, requirements, services};
 
 #[derive(Clone, Copy, Debug)]
 enum Event {
@@ -89,6 +89,7 @@ enum Sequel {
 pub struct Storm {
     rng: Rng,
     fleet: Fleet,
+    requires_labels: bool,
     snapshot: Snapshot,
     /// The machines that processes share. With none, each has its own.
     machines: Vec<Place>,
@@ -165,6 +166,7 @@ impl Storm {
             rng,
             machines,
             fleet: Fleet::Small,
+            requires_labels: false,
             snapshot: Snapshot::default(),
             events,
             mischief,
@@ -197,6 +199,17 @@ impl Storm {
         let mut storm = Self::new(world);
         services::set_up(world, storm.calm.clone());
         storm.events.extend([Event::Join, Event::Leave, Event::Crash]);
+        storm
+    }
+
+    /// The same faults, under policies that are mostly hostile, with labels that change.
+    pub fn with_required_labels(world: &mut World) -> Self {
+        use Command::{ActivateBad, ChangeRequirements, Relabel};
+        let mut storm = Self { requires_labels: true, ..Self::new(world) };
+        requirements::set_up(world, &mut storm.rng);
+        let commands = [ActivateBad, ActivateBad, Relabel, Relabel, ChangeRequirements];
+        storm.events.extend(commands.map(Event::Operator));
+        storm.events.push(Event::DeposeLeader);
         storm
     }
 
@@ -304,7 +317,11 @@ impl Storm {
         let margin = duration / [10, 10, 100, 3][rng.usize(..4)];
         let handoff = [BEAT, D / 2, D * 2][rng.usize(..3)];
         let grace = if rng.u8(..5) == 0 { D / 2 } else { Duration::ZERO };
-        let configure = move |builder: leasehold::Builder| {
+        let (requires_labels, checker) = (self.requires_labels, world.checker.clone());
+        let configure = move |mut builder: leasehold::Builder| {
+            if requires_labels {
+                builder = requirements::with_labels(builder, name);
+            }
             let builder = builder.lease_duration(duration).stop_margin(margin);
             let builder = builder.prepare_timeout(duration).max_warm_ups(cap.unwrap_or(4));
             cap.into_iter()
@@ -315,6 +332,7 @@ impl Storm {
         let (scheduler, mischief, calm) =
             (world.scheduler.clone(), self.mischief.clone(), self.calm.clone());
         let handler = move |work: Work| {
+            requirements::check_start(&checker, name, &work.lease);
             let (mut rng, calm) = (scheduler.rng(), calm.clone());
             let mischief = rng.choice(&mischief).copied().filter(|_| rng.bool());
             async move {

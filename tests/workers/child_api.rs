@@ -101,9 +101,12 @@ fn bad_reports_are_refused_with_their_cause() {
         ("load -1", "0 or more"),
         ("load NaN", "0 or more"),
         ("backlog 1.5", "a whole number"),
+        ("metric memory", "write it as memory=512"),
+        ("metric backlog=1", "is built in"),
     ] {
         assert_exits(site.leasehold(report).env("LEASEHOLD_URL", &url), 2, cause);
     }
+    assert_exits(site.leasehold("metric 'memory = 512'").env("LEASEHOLD_URL", &url), 0, "");
     assert_exits(site.leasehold("load ' 1e3\r\n'").env("LEASEHOLD_URL", &url), 0, "");
 }
 

@@ -77,7 +77,7 @@ async fn run_fleet(options: Options, mut fleet: FleetOptions) -> Result<()> {
     admin.add_keys(&keys).await?;
     if is_new {
         // The workers share one machine, so their CPU cannot tell them apart.
-        let settings = serde_json::json!({ "metric": "load", "settle-ms": 15_000 });
+        let settings = serde_json::json!({ "metric": "load" });
         admin.activate_policy("utilization-aware", Some(settings)).await?;
     }
 

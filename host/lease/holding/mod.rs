@@ -158,9 +158,11 @@ impl Lease {
     /// Counts work done, in any unit that the whole fleet shares, such as bytes or records.
     /// Policies see a smoothed rate a second. Negative and non-finite amounts are ignored.
     pub fn record_load(&self, amount: f64) {
-        lock(&self.0.load).record(amount);
-        if amount > 0.0 {
-            self.advance();
+        if let Ok(now) = self.deadline().check() {
+            lock(&self.0.load).record(amount, now);
+            if amount > 0.0 {
+                lock(&self.0.progress).advance(now);
+            }
         }
     }
 
@@ -220,12 +222,6 @@ impl Lease {
             progress.advance(now);
             progress.last_success = Some(now);
             self.0.succeeded.cancel();
-        }
-    }
-
-    fn advance(&self) {
-        if let Ok(now) = self.deadline().check() {
-            lock(&self.0.progress).advance(now);
         }
     }
 

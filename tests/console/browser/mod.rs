@@ -123,6 +123,13 @@ fn a_policy_is_uploaded_previewed_activated_and_rolled_back() {
     await_active("idle");
     browser.click_and_confirm("#rollback button");
     await_active("utilization-aware");
+
+    site.output("lease add abroad --label region=moon");
+    browser.type_into("#require input", "region, gpu");
+    browser.click("#require button");
+    browser.await_text("#confirm pre", "abroad waits for region=moon");
+    browser.click("#confirm [value=yes]");
+    browser.await_text("#requirements", "A lease that has gpu or region runs only");
     browser.assert_no_complaints();
 }
 

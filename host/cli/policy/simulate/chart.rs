@@ -6,6 +6,7 @@ use askama::Template;
 
 use super::report::RunResult;
 use crate::cli::output::one_line;
+use crate::policy_simulator::Round;
 use crate::{Cause, Error, Result};
 
 /// The size of each panel. The template places them.
@@ -67,7 +68,8 @@ pub(super) fn draw(runs: &[RunResult]) -> Result<String> {
         });
         totals.collect()
     }));
-    let seconds = timelines().filter_map(|it| Some(it.last()?.seconds)).fold(0.0, f64::max);
+    let length = |rounds: &[Round]| Some(rounds.get(1)?.seconds * rounds.len() as f64);
+    let seconds = timelines().filter_map(length).fold(0.0, f64::max);
     let time = |part: f64| humantime::format_duration(Duration::from_secs((part * seconds) as u64));
     let chart = Chart {
         panels: [
