@@ -71,10 +71,10 @@ async function perform(form, button, { call, ask, upload, sync, requirements }) 
     body.max_removals = remove.length;
   }
   if (requirements !== undefined) {
-    const { labels, moved, stranded, warnings } = await (await send(call, { ...body, dry_run: true })).json();
+    const { labels, lifted, moved, stranded, warnings } = await (await send(call, { ...body, dry_run: true })).json();
     const question = `Require ${labels.join(", ") || "no label"}? ${moved.length} would move, and ${stranded.length} would have no worker.`;
     const list = (leases, fate) => leases.slice(0, 100).map(({ key, needs }) => `${key} ${fate} ${Object.entries(needs).map((pair) => pair.join("=")).join(", ")}`);
-    if (!(await agrees(question, button, [...warnings, ...list(stranded, "waits for"), ...list(moved, "moves to")].join("\n")))) return null;
+    if (!(await agrees(question, button, [...warnings, ...lifted.map((name) => `${name} is no longer required`), ...list(stranded, "waits for"), ...list(moved, "moves to")].join("\n")))) return null;
   }
   return !ask || (await agrees(ask, button)) ? send(call, body) : null;
 }

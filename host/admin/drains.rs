@@ -3,8 +3,8 @@
 use std::future::ready;
 use std::time::Duration;
 
-use super::{Admin, Drain, FleetSnapshot, ListedLease};
-use crate::fleet::rows::Settings;
+use super::{Admin, Drain, FleetSnapshot, ListedLease, WorkerState, format_labels};
+use crate::fleet::rows::{Requirements, Settings};
 use crate::history::{EventItem, EventKind};
 use crate::names::WorkerName;
 use crate::{Error, Result};
@@ -13,7 +13,7 @@ const MAX_DRAINS: usize = 1_000;
 
 impl Admin {
     /// Moves every lease off the workers of this name, now and after they restart. A lease stays
-    /// if it is pinned there, or if no other worker has room.
+    /// if it is pinned there, or if no other worker has room and its required labels.
     pub async fn drain(&self, worker: &str) -> Result<()> {
         let worker = WorkerName::new(worker)?;
         let held = self.fleet_snapshot().await?.workers_named(&worker).map(|it| it.leases).sum();
@@ -92,7 +92,9 @@ fn not_drained(fleet: &FleetSnapshot, worker: &str, left: &[&ListedLease]) -> Er
         "it is not being drained".into()
     } else if let Some(lease) = pinned {
         format!("{:?} is pinned there", lease.key)
-    } else if left.iter().any(|lease| lease.destination().is_some()) {
+    } else if let Some((lease, needs)) = needed_nowhere_else(fleet, left) {
+        format!("{:?} requires {needs}, and no worker in service has that", lease.key)
+    } else if left.iter().any(|lease| lease.destination().is_some_and(|to| **to != *worker)) {
         "its handlers are still stopping".into()
     } else if fleet.status.leader.is_none() {
         "there is no leader".into()
@@ -100,4 +102,17 @@ fn not_drained(fleet: &FleetSnapshot, worker: &str, left: &[&ListedLease]) -> Er
         "no other worker has been found for them".to_owned()
     };
     Error::Conflict(format!("{worker} still has {} of its leases: {why}", left.len()))
+}
+
+/// A lease whose required labels no worker has that takes leases, with those labels.
+fn needed_nowhere_else<'a>(
+    fleet: &FleetSnapshot,
+    leases: &[&'a ListedLease],
+) -> Option<(&'a ListedLease, String)> {
+    let requirements = Requirements::new(&fleet.status.requirements).ok()?;
+    leases.iter().find_map(|&lease| {
+        let needs = format_labels(&requirements.among(lease.labels()))?;
+        let mut open = fleet.workers.iter().filter(|worker| worker.state == WorkerState::Live);
+        (!open.any(|it| requirements.are_met(lease.labels(), &it.labels))).then_some((lease, needs))
+    })
 }

@@ -136,7 +136,10 @@ pub fn main() -> ExitCode {
     let _flush = stdio::FlushOnExit;
     let outcome = prepare_process(&command)
         .and_then(|()| inapplicable_flags::check(&cli, &matches, is_service))
-        .and_then(|()| execute(command, &fleet));
+        .and_then(|()| execute(command, &fleet))
+        .and_then(|code| {
+            output::check_written().map(|()| code).map_err(cannot("write the output"))
+        });
     outcome.unwrap_or_else(|error| {
         output::note(format!("error: {error}"));
         ExitCode::from(exit_code(&error))

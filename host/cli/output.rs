@@ -1,7 +1,8 @@
 //! Prints text, tables and JSON. A closed pipe, as from `head`, is not an error.
 
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{self, ErrorKind, Write};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use comfy_table::{Table, presets};
@@ -9,8 +10,10 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 use crate::Admin;
-use crate::runtime::{Env, printable_time};
+use crate::runtime::{Env, lock, printable_time};
 use crate::supervisor::stdio::StdStream;
+
+static OUTPUT_ERROR: Mutex<Option<io::Error>> = Mutex::new(None);
 
 #[derive(Clone, Copy, clap::Args)]
 pub(super) struct OutputFormat {
@@ -41,7 +44,17 @@ pub(super) fn note(text: impl Display) {
 }
 
 fn write_line(mut stream: StdStream, text: String) {
-    let _ = stream.write_all((text + "\n").as_bytes());
+    if let Err(error) = stream.write_all((text + "\n").as_bytes())
+        && matches!(stream, StdStream::Output)
+        && error.kind() != ErrorKind::BrokenPipe
+    {
+        lock(&OUTPUT_ERROR).get_or_insert(error);
+    }
+}
+
+/// Fails if any of the command's result could not be written, as on a full disk.
+pub(super) fn check_written() -> io::Result<()> {
+    lock(&OUTPUT_ERROR).take().map_or(Ok(()), Err)
 }
 
 fn printable(text: impl Display) -> String {

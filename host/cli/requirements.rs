@@ -5,9 +5,9 @@ use serde_json::json;
 use super::input::Confirmation;
 use super::options::{FleetOptions, IfMissing};
 use super::output::{OutputFormat, note, one_line, or_dash, table};
-use crate::Result;
 use crate::admin::format_labels;
 use crate::info::{AffectedLease, RequirementsEffect};
+use crate::{Admin, Result};
 
 const LEASES_SHOWN: usize = 25;
 
@@ -52,23 +52,25 @@ pub(super) async fn run(
     let admin =
         fleet.admin(if may_create { IfMissing::Announce } else { IfMissing::Refuse }).await?;
     let effect = admin.preview_requirements(&labels).await?;
-    let mut text = describe(&effect);
-    let mut lifted = admin.requirements().await?;
-    lifted.retain(|label| !effect.labels.contains(label));
-    if !lifted.is_empty() {
-        text += &format!("No longer required: {}.\n", lifted.join(", "));
-    }
+    let text = describe(&effect);
     if dry_run {
         format.print(&effect, |_| text + "Nothing was changed.");
         return Ok(());
     }
     note(text.trim_end());
-    if !(effect.moved.is_empty() && effect.stranded.is_empty() && lifted.is_empty()) {
+    if !(effect.moved.is_empty() && effect.stranded.is_empty() && effect.lifted.is_empty()) {
         confirmation.ask("Change the requirements?")?;
     }
     admin.set_requirements(&labels).await?;
     format.print(&effect, |effect| in_force(&effect.labels));
     Ok(())
+}
+
+/// The required labels of a lease that no worker can take. It is advice, so a failure gives `None`.
+pub(super) async fn unmet_needs(admin: &Admin, key: &str) -> Option<String> {
+    let required = admin.requirements().await.ok().filter(|labels| !labels.is_empty())?;
+    let stranded = admin.preview_requirements(required).await.ok()?.stranded;
+    format_labels(&stranded.iter().find(|lease| *lease.key == *key)?.needs)
 }
 
 fn in_force(labels: &[String]) -> String {
@@ -78,12 +80,16 @@ fn in_force(labels: &[String]) -> String {
     }
 }
 
-fn describe(RequirementsEffect { moved, stranded, warnings, .. }: &RequirementsEffect) -> String {
+fn describe(effect: &RequirementsEffect) -> String {
+    let RequirementsEffect { lifted, moved, stranded, warnings, .. } = effect;
     let mut text = format!(
         "Leases that would move: {}. Leases that no worker could take: {}.\n",
         moved.len(),
         stranded.len()
     );
+    if !lifted.is_empty() {
+        text += &format!("No longer required: {}.\n", lifted.join(", "));
+    }
     text.extend(warnings.iter().map(|warning| format!("  ! {}.\n", one_line(warning))));
     let rows = [("wait", stranded), ("move", moved)].into_iter().flat_map(|(fate, leases)| {
         leases.iter().take(LEASES_SHOWN).map(move |AffectedLease { key, worker, needs }| {

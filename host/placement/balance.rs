@@ -7,13 +7,14 @@ use crate::policy::{Balance, PlannedMove, WorkerShare};
 impl PlacementState {
     pub fn moves(&self) -> impl Iterator<Item = PlannedMove> {
         let name = |worker: Option<usize>| worker.map(|worker| self.workers[worker].name.clone());
-        self.leases.iter().filter(|lease| lease.worker != lease.origin).map(move |lease| {
-            PlannedMove {
-                key: lease.key.clone(),
-                from: name(lease.origin),
-                to: name(lease.worker),
-                reason: lease.why_moved(),
-            }
+        // A lease with nowhere to go has its holder as its origin until that has let go.
+        let is_moved =
+            |it: &&LeaseSlot| it.worker != it.origin && (it.worker.is_some() || it.listed);
+        self.leases.iter().filter(is_moved).map(move |lease| PlannedMove {
+            key: lease.key.clone(),
+            from: name(lease.origin),
+            to: name(lease.worker),
+            reason: lease.why_moved(),
         })
     }
 

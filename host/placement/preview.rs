@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::metric_model::{CPU, costs, own_readings, worker_loads};
 use super::policy_input::PolicyContext;
 use super::state::{CALL_INTERVAL, LeaseSlot, PlacementState, full_budget};
-use crate::policy::{Activation, PlannedMove, Policy, PolicyFailure, Preview, fallback};
+use crate::policy::{Activation, PlannedMove, Policy, PolicyFailure, Preview, STOCK};
 use crate::runtime::millis;
 
 /// A fleet has settled once this many rounds in a row move nothing. That outlasts the stock
@@ -27,13 +27,13 @@ pub(crate) struct DryRun<'a> {
     moved: BTreeMap<usize, (Option<usize>, String)>,
 }
 
-/// A policy names what it evens out in a setting called `metric`.
-fn evens_out(activation: &Activation, policy: &Policy) -> Result<Option<String>, PolicyFailure> {
-    if activation.name == fallback().name {
-        return Ok(Some("leases".into()));
+/// Those that were given, over the policy's defaults.
+fn effective_settings(activation: &Activation, policy: &Policy) -> Result<Value, PolicyFailure> {
+    let mut settings = policy.metadata()?.default_settings;
+    if let Some((all, given)) = settings.as_object_mut().zip(activation.settings.as_object()) {
+        all.extend(given.clone());
     }
-    let named = |settings: &Value| settings["metric"].as_str().map(str::to_owned);
-    Ok(named(&activation.settings).or(named(&policy.metadata()?.default_settings)))
+    Ok(settings)
 }
 
 impl<'a> DryRun<'a> {
@@ -44,10 +44,11 @@ impl<'a> DryRun<'a> {
         activation: Activation,
         at_ms: u64,
     ) -> Result<Self, PolicyFailure> {
-        let evens_out = evens_out(&activation, policy)?;
-        let mut preview =
-            Preview { policy: Some(activation), at_ms, evens_out, ..Preview::default() };
-        preview.warnings = placement.warnings_for(&preview);
+        let settings = effective_settings(&activation, policy)?;
+        let (warnings, evens_out) =
+            (placement.warnings_for(&settings), placement.evened_out(&activation, &settings));
+        let policy_and_time = Preview { policy: Some(activation), at_ms, ..Preview::default() };
+        let mut preview = Preview { evens_out, warnings, ..policy_and_time };
         preview.before = placement.balance(|it| it.origin, &placement.readings(&preview));
         placement.frozen = false;
 
@@ -177,6 +178,19 @@ impl<'a> DryRun<'a> {
 }
 
 impl PlacementState {
+    /// A policy names what it evens out in a setting called `metric`.
+    fn evened_out(&self, activation: &Activation, settings: &Value) -> Option<String> {
+        let is_stock = STOCK.iter().any(|stock| stock.name == activation.name);
+        let readings = |name| own_readings(name, self.workers.iter().map(|it| &it.metrics));
+        match settings["metric"].as_str() {
+            None if is_stock => Some("leases".into()),
+            Some(name) if is_stock && readings(name).iter().all(Option::is_none) => {
+                Some("load".into())
+            }
+            named => named.map(str::to_owned),
+        }
+    }
+
     fn loads(&self, place: fn(&LeaseSlot) -> Option<usize>) -> Vec<f64> {
         worker_loads(self.workers.len(), self.leases.iter().map(|it| (place(it), it.load)))
     }

@@ -1,26 +1,42 @@
 //! What may keep a policy from doing what an operator expects of it.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use itertools::Itertools;
+use serde_json::Value;
 
 use super::metric_model::{CPU_SHARED_BY, own_readings};
 use super::state::PlacementState;
-use crate::policy::Preview;
 
 impl PlacementState {
     /// Each is a sentence without its full stop.
-    pub(super) fn warnings_for(&self, preview: &Preview) -> Vec<String> {
+    pub(super) fn warnings_for(&self, settings: &Value) -> Vec<String> {
         let has_loads = self.leases.iter().any(|lease| lease.load.is_some());
-        let needs_loads = preview.evens_out.as_deref().is_some_and(|it| it != "leases");
+        let metric = settings["metric"].as_str();
         let general = [
             self.frozen.then(|| "Rebalancing is frozen, so held leases stay until a thaw".into()),
-            preview.worker_metric().and_then(|name| self.metric_warning(name)),
-            (needs_loads && !has_loads).then(|| "No lease has recorded any load".into()),
+            self.roll_warning(settings),
+            metric.filter(|&name| name != "load").and_then(|name| self.metric_warning(name)),
+            (metric.is_some() && !has_loads).then(|| "No lease has recorded any load".into()),
         ];
-        let settings = preview.policy.iter().filter_map(|it| it.settings.as_object()).flatten();
+        let settings = settings.as_object().into_iter().flatten();
         let labels = settings.filter_map(|(setting, it)| self.label_warning(setting, it.as_str()?));
         general.into_iter().flatten().chain(labels).collect()
+    }
+
+    fn roll_warning(&self, settings: &Value) -> Option<String> {
+        let label = settings["version-label"].as_str()?;
+        let serving = || self.workers.iter().filter(|worker| worker.is_in_service());
+        let youngest_ms = serving().map(|worker| worker.age_ms).min()?;
+        let left_ms = settings["roll-timeout-ms"].as_u64()?.checked_sub(youngest_ms)?;
+        let left = humantime::format_duration(Duration::from_secs(left_ms.div_ceil(1000)));
+        (!serving().map(|worker| worker.labels.get(label)).all_equal()).then(|| {
+            format!(
+                "Workers differ in their label {label:?}. That counts as a rolling deploy, which \
+                 holds back balancing for up to {left} more"
+            )
+        })
     }
 
     fn metric_warning(&self, name: &str) -> Option<String> {

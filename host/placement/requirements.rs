@@ -15,6 +15,8 @@ use crate::names::{Key, Labels, WorkerName};
 pub struct RequirementsEffect {
     /// The names of those labels.
     pub labels: Vec<String>,
+    /// The names that are required now, and would no longer be.
+    pub lifted: Vec<String>,
     /// The leases that must leave their worker, and that another can run.
     pub moved: Vec<AffectedLease>,
     /// The leases that no worker can take. They stop, and wait for one.
@@ -80,7 +82,8 @@ impl PlacementState {
 
     /// The fallback stands in for the policy here, so no destination is named.
     pub fn effect_of(mut self, requirements: Requirements) -> RequirementsEffect {
-        self.requirements = requirements;
+        let mut lifted = std::mem::replace(&mut self.requirements, requirements).to_vec();
+        lifted.retain(|old| self.requirements.names().all(|name| name != old));
         self.enforce_rules();
         self.place_unassigned();
 
@@ -98,7 +101,7 @@ impl PlacementState {
         let unused = self.requirements.names().filter(|&name| !self.some_lease_has(name));
         let warnings = unused.map(|name| format!("No lease that can run has the label {name:?}"));
         let (labels, warnings) = (self.requirements.to_vec(), warnings.collect());
-        RequirementsEffect { labels, moved, stranded, warnings }
+        RequirementsEffect { labels, lifted, moved, stranded, warnings }
     }
 
     pub(super) fn some_lease_has(&self, label: &str) -> bool {

@@ -55,7 +55,7 @@ impl Trace {
         };
         let (separator, header_line, headings) =
             SEPARATORS.into_iter().find_map(find_header).ok_or(
-                "it has no header; it needs a row such as seconds,lease-a,lease-b above the loads",
+                "it has no header with a column \"seconds\"; write one such as seconds,lease-a,lease-b",
             )?;
         let header = Header::new(headings).map_err(|it| format!("line {header_line}: {it}"))?;
 

@@ -126,7 +126,7 @@ async fn run_handler(
         deadline: member.deadline.clone(),
         handoff_timeout: config.handoff_timeout,
     };
-    let load = LoadMeter::new(env.now(), member.timing.lease);
+    let load = LoadMeter::new(env.now(), member.timing.lease / 2);
     let (grant, requests) = Grant::new(spec, row.checkpoint.clone(), load);
     tracing::debug!(?key, token = %held.token(), "took a lease");
     membership.state().handler_started(grant.lease(), row.failure.as_deref());

@@ -44,6 +44,10 @@ fn the_command_line_shows_what_a_requirement_strands_and_asks_first() {
     assert_says(site.output("status"), "it requires region=eu, and no running worker has that");
     assert_says(refusal("requirements set gpu"), "No longer required: region.");
 
+    let mut label = Process::start(&mut site.leasehold("lease label b region=mars"));
+    assert_eq!(label.exit_code(), Some(0));
+    assert_says(label.stderr(), "No worker can take it with region=mars");
+
     site.output("requirements clear --yes");
     wait_until("both run again", || holders(&site) == ["us", "us"]);
     assert_says(site.output("history --operators"), "required");
@@ -63,6 +67,7 @@ fn rest_sets_requirements_and_lists_what_they_strand() {
 
     assert_eq!(put(json!({ "labels": ["region"] })).json()["stranded"], stranded);
     assert_eq!(api.get("/api/v1/requirements").json(), json!({ "labels": ["region"] }));
+    assert_eq!(put(json!({ "labels": [], "dry_run": true })).json()["lifted"], json!(["region"]));
     assert_says(api.get("/policies").text, "A lease that has <code>region</code> runs only");
     wait_until("one stops", || holders(&site) == [json!(null), json!("us")]);
 }

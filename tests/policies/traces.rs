@@ -47,6 +47,7 @@ fn a_trace_is_played_through_several_policies_and_reported_over_time() {
     let chart = fs::read_to_string(folder.path().join("c.svg")).unwrap();
     assert_eq!(chart.matches("<polyline").count(), 8);
     assert!(chart.contains("prefer-label") && !chart.contains("<b>"));
+    assert_says(play(&["--chart", "t.csv"]).exited(2).err, "a name that ends in .svg");
     assert_says(play(&["--rounds", "3"]).exited(0).out, "no moves");
 
     fs::write(folder.path().join("t.csv"), "seconds,a\n0,1\n30,much\n").unwrap();
@@ -74,9 +75,29 @@ fn a_recording_takes_in_new_leases_survives_ctrl_c_and_can_be_played() {
     assert_eq!(recorder.exit_code(), Some(0));
 
     let saved = table();
-    assert!(saved.starts_with("seconds,first,\"'=SUM(1,2)\"\n0,"), "{saved}");
+    assert!(saved.starts_with("seconds,first,\"'=SUM(1,2)\"\n"), "{saved}");
     let advice = recorder.stdout().split_once("    leasehold ").unwrap().1.to_owned();
     assert_says(site.output(&advice), "utilization-aware (stock)");
     let mut again = Process::start(&mut site.leasehold("policy record t.csv --for 1s"));
     assert_eq!((again.exit_code(), table()), (Some(2), saved));
+}
+
+#[test]
+fn a_recording_with_no_loads_fails_and_leaves_no_file() {
+    let site = Site::sqlite();
+    site.output("lease add idle");
+    let mut recorder = Process::start(&mut site.leasehold("policy record t.csv --for 1s"));
+    assert_eq!(recorder.exit_code(), Some(4));
+    assert_says(recorder.stderr(), "no lease reported any load");
+    assert!(!site.path("t.csv").exists());
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_result_that_cannot_be_written_is_an_error() {
+    let site = Site::sqlite();
+    let mut simulate = site.leasehold("policy simulate --workload joins --rounds 1 --json");
+    let output = simulate.stdout(fs::File::create("/dev/full").unwrap()).output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert_says(String::from_utf8_lossy(&output.stderr), "cannot write the output");
 }

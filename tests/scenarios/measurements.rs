@@ -1,8 +1,8 @@
 //! What workers measure, and when the leader and its policy learn of it.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use leasehold::info::Preview;
@@ -73,8 +73,8 @@ fn a_sharp_change_of_load_is_reported_early_and_costs_no_more_in_the_long_run() 
     world.run_for(D * 12);
     load.store(400, Ordering::Relaxed);
     world.run_for(D * 2);
-    // The one regular report in that time would have shown about 190.
-    assert!(world.lease("key-0").load.unwrap() > 240.0, "{:?}", world.lease("key-0").load);
+    // The one regular report in that time would have shown about 200.
+    assert!(world.lease("key-0").load.unwrap() > 250.0, "{:?}", world.lease("key-0").load);
 
     let member = by_hand::member_named(&world, "worker");
     let mut reports = Vec::from_iter((0..90).map(|step| {
@@ -115,11 +115,55 @@ fn a_preview_points_out_a_metric_or_a_label_that_no_one_has() {
     let settings = serde_json::json!({ "metric": "qeue", "prefer-label": "zone" });
     let preview =
         world.operate(async |it| it.preview_policy("utilization-aware", Some(settings)).await);
-    let warnings = preview.unwrap().warnings;
+    let Preview { warnings, evens_out, .. } = preview.unwrap();
+    assert_eq!(evens_out.as_deref(), Some("load"));
     assert!(
         warnings[0].starts_with(r#"No worker reports the metric "qeue"; they report"#),
         "{warnings:?}"
     );
     assert!(warnings[0].ends_with("queue"), "{warnings:?}");
     assert_eq!(warnings[1..], [r#"No lease has the label "zone", which `prefer-label` names"#]);
+}
+
+/// As in the benchmark: each minute, half a share of leases on another worker carry four times the load.
+#[test]
+fn load_that_shifts_each_minute_is_evened_out_at_the_defaults() {
+    for phase in 0..3 {
+        let mut world = world_with(120);
+        let hot = Arc::new(Mutex::new(BTreeSet::<String>::new()));
+        let load_of = {
+            let hot = Arc::clone(&hot);
+            move |key: &str| if hot.lock().unwrap().contains(key) { 4.0 } else { 1.0 }
+        };
+        let workers = ["a", "b", "c"].map(|name| {
+            let load_of = load_of.clone();
+            let handler = move |work: Work| {
+                let load_of = load_of.clone();
+                async move {
+                    work.lease.record_load(load_of(work.lease.key()));
+                    while work.goes_on_for(BEAT * 3).await {
+                        work.lease.record_load(load_of(work.lease.key()));
+                    }
+                    Ok(())
+                }
+            };
+            world.start_with(name, |builder| builder, handler)
+        });
+        world.run_for(D * 2 + BEAT * phase);
+        world
+            .operate(async |admin| admin.activate_policy("utilization-aware", None).await)
+            .unwrap();
+
+        let mut ratios = Vec::new();
+        for worker in workers.iter().cycle().take(2 + 2 * phase as usize) {
+            *hot.lock().unwrap() = world.keys_of(*worker).into_iter().take(20).collect();
+            for _ in 0..60 {
+                let load = |worker| world.keys_of(worker).iter().map(|key| load_of(key)).sum();
+                ratios.push(workers.map(load).into_iter().fold(0.0, f64::max) / 60.0);
+                world.run_for(BEAT);
+            }
+        }
+        let mean = ratios.iter().sum::<f64>() / ratios.len() as f64;
+        assert!(mean <= 1.25, "{mean} in phase {phase}");
+    }
 }

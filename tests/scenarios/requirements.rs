@@ -171,6 +171,8 @@ fn a_lease_stays_on_a_drained_worker_and_waits_after_it_leaves_if_no_other_may_r
     world.operate(async |admin| admin.drain("eu-1").await).unwrap();
     world.run_for(D);
     assert_eq!(world.keys_of(eu).len(), 2);
+    let waited = world.operate(async |admin| admin.await_drained("eu-1", BEAT).await);
+    assert_says(waited.unwrap_err(), "requires region=eu, and no worker in service has that");
 
     world.leave(eu);
     assert_none_was_sent_abroad(&world);

@@ -29,6 +29,9 @@ fn a_rolling_deploy_moves_each_lease_once_although_its_leaders_change() {
         for number in 0..WORKERS {
             start(&mut world, number, "07c1");
             world.run_for(D);
+            let preview =
+                world.operate(async move |admin| admin.preview_policy(policy, None).await);
+            assert!(preview.unwrap().warnings[0].contains("counts as a rolling deploy"));
             old.sort_by_key(|&worker| Some(worker) == world.leader());
             world.leave(old.pop().unwrap());
             world.settle(LEASES);

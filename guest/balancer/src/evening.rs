@@ -11,6 +11,8 @@ use crate::trade::{Pair, Trade};
 const STARVING: f64 = 0.25;
 /// A worker that is merely low harms no one, so it may be this many times its band below its share.
 const LOW_BANDS: f64 = 3.0;
+/// A worker that is this many thresholds above its share may give leases that have just moved.
+const URGENT: f64 = 3.0;
 
 /// The fullness between which a worker needs no move.
 #[derive(Clone, Copy)]
@@ -35,7 +37,7 @@ pub fn even_out(plan: &mut Plan, objective: &Objective) {
             lowest: if is_low { 1.0 - aim / 2.0 } else { 0.0 },
             highest: 1.0 + if fullness > 1.0 + band { aim } else { band },
         });
-        any_urgent |= is_urgent;
+        any_urgent |= is_urgent || fullness > 1.0 + (URGENT * threshold).max(band);
     }
     if !any_urgent {
         let_moved_leases_rest(plan, objective.rest_ms);

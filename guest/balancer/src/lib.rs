@@ -26,7 +26,7 @@ pub struct Objective {
     pub bands: Vec<f64>,
     /// How far the weights may be from the truth, as a fraction.
     pub threshold: f64,
-    /// A lease that has moved stays this long, unless a new or nearly empty worker needs it.
+    /// A lease that has moved stays this long, unless a worker is new, nearly empty or overloaded.
     pub rest_ms: u64,
     /// Shown to operators, such as "evens out counts".
     pub reason: String,

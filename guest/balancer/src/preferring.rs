@@ -49,7 +49,7 @@ fn improve(plan: &mut Plan, lease: Ranked, from: usize) -> usize {
         effort += plan.workers[to].spare.len();
         if let Some(other) = best_swap(plan, lease, gain, from, to) {
             plan.transfer(lease, from, to, reason(plan, lease, from, to));
-            plan.transfer(other, to, from, "makes room for a lease that prefers its worker");
+            plan.transfer(other, to, from, reason(plan, other, to, from));
             break;
         }
     }
@@ -78,5 +78,9 @@ fn can_gain(plan: &Plan, worker: usize, weight: f64) -> bool {
 
 fn reason(plan: &Plan, lease: Ranked, from: usize, to: usize) -> &'static str {
     let prefers = |worker| plan.rules.prefers(plan.rules.kind(lease.index), worker);
-    if prefers(to) && !prefers(from) { "prefers that worker's label" } else { "spreads its group" }
+    match plan.rules.gain(lease.index, from, to) {
+        _ if prefers(to) && !prefers(from) => "prefers that worker's label",
+        Some(1..) => "spreads its group",
+        _ => "makes room for another lease",
+    }
 }

@@ -8,6 +8,8 @@ use leasehold_policy::{Snapshot, log};
 use crate::Settings;
 use crate::memory::{self, Memory};
 use crate::readings::Readings;
+use crate::statistics::{common_part, median};
+use crate::swings::noise_band;
 
 /// No worker is believed to be more than this many times slower or faster than is typical.
 const MAX_SLOWNESS: f64 = 8.0;
@@ -46,6 +48,10 @@ impl<'a> Feedback<'a> {
             feedback.say_if_idle();
         }
         feedback.learn(loads);
+        let interval_ms = feedback.sample_interval_ms();
+        for (memory, &load) in feedback.memories.iter_mut().zip(loads) {
+            memory.note_load(load, fleet.now_ms, interval_ms);
+        }
         feedback
     }
 
@@ -66,6 +72,7 @@ impl<'a> Feedback<'a> {
     /// How far above its share each worker may be. The longer an excess lasts, the less is allowed.
     pub fn bands(&self) -> Vec<f64> {
         let (threshold, settle_ms) = (self.settings.threshold, self.settings.settle_ms(self.fleet));
+        let noise = noise_band(&self.memories);
         let band = |(reading, memory): (&Option<f64>, &Memory)| {
             let above_ms = self.fleet.now_ms.saturating_sub(memory.even_at_ms);
             if self.readings.are_idle && reading.is_some() {
@@ -73,20 +80,22 @@ impl<'a> Feedback<'a> {
             } else if memory.was_just_corrected() || above_ms > settle_ms.saturating_mul(PATIENCE) {
                 self.fine_threshold()
             } else if above_ms >= settle_ms {
-                threshold
+                threshold.max(noise)
             } else {
-                2.0 * threshold
+                (2.0 * threshold).max(noise)
             }
         };
         self.readings.values.iter().zip(&self.memories).map(band).collect()
     }
 
-    /// What to remember, now that the plan leaves each worker with this much of its share.
-    pub fn into_state(mut self, fullness: &[f64]) -> Vec<u8> {
+    /// What to remember, now that the plan leaves each worker with this load and this much of its share.
+    pub fn into_state(mut self, loads: &[f64], fullness: &[f64]) -> Vec<u8> {
         let highest = 1.0 + self.fine_threshold();
-        for (memory, _) in self.memories.iter_mut().zip(fullness).filter(|(_, it)| **it <= highest)
-        {
-            memory.even_at_ms = self.fleet.now_ms;
+        for ((memory, &load), &fullness) in self.memories.iter_mut().zip(loads).zip(fullness) {
+            memory.planned_load = load;
+            if fullness <= highest {
+                memory.even_at_ms = self.fleet.now_ms;
+            }
         }
         memory::store(self.fleet, &self.memories)
     }
@@ -99,6 +108,11 @@ impl<'a> Feedback<'a> {
                 "every {metric} reading is below `idle-below`, so no worker needs relief"
             ));
         }
+    }
+
+    /// A little less than half of `settle-ms`, so that a call that comes slightly early counts.
+    fn sample_interval_ms(&self) -> u64 {
+        self.settings.settle_ms(self.fleet) / 20 * 9
     }
 
     fn fine_threshold(&self) -> f64 {
@@ -159,8 +173,7 @@ impl<'a> Feedback<'a> {
 
     fn sample(&mut self, &Deviation { worker, reading, measured, expected }: &Deviation) {
         let (step, now_ms) = (self.settings.threshold / 2.0, self.fleet.now_ms);
-        // A little less than half, so that a call that comes slightly early is not skipped.
-        let interval_ms = self.settings.settle_ms(self.fleet) / 20 * 9;
+        let interval_ms = self.sample_interval_ms();
         let memory = &mut self.memories[worker];
         let is_first = memory.last_reading.is_nan();
         if !is_first && now_ms.saturating_sub(memory.sampled_at_ms) < interval_ms {
@@ -182,10 +195,7 @@ impl<'a> Feedback<'a> {
     /// The median change from one sample to the next, over all workers.
     fn noise(&self) -> f64 {
         let pairs = self.memories.iter().flat_map(|memory| memory.errors.array_windows());
-        let changes = pairs.map(|[later, earlier]| (later - earlier).abs());
-        let mut changes = Vec::from_iter(changes.filter(|change| change.is_finite()));
-        changes.sort_unstable_by(f64::total_cmp);
-        changes.get(changes.len() / 2).copied().unwrap_or_default()
+        median(pairs.map(|[later, earlier]| (later - earlier).abs()))
     }
 }
 
@@ -196,14 +206,5 @@ impl Memory {
 
     fn scale(&mut self, logarithm: f64) {
         self.slowness = (self.slowness * logarithm.exp()).clamp(1.0 / MAX_SLOWNESS, MAX_SLOWNESS);
-    }
-}
-
-/// The one that is nearer to zero, or zero unless both are on the same side of it.
-fn common_part(one: f64, other: f64) -> f64 {
-    match (one, other) {
-        _ if one > 0.0 && other > 0.0 => one.min(other),
-        _ if one < 0.0 && other < 0.0 => one.max(other),
-        _ => 0.0,
     }
 }

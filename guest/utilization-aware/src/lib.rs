@@ -7,6 +7,8 @@ mod feedback;
 mod memory;
 mod readings;
 mod settings;
+mod statistics;
+mod swings;
 
 use balancer::{Objective, Plan};
 use leasehold_policy::{Decision, Snapshot};
@@ -30,7 +32,7 @@ pub fn plan(fleet: &Snapshot, settings: &Settings) -> Decision {
         reason: format!("evens out {}", feedback.measure()),
     };
     balancer::balance(&mut plan, &objective);
-    Decision { state: feedback.into_state(&plan.fullness()), ..plan.into_decision() }
+    Decision { state: feedback.into_state(&plan.loads(), &plan.fullness()), ..plan.into_decision() }
 }
 
 /// Each lease's load as a multiple of the mean. An unknown load is taken to be the mean, so with

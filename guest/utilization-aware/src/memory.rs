@@ -2,11 +2,11 @@
 
 use leasehold_policy::Snapshot;
 
-/// How many samples of a worker's error are kept.
+/// How many samples of a worker's error are kept, and how many of its swings.
 pub const SAMPLES: usize = 6;
 
 /// A hash of the worker's id, the fields of [`Memory`], and its samples.
-type Record = [[u8; 8]; 8 + SAMPLES];
+type Record = [[u8; 8]; 10 + 2 * SAMPLES];
 
 /// The host keeps 1 MiB. Workers past this many are balanced by load.
 const MAX_RECORDS: usize = (1 << 20) / size_of::<Record>();
@@ -28,6 +28,11 @@ pub struct Memory {
     pub fresh_samples: u64,
     /// The logarithm of the factor by which `slowness` seemed wrong, the latest first. NaN if none.
     pub errors: [f64; SAMPLES],
+    /// Its load after the last plan's moves.
+    pub planned_load: f64,
+    pub swing_began_ms: u64,
+    /// The logarithm of the factor by which its load changed without moves, the present one first.
+    pub swings: [f64; SAMPLES],
 }
 
 impl Memory {
@@ -41,22 +46,34 @@ impl Memory {
             even_at_ms: now_ms,
             fresh_samples: 0,
             errors: [f64::NAN; SAMPLES],
+            planned_load: f64::NAN,
+            swing_began_ms: now_ms,
+            swings: [0.0; SAMPLES],
         }
     }
 
     fn encode(&self, key: u64) -> impl Iterator<Item = u8> {
-        let counts = [key, self.sampled_at_ms, self.even_at_ms, self.fresh_samples];
-        let numbers = [self.slowness, self.learned_from, self.learned_at_load, self.last_reading];
-        let words =
-            counts.into_iter().chain(numbers.into_iter().chain(self.errors).map(f64::to_bits));
+        let counts =
+            [key, self.sampled_at_ms, self.even_at_ms, self.fresh_samples, self.swing_began_ms];
+        let numbers = [
+            self.slowness,
+            self.learned_from,
+            self.learned_at_load,
+            self.last_reading,
+            self.planned_load,
+        ];
+        let words = counts
+            .into_iter()
+            .chain(numbers.into_iter().chain(self.errors).chain(self.swings).map(f64::to_bits));
         words.flat_map(u64::to_le_bytes)
     }
 
     fn decode(record: &Record) -> Option<Self> {
-        let [_, sampled_at_ms, even_at_ms, fresh_samples, numbers @ ..] =
+        let [_, sampled_at_ms, even_at_ms, fresh_samples, swing_began_ms, numbers @ ..] =
             record.map(u64::from_le_bytes);
-        let [slowness, learned_from, learned_at_load, last_reading, errors @ ..] =
+        let [slowness, learned_from, learned_at_load, last_reading, planned_load, samples @ ..] =
             numbers.map(f64::from_bits);
+        let (&errors, &swings) = samples.first_chunk().zip(samples.last_chunk())?;
         (1e-3..1e3).contains(&slowness).then_some(Self {
             slowness,
             learned_from,
@@ -66,6 +83,9 @@ impl Memory {
             even_at_ms,
             fresh_samples,
             errors,
+            planned_load,
+            swing_began_ms,
+            swings,
         })
     }
 }

@@ -170,6 +170,11 @@ async fn edit(admin: &Admin, command: EditCommand) -> Result<(Key, String)> {
             let set = labels.into_iter().map(|(name, value)| (name, Some(value)));
             let unset = remove.into_iter().map(|name| (name, None));
             admin.label(&key, unset.chain(set).collect()).await?;
+            if let Some(needs) = super::requirements::unmet_needs(admin, &key).await {
+                note(format!(
+                    "No worker can take it with {needs}, so it stops, and waits for one."
+                ));
+            }
             (key, "is labelled".into())
         }
         EditCommand::Pause { key } => {

@@ -43,7 +43,7 @@ const RUST_FILES: &[(&str, &str)] = &[
 /// Two of these link to `guest/examples/sticky-hash`.
 const PYTHON_FILES: &[(&str, &str)] = &[
     ("README.md", include_str!("template/python/README.md")),
-    (".gitignore", "/.venv\n/__pycache__\n/policy.wasm\n"),
+    (".gitignore", "/.venv\n/__pycache__\n/bindings\n/policy.wasm\n"),
     ("policy.py", include_str!("template/python/policy.py")),
     ("requirements.txt", include_str!("template/python/requirements.txt")),
     ("wit/policy.wit", CONTRACT),

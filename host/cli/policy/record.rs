@@ -37,9 +37,11 @@ pub(super) async fn run(options: Options, admin: &Admin, format: OutputFormat) -
     let Options { file, every, length } = options;
     if every.is_some_and(|every| !(MIN_INTERVAL..=MAX_INTERVAL).contains(&every)) {
         return Err(Error::Invalid("--every must be from 1s to 24h".into()));
-    } else if file == *"-" || file.exists() {
+    } else if file == *"-" {
+        return Err(Error::Invalid("a trace cannot go to standard output; name a file".into()));
+    } else if file.exists() {
         let name = file.display();
-        return Err(Error::Invalid(format!("{name} is not a new file; choose another name")));
+        return Err(Error::Invalid(format!("{name} exists; choose another name")));
     }
     let (mut signals, first) = (Signals::to_stop()?, admin.fleet_snapshot().await?);
     let longest_ms = first.workers.iter().filter_map(|worker| worker.lease_duration_ms).max();
@@ -48,7 +50,6 @@ pub(super) async fn run(options: Options, admin: &Admin, format: OutputFormat) -
 
     let action = format!("write {}", file.display());
     let mut trace = TraceWriter::create(&file).map_err(cannot(&action))?;
-    trace.append(Duration::ZERO, &loads(&first)).map_err(cannot(&action))?;
     note(format!("Recording a row every {}. Ctrl-C stops.", humantime::format_duration(every)));
     tokio::select! {
         error = keep_recording(admin, &mut trace, every) => return Err(cannot(&action)(error)),
@@ -57,10 +58,10 @@ pub(super) async fn run(options: Options, admin: &Admin, format: OutputFormat) -
     }
 
     let (rows, leases, workers) = (trace.rows, trace.leases(), first.status.workers.max(1));
-    if !trace.has_loads {
-        note(
-            "No lease reported any load. Handlers do that with `record_load`, or `leasehold load`.",
-        );
+    if rows == 0 {
+        std::fs::remove_file(&file).map_err(cannot(&action))?;
+        let advice = "handlers do that with `record_load`, or `leasehold load`";
+        return Err(Error::Conflict(format!("no lease reported any load; {advice}")));
     }
     format.print(&json!({ "rows": rows, "leases": leases, "workers": workers }), |_| {
         let (shown, ms) = (file.to_string_lossy(), lease_duration.as_millis());
@@ -73,26 +74,26 @@ pub(super) async fn run(options: Options, admin: &Admin, format: OutputFormat) -
     Ok(())
 }
 
-/// Returns only if the file cannot be written. While the store is away, rows are left out.
+/// Returns only if the file cannot be written. A row that would have no load is left out.
 async fn keep_recording(admin: &Admin, trace: &mut TraceWriter, every: Duration) -> std::io::Error {
     let (started, mut is_failing) = (Instant::now(), false);
-    let mut ticks = interval_at(started + every, every);
+    let mut ticks = interval_at(started, every);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     loop {
         let due = ticks.tick().await;
-        let read = admin.fleet_snapshot().await;
-        match &read {
-            Ok(fleet) => {
-                if let Err(error) = trace.append(due - started, &loads(fleet)) {
-                    return error;
-                }
-            }
-            Err(error) if !is_failing => {
-                note(format!("Rows are left out while this lasts: {error}"))
-            }
-            Err(_) => {}
+        let fleet = admin.fleet_snapshot().await;
+        let fault = match fleet.as_deref().map(loads) {
+            Err(error) => Some(error.to_string()),
+            Ok(loads) if loads.values().all(Option::is_none) => Some("no lease has a load".into()),
+            Ok(loads) => match trace.append(due - started, &loads) {
+                Ok(()) => None,
+                Err(error) => return error,
+            },
+        };
+        if let Some(fault) = fault.as_ref().filter(|_| !is_failing) {
+            note(format!("Rows are left out while this lasts: {fault}."));
         }
-        is_failing = read.is_err();
+        is_failing = fault.is_some();
     }
 }
 

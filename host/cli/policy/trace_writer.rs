@@ -20,14 +20,13 @@ pub(super) struct TraceWriter {
     file: File,
     columns: Vec<Key>,
     pub rows: usize,
-    pub has_loads: bool,
 }
 
 impl TraceWriter {
     pub fn create(path: &Path) -> io::Result<Self> {
         let mut file = File::create_new(path)?;
         writeln!(file, "{TIME_COLUMN}")?;
-        Ok(Self { path: path.to_owned(), file, columns: Vec::new(), rows: 0, has_loads: false })
+        Ok(Self { path: path.to_owned(), file, columns: Vec::new(), rows: 0 })
     }
 
     pub fn leases(&self) -> usize {
@@ -51,7 +50,6 @@ impl TraceWriter {
         // Half a row, as on a full disk, would make the file unusable.
         self.file.write_all(row.as_bytes()).inspect_err(|_| _ = self.file.set_len(length))?;
         self.rows += 1;
-        self.has_loads |= loads.values().any(Option::is_some);
         Ok(())
     }
 

@@ -17,7 +17,7 @@ use crate::store::Digest;
 const MATERIAL_SHARE: f64 = 0.1;
 const MATERIAL_CPU_POINTS: f64 = 3.0;
 /// A change of a worker's total load by this share should not wait for the next regular report.
-const SHARP_SHARE: f64 = 0.15;
+const SHARP_SHARE: f64 = 0.1;
 
 /// What a member says of itself. It is stored as a document, whose digest the next beat carries.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -44,11 +44,11 @@ impl LoadMeter {
     pub fn rate(&mut self, now: Instant) -> Option<f64> {
         let Some(total) = self.window_total else { return self.rate };
         let (start, before) = self.first_record.unwrap_or((self.window_start, 0.0));
-        let shortest = self.half_life / 2;
+        let shortest = if self.rate.is_some() { self.half_life / 2 } else { self.half_life };
         if self.last_record.since(start) >= shortest {
             self.end_window(total - before, start, self.last_record);
         }
-        let is_idle = now.since(self.last_record) >= self.half_life;
+        let is_idle = now.since(self.last_record) >= self.half_life * 2;
         if is_idle && now.since(self.window_start) >= shortest {
             self.end_window(self.window_total.unwrap_or_default(), self.window_start, now);
         }
@@ -74,18 +74,18 @@ mod tests {
 
     #[test]
     fn the_rate_starts_at_the_first_sample_and_halves_each_idle_half_life() {
-        let mut meter = LoadMeter::new(at(0), Duration::from_secs(10));
+        let mut meter = LoadMeter::new(at(0), Duration::from_secs(5));
         meter.record(500.0, at(0));
         assert_eq!(meter.rate(at(1)), None);
         meter.record(500.0, at(5));
         assert_eq!(meter.rate(at(5)), Some(100.0));
-        assert_eq!(meter.rate(at(15)), Some(50.0));
+        assert_eq!(meter.rate(at(15)), Some(25.0));
     }
 
     #[test]
     fn steady_work_has_a_steady_rate_however_seldom_it_is_recorded() {
         for period in 1..=10 {
-            let mut meter = LoadMeter::new(at(0), Duration::from_secs(10));
+            let mut meter = LoadMeter::new(at(0), Duration::from_secs(5));
             for second in 0..100 {
                 if second % period == 0 {
                     meter.record(period as f64, at(second));
@@ -98,14 +98,14 @@ mod tests {
 
     #[test]
     fn a_single_record_counts_once_no_other_follows() {
-        let mut meter = LoadMeter::new(at(0), Duration::from_secs(10));
+        let mut meter = LoadMeter::new(at(0), Duration::from_secs(5));
         meter.record(500.0, at(0));
         assert_eq!(meter.rate(at(10)), Some(50.0));
     }
 
     #[test]
     fn invalid_amounts_are_ignored() {
-        let mut meter = LoadMeter::new(at(0), Duration::from_secs(10));
+        let mut meter = LoadMeter::new(at(0), Duration::from_secs(5));
         for amount in [f64::NAN, f64::INFINITY, -1.0] {
             meter.record(amount, at(1));
         }

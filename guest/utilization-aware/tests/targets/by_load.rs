@@ -112,14 +112,20 @@ fn a_worker_over_its_cap_sheds_the_excess() {
 }
 
 #[test]
-fn leases_rest_after_a_move_unless_a_worker_joins() {
-    let mut fleet = holding(&[&[1.0; 16], &[1.0; 8]]);
-    fleet.leases.iter_mut().for_each(|lease| lease.held_ms = 0);
-    assert_eq!(run(&mut fleet, 1), 0);
+fn leases_rest_after_a_move_unless_a_worker_joins_or_is_overloaded() {
+    let just_moved = |loads: &[&[f64]]| {
+        let mut fleet = holding(loads);
+        fleet.leases.iter_mut().for_each(|lease| lease.held_ms = 0);
+        fleet
+    };
+    let mut fleet = just_moved(&[&[1.0; 17], &[1.0; 13]]);
+    assert_eq!(run(&mut fleet.clone(), 2), 0);
+    assert_eq!(run(&mut fleet.clone(), 3), 2);
 
     fleet.add_worker();
     run(&mut fleet, 1);
-    assert_eq!(fleet.counts(), [8, 8, 8]);
+    assert_eq!(fleet.counts(), [10, 10, 10]);
+    assert_eq!(run(&mut just_moved(&[&[1.0; 16], &[1.0; 8]]), 1), 4);
 }
 
 #[test]
@@ -132,4 +138,28 @@ fn the_load_setting_ignores_worker_metrics() {
         fleet.step(plan, &settings);
         assert_eq!(fleet.loads(), [21.0, 21.0]);
     }
+}
+
+#[test]
+fn loads_that_only_swing_move_little_and_a_lasting_excess_is_still_relieved() {
+    let mut rng = Rng::with_seed(1);
+    let mut fleet = holding(&[&[1.0; 20][..]; 5]);
+    let mut play = |fleet: &mut Fleet, rounds, heavy: f64| -> usize {
+        let round = |_| {
+            let swings = [(); 5].map(|()| jitter(&mut rng, 0.2) * jitter(&mut rng, 0.2));
+            for (index, lease) in fleet.leases.iter_mut().enumerate() {
+                let usual = if index < 20 { heavy } else { 1.0 };
+                lease.load = Some(usual * swings[lease.holder.unwrap() as usize]);
+            }
+            run(fleet, 1)
+        };
+        (0..rounds).map(round).sum()
+    };
+    play(&mut fleet, 10, 1.0);
+    let moves_in_two_hours = play(&mut fleet, 240, 1.0);
+    assert!(moves_in_two_hours <= 250, "{moves_in_two_hours}");
+
+    play(&mut fleet, 30, 2.0);
+    let heavy_on_one = fleet.leases[..20].iter().filter(|lease| lease.holder == Some(0)).count();
+    assert!(heavy_on_one <= 14, "{heavy_on_one}");
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use self::report::RunResult;
@@ -51,7 +52,7 @@ pub(in crate::cli) struct Options {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     rounds: Option<u32>,
     /// Draw balance and moves over time in this SVG file
-    #[arg(long, value_name = "FILE", requires = "fleet")]
+    #[arg(long, value_name = "FILE", requires = "fleet", value_parser = svg_file)]
     chart: Option<PathBuf>,
 }
 
@@ -62,6 +63,12 @@ struct Contender {
     /// `None` makes no moves.
     policy: Option<Arc<Policy>>,
     settings: Value,
+}
+
+/// The file is overwritten, so it must not be a trace or a component that was named by mistake.
+fn svg_file(text: &str) -> Result<PathBuf, &'static str> {
+    let is_svg = text.to_lowercase().ends_with(".svg");
+    is_svg.then(|| text.into()).ok_or("give a name that ends in .svg")
 }
 
 fn policy_with_settings(text: &str) -> Result<(PathBuf, Value), String> {
@@ -109,13 +116,18 @@ impl Options {
 
     fn trace_workload(&self, file: &Path, lease_duration: Duration) -> Result<Workload> {
         let trace = files::read_trace(file)?;
-        let leases = trace.keys.len();
+        let (leases, rows) = (trace.keys.len(), trace.rows.len());
         let workers = self.workers.unwrap_or((leases / LEASES_A_WORKER).max(2) as u32);
         let workload =
             trace.into_workload(workers, self.cpu.unwrap_or(CpuReports::Own), lease_duration);
         let workload = workload.map_err(|fault| files::unusable_trace(file, &fault))?;
         let rounds = self.rounds.unwrap_or(workload.rounds);
-        note(format!("Playing {rounds} rounds of {leases} leases on {workers} workers."));
+        note(format!("Leases: {leases}. Workers: {workers}. Rounds: {rounds}."));
+        if rows > workload.rounds as usize {
+            note(
+                "Some rows fall between rounds, and are skipped. A shorter --lease-duration plays them.",
+            );
+        }
         Ok(workload)
     }
 
@@ -145,6 +157,10 @@ impl Contender {
     fn load(file: &Path, settings: Value) -> Result<Self> {
         let policy = match STOCK.iter().find(|stock| *file == *stock.name) {
             Some(stock) => Sandbox::shared().compile_known(stock.digest, stock.bytes)?,
+            None if !file.exists() && file != "-" => {
+                let (file, names) = (file.display(), STOCK.iter().map(|it| &it.name).join(" or "));
+                return Err(Error::Invalid(format!("{file} is no file, and not {names}")));
+            }
             None => files::compile(file)?,
         };
         let name = policy.metadata()?.description.name;
