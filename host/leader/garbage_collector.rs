@@ -100,7 +100,10 @@ fn dead_rows(view: &FleetView) -> impl Iterator<Item = Garbage> {
 }
 
 fn references(view: &FleetView) -> impl Iterator<Item = Digest> {
-    let members = view.members.rows().flat_map(|(_, row)| [row.assignment, row.report]).flatten();
+    // No one reads the report of a member that has ended. Its successor may inherit its assignment.
+    let rows = view.members.rows().map(|(_, row)| row);
+    let members =
+        rows.flat_map(|row| [row.assignment, row.report.filter(|_| !row.ended)]).flatten();
     members.chain(view.settings.components()).chain(view.settings.history)
 }
 

@@ -17,7 +17,7 @@ pub(crate) struct Requirements(BTreeSet<String>);
 
 impl Requirements {
     pub fn new(names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
-        let names = BTreeSet::from_iter(names.into_iter().map(|it| it.as_ref().trim().to_owned()));
+        let names = Vec::from_iter(names.into_iter().map(|it| it.as_ref().trim().to_owned()));
         if names.len() > MAX_REQUIRED_LABELS {
             let message = format!("at most {MAX_REQUIRED_LABELS} labels can be required");
             return Err(Error::Invalid(message));
@@ -31,7 +31,7 @@ impl Requirements {
                 )));
             }
         }
-        Ok(Self(names))
+        Ok(Self(names.into_iter().collect()))
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {

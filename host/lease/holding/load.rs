@@ -16,13 +16,22 @@ pub(crate) struct LoadMeter {
     /// The holding's first record and its amount, until the first window ends.
     first_record: Option<(Instant, f64)>,
     last_record: Instant,
+    last_amount: f64,
     rate: Option<f64>,
 }
 
 impl LoadMeter {
     pub fn new(now: Instant, half_life: Duration) -> Self {
-        let (window_total, first_record, rate) = Default::default();
-        Self { half_life, window_start: now, window_total, first_record, last_record: now, rate }
+        let (window_total, first_record, last_amount, rate) = Default::default();
+        Self {
+            half_life,
+            window_start: now,
+            window_total,
+            first_record,
+            last_record: now,
+            last_amount,
+            rate,
+        }
     }
 
     /// Goes on from the rate that an earlier holder measured.
@@ -37,16 +46,17 @@ impl LoadMeter {
             if self.window_total.replace(total).is_none() {
                 self.first_record = Some((now, amount));
             }
-            self.last_record = now;
+            (self.last_record, self.last_amount) = (now, amount);
         }
     }
 
     pub fn rate(&mut self, now: Instant) -> Option<f64> {
         let Some(total) = self.window_total else { return self.rate };
-        let (start, before) = self.first_record.unwrap_or((self.window_start, 0.0));
+        let (start, first_amount) = self.first_record.unwrap_or((self.window_start, 0.0));
         let shortest = if self.rate.is_some() { self.half_life / 2 } else { self.half_life };
         if self.last_record.since(start) >= shortest {
-            self.end_window(total - before, start, self.last_record);
+            // The first window has a record at both ends, and only the larger of them counts.
+            self.end_window(total - first_amount.min(self.last_amount), start, self.last_record);
         }
         let is_idle = now.since(self.last_record) >= self.half_life * 2;
         if is_idle && now.since(self.window_start) >= shortest {
@@ -101,6 +111,14 @@ mod tests {
         let mut meter = LoadMeter::new(at(0), Duration::from_secs(5));
         meter.record(500.0, at(0));
         assert_eq!(meter.rate(at(10)), Some(50.0));
+    }
+
+    #[test]
+    fn a_first_record_is_not_lost_among_smaller_ones() {
+        let mut meter = LoadMeter::new(at(0), Duration::from_secs(5));
+        meter.record(500.0, at(0));
+        meter.record(0.0, at(5));
+        assert_eq!(meter.rate(at(5)), Some(100.0));
     }
 
     #[test]

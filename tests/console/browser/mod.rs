@@ -124,7 +124,8 @@ fn a_policy_is_uploaded_previewed_activated_and_rolled_back() {
     browser.click_and_confirm("#rollback button");
     await_active("utilization-aware");
 
-    site.output("lease add abroad --label region=moon");
+    let abroad = serde_json::json!({ "keys": ["abroad"], "labels": { "region": "moon" } });
+    assert_eq!(api.post("/api/v1/leases", &abroad).json()["added"], 1);
     browser.type_into("#require input", "region, gpu");
     browser.click("#require button");
     browser.await_text("#confirm pre", "abroad waits for region=moon");
