@@ -118,6 +118,7 @@ impl Preview {
     }
 
     /// Such as "12 leases would move, and the fleet would settle after 2m".
+    #[cfg_attr(not(feature = "http"), allow(dead_code))]
     pub(crate) fn headline(&self) -> String {
         let leases = if self.played_ms == 0 { self.total_moves } else { self.moves.len() };
         let mut text = match leases {
