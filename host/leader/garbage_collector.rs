@@ -103,7 +103,7 @@ fn references(view: &FleetView) -> impl Iterator<Item = Digest> {
     // No one reads the report of a member that has ended. Its successor may inherit its assignment.
     let rows = view.members.rows().map(|(_, row)| row);
     let members =
-        rows.flat_map(|row| [row.assignment, row.report.filter(|_| !row.ended)]).flatten();
+        rows.flat_map(|row| [row.assignment, if row.ended { None } else { row.report }]).flatten();
     members.chain(view.settings.components()).chain(view.settings.history)
 }
 
