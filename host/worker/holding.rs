@@ -52,7 +52,7 @@ pub(super) async fn hold(
     let Some(Some(slot)) = deadline.guard(await_take_slot(&membership, &mut handoff)).await else {
         return;
     };
-    let (started, idle_since_ms, edits) = (env.now(), row.handed_over_at_ms, row.edits);
+    let (started, idle_since_ms, labels) = (env.now(), row.handed_over_at_ms, row.labels.clone());
     let (member, client) = (Arc::clone(&membership.member), membership.client.clone());
     let lease = LeaseRef { member, client, kind: Kind::Leases, key: key.to_string() };
     let take = lease.take(row, floor, membership.config.address.as_ref());
@@ -68,7 +68,8 @@ pub(super) async fn hold(
 
     let wanted = handoff.borrow().is_none() && held.row().is_runnable();
     // A take that was repeated may have met other labels than those that were checked.
-    let is_allowed = may_run && held.row().edits == edits;
+    let is_allowed = may_run && held.row().labels == labels;
+    drop(labels);
     let run = if is_allowed && wanted && deadline.is_in_future() {
         let handler = preparation.as_ref().and_then(|it| it.handler_for(held.row()));
         let handler = handler.unwrap_or(&membership.config.handler);
