@@ -16,7 +16,9 @@ use crate::names::{Labels, WorkerName, check_attribute_name, check_labels};
 use crate::policy::Sandbox;
 use crate::runtime::{Env, Executor};
 use crate::store::Client;
-use crate::worker::{Election, LocalState, WarmUpConfig, Worker, WorkerConfig, WorkerHealth};
+use crate::worker::{
+    Election, FileGauge, LocalState, WarmUpConfig, Worker, WorkerConfig, WorkerHealth,
+};
 use crate::{Admin, Error, HandlerResult, Lease, Result, Store};
 
 pub(crate) const DEFAULT_HANDOFF_TIMEOUT: Duration = Duration::from_secs(20);
@@ -63,6 +65,7 @@ impl Coordinator {
             prepare_timeout: DEFAULT_PREPARE_TIMEOUT,
             max_warm_ups: DEFAULT_MAX_WARM_UPS,
             key_source: None,
+            file_gauge: None,
             surroundings: None,
         }
     }
@@ -179,6 +182,7 @@ pub struct Builder {
     prepare_timeout: Duration,
     max_warm_ups: u32,
     pub(crate) key_source: Option<Arc<dyn KeySource>>,
+    pub(crate) file_gauge: Option<FileGauge>,
     pub(crate) surroundings: Option<Surroundings>,
 }
 
@@ -335,6 +339,7 @@ impl Builder {
                 handler,
                 warm_ups,
                 election: Box::new(elector),
+                file_gauge: self.file_gauge,
             }),
             state: Arc::new(Mutex::new(LocalState::new(timing))),
         };

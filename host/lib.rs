@@ -6,7 +6,8 @@
 //! ```
 //!
 //! Start with [`Coordinator::builder`]. A handler is given a [`Lease`], and [`Admin`] inspects and
-//! steers the whole fleet. A [`Directory`] tells callers who holds a key.
+//! steers the whole fleet. A [`Schedule`] runs a job for each lease at set times, and a
+//! [`Directory`] tells callers who holds a key.
 //!
 //! | Cargo feature | Adds | Default |
 //! |---|---|---|
@@ -47,6 +48,8 @@ mod console;
 mod coordinator;
 #[cfg(feature = "cli")]
 mod copy;
+#[cfg(feature = "cli")]
+mod csv_table;
 pub mod directory;
 #[cfg_attr(not(feature = "fleet"), allow(dead_code, unused_imports))]
 mod error;
@@ -91,6 +94,9 @@ mod proxy;
 mod routing;
 #[cfg_attr(not(feature = "fleet"), allow(dead_code, unused_imports))]
 mod runtime;
+#[cfg(feature = "fleet")]
+#[cfg_attr(not(feature = "cli"), allow(unused_imports))]
+mod schedule;
 #[cfg(feature = "serve")]
 pub mod serve;
 #[cfg(feature = "cli")]
@@ -122,6 +128,8 @@ pub use self::lease::DynamoDbCheckpoints;
 pub use self::lease::{HandlerResult, Lease, WarmUp};
 pub use self::metrics::metrics;
 pub use self::names::{Checkpoint, Key, Labels, PolicyName, Token, WorkerName};
+#[cfg(feature = "fleet")]
+pub use self::schedule::{Run, Schedule};
 #[cfg(feature = "dynamodb")]
 pub use self::store::dynamodb::DynamoDbTable;
 pub use self::store::{blob::Digest, open::Store};
@@ -132,11 +140,12 @@ pub use self::worker::WorkerHealth;
 #[cfg(feature = "fleet")]
 pub mod info {
     pub use crate::admin::{
-        ActivationRecord, Busiest, Concern, Drain, Explanation, Health, LeaseCounts, LeaseInfo,
-        LeaseState, Listing, PolicyInfo, PolicyState, PolicyStatus, Status, SyncPlan, WorkerInfo,
-        WorkerState,
+        ActivationRecord, Busiest, Concern, CurrentRun, Drain, Explanation, Health, LeaseCounts,
+        LeaseInfo, LeaseState, Listing, PolicyInfo, PolicyState, PolicyStatus, Relabelling,
+        ScheduleInfo, Status, SyncPlan, WorkerInfo, WorkerState,
     };
     pub use crate::history::{Event, EventItem, EventKind};
+    pub use crate::lease::FinishedRun;
     pub use crate::placement::{AffectedLease, RequirementsEffect};
     pub use crate::policy::{
         Activation, Balance, PlannedMove, Preview, SavedLease, SavedWorker, Shadowing, Snapshot,

@@ -11,14 +11,15 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 use crate::{Cause, Error, Result};
 
 /// For a request's line and headers. It closes idle connections too.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEADER_BYTES: usize = 64 * 1024;
+/// A connection that finds this many waiting is tried again only after a second.
+const BACKLOG: u32 = 4096;
 
 pub(crate) struct Listener {
     socket: TcpListener,
@@ -47,7 +48,7 @@ impl Listener {
                 format!("cannot listen on {address}: {cause}; choose another with {flag}");
             Error::System(Cause::new(message, error))
         };
-        let socket = TcpListener::bind(address).await.map_err(bind_failed)?;
+        let socket = listen(address).map_err(bind_failed)?;
         let url = format!("http://{}", socket.local_addr().map_err(bind_failed)?);
         Ok(Self { socket, url })
     }
@@ -61,13 +62,8 @@ impl Listener {
 }
 
 impl Connection {
-    /// Serves in the background, and then releases `slot`. Each request carries `extension`.
-    pub fn serve(
-        self,
-        router: Router,
-        extension: impl Copy + Send + Sync + 'static,
-        slot: OwnedSemaphorePermit,
-    ) {
+    /// Returns when the connection closes. Each request carries `extension`.
+    pub async fn serve(self, router: Router, extension: impl Copy + Send + Sync + 'static) {
         let router = TowerToHyperService::new(router);
         let service = service_fn(move |mut request: Request<Incoming>| {
             request.extensions_mut().insert(extension);
@@ -79,11 +75,15 @@ impl Connection {
             .header_read_timeout(HEADER_TIMEOUT)
             .max_buf_size(MAX_HEADER_BYTES)
             .serve_connection(TokioIo::new(self.stream), service);
-        tokio::spawn(async move {
-            if let Err(error) = connection.await {
-                tracing::debug!(%error, "a connection failed");
-            }
-            drop(slot);
-        });
+        if let Err(error) = connection.await {
+            tracing::debug!(%error, "a connection failed");
+        }
     }
+}
+
+fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
 }

@@ -9,7 +9,8 @@ pub use crate::policy::{Sandbox, contract};
 pub use crate::policy_simulator::{CpuReports, Score, Trace, Workload, simulate};
 use crate::runtime::Env;
 pub use crate::runtime::{
-    Executor, Instant, LockIdentity, LockState, Locks, NamedLock, OwnLock, PeerLock, Runtime,
+    Executor, Instant, LockIdentity, LockState, Locks, NamedLock, OpenFiles, OwnLock, PeerLock,
+    Runtime,
 };
 use crate::store::Backend;
 #[cfg(feature = "dynamodb")]

@@ -8,10 +8,11 @@ use std::time::Duration;
 use super::listed_lease::Owner;
 use super::unmet_requirements::LabelledWorkers;
 use super::{
-    LeaseInfo, LeaseState, ListedLease, PolicyStatus, RawSnapshot, WorkerInfo, WorkerState,
+    LeaseInfo, LeaseState, ListedLease, PolicyStatus, RawSnapshot, ScheduleInfo, WorkerInfo,
+    WorkerState,
 };
 use crate::fleet::view::{ByMember, FleetView, IndexedLease, LeaseLocation, WorkerView};
-use crate::lease::LeaseRow;
+use crate::lease::{LeaseRow, STALL_AFTER};
 use crate::names::{Key, MemberId};
 use crate::placement::WorkerStatus;
 use crate::store::Unreadable;
@@ -126,6 +127,7 @@ impl<'a> Describer<'a> {
                 };
                 format!("The warm-up of {key} failed on {}{others}: {error}", worker.row.name)
             }),
+            self.living_workers().find_map(|worker| wrong_clock(worker, self.now_ms)),
             too_many_beats(self.living_workers().map(|worker| worker.row.duration())),
         ];
         let reports = view.workers().values().filter_map(|worker| worker.report.as_ref());
@@ -195,6 +197,13 @@ impl<'a> Describer<'a> {
         let state = self.state(lease, owner, next);
         let why = match (owner, state) {
             (None, _) => Some(self.why_unheld(lease)),
+            (Some(owner), LeaseState::Stalled) if has_schedules(owner) => Some((
+                "its scheduled run is overdue".into(),
+                Some(
+                    "It waits for a run that overruns, for room under its worker's cap on runs, or for a \
+                     wrong clock. A time limit or a spread of start times helps with the first two.",
+                ),
+            )),
             (_, LeaseState::Stalled) => Some((
                 "work is waiting and its handler makes no progress".into(),
                 Some("Look at that worker's logs. Moving the lease restarts its handler."),
@@ -213,6 +222,7 @@ impl<'a> Describer<'a> {
             taken_at_ms: row.taken_at_ms,
             checkpoint: row.checkpoint.clone(),
             checkpoint_at_ms: row.checkpoint.as_ref().and(row.checkpoint_at_ms),
+            schedule: self.schedule(key, row, owner),
             load: lease.load,
             pin: row.pin.clone(),
             parents: row.parents.clone(),
@@ -220,6 +230,22 @@ impl<'a> Describer<'a> {
             ..LeaseInfo::new(key.clone(), state)
         }
         .with_failure(row.failure.as_deref(), row.holder_duration())
+    }
+
+    /// A row keeps its progress under a worker that has no schedule, in case that is rolled back.
+    fn schedule(
+        &self,
+        key: &Key,
+        row: &LeaseRow,
+        owner: Option<&WorkerView>,
+    ) -> Option<ScheduleInfo> {
+        let report = owner.and_then(|it| it.report.as_deref());
+        let is_unscheduled =
+            report.is_some_and(|it| !it.has_schedules && it.held.get(key).is_some());
+        let info =
+            ScheduleInfo::of(row, owner.is_some(), self.now_ms).filter(|_| !is_unscheduled)?;
+        let is_stalled = report.is_some_and(|it| it.stalled.contains(key));
+        Some(ScheduleInfo { overdue: info.overdue || is_stalled, ..info })
     }
 
     fn state(
@@ -242,6 +268,8 @@ impl<'a> Describer<'a> {
             _ if row.failure.is_some() && owner.or(next).is_some() => LeaseState::Failing,
             None if next.is_some_and(awaited) => LeaseState::Moving,
             None => LeaseState::Unheld,
+            // A move waits for a run in progress, also for one that hangs.
+            Some(owner) if has_schedules(owner) && stalls(owner) => LeaseState::Stalled,
             Some(_) if lease.warming_on.is_some() => LeaseState::Warming,
             Some(_) if lease.destination() != row.holder => LeaseState::Moving,
             Some(owner) if !self.labelled_workers.may_run(row, owner) => LeaseState::Moving,
@@ -325,6 +353,19 @@ fn obstacle(view: &FleetView, key: &Key, row: &LeaseRow, worker: &WorkerView) ->
         (format!("{name} waits for its last holder's lease to run out"), None)
     } else {
         return None;
+    })
+}
+
+fn has_schedules(worker: &WorkerView) -> bool {
+    worker.report.as_ref().is_some_and(|report| report.has_schedules)
+}
+
+fn wrong_clock(worker: &WorkerView, now_ms: u64) -> Option<String> {
+    let offset = Duration::from_secs(worker.row.beat_at_ms.abs_diff(now_ms) / 1000);
+    let direction = if worker.row.beat_at_ms > now_ms { "ahead of" } else { "behind" };
+    (has_schedules(worker) && offset > worker.row.duration() * STALL_AFTER).then(|| {
+        let (name, offset) = (&worker.row.name, humantime::format_duration(offset));
+        format!("The clock of {name} is {offset} {direction} this machine's, and its schedules follow it")
     })
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::ScheduleInfo;
 use crate::lease::{Address, Failure};
 use crate::names::{Checkpoint, Key, Labels, Token, WorkerName};
 
@@ -43,6 +44,8 @@ pub struct LeaseInfo {
     pub checkpoint: Option<Checkpoint>,
     /// When that was written.
     pub checkpoint_at_ms: Option<u64>,
+    /// Its runs, if it has a schedule.
+    pub schedule: Option<ScheduleInfo>,
     /// Its smoothed load, as last reported.
     pub load: Option<f64>,
     /// The only worker name that may hold it.
@@ -73,6 +76,7 @@ impl LeaseInfo {
             taken_at_ms: None,
             checkpoint: None,
             checkpoint_at_ms: None,
+            schedule: None,
             load: None,
             pin: None,
             parents: Vec::new(),
@@ -88,6 +92,10 @@ impl LeaseInfo {
         let failing = self.state == LeaseState::Failing;
         let worker = workers.last().map_or("a worker", |name| name.as_str());
         let remedy = match self.owner {
+            _ if self.schedule.is_some() => {
+                "It counts as recovered when a run succeeds. Once the cause is mended, run it now."
+                    .into()
+            }
             Some(_) => format!(
                 "It is running again, and counts as recovered at its next checkpoint, or once this \
                  run has lasted {}.",
@@ -251,7 +259,7 @@ states! {
         Warming = "warming",
         /// It is passing from one worker to another.
         Moving = "moving",
-        /// Its holder says that work is waiting, and makes no progress.
+        /// Its holder says that work is waiting, and makes no progress. Or its scheduled run is overdue.
         Stalled = "stalled",
         /// Its handler has failed, and has made no progress since. It is being tried again.
         Failing = "failing",

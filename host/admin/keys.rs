@@ -1,15 +1,17 @@
-//! Adding, labelling and removing leases.
+//! Adding and removing leases.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Admin;
+use serde::Serialize;
+
 use super::editing::distinct_keys;
 use super::queries::no_such_lease;
+use super::{Admin, LabelEdit};
 use crate::fleet::rows::ChangeLog;
 use crate::history::{EventItem, EventKind};
 use crate::lease::LeaseRow;
 use crate::names::{Incarnation, Key, Labels, check_labels};
-use crate::store::{Change, Kind};
+use crate::store::Kind;
 use crate::{Error, Result};
 
 const MAX_PARENTS: usize = 16;
@@ -44,37 +46,65 @@ impl NewLease {
     }
 }
 
+/// What an addition of keys has changed.
+#[derive(Serialize)]
+#[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
+pub(crate) struct Added {
+    pub added: usize,
+    /// How many existed already, and were given new labels.
+    pub relabelled: usize,
+}
+
 impl Admin {
     /// Makes sure that these keys exist, and returns how many did not. If one is invalid, or
     /// the fleet would have more than 1,000,000 leases, none is added.
     pub async fn add_keys(&self, keys: impl IntoIterator<Item = impl AsRef<str>>) -> Result<usize> {
-        self.add_keys_with(keys, &[], &Labels::new()).await
+        self.add_missing(&distinct_keys(keys)?, &[], &BTreeMap::new()).await
     }
 
     /// Adds a lease, and returns whether it is new. One that exists is left as it is.
     pub async fn add_lease(&self, lease: NewLease) -> Result<bool> {
-        Ok(self.add_keys_with([lease.key], &lease.parents, &lease.labels).await? > 0)
+        let key = Key::new(lease.key)?;
+        let labels = BTreeMap::from([(key.clone(), lease.labels)]);
+        Ok(self.add_missing(&[key], &lease.parents, &labels).await? > 0)
     }
 
-    pub(crate) async fn add_keys_with(
+    /// Makes sure that these keys exist, and have at least these labels. Only new ones get the parents.
+    pub(crate) async fn add_labelled(
         &self,
-        keys: impl IntoIterator<Item = impl AsRef<str>>,
+        leases: &BTreeMap<Key, Labels>,
         parents: &[String],
-        labels: &Labels,
+    ) -> Result<Added> {
+        let added =
+            self.add_missing(&Vec::from_iter(leases.keys().cloned()), parents, leases).await?;
+        let labelled =
+            leases.iter().filter(|(_, labels)| added < leases.len() && !labels.is_empty());
+        let edits =
+            labelled.map(|(key, labels)| (key.clone(), LabelEdit::between(&Labels::new(), labels)));
+        Ok(Added { added, relabelled: self.label_many(&edits.collect()).await? })
+    }
+
+    /// `keys` must be sorted and distinct.
+    pub(super) async fn add_missing(
+        &self,
+        keys: &[Key],
+        parents: &[String],
+        labels: &BTreeMap<Key, Labels>,
     ) -> Result<usize> {
-        let (keys, parents) = (distinct_keys(keys)?, distinct_keys(parents)?);
-        check_labels(labels)?;
-        self.check_parents(&keys, &parents).await?;
-        self.check_room(&keys).await?;
+        let parents = distinct_keys(parents)?;
+        labels.values().try_for_each(check_labels)?;
+        self.check_parents(keys, &parents).await?;
+        self.check_room(keys).await?;
         let add = |key: &Key, row: Option<&LeaseRow>| {
             if row.is_some_and(|row| !row.deleted) {
                 return Ok(None);
             }
             let incarnation = Incarnation(self.client().env.random());
-            let new_row = LeaseRow::new(incarnation, parents.clone(), labels.clone());
+            let labels = labels.get(key).cloned().unwrap_or_default();
+            let new_row = LeaseRow::new(incarnation, parents.clone(), labels);
             Ok(Some((new_row.addition(row), EventItem::of(key))))
         };
-        self.edit_many(EventKind::Added, &keys, add).await
+        self.edit_many(EventKind::Added, keys, add).await
     }
 
     /// Removes keys with their checkpoints, and returns how many existed. Their handlers are asked
@@ -88,23 +118,6 @@ impl Admin {
             Ok(Some((row.removal(), EventItem::of(key).was(row.checkpoint.as_ref()))))
         };
         self.edit_many(EventKind::Removed, &distinct_keys(keys)?, remove).await
-    }
-
-    /// Sets each label that has a value, and removes each that has none. Policies see the change
-    /// at once, and the handler when it next starts.
-    pub async fn label(&self, key: &str, changes: BTreeMap<String, Option<String>>) -> Result<()> {
-        self.edit_one(EventKind::Labelled, key, |row, item| {
-            let mut labels = row.labels.clone();
-            for (name, value) in &changes {
-                labels.remove(name);
-                labels.extend(value.clone().map(|value| (name.clone(), value)));
-            }
-            check_labels(&labels)?;
-            let write = row.operator_write(Change::default().set("labels", &labels));
-            let item = item.was(format_labels(&row.labels)).now(format_labels(&labels));
-            Ok((labels != row.labels).then_some((write, item)))
-        })
-        .await
     }
 
     async fn check_room(&self, keys: &[Key]) -> Result<()> {
@@ -148,10 +161,4 @@ impl Admin {
         }
         Ok(())
     }
-}
-
-/// Such as `tier=gold, zone=a`. `None` if there are none.
-pub(crate) fn format_labels(labels: &Labels) -> Option<String> {
-    let pairs: Vec<_> = labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
-    (!pairs.is_empty()).then(|| pairs.join(", "))
 }

@@ -4,7 +4,7 @@ use std::future::ready;
 
 use itertools::Itertools;
 
-use super::keys::format_labels;
+use super::format_labels;
 use super::{Admin, LeaseInfo, WorkerInfo};
 use crate::fleet::rows::{Requirements, Settings};
 use crate::history::{EventItem, EventKind};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::WorkerState;
-use super::keys::format_labels;
+use super::format_labels;
 use crate::fleet::rows::Requirements;
 use crate::fleet::view::{FleetView, LeaseLocation, WorkerView};
 use crate::lease::LeaseRow;

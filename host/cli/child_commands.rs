@@ -1,12 +1,13 @@
 //! The commands that a child of `run` calls on its lease, such as `leasehold checkpoint`.
 
 use axum::body::{Body, to_bytes};
-use axum::http::{Request, StatusCode, Uri, header};
+use axum::http::{Method, Request, StatusCode, Uri, header};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
+use super::output::print_line;
 use crate::supervisor::{Signals, URL_VARIABLE};
-use crate::{Address, Checkpoint, Error, Result};
+use crate::{Address, Cause, Checkpoint, Error, Labels, Result};
 
 const MAX_RESPONSE_BYTES: usize = 64 * 1024;
 
@@ -45,6 +46,11 @@ pub(super) enum Command {
         #[arg(value_name = "NAME=NUMBER")]
         measurement: String,
     },
+    /// From a child of `run`: print its lease's labels as they are now, as JSON
+    Labels {
+        /// Print only this label's value, or exit with 3 if there is none
+        name: Option<String>,
+    },
     /// From a child of `run`: mark its lease as done for good
     Finish,
     /// From a child of `run`: ask for another worker to have its lease
@@ -56,6 +62,7 @@ impl Command {
         // A handoff signals the child's whole group, and the child still needs this response.
         let _ignored = Signals::catch([libc::SIGTERM])?;
         let (action, body) = match self {
+            Self::Labels { name } => return print_labels(name).await,
             Self::Checkpoint { value } => ("checkpoint", Checkpoint::new(value)?.to_string()),
             Self::Address { url } => ("address", Address::new(url)?.to_string()),
             Self::Load { amount } => ("load", amount),
@@ -64,29 +71,49 @@ impl Command {
             Self::Finish => ("finish", String::new()),
             Self::GiveBack => ("give-back", String::new()),
         };
-        let url = std::env::var(URL_VARIABLE).unwrap_or_default();
-        let url = format!("{url}/{action}").parse::<Uri>().ok();
-        let url = url.filter(|url| url.scheme_str() == Some("http") && url.port().is_some());
-        let url = url.ok_or_else(|| {
-            Error::Invalid(format!(
-                "`leasehold {action}` acts on the lease of the command that calls it, and \
-                 {URL_VARIABLE} names none; call it from a command that `leasehold run` has started"
-            ))
-        })?;
-        let (status, response) = post(&url, body).await.map_err(|error| {
-            Error::Conflict(format!("the lease's worker is gone ({error}); stop working on it"))
-        })?;
-        check_response(status, &response)
+        call(Method::POST, action, body).await.map(drop)
     }
 }
 
+async fn print_labels(name: Option<String>) -> Result<()> {
+    let labels: Labels = serde_json::from_slice(&call(Method::GET, "labels", String::new()).await?)
+        .map_err(|error| Error::System(Cause::of("the lease's worker gave no labels", error)))?;
+    let Some(name) = name else {
+        print_line(serde_json::json!(labels));
+        return Ok(());
+    };
+    let absent = || Error::NotFound(format!("the lease has no label {name:?}"));
+    labels.get(&name).map(print_line).ok_or_else(absent)
+}
+
+async fn call(method: Method, action: &str, body: String) -> Result<Vec<u8>> {
+    let url = std::env::var(URL_VARIABLE).unwrap_or_default();
+    let url = format!("{url}/{action}").parse::<Uri>().ok();
+    let url = url.filter(|url| url.scheme_str() == Some("http") && url.port().is_some());
+    let url = url.ok_or_else(|| {
+        Error::Invalid(format!(
+            "`leasehold {action}` acts on the lease of the command that calls it, and \
+             {URL_VARIABLE} names none; call it from a command that `leasehold run` has started"
+        ))
+    })?;
+    let (status, response) = send(method, &url, body).await.map_err(|error| {
+        Error::Conflict(format!("the lease's worker is gone ({error}); stop working on it"))
+    })?;
+    check_response(status, &response).map(|()| response)
+}
+
 /// Ignores proxy settings, because a proxy could not reach this machine's loopback address.
-async fn post(url: &Uri, body: String) -> Result<(StatusCode, Vec<u8>), axum::BoxError> {
+async fn send(
+    method: Method,
+    url: &Uri,
+    body: String,
+) -> Result<(StatusCode, Vec<u8>), axum::BoxError> {
     let host = url.authority().map_or("", |authority| authority.as_str());
     let socket = TokioIo::new(TcpStream::connect(host).await?);
     let (mut sender, connection) = hyper::client::conn::http1::handshake(socket).await?;
     tokio::spawn(connection);
-    let request = Request::post(url.path()).header(header::HOST, host).body(body)?;
+    let request =
+        Request::builder().method(method).uri(url.path()).header(header::HOST, host).body(body)?;
     let (head, body) = sender.send_request(request).await?.into_parts();
     Ok((head.status, to_bytes(Body::new(body), MAX_RESPONSE_BYTES).await?.into()))
 }
@@ -95,7 +122,7 @@ fn check_response(status: StatusCode, response: &[u8]) -> Result<()> {
     let problem = serde_json::from_slice::<serde_json::Value>(response).unwrap_or_default();
     let detail = problem["detail"].as_str().unwrap_or(status.as_str()).to_owned();
     Err(match status {
-        StatusCode::NO_CONTENT => return Ok(()),
+        StatusCode::OK | StatusCode::NO_CONTENT => return Ok(()),
         StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE => Error::Invalid(detail),
         StatusCode::CONFLICT => Error::Conflict(detail),
         StatusCode::SERVICE_UNAVAILABLE => {

@@ -10,6 +10,7 @@ use crate::{Error, Result};
 
 const ACCESS_FLAGS: [&str; 4] =
     ["admin-token-file", "viewer-token-file", "allowed-host", "allow-unauthenticated"];
+const SCHEDULE_FLAGS: [&str; 5] = ["catch-up", "spread", "time-limit", "max-retries", "max-runs"];
 
 /// A service logs a warning for each environment variable that has no effect.
 pub(super) fn check(cli: &Command, matches: &ArgMatches, is_service: bool) -> Result<()> {
@@ -44,6 +45,7 @@ fn inapplicable_when(
 ) -> Option<&'static str> {
     let is_kcl_setting = flag.starts_with("kcl-") && flag != "kcl-table";
     let is_access_flag = ACCESS_FLAGS.contains(&flag);
+    let is_scheduled = has("every") || has("cron");
     Some(match (command, flag) {
         _ if is_kcl_setting && !has("kcl-table") => "without --kcl-table",
         ("kcl", _) if is_kcl_setting => "to a copy, which uses the lease table alone",
@@ -56,6 +58,13 @@ fn inapplicable_when(
             if has("kcl-table") =>
         {
             "to a KCL table"
+        }
+        ("run", "timezone") if !has("cron") => "without --cron",
+        ("run", _) if SCHEDULE_FLAGS.contains(&flag) && !is_scheduled => {
+            "without --every or --cron"
+        }
+        ("run", "restart-on-relabel") if is_scheduled => {
+            "to a schedule, where each run gets the labels of its time"
         }
         ("run", "prepare-timeout" | "max-warm-ups") if !has("prepare") => "without --prepare",
         ("run", "kcl-handoff-timeout") if has("handoff-timeout") => "beside --handoff-timeout",
@@ -91,6 +100,10 @@ mod tests {
             ("run --kcl-table t --capacity 2 -- true", "to a KCL table"),
             ("run --kcl-table t -- true", "ok"),
             ("run --kcl-table t --prepare true -- true", "to a KCL table"),
+            ("run --every 1h --timezone UTC -- true", "without --cron"),
+            ("run --max-runs 2 -- true", "without --every or --cron"),
+            ("run --cron @daily --timezone UTC --max-runs 2 -- true", "ok"),
+            ("run --cron @daily --restart-on-relabel -- true", "to a schedule"),
             ("run --max-warm-ups 2 -- true", "without --prepare"),
             ("run --kcl-table t --kcl-handoff-timeout 1s --handoff-timeout 2s -- true", "beside"),
             ("demo --join --listen 127.0.0.1:0", "with --join"),

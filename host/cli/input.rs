@@ -1,21 +1,19 @@
-//! Reads operator input: files, key lists, tokens and confirmations.
+//! Reads operator input: files, labels, tokens and confirmations.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, IsTerminal, Read};
 use std::path::Path;
 
 use super::output::note;
-use crate::admin::MAX_LEASES;
-use crate::{Error, Key, Result};
+use crate::{Error, Result};
 
-const MAX_LIST_BYTES: usize = 128 << 20;
 const MAX_TOKEN_FILE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, clap::Args)]
 pub(super) struct Confirmation {
     /// Go ahead without asking
     #[arg(short, long)]
-    yes: bool,
+    pub yes: bool,
 }
 
 impl Confirmation {
@@ -75,29 +73,9 @@ pub(super) fn token(variable: &str, file: Option<&Path>) -> Result<Option<String
     }
 }
 
-fn invalid(file: &Path, fault: &str) -> Error {
+pub(super) fn invalid(file: &Path, fault: &str) -> Error {
     let name = if file == "-" { Path::new("standard input") } else { file };
     Error::Invalid(format!("{}: {fault}", name.display()))
-}
-
-pub(super) fn read_keys(file: &Path) -> Result<Vec<Key>> {
-    parse_keys(&read_text(file, MAX_LIST_BYTES)?).map_err(|fault| invalid(file, &fault))
-}
-
-/// One key per line. Blank lines, and spaces around a key, are ignored.
-fn parse_keys(text: &str) -> Result<Vec<Key>, String> {
-    let lines = text.lines().flat_map(|line| line.split('\r'));
-    // Concatenated files keep their byte order marks.
-    let lines =
-        lines.map(|line| line.trim_matches(|it: char| it.is_whitespace() || it == '\u{feff}'));
-    let keys = (1_u64..).zip(lines).filter(|(_, line)| !line.is_empty());
-    let keys =
-        keys.map(|(number, line)| Key::new(line).map_err(|it| format!("line {number}: {it}")));
-    let keys: Vec<_> = keys.take(MAX_LEASES + 1).collect::<Result<_, _>>()?;
-    if keys.len() > MAX_LEASES {
-        return Err(format!("it has more than the limit of {MAX_LEASES} keys"));
-    }
-    Ok(keys)
 }
 
 pub(super) fn label(text: &str) -> Result<(String, String), &'static str> {

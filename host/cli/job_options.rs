@@ -1,21 +1,19 @@
-//! The flags for the command that `run` starts, and for its schedule.
+//! The flags for the command that `run` starts.
 
 use std::ffi::OsString;
-use std::time::Duration;
 
-use super::options::duration;
 use crate::supervisor::{Job, RestartPolicy};
-use crate::{Error, Result};
+use crate::{Error, Result, Schedule};
 
 #[derive(clap::Args)]
 pub(super) struct JobOptions {
-    /// Keep each lease, and run the command on it at this interval, never twice at once
-    #[arg(long, env = "LEASEHOLD_EVERY", value_name = "TIME", value_parser = period)]
-    every: Option<Duration>,
-
     /// Finish a lease for good when its command exits with 0 without being asked to
     #[arg(long, env = "LEASEHOLD_ONCE", value_parser = clap::builder::BoolishValueParser::new())]
     once: bool,
+
+    /// When a lease's labels change, stop its command as for a handoff, and start it with the new ones
+    #[arg(long, env = "LEASEHOLD_RESTART_ON_RELABEL", value_parser = clap::builder::BoolishValueParser::new())]
+    restart_on_relabel: bool,
 
     /// A shell command to run before a lease moves here, while its holder works on; it gets no token
     #[arg(long, env = "LEASEHOLD_PREPARE", value_name = "CMD")]
@@ -32,28 +30,19 @@ pub(super) struct JobOptions {
     command: Vec<OsString>,
 }
 
-fn period(text: &str) -> Result<Duration, String> {
-    match duration(text)? {
-        Duration::ZERO => Err("give an interval above zero, such as 5m".into()),
-        period => Ok(period),
-    }
-}
-
 impl JobOptions {
-    pub fn check(self) -> Result<Job> {
+    pub fn check(self, schedule: Option<Schedule>) -> Result<Job> {
         check_command(&self.command)?;
-        let schedule = match (self.every, self.once) {
-            (None, false) => RestartPolicy::Continuous,
-            (None, true) => RestartPolicy::Once,
-            (Some(period), false) => RestartPolicy::Every(period),
-            (Some(_), true) => {
-                let fault = "--every repeats the command and --once does not; give only one";
-                return Err(Error::Invalid(fault.into()));
-            }
-        };
+        if self.once && schedule.is_some() {
+            let fault = "a schedule repeats the command and --once does not; give only one";
+            return Err(Error::Invalid(fault.into()));
+        }
+        let restart = if self.once { RestartPolicy::Once } else { RestartPolicy::Continuous };
+        // Each scheduled run starts with the labels of its time.
+        let restarts_on_relabel = self.restart_on_relabel && schedule.is_none();
         let prefix = self.prefix.filter(|prefix| !prefix.is_empty());
         let prepare = self.prepare.filter(|command| !command.is_empty());
-        Ok(Job { command: self.command, prepare, schedule, prefix })
+        Ok(Job { command: self.command, prepare, schedule, restart, restarts_on_relabel, prefix })
     }
 }
 

@@ -20,6 +20,7 @@ mod pool;
 mod requirements;
 mod route;
 mod run;
+mod schedule_options;
 mod serve;
 mod shards;
 mod sidecar;

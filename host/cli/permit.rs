@@ -15,7 +15,9 @@ use crate::names::MemberId;
 use crate::permit::{AcquireError, Builder, Permit, Pool};
 use crate::runtime::{Env, WorkRuns};
 use crate::startup_retry::while_store_is_unavailable;
-use crate::supervisor::{LaunchSpec, Signals, WatchdogClient, exit_code, exit_code_for};
+use crate::supervisor::{
+    LaunchSpec, Signals, TerminalJob, WatchdogClient, exit_code, exit_code_for,
+};
 use crate::{Cause, Error, LossReason, Result, Store};
 
 /// A shorter `--timeout` limits the wait for an id, and must not keep a healthy store from opening.
@@ -124,7 +126,10 @@ impl Options {
         fleet: &FleetOptions,
     ) -> Result<&'a WatchdogClient> {
         let start = || async {
-            let watchdog = WatchdogClient::start(self.holder.timing(fleet)?.stop_margin)?;
+            let watchdog = WatchdogClient::start(
+                self.holder.timing(fleet)?.stop_margin,
+                TerminalJob::of_this_process(),
+            )?;
             watchdog.end_on_death(fleet.location()?, &fleet.app, resources.member.subscribe());
             Ok(watchdog)
         };

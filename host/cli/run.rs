@@ -6,6 +6,7 @@ use tokio::sync::watch;
 
 use super::job_options::JobOptions;
 use super::options::{FleetOptions, IfMissing};
+use super::schedule_options::ScheduleOptions;
 use super::worker_options::{ShardOptions, WorkerOptions, hand_over};
 use super::{serve, startup};
 use crate::coordinator::DEFAULT_HANDOFF_TIMEOUT;
@@ -25,6 +26,9 @@ pub(super) struct Options {
     #[command(flatten)]
     server: serve::Options,
 
+    #[command(flatten, next_help_heading = "On a schedule")]
+    schedule: ScheduleOptions,
+
     #[command(flatten, next_help_heading = "Kinesis")]
     kinesis: super::kinesis::RunOptions,
 
@@ -36,14 +40,14 @@ pub(super) struct Options {
 }
 
 pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
-    let Options { shards, job, server, kinesis, worker, kcl } = options;
+    let Options { shards, job, server, schedule, kinesis, worker, kcl } = options;
     let on_kcl = fleet.kcl.kcl_table.is_some();
     // Validate everything first, so that bad input creates no store.
     if !on_kcl {
         fleet.location()?;
     }
     worker.builder(Store::memory(), fleet)?.check()?;
-    let job = job.check()?;
+    let job = job.check(schedule.check(on_kcl)?)?;
     let server = if server.listen.is_some() { Some(server.bind().await?) } else { None };
     let default_timeout =
         if on_kcl { fleet.kcl_timers()?.handoff_timeout } else { DEFAULT_HANDOFF_TIMEOUT };
@@ -72,6 +76,8 @@ pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
         let mut builder = worker.builder(fleet.open(IfMissing::Create).await?, fleet)?;
         let env = Env::for_work_that(WorkRuns::UnderWatchdog(members.clone()))?;
         builder.surroundings = Some((env, Sandbox::shared()));
+        let gauged = Arc::clone(&supervisor);
+        builder.file_gauge = Some(Arc::new(move || gauged.watchdog_files()));
         if let Some(streams) = &handler.streams {
             builder = builder.streams(streams);
         }

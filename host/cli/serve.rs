@@ -115,10 +115,15 @@ pub(super) async fn accept_connections(mut listener: Listener, router: Router) {
     loop {
         let connection = listener.accept().await;
         let peer = ConnectInfo(connection.peer);
-        if let Ok(slot) = Arc::clone(&slots).try_acquire_owned() {
-            connection.serve(router.clone(), peer, slot);
-        } else if let Ok(slot) = Arc::clone(&rejection_slots).try_acquire_owned() {
-            connection.serve(overloaded.clone(), peer, slot);
+        let (slot, router) = match Arc::clone(&slots).try_acquire_owned() {
+            Ok(slot) => (Ok(slot), router.clone()),
+            Err(_) => (Arc::clone(&rejection_slots).try_acquire_owned(), overloaded.clone()),
+        };
+        if let Ok(slot) = slot {
+            tokio::spawn(async move {
+                connection.serve(router, peer).await;
+                drop(slot);
+            });
         }
     }
 }

@@ -4,6 +4,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use rustix::process::{Signal, getpid, kill_process};
+
 use super::input::token;
 use super::options::{FleetOptions, IfMissing, address};
 use super::output::print_line;
@@ -12,7 +14,7 @@ use super::worker_options::{ShardOptions, WorkerOptions, hand_over};
 use crate::console::access::TokenHash;
 use crate::loopback::LocalServer;
 use crate::sidecar::{SessionTiming, Sidecar};
-use crate::supervisor::Signals;
+use crate::supervisor::{FileLimit, Signals};
 use crate::{Admin, Error, Result, Store};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7070";
@@ -29,6 +31,11 @@ pub(super) struct Options {
     #[arg(long, env = "LEASEHOLD_SIDECAR_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
 
+    /// For a program that starts its own sidecar: print only the address, and shut down when
+    /// standard input closes
+    #[arg(long)]
+    for_parent: bool,
+
     #[command(flatten)]
     shards: ShardOptions,
 
@@ -40,7 +47,7 @@ pub(super) struct Options {
 }
 
 pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
-    let Options { listen, token_file, shards, streams, worker } = options;
+    let Options { listen, token_file, for_parent, shards, streams, worker } = options;
     fleet.location()?;
     worker.builder(Store::memory(), fleet)?.check()?;
     let timeouts = SessionTiming {
@@ -54,9 +61,14 @@ pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
     }
     let token = token("LEASEHOLD_SIDECAR_TOKEN", token_file.as_deref())?;
     let token_hash = token.map(|token| TokenHash::new("sidecar", &token)).transpose()?;
+    FileLimit::raise();
     let server = LocalServer::bind(listen).await?;
     let (url, mut signals) = (server.url().to_owned(), Signals::to_stop()?);
     let sidecar = Sidecar::start(server, timeouts, token_hash);
+    if for_parent {
+        print_line(&url);
+        tokio::spawn(terminate_when_input_closes());
+    }
 
     let open = || async {
         let (streams, store) = (streams.connect().await?, fleet.open(IfMissing::Create).await?);
@@ -69,11 +81,19 @@ pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
     };
     let Some((admin, defaults)) = startup::start(&mut signals, open).await? else { return Ok(()) };
     sidecar.admit_clients(defaults, admin.clone());
-    print_line(format!("Sidecar: {url}"));
+    if !for_parent {
+        print_line(format!("Sidecar: {url}"));
+    }
 
     let outcome = tokio::select! {
         _ = signals.first() => Ok(()),
         Err(error) = shards.add(&admin) => Err(error),
     };
     outcome.and(hand_over(sidecar.shutdown(), &mut signals).await)
+}
+
+/// The input closes however the parent ends.
+async fn terminate_when_input_closes() {
+    let _ = tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await;
+    let _ = kill_process(getpid(), Signal::TERM);
 }

@@ -104,6 +104,7 @@ kinds! {
     Resumed(Lease) = "resumed",
     Rewound(Lease) = "rewound",
     MoveRequested(Lease) = "asked to move",
+    RunRequested(Lease) = "asked to run",
     Pinned(Lease) = "pinned",
     Unpinned(Lease) = "unpinned",
     Drained(Worker) = "drained",

@@ -1,6 +1,7 @@
 //! Leading: a round each beat and on each hint, which reads the fleet and writes assignments.
 
 mod delayed_moves;
+mod edit_publisher;
 mod election;
 mod event_detector;
 mod garbage_collector;
@@ -16,6 +17,7 @@ mod shadow;
 
 use tokio::sync::watch;
 
+use self::edit_publisher::EditPublisher;
 use self::election::Candidate;
 pub(crate) use self::election::Elector;
 use self::event_detector::EventDetector;
@@ -50,6 +52,7 @@ struct Leader<'a> {
     collector: GarbageCollector,
     events: EventDetector,
     routes: RoutePublisher,
+    edits: EditPublisher,
     key_source: Option<KeySourceRunner>,
     /// What the last round saw, if it found nothing to do.
     last_idle_inputs: Option<(u64, Vec<WorkerStatus>)>,
@@ -73,6 +76,7 @@ impl<'a> Leader<'a> {
             collector: GarbageCollector::new(candidate.client.clone(), timing),
             events: EventDetector::new(candidate),
             routes: RoutePublisher::new(candidate.client.clone(), timing),
+            edits: EditPublisher::default(),
             key_source: KeySourceRunner::of(candidate),
             last_idle_inputs: None,
         }
@@ -120,6 +124,7 @@ impl<'a> Leader<'a> {
             self.place().await?;
             self.release_the_last_workers().await;
             self.record_set_aside().await;
+            self.edits.tick(self.candidate.client, &self.reflector.view).await;
             self.collector.tick(&self.reflector.view);
             if let Some(key_source) = &mut self.key_source {
                 key_source.tick(&self.reflector.view);

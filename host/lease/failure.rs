@@ -36,6 +36,11 @@ pub(crate) struct FailedRun<'a> {
     pub lasted: Duration,
 }
 
+/// As much of an error as a row keeps.
+pub(crate) fn shortened_error(error: &str) -> String {
+    error.chars().take(MAX_ERROR_CHARS).collect()
+}
+
 impl Failure {
     pub const MAX_WORKERS: usize = 16;
 
@@ -54,7 +59,7 @@ impl Failure {
         workers.drain(..workers.len().saturating_sub(Self::MAX_WORKERS));
         Self {
             count: earlier.map_or(0, |it| it.count).saturating_add(1),
-            error: run.error.chars().take(MAX_ERROR_CHARS).collect(),
+            error: shortened_error(run.error),
             workers,
             member: run.member,
             longest_run_ms,

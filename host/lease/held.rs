@@ -3,7 +3,7 @@
 //! Each is conditional on the version last seen, so of all the writes that were sent under one
 //! version at most one applies, however late the others land. A handler's own transactions raise
 //! the version too, and could do so without pause. So after one has refused a write that sets no
-//! checkpoint, that write tests only the holding.
+//! progress, that write tests only the holding.
 
 use std::sync::Arc;
 
@@ -245,7 +245,8 @@ impl HeldLease {
     /// A refusal that still shows this holding is not a loss: an operator wrote, or an earlier attempt
     /// landed. So the row is adopted either way, and the caller looks at it again.
     async fn attempt(&mut self, change: &Change) -> StoreResult<bool> {
-        let write = match self.is_contended && !change.touches("checkpoint") {
+        let sets_progress = change.touches("checkpoint") || change.touches("schedule");
+        let write = match self.is_contended && !sets_progress {
             true => self.row.holding_write(change.clone()),
             false => self.row.holder_write(change.clone()),
         };

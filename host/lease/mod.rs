@@ -8,21 +8,24 @@ mod held;
 #[cfg(feature = "fleet")]
 mod holding;
 mod row;
+mod schedule_progress;
 mod send_edit;
 mod transactions;
 
 pub use self::address::Address;
 #[cfg(all(feature = "dynamodb", feature = "fleet"))]
 pub use self::dynamodb::DynamoDbCheckpoints;
-pub(crate) use self::failure::{FailedRun, Failure};
+pub(crate) use self::failure::{FailedRun, Failure, shortened_error};
 pub(crate) use self::held::{HeldLease, LeaseRef, WriteError};
 #[cfg(feature = "kinesis")]
 pub(crate) use self::holding::LeaseMap;
 #[cfg(feature = "fleet")]
 pub(crate) use self::holding::{
     BACKLOG, Driver, FAILURES, Grant, Handler, LeaseSpec, LeaseUpdate, LeaseWriter, LoadMeter,
-    Prepare, RunEnd, UpdateRequest, backoff, boxed, boxed_with_prepare,
+    Prepare, RunEnd, STALL_AFTER, UpdateRequest, backoff, boxed, boxed_with_prepare, outcome_of,
 };
 #[cfg(feature = "fleet")]
 pub use self::holding::{HandlerResult, Lease, WarmUp};
 pub(crate) use self::row::{LeaseRow, MoveRequest, RowWrite};
+pub use self::schedule_progress::FinishedRun;
+pub(crate) use self::schedule_progress::{Attempt, ScheduleProgress};

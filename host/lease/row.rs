@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Failure};
+use super::{Address, Failure, ScheduleProgress};
 use crate::member::{Member, stated_duration};
 use crate::names::{Checkpoint, Incarnation, Key, Labels, MemberId, Token, WorkerName};
 use crate::runtime::millis;
@@ -38,6 +38,7 @@ pub(crate) struct LeaseRow {
     pub checkpoint: Option<Checkpoint>,
     pub checkpoint_at_ms: Option<u64>,
     pub failure: Option<Box<Failure>>,
+    pub schedule: Option<Box<ScheduleProgress>>,
 
     #[serde(default)]
     pub parents: Vec<Key>,
@@ -45,6 +46,11 @@ pub(crate) struct LeaseRow {
     pub labels: Labels,
     pub pin: Option<WorkerName>,
     pub move_request: Option<MoveRequest>,
+    /// When an operator last asked for a run outside the schedule. It only rises.
+    pub run_request_ms: Option<u64>,
+    /// Its labels or its `run_request_ms` have changed since the latest take.
+    #[serde(default)]
+    pub edited: bool,
     #[serde(default)]
     pub paused: bool,
     #[serde(default)]
@@ -91,10 +97,13 @@ impl LeaseRow {
             checkpoint: None,
             checkpoint_at_ms: None,
             failure: None,
+            schedule: None,
             parents,
             labels,
             pin: None,
             move_request: None,
+            run_request_ms: None,
+            edited: false,
             paused: false,
             finished: false,
             deleted: false,
@@ -125,9 +134,9 @@ impl LeaseRow {
         stated_duration(self.holder_duration_ms)
     }
 
-    /// The row without the parts that change at every checkpoint.
+    /// The row without the parts that change at every checkpoint or scheduled run.
     pub fn without_progress(self) -> Self {
-        Self { version: 0, checkpoint: None, checkpoint_at_ms: None, ..self }
+        Self { version: 0, checkpoint: None, checkpoint_at_ms: None, schedule: None, ..self }
     }
 
     pub fn unchanged(&self) -> Condition {
@@ -159,7 +168,8 @@ impl LeaseRow {
             .set("taken_in", self.incarnation)
             .set("holder_duration_ms", millis(taker.timing.lease))
             .set("taken_at_ms", now_ms)
-            .remove("handed_over_at_ms");
+            .remove("handed_over_at_ms")
+            .remove("edited");
         let change = match address {
             Some(address) => Self::addressing(change, address, Token(token)),
             None => change,
@@ -177,7 +187,7 @@ impl LeaseRow {
     }
 
     /// A holder's write that transactions cannot keep from applying, since it tests the holding and
-    /// not the exact version. It must not set the checkpoint.
+    /// not the exact version. It must not set the checkpoint or the schedule.
     pub fn holding_write(&self, change: Change) -> RowWrite {
         let condition = (self.same_incarnation().at_least("version", self.version))
             .equals("holder", self.holder)
@@ -188,6 +198,11 @@ impl LeaseRow {
     pub fn operator_write(&self, change: Change) -> RowWrite {
         let condition = self.same_incarnation().equals("edits", self.edits);
         RowWrite { condition, change: change.increment("version").increment("edits") }
+    }
+
+    /// An operator's write that a running handler must hear of.
+    pub fn announced_write(&self, change: Change) -> RowWrite {
+        self.operator_write(change.set("edited", true))
     }
 
     /// Adds this new row, where there is no row or only a tombstone.
@@ -206,6 +221,7 @@ impl LeaseRow {
             .set("labels", &fresh.labels);
         let past = ["checkpoint", "checkpoint_at_ms", "pin", "paused", "finished", "deleted"];
         let past = past.into_iter().chain(["move_request", "handed_over_at_ms", "failure"]);
+        let past = past.chain(["schedule", "run_request_ms", "edited"]);
         self.operator_write(past.fold(change, Change::remove))
     }
 

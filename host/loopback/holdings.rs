@@ -8,15 +8,15 @@ use std::sync::{Arc, Mutex};
 use axum::extract::{FromRequestParts, Path};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use axum::routing::post;
-use axum::{Extension, Router};
+use axum::routing::{get, post};
+use axum::{Extension, Json, Router};
 use tokio::sync::SetOnce;
 
+use super::connections::RequestNumber;
 use super::secret::Secret;
-use super::server::RequestNumber;
 use crate::console::{EmptyResponse, Problem};
 use crate::runtime::lock;
-use crate::{Checkpoint, Error, Lease};
+use crate::{Checkpoint, Error, Labels, Lease};
 
 const PATH: &str = "/v1/holdings";
 
@@ -75,6 +75,7 @@ impl HoldingRegistry {
 
     pub fn routes(&self) -> Router {
         let actions = Router::new()
+            .route("/labels", get(labels))
             .route("/checkpoint", post(checkpoint))
             .route("/address", post(address))
             .route("/load", post(load))
@@ -101,6 +102,10 @@ impl FromRequestParts<HoldingRegistry> for ActiveHolding {
         let ended = || Error::Conflict("this holding has ended; stop working on its lease".into());
         Ok(Self(holding.filter(|it| it.lease.is_held()).ok_or_else(ended)?))
     }
+}
+
+async fn labels(ActiveHolding(holding): ActiveHolding) -> Json<Labels> {
+    Json(holding.lease.current_labels())
 }
 
 /// A delayed request, whose sender was killed or timed out, must not overwrite a later checkpoint.

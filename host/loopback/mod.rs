@@ -1,5 +1,6 @@
 //! The loopback HTTP API through which the supervisor's children and sidecar clients use a lease.
 
+mod connections;
 mod holdings;
 mod secret;
 mod server;

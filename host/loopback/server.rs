@@ -4,30 +4,27 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
-use axum::extract::{DefaultBodyLimit, Request};
+use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::{StatusCode, header};
-use axum::middleware::{Next, from_fn, map_request, map_response};
+use axum::middleware::{Next, from_fn, from_fn_with_state, map_request, map_response};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Router};
 use tokio::sync::Semaphore;
 use tower_http::timeout::RequestBodyTimeoutLayer;
 
+use super::connections::{Connections, RequestNumber};
 use crate::console::extract::host_name;
 use crate::console::{Problem, discard_unread_body};
 use crate::listener::Listener;
 use crate::{Error, Result};
 
 const MAX_BODY_BYTES: usize = 64 * 1024;
-/// Further connections wait to be accepted.
-const MAX_CONNECTIONS: usize = 512;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Each connection carries one request, and connections are accepted in order,
-/// so a request that was sent later has the higher number, whichever is read first.
-#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
-pub(super) struct RequestNumber(u64);
-
-pub(crate) struct LocalServer(Listener);
+pub(crate) struct LocalServer {
+    listener: Listener,
+    connections: Arc<Connections>,
+}
 
 impl LocalServer {
     pub async fn bind(address: SocketAddr) -> Result<Self> {
@@ -37,34 +34,64 @@ impl LocalServer {
                  client on the same machine or in the same pod"
             )));
         }
-        Listener::bind(address).await.map(Self)
+        Ok(Self {
+            listener: Listener::bind(address).await?,
+            connections: Arc::new(Connections::new()),
+        })
     }
 
     pub fn url(&self) -> &str {
-        &self.0.url
+        &self.listener.url
+    }
+
+    /// Lets requests for these routes take a third of the connections, and refuses any more at once.
+    /// The other routes then do not wait behind them.
+    pub fn with_bounded_share(&self, routes: Router) -> Router {
+        let slots = Arc::new(Semaphore::new(self.connections.limit / 3));
+        routes.route_layer(from_fn_with_state(slots, refuse_when_busy))
     }
 
     /// Serves in the background until the process exits.
     pub fn start(self, routes: Router) {
+        let connections = Arc::clone(&self.connections);
+        let note_request = move |number: Extension<RequestNumber>, request: Request| {
+            connections.no_longer_idle(*number);
+            std::future::ready(request)
+        };
         let router = routes
             .fallback(async || Problem(StatusCode::NOT_FOUND, "there is no such route".into()))
             .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
             .layer(RequestBodyTimeoutLayer::new(READ_TIMEOUT))
             .layer(from_fn(refuse_browsers))
             .layer(map_request(discard_unread_body))
+            .layer(map_request(note_request))
             .layer(map_response(Problem::from_plain_error));
         tokio::spawn(self.serve(router));
     }
 
     async fn serve(mut self, router: Router) {
-        let (slots, mut last) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), RequestNumber(0));
-        while let Ok(slot) = Arc::clone(&slots).acquire_owned().await {
-            last.0 += 1;
-            let mut connection = self.0.accept().await;
+        for number in (1..).map(RequestNumber) {
+            let slot = self.connections.make_room().await;
+            let mut connection = self.listener.accept().await;
             connection.keep_alive = false;
-            connection.serve(router.clone(), last, slot);
+            let connections = Arc::clone(&self.connections);
+            let (close, serving) =
+                (connections.opened(number), connection.serve(router.clone(), number));
+            tokio::spawn(async move {
+                close.run_until_cancelled(serving).await;
+                connections.no_longer_idle(number);
+                drop(slot);
+            });
         }
     }
+}
+
+async fn refuse_when_busy(slots: State<Arc<Semaphore>>, request: Request, next: Next) -> Response {
+    let Ok(_slot) = slots.try_acquire() else {
+        let detail = "too many requests are in progress, and this one did nothing; send it again";
+        return Problem(StatusCode::SERVICE_UNAVAILABLE, detail.into()).into_response();
+    };
+    next.run(request).await
 }
 
 /// A browser sends its origin with every request that can change anything. The check of the host

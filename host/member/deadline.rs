@@ -36,7 +36,6 @@ impl Deadline {
     }
 
     /// The clock that it is kept by.
-    #[cfg(feature = "serve")]
     pub fn env(&self) -> &Env {
         &self.0.env
     }

@@ -38,6 +38,8 @@ pub(crate) struct MemberRow {
     // Written by the leader.
     pub assignment: Option<Digest>,
     pub assignment_version: u64,
+    /// Names the leases that it holds, and that an operator has changed since it took them.
+    pub edited_leases: Option<Digest>,
     pub standby: bool,
     pub set_aside: Option<SetAside>,
 
@@ -93,6 +95,7 @@ impl MemberRow {
             fleet_revision: None,
             assignment: None,
             assignment_version: 0,
+            edited_leases: None,
             standby: false,
             set_aside: None,
             ended: false,

@@ -2,16 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use csv::{ReaderBuilder, StringRecord, Trim};
+use csv::StringRecord;
+use itertools::Itertools;
 
 use super::trace::{Trace, TraceRow};
+use crate::csv_table::CsvTable;
 use crate::names::Key;
 
 pub(crate) const TIME_COLUMN: &str = "seconds";
 
-const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
-/// How many rows of titles may stand above the header.
-const MAX_TITLE_ROWS: usize = 20;
 const MAX_LEASES: usize = 100_000;
 const MAX_CELLS: usize = 20_000_000;
 /// A spreadsheet reads a cell that starts with one of these as a formula, or drops the apostrophe.
@@ -30,38 +29,18 @@ fn is_time(heading: &str) -> bool {
     heading.eq_ignore_ascii_case(TIME_COLUMN)
 }
 
-/// Each row that is not blank, with the number of its line.
-fn rows(text: &str, separator: u8) -> impl Iterator<Item = (usize, StringRecord)> {
-    let mut reader = ReaderBuilder::new();
-    reader.delimiter(separator).has_headers(false).flexible(true).trim(Trim::All);
-    let records = reader.from_reader(text.as_bytes()).into_records().map_while(Result::ok);
-    records.filter(|record| record.iter().any(|cell| !cell.is_empty())).map(|record| {
-        // The reader's position is from before the empty lines that it has skipped.
-        let (line, byte) = record.position().map_or((1, 0), |it| (it.line(), it.byte()));
-        let skipped =
-            text.as_bytes().iter().skip(byte as usize).take_while(|&&it| it == b'\n').count();
-        (line as usize + skipped, record)
-    })
-}
-
 impl Trace {
     /// An error names the line and the column.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let text = text.replace("\r\n", "\n").replace('\r', "\n");
-        let find_header = |separator| {
-            let mut first = rows(&text, separator).take(MAX_TITLE_ROWS + 1);
-            let (line, record) = first.find(|(_, it)| it.len() > 1 && it.iter().any(is_time))?;
-            Some((separator, line, record))
-        };
-        let (separator, header_line, headings) =
-            SEPARATORS.into_iter().find_map(find_header).ok_or(
-                "it has no header with a column \"seconds\"; write one such as seconds,lease-a,lease-b",
-            )?;
-        let header = Header::new(headings).map_err(|it| format!("line {header_line}: {it}"))?;
+        let table = CsvTable::with_column(TIME_COLUMN, text).ok_or(
+            "it has no header with a column \"seconds\"; write one such as seconds,lease-a,lease-b",
+        )?;
+        let header =
+            Header::new(&table).map_err(|it| format!("line {}: {it}", table.header_line))?;
 
-        let body = || rows(&text, separator).skip_while(|(line, _)| *line <= header_line);
-        let has_decimal_commas =
-            separator != b',' && body().any(|(_, record)| record.iter().any(has_decimal_comma));
+        let body = || table.body().update(|(_, record)| record.trim());
+        let has_decimal_commas = table.separator != b','
+            && body().any(|(_, record)| record.iter().any(has_decimal_comma));
         let mut timed = Vec::new();
         for (line, record) in body() {
             if (timed.len() + 1) * header.leases.len() > MAX_CELLS {
@@ -90,17 +69,18 @@ fn in_order_from_zero(mut timed: Vec<(usize, TraceRow)>) -> Result<Vec<TraceRow>
     Ok(rows.collect())
 }
 
-struct Header {
-    headings: StringRecord,
+struct Header<'a> {
+    table: &'a CsvTable,
     time: usize,
     /// The column and the key of each.
     leases: Vec<(usize, String)>,
 }
 
-impl Header {
-    fn new(headings: StringRecord) -> Result<Self, String> {
+impl<'a> Header<'a> {
+    fn new(table: &'a CsvTable) -> Result<Self, String> {
         let (mut time, mut leases, mut seen) = (None, Vec::new(), BTreeSet::new());
-        for (column, heading) in headings.iter().enumerate().filter(|(_, it)| !it.is_empty()) {
+        for (column, heading) in table.headings.iter().enumerate().filter(|(_, it)| !it.is_empty())
+        {
             let is_repeated = if is_time(heading) {
                 time.replace(column).is_some()
             } else {
@@ -116,25 +96,21 @@ impl Header {
             }
         }
         match time.filter(|_| !leases.is_empty()) {
-            Some(time) => Ok(Self { headings, time, leases }),
+            Some(time) => Ok(Self { table, time, leases }),
             None => Err("no column names a lease".into()),
         }
     }
 
     /// An error goes after the number of the line.
     fn row(&self, record: &StringRecord, has_decimal_commas: bool) -> Result<TraceRow, String> {
-        let is_named = |column| self.headings.get(column).is_some_and(|it| !it.is_empty());
-        let stray = record.iter().enumerate().find(|&(at, cell)| !cell.is_empty() && !is_named(at));
-        if let Some((column, cell)) = stray {
-            return Err(format!(": {cell:?} is in column {}, which has no name", column + 1));
-        }
+        self.table.check_width(record).map_err(|fault| format!(": {fault}"))?;
         let value = |column: usize| {
             let outcome = match record.get(column) {
                 None => Err("the row ends before it".to_owned()),
                 Some("") => Ok(None),
                 Some(cell) => number(cell, has_decimal_commas).map(Some),
             };
-            outcome.map_err(|fault| format!(", column {:?}: {fault}", &self.headings[column]))
+            outcome.map_err(|fault| format!(", column {:?}: {fault}", &self.table.headings[column]))
         };
         let seconds = value(self.time)?.ok_or(": it has no time")?;
         let loads = self.leases.iter().map(|&(column, _)| value(column));

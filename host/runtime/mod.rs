@@ -9,6 +9,7 @@ mod ecs;
 pub(crate) mod job_control;
 mod locks;
 pub(crate) mod memory;
+mod open_files;
 mod protocol_monitor;
 mod system;
 
@@ -26,6 +27,7 @@ use tokio::sync::oneshot;
 #[allow(unused_imports, reason = "only the binary uses it")]
 pub(crate) use self::locks::WorkRuns;
 pub use self::locks::{LockIdentity, LockState, Locks, NamedLock, OwnLock, PeerLock};
+pub use self::open_files::OpenFiles;
 pub(crate) use self::protocol_monitor::ProtocolMonitor;
 #[allow(unused_imports, reason = "only the binary uses it")]
 pub(crate) use self::system::start_thread;
@@ -65,7 +67,7 @@ pub enum Executor {
 pub trait Runtime: Send + Sync + 'static {
     /// The monotonic clock.
     fn now(&self) -> Instant;
-    /// The time of day. It is for display, and a floor under tokens. No deadline depends on it.
+    /// The time of day. It is for schedules and display, and a floor under tokens. No deadline depends on it.
     fn wall_time(&self) -> SystemTime;
     /// Completes once [`Runtime::now`] has reached `deadline`. It may be late by as long as the
     /// machine is suspended.
@@ -84,6 +86,10 @@ pub trait Runtime: Send + Sync + 'static {
     fn cpu_percent(&self) -> Option<f64>;
     /// Tells apart the machines and containers whose CPU [`Runtime::cpu_percent`] measures.
     fn cpu_scope(&self) -> Option<u32> {
+        None
+    }
+    /// The files that this process has open, if they can be counted.
+    fn open_files(&self) -> Option<OpenFiles> {
         None
     }
     /// The locks that prove deaths on this machine, if it has any.
@@ -120,6 +126,10 @@ impl Env {
 
     pub fn cpu_scope(&self) -> Option<u32> {
         self.0.cpu_scope()
+    }
+
+    pub fn open_files(&self) -> Option<OpenFiles> {
+        self.0.open_files()
     }
 
     pub fn locks(&self) -> Option<&dyn Locks> {

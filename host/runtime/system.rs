@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 
 use super::cpu::CpuMeter;
 use super::locks::{Locks, WorkRuns, system_locks};
-use super::{Env, Executor, Instant, Runtime, lock};
+use super::{Env, Executor, Instant, OpenFiles, Runtime, lock};
 use crate::{Cause, Error, Result};
 
 /// Timers do not count the time for which the machine sleeps, so an alarm looks at the clock this often.
@@ -137,6 +137,10 @@ impl Runtime for SystemRuntime {
 
     fn cpu_scope(&self) -> Option<u32> {
         lock(&self.cpu).scope
+    }
+
+    fn open_files(&self) -> Option<OpenFiles> {
+        OpenFiles::of_this_process()
     }
 
     fn locks(&self) -> Option<&dyn Locks> {

@@ -17,13 +17,14 @@ use super::{AttachRequest, Attachment, Sidecar};
 use crate::console::access::TokenHash;
 use crate::console::extract::parse_json;
 use crate::console::{EmptyResponse, Problem, directory_routes};
-use crate::loopback::Secret;
+use crate::loopback::{LocalServer, Secret};
 use crate::runtime::millis;
 
 type SidecarState = State<Arc<Sidecar>>;
 
-pub(super) fn routes(sidecar: Arc<Sidecar>) -> Router {
-    let holdings = sidecar.holdings.routes();
+/// Checkpoints and lookups can wait long, so they are bounded, and leave room for polls.
+pub(super) fn routes(sidecar: Arc<Sidecar>, server: &LocalServer) -> Router {
+    let holdings = server.with_bounded_share(sidecar.holdings.routes());
     let (directory, _) = directory_routes().split_for_parts();
     let directory = directory.route_layer(from_fn_with_state(Arc::clone(&sidecar), open_directory));
     Router::new()
@@ -35,7 +36,7 @@ pub(super) fn routes(sidecar: Arc<Sidecar>) -> Router {
         .route("/healthz", get(async || "ok\n"))
         .with_state(sidecar)
         .merge(holdings)
-        .nest("/v1", directory)
+        .nest("/v1", server.with_bounded_share(directory))
 }
 
 fn check_token(sidecar: &Sidecar, headers: &HeaderMap) -> Result<(), Problem> {

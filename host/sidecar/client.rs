@@ -115,11 +115,19 @@ impl AttachedClient {
                 std::future::pending().await
             }
         };
+        let relay_labels = async {
+            let mut labels = lease.labels().clone();
+            loop {
+                labels = lease.labels_changed(&labels).await;
+                self.update(|session| session.relabel(id));
+            }
+        };
         let failure = tokio::select! {
             biased;
             failure = holding.released.wait() => failure.clone(),
             () = self.expired.cancelled() => None,
             () = relay_stop => None,
+            never = relay_labels => never,
         };
         lock(&self.session).close(id);
         lease.set_client_term(None);

@@ -100,7 +100,8 @@ impl Sidecar {
             holdings: HoldingRegistry::default(),
             leaving: CancellationToken::new(),
         });
-        server.start(api::routes(Arc::clone(&sidecar)));
+        let routes = api::routes(Arc::clone(&sidecar), &server);
+        server.start(routes);
         sidecar
     }
 

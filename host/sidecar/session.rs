@@ -67,6 +67,11 @@ pub(super) enum ClientEvent {
         #[serde(skip_serializing_if = "Option::is_none")]
         warm_up: Option<Secret>,
     },
+    /// All that the lease has now.
+    Labels {
+        holding: Secret,
+        labels: Labels,
+    },
     /// No later response extends the lease beyond this time.
     StopRequested {
         holding: Secret,
@@ -111,6 +116,8 @@ struct GrantState {
     /// The handoff timeout had not begun by this time.
     running_at: Instant,
     granted: Delivery,
+    /// The latest change of its labels.
+    relabelled: Option<Delivery>,
     stop_requested: Delivery,
     lost: Delivery,
 }
@@ -159,6 +166,7 @@ impl Session {
             loss: None,
             running_at: now,
             granted,
+            relabelled: None,
             stop_requested,
             lost,
         };
@@ -171,6 +179,12 @@ impl Session {
 
     pub fn was_granted(&self, holding: &Secret) -> bool {
         self.grants.get(holding).is_some_and(|grant| grant.granted.0.is_some())
+    }
+
+    pub fn relabel(&mut self, holding: &Secret) {
+        if let Some(grant) = self.grants.get_mut(holding) {
+            grant.relabelled = Some(Delivery::default());
+        }
     }
 
     /// The entry stays until the loss is acknowledged, or a later response would seem to extend it.
@@ -250,6 +264,12 @@ impl Session {
             } else if let Some(used) = grant.warm_up.take() {
                 self.warm_ups.forget(&used);
             }
+            if grant.relabelled.as_mut().is_some_and(|it| it.is_due(cursor, acknowledged)) {
+                events.push(ClientEvent::Labels {
+                    holding: id.clone(),
+                    labels: lease.current_labels(),
+                });
+            }
             if !stopping {
                 grant.running_at = now;
             } else if grant.stop_requested.is_due(cursor, acknowledged) {
@@ -273,7 +293,7 @@ fn granted(holding: &Secret, lease: &Lease, warm_up: Option<Secret>) -> ClientEv
         key: lease.key().clone(),
         token: lease.token(),
         checkpoint: lease.last_checkpoint(),
-        labels: lease.labels().clone(),
+        labels: lease.current_labels(),
         warm_up,
     }
 }

@@ -14,11 +14,14 @@ mod process_group;
 mod process_scan;
 mod protocol;
 mod restart_policy;
+mod scheduled;
 mod signals;
 pub(crate) mod stdio;
+mod terminal;
 pub(crate) mod watchdog;
 mod watchdog_client;
 
+use std::convert::Infallible;
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
 use std::os::unix::process::ExitStatusExt;
@@ -27,7 +30,8 @@ use std::process::{ExitCode, ExitStatus};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::input_pipe::InputPipe;
 pub(crate) use self::kernel::FileLimit;
@@ -35,10 +39,13 @@ pub(crate) use self::protocol::{ChildExit, LaunchSpec};
 use self::restart_policy::AfterExit;
 pub(crate) use self::restart_policy::RestartPolicy;
 pub(crate) use self::signals::{Signals, prepare_signals};
+pub(crate) use self::terminal::TerminalJob;
 pub(crate) use self::watchdog_client::WatchdogClient;
 use crate::loopback::{HoldingRegistry, LocalServer};
 use crate::names::AppName;
-use crate::{Checkpoint, Error, HandlerResult, Key, Labels, Lease, Result};
+use crate::runtime::OpenFiles;
+use crate::schedule::ScheduleRunner;
+use crate::{Checkpoint, Error, HandlerResult, Key, Labels, Lease, LossReason, Result, Schedule};
 
 /// Tells a child where to send its requests. Only that child knows the address.
 pub(crate) const URL_VARIABLE: &str = "LEASEHOLD_URL";
@@ -51,15 +58,26 @@ pub(crate) struct Job {
     pub command: Vec<OsString>,
     /// A shell command to run before a lease moves here.
     pub prepare: Option<OsString>,
-    pub schedule: RestartPolicy,
+    pub schedule: Option<Schedule>,
+    /// For a command that has no schedule.
+    pub restart: RestartPolicy,
+    pub restarts_on_relabel: bool,
     /// For each line of output. `{key}` stands for the lease's key.
     pub prefix: Option<String>,
+}
+
+impl Job {
+    /// In the watchdog: a socket pair, and two pipes for a prefix.
+    fn files_per_child(&self) -> u64 {
+        if self.prefix.is_some() { 4 } else { 2 }
+    }
 }
 
 /// Runs a [`Job`] as the handler of any coordinator.
 pub(crate) struct Supervisor {
     pub job: Job,
     pub watchdog: WatchdogClient,
+    runner: Option<ScheduleRunner>,
     app: AppName,
     holdings: HoldingRegistry,
     url: String,
@@ -67,41 +85,42 @@ pub(crate) struct Supervisor {
 
 impl Supervisor {
     pub async fn start(job: Job, app: AppName, stop_margin: Duration) -> Result<Arc<Self>> {
-        let watchdog = WatchdogClient::start(stop_margin)?;
+        let watchdog = WatchdogClient::start(stop_margin, None)?;
         let server = LocalServer::bind((Ipv4Addr::LOCALHOST, 0).into()).await?;
         let (holdings, url) = (HoldingRegistry::default(), server.url().to_owned());
         server.start(holdings.routes());
-        Ok(Arc::new(Self { job, watchdog, app, holdings, url }))
+        let max_children = watchdog.max_children(job.files_per_child());
+        let runner = job.schedule.clone().map(|it| ScheduleRunner::new(it.max_runs(max_children)));
+        Ok(Arc::new(Self { job, watchdog, runner, app, holdings, url }))
+    }
+
+    pub fn watchdog_files(&self) -> OpenFiles {
+        self.watchdog.open_files(self.job.files_per_child())
     }
 
     /// The handler of a lease. The command gets `variables` besides the usual ones.
     pub async fn hold(&self, lease: &Lease, variables: &[(String, String)]) -> HandlerResult {
-        while !lease.is_stop_requested() {
-            let started = Instant::now();
-
-            let exit = self.run_command(lease, variables, None, lease.stop_requested()).await?;
-            match self.job.schedule.after(exit, lease.is_stop_requested()) {
-                AfterExit::Release => break,
-                AfterExit::Finish => return Ok(finish(lease).await?),
-                AfterExit::Fail(why) => return Err(why.into()),
-                AfterExit::Repeat(period) => {
-                    lease.record_success();
-                    let next_round = async {
-                        sleep(period.saturating_sub(started.elapsed())).await;
-                        reload_checkpoint(lease).await
-                    };
-                    tokio::select! {
-                        biased;
-                        () = lease.stop_requested() => {}
-                        reloaded = next_round => reloaded?,
-                    }
-                }
-            }
+        match &self.runner {
+            Some(runner) => runner.hold(lease, |run| self.run_period(run, variables)).await,
+            // Boxed, so that a scheduled lease keeps no room for it.
+            None => Box::pin(self.run_until_exit(lease, variables)).await,
         }
-        Ok(())
     }
 
-    /// One run, which gets SIGTERM when `stop` completes. `input` is the path of an [`InputPipe`].
+    async fn run_until_exit(&self, lease: &Lease, variables: &[(String, String)]) -> HandlerResult {
+        if lease.is_stop_requested() {
+            return Ok(());
+        }
+        let exit = self.run_command(lease, variables, None, lease.stop_requested()).await?;
+        match self.job.restart.after(exit, lease.is_stop_requested()) {
+            AfterExit::Release => Ok(()),
+            AfterExit::Finish => Ok(finish(lease).await?),
+            AfterExit::Fail(why) => Err(why.into()),
+        }
+    }
+
+    /// One run, which gets SIGTERM when `stop` completes, and SIGKILL within the handoff timeout.
+    /// `input` is the path of an [`InputPipe`].
     pub async fn run_command(
         &self,
         lease: &Lease,
@@ -110,23 +129,39 @@ impl Supervisor {
         stop: impl Future<Output = ()>,
     ) -> Result<ChildExit> {
         let holding = self.holdings.register(lease.clone());
+        let labels = lease.current_labels();
         let mut launch = LaunchSpec {
             command: self.job.command.clone(),
             input,
-            ..self.launch_for(lease.key(), lease.last_checkpoint(), lease.labels())
+            ..self.launch_for(lease.key(), lease.last_checkpoint(), &labels)
         };
         launch.variables.extend([
             ("LEASEHOLD_TOKEN".to_owned(), lease.token().to_string()),
             (URL_VARIABLE.to_owned(), format!("{}{}", self.url, holding.path())),
         ]);
         launch.variables.extend_from_slice(extra_variables);
+        let terminated = CancellationToken::new();
         let stop = async {
             stop.await;
             if holding.stopped_itself() {
                 sleep(SELF_STOP_GRACE).await;
             }
+            terminated.cancel();
         };
-        self.watchdog.run(launch, lease.deadline(), stop, lease.lost()).await
+        let kill = async {
+            let out_of_time = async {
+                terminated.cancelled().await;
+                sleep(lease.handoff_timeout()).await;
+            };
+            tokio::select! {
+                reason = lease.lost() => reason,
+                () = out_of_time => LossReason::HandoffTimedOut,
+            }
+        };
+        tokio::select! {
+            exit = self.watchdog.run(launch, lease.deadline(), stop, kill) => exit,
+            never = restart_on_relabel(lease, &labels), if self.job.restarts_on_relabel => match never {},
+        }
     }
 
     /// What a lease's command and its warm-up both get.
@@ -144,6 +179,15 @@ impl Supervisor {
             ..LaunchSpec::default()
         }
     }
+}
+
+/// The holding ends, so the next command starts as any does: after a take, and its check of
+/// required labels.
+async fn restart_on_relabel(lease: &Lease, labels: &Labels) -> Infallible {
+    lease.labels_changed(labels).await;
+    tracing::info!(key = ?lease.key(), "a lease's labels have changed, so its command is restarted");
+    lease.request_stop();
+    std::future::pending().await
 }
 
 /// Learns what a command has checkpointed in its own transactions. It tries for as long as the lease

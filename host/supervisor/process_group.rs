@@ -14,10 +14,11 @@ use super::kernel::{self, FileLimit, KillOnClose};
 use super::line_prefix::LinePrefixer;
 use super::protocol::{ChildExit, ChildId, LaunchSpec};
 use super::stdio::StdStream;
+use super::terminal::{self, SharedTerminal};
 use crate::runtime::Instant;
 
 pub(super) struct ProcessGroup {
-    /// The child's process id, and so that of its group and its session.
+    /// The child's process id, and so that of its group. Unless it shares a terminal, of its session too.
     pub leader: Pid,
     deadline: Instant,
     grace: Duration,
@@ -29,6 +30,7 @@ pub(super) struct ProcessGroup {
     exit: Option<ChildExit>,
     /// Tells the threads that copy its output that the group has been signalled.
     stopping: CancellationToken,
+    terminal: Option<SharedTerminal>,
     _kill_on_close: KillOnClose,
 }
 
@@ -60,12 +62,18 @@ impl Spawner {
             command.stdout(self.prefixer.open(prefix, StdStream::Output, stopping.clone())?);
             command.stderr(self.prefixer.open(prefix, StdStream::Error, stopping.clone())?);
         }
-        kernel::start_in_own_session(&mut command);
+        let mut terminal =
+            launch.terminal.and_then(|job| SharedTerminal::for_command(&mut command, job));
+        if terminal.is_none() {
+            kernel::start_in_own_session(&mut command);
+        }
         kernel::signals::start_with_default_signals(&mut command);
         self.file_limit.restore_in(&mut command);
         let kill_on_close = KillOnClose::arm_for(&mut command)?;
+        let leader = Pid::from_child(&command.spawn()?);
+        terminal.iter_mut().for_each(|terminal| terminal.child_started(leader));
         Ok(ProcessGroup {
-            leader: Pid::from_child(&command.spawn()?),
+            leader,
             deadline,
             grace,
             expired: false,
@@ -73,6 +81,7 @@ impl Spawner {
             swept: None,
             exit: None,
             stopping,
+            terminal,
             _kill_on_close: kill_on_close,
         })
     }
@@ -93,6 +102,10 @@ impl ProcessGroup {
     pub fn terminate(&mut self) {
         if self.signalled.is_none() {
             self.signal(Signal::TERM);
+            // After Ctrl-Z it could not act on that.
+            if self.terminal.is_some() {
+                let _ = kill_process_group(self.leader, Signal::CONT);
+            }
         }
     }
 
@@ -117,10 +130,24 @@ impl ProcessGroup {
     /// If the child exits by itself, its remaining descendants are stopped at once.
     pub fn leader_exited(&mut self, status: WaitStatus, now: Instant) {
         let interrupted = self.signalled.is_some();
-        self.exit = Some(ChildExit { wait_status: status.as_raw(), interrupted });
+        let exit = *self.exit.insert(ChildExit { wait_status: status.as_raw(), interrupted });
         if !interrupted {
+            self.terminal.iter().for_each(|terminal| terminal.child_exited(exit.status()));
             self.expire(now);
         }
+    }
+
+    pub fn leader_stopped(&mut self, signal: i32) {
+        if let Some((terminal, signal)) = self.terminal.as_mut().zip(Signal::from_named_raw(signal))
+        {
+            terminal.child_stopped(signal);
+        }
+    }
+
+    /// Returns when to call it again. Past its deadline the group is left to end.
+    pub fn follow_terminal(&mut self, now: Instant) -> Option<Instant> {
+        self.terminal.as_mut().filter(|_| !self.expired && self.exit.is_none())?.tick(now);
+        Some(now + terminal::POLL)
     }
 
     /// Sends the group whatever signal is due, and returns when the next one is.

@@ -1,7 +1,7 @@
 //! Finds the descendants that have left their process group, as `timeout` and daemons do.
 //!
 //! The scanning process is a subreaper, so every descendant stays in its tree. Each subtree is
-//! attributed to a child by the session of its top process, or else by that one's environment.
+//! attributed to a child by the session or group of its top process, or else by that one's environment.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -55,9 +55,10 @@ impl ProcessScan {
         }
         let mut scan = Self::default();
         for top in by_parent.remove(&root).unwrap_or_default() {
-            let owner = (leaders.get(&top.session).copied()).or_else(|| {
-                id_in_environment(top.pid).filter(|id| leaders.values().any(|it| it == id))
-            });
+            let owner =
+                (leaders.get(&top.session).or(leaders.get(&top.group)).copied()).or_else(|| {
+                    id_in_environment(top.pid).filter(|id| leaders.values().any(|it| it == id))
+                });
             let mut branch = vec![top];
             while let Some(process) = branch.pop() {
                 branch.extend(by_parent.remove(&process.pid).unwrap_or_default());
@@ -74,6 +75,12 @@ impl ProcessScan {
     }
 }
 
+/// Whether a signal has stopped it. Without /proc, as on macOS, it never seems so.
+pub(super) fn is_stopped(pid: Pid) -> bool {
+    let line = fs::read(format!("/proc/{}/stat", pid.as_raw_pid())).unwrap_or_default();
+    fields_after_name(&line).and_then(|mut fields| fields.next()) == Some("T")
+}
+
 /// Zombies count too: one may have forked after its own entry was passed.
 fn processes() -> Vec<ProcessInfo> {
     // A /proc that was mounted in another PID namespace gives these numbers to other processes.
@@ -87,9 +94,12 @@ fn processes() -> Vec<ProcessInfo> {
 }
 
 /// The line is `pid (name) state parent group session …`, and the name can hold any bytes.
+fn fields_after_name(line: &[u8]) -> Option<impl Iterator<Item = &str>> {
+    Some(str::from_utf8(line.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace())
+}
+
 fn parse_stat(pid: RawPid, line: &[u8]) -> Option<ProcessInfo> {
-    let after_name = str::from_utf8(line.rsplit(|&byte| byte == b')').next()?).ok()?;
-    let mut numbers = after_name.split_whitespace().skip(1).map(|field| field.parse().ok());
+    let mut numbers = fields_after_name(line)?.skip(1).map(|field| field.parse().ok());
     let mut next = || numbers.next().flatten();
     Some(ProcessInfo { pid, parent: next()?, group: next()?, session: next()? })
 }

@@ -12,6 +12,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::unix::OwnedReadHalf;
 use tokio::sync::mpsc;
 
+use super::TerminalJob;
 use super::member_address::MemberAddress;
 use crate::runtime::Instant;
 
@@ -34,6 +35,8 @@ pub(crate) struct LaunchSpec {
     pub reads_input: bool,
     /// A named pipe that it reads instead.
     pub input: Option<std::path::PathBuf>,
+    /// The shell's job whose terminal it may use. Only a sole child can.
+    pub terminal: Option<TerminalJob>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -46,6 +49,11 @@ pub(crate) struct ChildExit {
 impl ChildExit {
     pub fn status(self) -> ExitStatus {
         ExitStatus::from_raw(self.wait_status)
+    }
+
+    /// It exited with 0, and no signal prompted that.
+    pub fn is_done(self) -> bool {
+        self.status().success() && !self.interrupted
     }
 }
 

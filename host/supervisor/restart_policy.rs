@@ -1,7 +1,6 @@
 //! Decides what to do after a lease's command exits.
 
 use std::os::unix::process::ExitStatusExt;
-use std::time::Duration;
 
 use rustix::process::Signal;
 
@@ -12,8 +11,6 @@ use super::protocol::ChildExit;
 pub(crate) enum RestartPolicy {
     /// A fault: it should have run until it was asked to stop.
     Continuous,
-    /// This run is done. The period counts from one start to the next.
-    Every(Duration),
     /// The lease is finished.
     Once,
 }
@@ -22,7 +19,6 @@ pub(crate) enum RestartPolicy {
 pub(super) enum AfterExit {
     Release,
     Finish,
-    Repeat(Duration),
     /// The text is the lease's "why".
     Fail(String),
 }
@@ -30,7 +26,7 @@ pub(super) enum AfterExit {
 impl RestartPolicy {
     pub(super) fn after(self, exit: ChildExit, asked_to_stop: bool) -> AfterExit {
         let status = exit.status();
-        let done = status.success() && !exit.interrupted;
+        let done = exit.is_done();
         let stopped_cleanly = status.success() || status.signal() == Some(Signal::TERM.as_raw());
         let fail = |remark| AfterExit::Fail(format!("the command ended with {status}{remark}"));
         match self {
@@ -38,8 +34,9 @@ impl RestartPolicy {
             _ if asked_to_stop && stopped_cleanly => AfterExit::Release,
             _ if asked_to_stop => fail(""),
             _ if exit.interrupted => fail(", because the watchdog heard of no renewal in time"),
-            Self::Every(period) if done => AfterExit::Repeat(period),
-            _ if done => fail(" without being asked to; if it should, add --every or --once"),
+            _ if done => {
+                fail(" without being asked to; if it should, add --every, --cron or --once")
+            }
             _ => fail(""),
         }
     }
@@ -60,15 +57,5 @@ mod tests {
         assert_eq!(RestartPolicy::Once.after(exit(0, true), true), AfterExit::Release);
         assert!(matches!(RestartPolicy::Once.after(exit(0, true), false), AfterExit::Fail(_)));
         assert!(matches!(RestartPolicy::Once.after(exit(1, false), false), AfterExit::Fail(_)));
-    }
-
-    #[test]
-    fn only_a_success_on_a_lease_that_stays_is_repeated() {
-        let period = Duration::from_secs(60);
-        let every = RestartPolicy::Every(period);
-        assert_eq!(every.after(exit(0, false), false), AfterExit::Repeat(period));
-        assert_eq!(every.after(exit(0, false), true), AfterExit::Release);
-        let failure = AfterExit::Fail("the command ended with exit status: 3".into());
-        assert_eq!(every.after(exit(3, false), false), failure);
     }
 }

@@ -32,11 +32,12 @@ const PROOF_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) async fn run(socket: RawFd) -> io::Result<()> {
     let (events, mut requests) = connect(kernel::inherit(socket)?.into())?;
     let reporter = events.clone();
+    kernel::signals::block_terminal_output_stops();
     stdio::start_queueing(move |lines| _ = reporter.send(WatchdogEvent::Drained { lines }))?;
     kernel::adopt_orphans()?;
     // A signal meant for the whole service must not take the watchdog away before the children.
     let _stops = Signals::to_stop().map_err(io::Error::other)?;
-    let caught = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU, libc::SIGCONT, libc::SIGCHLD];
+    let caught = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGCONT, libc::SIGCHLD];
     let mut signals = Signals::catch(caught).map_err(io::Error::other)?;
     let timer = WakeTimer::new()?;
     let mut watchdog = Watchdog {
@@ -173,12 +174,16 @@ impl Watchdog {
     /// Returns whether this process has children left.
     fn reap(&mut self, now: Instant) -> bool {
         loop {
-            let (pid, status) = match rustix::process::wait(WaitOptions::NOHANG) {
-                Ok(Some(exited)) => exited,
-                rest => return !matches!(rest, Err(Errno::CHILD)),
-            };
+            let (pid, status) =
+                match rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+                    Ok(Some(exited)) => exited,
+                    rest => return !matches!(rest, Err(Errno::CHILD)),
+                };
             if let Some(group) = self.groups.values_mut().find(|group| group.leader == pid) {
-                group.leader_exited(status, now);
+                match status.stopping_signal() {
+                    Some(signal) => group.leader_stopped(signal),
+                    None => group.leader_exited(status, now),
+                }
             }
         }
     }
@@ -189,6 +194,8 @@ impl Watchdog {
         let has_children = self.reap(now);
         let signals = self.groups.values_mut().filter_map(|group| group.enforce_deadline(now));
         let next_tick = signals.fold(now + MAX_SLEEP, Instant::min);
+        let terminals = self.groups.values_mut().filter_map(|group| group.follow_terminal(now));
+        let next_tick = terminals.fold(next_tick, Instant::min);
         if !self.groups.values().any(ProcessGroup::is_stopping) {
             return next_tick;
         }

@@ -1,13 +1,14 @@
 //! Starts the watchdog process, and runs commands through it that cannot outlive their deadline.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Resource, Signal, getrlimit, kill_process_group};
 use tokio::process::Command;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
@@ -18,20 +19,23 @@ use super::process_scan::ProcessScan;
 use super::protocol::{
     self, ChildExit, ChildId, Inbox, LaunchSpec, WatchdogEvent, WatchdogRequest,
 };
-use super::{Signals, kernel, own_binary, stdio};
+use super::{Signals, TerminalJob, kernel, own_binary, stdio};
 use crate::member::Deadline;
 use crate::names::{AppName, MemberId};
-use crate::runtime::lock;
+use crate::runtime::{OpenFiles, lock};
 use crate::store::open::Location;
 use crate::{Cause, Error, LossReason, Result, metrics};
 
 const WATCHDOG_DIED: &str = "the watchdog died, so its children were killed";
+/// What the watchdog has open with no child, and needs to start one.
+const OWN_FILES: u64 = 24;
 /// A child may act on its own lease only, so it does not inherit these.
 const CONSOLE_SECRETS: [&str; 2] = ["LEASEHOLD_ADMIN_TOKEN", "LEASEHOLD_VIEWER_TOKEN"];
 
 pub(crate) struct WatchdogClient {
     /// Between SIGTERM and SIGKILL when a holding lapses.
     grace: Duration,
+    terminal: Option<TerminalJob>,
     requests: mpsc::UnboundedSender<WatchdogRequest>,
     running: Arc<RunningChildren>,
     watchdog_gone: CancellationToken,
@@ -55,9 +59,10 @@ impl RunningChild {
 
 impl WatchdogClient {
     /// Starts the watchdog, which is this same binary, and passes signals on to its children.
-    pub fn start(stop_margin: Duration) -> Result<Self> {
+    /// Only with `terminal` does it stay in this process's session, so that a child can share that.
+    pub fn start(stop_margin: Duration, terminal: Option<TerminalJob>) -> Result<Self> {
         let failed = |error| Error::System(Cause::of("cannot start the watchdog process", error));
-        let (mut watchdog, socket) = spawn_watchdog().map_err(failed)?;
+        let (mut watchdog, socket) = spawn_watchdog(terminal.is_some()).map_err(failed)?;
         let (requests, events) = protocol::connect(socket).map_err(failed)?;
         let (running, watchdog_gone) = (Arc::default(), CancellationToken::new());
         let (orphans, gone) = (Arc::clone(&running), watchdog_gone.clone());
@@ -70,7 +75,20 @@ impl WatchdogClient {
         });
         let forwarding = forward_signals(Signals::to_forward(), requests.clone());
         tokio::spawn(watchdog_gone.clone().run_until_cancelled_owned(forwarding));
-        Ok(Self { grace: stop_margin / 2, requests, running, watchdog_gone })
+        Ok(Self { grace: stop_margin / 2, terminal, requests, running, watchdog_gone })
+    }
+
+    /// The watchdog raises its limit as far as it may.
+    pub fn open_files(&self, per_child: u64) -> OpenFiles {
+        let count = OWN_FILES + lock(&self.running).len() as u64 * per_child;
+        OpenFiles { count, limit: getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX) }
+    }
+
+    /// With this many, the watchdog is not yet near its limit of open files.
+    pub fn max_children(&self, files_per_child: u64) -> NonZeroU32 {
+        let files = (self.open_files(0).limit / 4 * 3).saturating_sub(OWN_FILES);
+        let children = u32::try_from(files / files_per_child).unwrap_or(u32::MAX);
+        NonZeroU32::new(children).unwrap_or(NonZeroU32::MIN)
     }
 
     /// Has the watchdog end the latest of `members` if this process dies.
@@ -113,6 +131,7 @@ impl WatchdogClient {
 
         let mut deadlines = lease_deadline.deadlines();
         let deadline = *deadlines.borrow_and_update();
+        let launch = LaunchSpec { terminal: self.terminal, ..launch };
         self.send(WatchdogRequest::Start { id, launch, deadline, grace: self.grace });
 
         let keep_alive = async {
@@ -179,7 +198,7 @@ impl Drop for KillOnDrop<'_> {
     }
 }
 
-fn spawn_watchdog() -> std::io::Result<(tokio::process::Child, UnixStream)> {
+fn spawn_watchdog(shares_terminal: bool) -> std::io::Result<(tokio::process::Child, UnixStream)> {
     kernel::adopt_orphans()?;
     let (ours, theirs) = UnixStream::pair()?;
     fcntl_setfd(&theirs, FdFlags::empty())?;
@@ -188,7 +207,11 @@ fn spawn_watchdog() -> std::io::Result<(tokio::process::Child, UnixStream)> {
     for name in CONSOLE_SECRETS {
         command.env_remove(name);
     }
-    kernel::start_in_own_session(command.as_std_mut());
+    if shares_terminal {
+        command.process_group(0);
+    } else {
+        kernel::start_in_own_session(command.as_std_mut());
+    }
     Ok((command.spawn()?, ours))
 }
 

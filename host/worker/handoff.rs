@@ -2,9 +2,13 @@
 
 use tokio::sync::watch;
 
+use super::Membership;
+use super::requirement_check::RequirementCheck;
+use crate::lease::{Lease, LeaseRow};
 use crate::member::Timing;
-use crate::names::MemberId;
-use crate::runtime::Instant;
+use crate::names::{Incarnation, MemberId};
+use crate::runtime::{Env, Instant};
+use crate::store::Kind;
 
 /// When to ask the handler to stop. It is `None` while the lease is to be kept.
 pub(super) type HandoffTime = watch::Receiver<Option<Instant>>;
@@ -41,5 +45,60 @@ impl Handoff {
         if wanted != planned {
             self.at.send_replace(wanted);
         }
+    }
+}
+
+/// Completes when the handler is to be asked to stop. A move waits for a scheduled run in progress.
+pub(super) async fn await_handoff(
+    membership: &Membership,
+    lease: &Lease,
+    incarnation: Incarnation,
+    mut time: HandoffTime,
+) {
+    loop {
+        await_time(&membership.client.env, &mut time).await;
+        let run_ends = async {
+            tokio::select! {
+                biased;
+                _no_run_starts = lease.between_runs() => lease.request_stop(),
+                () = membership.leaving.cancelled() => {}
+                () = await_ban(membership, lease, incarnation) => {}
+            }
+        };
+        tokio::select! {
+            biased;
+            // Boxed, so that a holding at rest keeps no room for it.
+            () = Box::pin(run_ends) => return,
+            Ok(()) = time.changed() => {}
+        }
+    }
+}
+
+async fn await_time(env: &Env, time: &mut HandoffTime) {
+    loop {
+        let due = *time.borrow_and_update();
+        tokio::select! {
+            biased;
+            Ok(()) = time.changed() => {}
+            () = env.sleep_until_some(due) => return,
+        }
+    }
+}
+
+/// Completes once the lease may not run here at all: it is paused or removed, or it requires a
+/// label that this worker lacks. An assignment does not tell that from a move.
+async fn await_ban(membership: &Membership, lease: &Lease, incarnation: Incarnation) {
+    loop {
+        if let Ok(row) = membership.client.get(Kind::Leases, lease.key()).await {
+            let row = row.and_then(|row| row.decode::<LeaseRow>().ok());
+            let Some(row) = row.filter(|it| it.is_runnable() && it.incarnation == incarnation)
+            else {
+                return;
+            };
+            if RequirementCheck::new(membership).verdict(&row).await == Some(false) {
+                return;
+            }
+        }
+        membership.client.env.sleep(membership.member.timing.lease / 2).await;
     }
 }

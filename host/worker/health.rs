@@ -9,12 +9,14 @@ use crate::names::Key;
 pub enum WorkerHealth {
     /// It beats, and none of its leases is failing or stalled.
     Good,
-    /// These leases have work waiting, and their handlers do none.
+    /// These leases have work waiting, and their handlers do none, or their scheduled runs are overdue.
     Stalled(Vec<Key>),
     /// These leases have failed, and have made no progress since.
     Failing(Vec<Key>),
     /// It has failed leases that others could run, and is given no more until it passes a probe.
     SetAside,
+    /// It is near its limit of open files. It keeps its leases, and takes no more meanwhile.
+    ShortOfFiles,
     /// Its latest beat failed for this reason. It keeps its leases until their deadline.
     BeatsFailing(String),
     /// It has lost its leases and has yet to rejoin, with the reason if an attempt has failed.
@@ -38,6 +40,8 @@ impl Worker {
             WorkerHealth::Lapsed(state.join_error.as_ref().map(ToString::to_string))
         } else if let Some(error) = member.beat_error() {
             WorkerHealth::BeatsFailing(error.to_string())
+        } else if state.file_shortage.is_some() {
+            WorkerHealth::ShortOfFiles
         } else if member.own_row().borrow().row.set_aside.is_some() {
             WorkerHealth::SetAside
         } else if !failing.is_empty() {

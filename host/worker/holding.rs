@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{SemaphorePermit, mpsc};
+use tokio::sync::{SemaphorePermit, mpsc, oneshot};
 
 use super::Membership;
-use super::handoff::HandoffTime;
+use super::edit_watcher::EditFollower;
+use super::handoff::{HandoffTime, await_handoff};
 use super::warm_ups::Preparation;
 use crate::fleet::rows::note_changes;
 use crate::lease::{
@@ -15,7 +16,6 @@ use crate::lease::{
 };
 use crate::metrics::{self, Outcome};
 use crate::names::{Checkpoint, Key};
-use crate::runtime::Env;
 use crate::store::{Change, Kind};
 use crate::{Error, LossReason, Result};
 
@@ -129,6 +129,8 @@ async fn run_handler(
     };
     let load = LoadMeter::new(env.now(), member.timing.lease / 2);
     let (grant, requests) = Grant::new(spec, row.checkpoint.clone(), load);
+    grant.resume_schedule(row.schedule.clone());
+    grant.pass_on_edits(row);
     tracing::debug!(?key, token = %held.token(), "took a lease");
     membership.state().handler_started(grant.lease(), row.failure.as_deref());
 
@@ -140,8 +142,10 @@ async fn run_handler(
         member: member.id,
         timing: member.timing,
     };
-    let writer = RowWriter { membership, key, is_failing: row.failure.is_some(), held, requests };
-    let end = driver.run(writer, handoff_is_due(env, handoff)).await;
+    let handoff = await_handoff(membership, grant.lease(), row.incarnation, handoff);
+    let (is_failing, edits) = (row.failure.is_some(), EditFollower::new(membership, key, row));
+    let writer = RowWriter { membership, key, is_failing, held, requests, edits };
+    let end = driver.run(writer, handoff).await;
     let failure = match &end {
         RunEnd::Failed(failure) => {
             membership.state().handler_failed(key, failure);
@@ -152,17 +156,6 @@ async fn run_handler(
     RunOutcome { end, failure, checkpoint: grant.lease().last_checkpoint() }
 }
 
-async fn handoff_is_due(env: &Env, mut handoff: HandoffTime) {
-    loop {
-        let due = *handoff.borrow_and_update();
-        tokio::select! {
-            biased;
-            Ok(()) = handoff.changed() => {}
-            () = env.sleep_until_some(due) => return,
-        }
-    }
-}
-
 struct RowWriter<'a> {
     membership: &'a Membership,
     key: &'a Key,
@@ -170,6 +163,7 @@ struct RowWriter<'a> {
     is_failing: bool,
     held: &'a mut HeldLease,
     requests: mpsc::Receiver<UpdateRequest>,
+    edits: EditFollower<'a>,
 }
 
 impl RowWriter<'_> {
@@ -197,7 +191,13 @@ impl LeaseWriter for RowWriter<'_> {
     const HAS_TRANSACTIONS: bool = true;
 
     async fn next_request(&mut self) -> Option<UpdateRequest> {
-        self.requests.recv().await
+        tokio::select! {
+            biased;
+            () = self.edits.read_is_due() => {
+                Some(UpdateRequest { update: None, reply: oneshot::channel().0 })
+            }
+            request = self.requests.recv() => request,
+        }
     }
 
     async fn write(
@@ -213,12 +213,13 @@ impl LeaseWriter for RowWriter<'_> {
             LeaseUpdate::Address(address) => {
                 LeaseRow::addressing(Change::default(), address, self.held.token())
             }
+            LeaseUpdate::Schedule(progress) => Change::default().set("schedule", progress),
         };
         let change = if grant.last_success().is_some() { change.remove("failure") } else { change };
         let written = self.held.update(&change, is_awaited).await;
         self.follow_row(written, grant)?;
         match update {
-            LeaseUpdate::Checkpoint(_) => {}
+            LeaseUpdate::Checkpoint(_) | LeaseUpdate::Schedule(_) => {}
             LeaseUpdate::Finish => grant.stored(update),
             LeaseUpdate::Address(address) => {
                 self.membership.state().addresses.insert(self.key.clone(), address);
@@ -228,8 +229,13 @@ impl LeaseWriter for RowWriter<'_> {
     }
 
     async fn reload(&mut self, grant: &Grant) -> Result<()> {
+        let pending = self.edits.pending();
         let read = self.held.reload().await;
-        self.follow_row(read, grant)
+        self.follow_row(read, grant)?;
+        if let Some(entry) = pending {
+            self.edits.pass_on(entry, self.held.row(), grant).await;
+        }
+        Ok(())
     }
 
     fn failure(&self) -> Option<Failure> {

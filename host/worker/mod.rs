@@ -1,6 +1,8 @@
 //! A worker: it joins the fleet, runs its loops as that member, and joins again after a lapse.
 
 mod assignment_watcher;
+mod edit_watcher;
+mod file_budget;
 mod handoff;
 mod health;
 mod hint_listener;
@@ -20,10 +22,11 @@ use futures_util::future::BoxFuture;
 use tokio::sync::{Notify, Semaphore, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::file_budget::FileGauge;
 pub use self::health::WorkerHealth;
 pub(crate) use self::state::LocalState;
 pub(crate) use self::warm_ups::WarmUpConfig;
-use crate::fleet::rows::Report;
+use crate::fleet::rows::{EditedLeases, Report};
 use crate::lease::{Address, Handler};
 use crate::member::{
     Member, MemberRole, MemberRow, PendingMember, Timing, await_safe_epoch, end_own_member,
@@ -48,6 +51,8 @@ pub(crate) struct WorkerConfig {
     pub handler: Handler,
     pub warm_ups: Option<WarmUpConfig>,
     pub election: Box<dyn Election>,
+    /// For another process that keeps files open for each lease.
+    pub file_gauge: Option<FileGauge>,
 }
 
 /// A worker's part in leading the fleet.
@@ -83,6 +88,7 @@ struct Membership {
     pub report_now: Notify,
     /// Takes wait here, where they can still be called off, and not among the member's writes.
     pub take_slots: Semaphore,
+    pub edited: watch::Sender<Arc<EditedLeases>>,
 }
 
 impl std::ops::Deref for Membership {
@@ -125,6 +131,7 @@ impl Worker {
                 expect_assignment: Notify::new(),
                 report_now: Notify::new(),
                 take_slots: Semaphore::new(self.client.limits().concurrent_writes),
+                edited: watch::Sender::default(),
             });
             membership.run(&mut earlier_members).await;
             let last = &membership.member;
@@ -197,6 +204,7 @@ impl Worker {
             fleet_revision: None,
             assignment: last.and_then(|(_, row)| row.assignment),
             assignment_version: 0,
+            edited_leases: None,
             standby: last.is_some_and(|(_, row)| row.standby),
             set_aside: last.and_then(|(_, row)| row.set_aside),
             ended: false,
@@ -209,6 +217,9 @@ impl Worker {
         let env = &self.client.env;
         let mut report = self.state().report(env.now());
         self.config.election.add_to(&mut report);
+        let name = &self.config.name;
+        let shortage = self.state().file_shortage;
+        report.warnings.extend(shortage.map(|files| file_budget::warning(name, files)));
         Report { at_ms: env.wall_ms(), labels: self.config.labels.clone(), ..report }
     }
 }
@@ -229,6 +240,7 @@ impl Membership {
                     biased;
                     self.end_earlier_members(earlier_members),
                     assignment_watcher::watch_assignment(self, assignments),
+                    edit_watcher::watch_edits(self),
                     hint_listener::listen(self, news_sender),
                     hint_listener::announce_joining_and_leaving(self),
                     reporter::report(self),

@@ -11,6 +11,7 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, watch};
 
 use super::Membership;
+use super::file_budget::FileBudget;
 use super::handoff::Handoff;
 use super::hint_listener::HandoffNews;
 use super::holding::hold;
@@ -46,6 +47,7 @@ pub(super) async fn reconcile(
         holders: FailureDetector::default(),
         ended_by_hint: BTreeSet::new(),
         warm_ups: WarmUps::new(membership),
+        files: FileBudget::default(),
         leave_by: None,
     };
     membership.member.deadline.guard(reconciler.run(&mut assignments)).await;
@@ -65,6 +67,7 @@ struct Reconciler<'a> {
     /// Those of them that the next poll must read.
     ended_by_hint: BTreeSet<MemberId>,
     warm_ups: WarmUps<'a>,
+    files: FileBudget,
     leave_by: Option<Instant>,
 }
 
@@ -225,7 +228,7 @@ impl Reconciler<'_> {
         let any_new = open.values().any(|row| row.token.is_none());
         let floor = if any_new { read_floor(client).await? } else { 0 };
 
-        let (me, closed) = (self.membership.member.id, self.membership.state().closed);
+        let (me, closed) = (self.membership.member.id, self.membership.state().is_closed());
         let mut requirements = RequirementCheck::new(self.membership);
         for (key, row) in open {
             let vacant = match row.holder {
@@ -238,7 +241,9 @@ impl Reconciler<'_> {
             if vacant && !blocked && self.has_room() {
                 let may_run = requirements.allows(&row).await;
                 // A row that names this member is taken in any case, since no one else can free it.
-                if may_run || row.holder == Some(me) {
+                if row.holder == Some(me)
+                    || (may_run && self.files.admit_take(self.membership, self.holdings.len()))
+                {
                     self.start_holding(key, row, floor, may_run);
                 }
             } else if (!vacant && !closed && row.holder != self.membership.predecessor())
@@ -253,7 +258,7 @@ impl Reconciler<'_> {
 
     fn due_keys(&mut self) -> Vec<Key> {
         let (now, timing) = (self.membership.client.env.now(), self.membership.member.timing);
-        let (state, room) = (self.membership.state(), self.has_room());
+        let (state, room) = (self.membership.state(), self.has_room() && !self.files.is_spent(now));
         // Keys that are nearly due join the batch, so that polls do not drift apart.
         let horizon = now + timing.fast_poll() / 2;
         let mut oldest_first: Vec<_> =
@@ -279,7 +284,7 @@ impl Reconciler<'_> {
             .filter_map(|(_, row)| row.holder.filter(|&holder| holder != member.id))
             .collect();
         let assignment = member.own_row().borrow().row.assignment;
-        if let Some(assignment) = assignment.filter(|_| !self.membership.state().closed) {
+        if let Some(assignment) = assignment.filter(|_| !self.membership.state().is_closed()) {
             let ready = WorkerHint::Ready { member: member.id, assignment };
             ready.send_to_all(&self.membership.client, givers).await;
         }

@@ -1,6 +1,7 @@
 //! Writing this worker's report: its labels, metrics, leases and failures.
 
 use super::Membership;
+use super::file_budget::count_files;
 use crate::fleet::hints::notify_leader;
 use crate::store::Digest;
 
@@ -17,6 +18,9 @@ pub(super) async fn report(membership: &Membership) {
     let mut next_sample = env.now();
     let mut next_measurements = env.now();
     loop {
+        if env.now() >= next_sample || membership.state().file_shortage.is_some() {
+            count_files(membership);
+        }
         if env.now() >= next_sample {
             next_sample = env.now() + timing.lease;
             let cpu = (env.cpu_percent(), env.cpu_scope());

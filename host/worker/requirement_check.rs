@@ -18,19 +18,24 @@ impl<'a> RequirementCheck<'a> {
 
     /// While the requirements are unknown, any label may be required.
     pub async fn allows(&mut self, row: &LeaseRow) -> bool {
+        let are_met = self.verdict(row).await == Some(true);
+        if !are_met {
+            tracing::debug!("a lease is refused for its required labels");
+        }
+        are_met
+    }
+
+    /// Whether this worker meets the row's requirements. `None` if they are unknown.
+    pub async fn verdict(&mut self, row: &LeaseRow) -> Option<bool> {
         let own = &self.membership.config.labels;
         if row.labels.iter().all(|(name, value)| own.get(name) == Some(value)) {
-            return true;
+            return Some(true);
         }
         if self.read.is_none() {
             let read = read_requirements(&self.membership.client).await;
             let log = |error: &_| tracing::debug!(%error, "could not read the requirements");
             self.read = Some(read.inspect_err(log).ok().flatten());
         }
-        let are_met = self.read.iter().flatten().any(|it| it.are_met(&row.labels, own));
-        if !are_met {
-            tracing::debug!("a lease is refused for its required labels");
-        }
-        are_met
+        Some(self.read.as_ref()?.as_ref()?.are_met(&row.labels, own))
     }
 }

@@ -6,15 +6,14 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 use crate::fleet::rows::{Assignment, LeaseMetrics, Report, ReportedLease};
-use crate::lease::{Address, Failure, Lease, RunEnd, backoff};
+use crate::lease::{Address, Failure, Lease, RunEnd, backoff, shortened_error};
 use crate::member::{Member, Timing};
 use crate::names::Key;
-use crate::runtime::{Instant, lock};
+use crate::runtime::{Instant, OpenFiles, lock};
 use crate::store::{Digest, StoreError};
 
 /// For how many lease durations a failed warm-up is reported, and not tried again.
 const WARM_UP_FAILURE_LASTS: u32 = 6;
-const MAX_WARM_UP_ERROR_CHARS: usize = 300;
 
 pub(crate) struct LocalState {
     timing: Timing,
@@ -31,6 +30,8 @@ pub(crate) struct LocalState {
     /// Those that holdings have given for themselves.
     pub(super) addresses: BTreeMap<Key, Address>,
     pub closed: bool,
+    /// The count with which a shortage of open files began, while it lasts.
+    pub(super) file_shortage: Option<OpenFiles>,
     pub cpu: Option<f64>,
     pub cpu_scope: Option<u32>,
     pub metrics: BTreeMap<String, f64>,
@@ -82,6 +83,7 @@ impl LocalState {
             failed_warm_ups: BTreeMap::new(),
             addresses: BTreeMap::new(),
             closed: false,
+            file_shortage: None,
             cpu: None,
             cpu_scope: None,
             metrics: BTreeMap::new(),
@@ -103,6 +105,10 @@ impl LocalState {
 
     pub fn stalled(&self, now: Instant) -> impl Iterator<Item = &Key> {
         self.leases().filter(move |it| it.is_stalled(now, self.timing.lease)).map(Lease::key)
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.closed || self.file_shortage.is_some()
     }
 
     pub(super) fn may_take(&self, key: &Key, now: Instant) -> bool {
@@ -149,9 +155,8 @@ impl LocalState {
     }
 
     pub(super) fn warm_up_failed(&mut self, key: &Key, error: &str, now: Instant) {
-        let error = error.chars().take(MAX_WARM_UP_ERROR_CHARS).collect();
         let until = now + self.timing.lease * WARM_UP_FAILURE_LASTS;
-        self.failed_warm_ups.insert(key.clone(), (error, until));
+        self.failed_warm_ups.insert(key.clone(), (shortened_error(error), until));
     }
 
     pub(super) fn has_failed_to_warm(&self, key: &Key) -> bool {
@@ -191,7 +196,8 @@ impl LocalState {
             warm: self.warm.clone(),
             failed_warm_ups: failed_warm_ups.map(|(key, it)| (key.clone(), it.0.clone())).collect(),
             addresses: self.addresses.clone(),
-            closed: self.closed,
+            closed: self.is_closed(),
+            has_schedules: self.leases().any(Lease::is_scheduled),
             missing_assignment: self.missing_assignment,
             ..Report::default()
         }

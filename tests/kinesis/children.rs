@@ -115,7 +115,7 @@ fn mistakes_are_named_before_a_store_is_created() {
         ("--kinesis-start latest", 2, "--kinesis-start needs a stream"),
         ("--kinesis-stream orders --kinesis-start 2026-01-31T09:00", 2, "a time with its zone"),
         ("--kinesis-stream orders --kinesis-start 9000-01-01T00:00:00Z", 2, "yet to come"),
-        ("--kinesis-stream orders --records --once", 2, "leave out --every and --once"),
+        ("--kinesis-stream orders --records --once", 2, "leave out --every, --cron and --once"),
         ("--kinesis-stream orders --records --shards 2", 2, "--shards"),
         (
             "--kinesis-stream orders --records --kinesis-poll-interval 1ms",

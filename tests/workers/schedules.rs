@@ -32,7 +32,7 @@ fn a_command_that_fails_waits_longer_each_time_and_its_lease_says_how_it_ended()
 fn a_command_that_exits_with_0_unasked_is_pointed_to_the_flags_for_that() {
     let site = Site::sqlite();
     let worker = Process::start(&mut site.script("run --shards 1", "true"));
-    assert!(worker.printed_after("exit status: 0").contains("add --every or --once"));
+    assert!(worker.printed_after("exit status: 0").contains("add --every, --cron or --once"));
 }
 
 #[test]

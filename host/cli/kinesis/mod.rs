@@ -8,7 +8,7 @@ use std::time::Duration;
 use self::record_feeder::RecordFeeder;
 use super::options::duration;
 use crate::kinesis::{Reader, Start, Streams};
-use crate::supervisor::{RestartPolicy, Supervisor};
+use crate::supervisor::{Job, RestartPolicy, Supervisor};
 use crate::{Error, HandlerResult, Lease, Result};
 
 #[derive(clap::Args)]
@@ -70,9 +70,9 @@ impl RunOptions {
         handoff_timeout: Duration,
     ) -> Result<Arc<ChildHandler>> {
         let tuned = self.kinesis_poll_interval.is_some() || self.kinesis_max_records.is_some();
-        if self.records && !matches!(supervisor.job.schedule, RestartPolicy::Continuous) {
-            let fault =
-                "with --records a child runs until its input ends; leave out --every and --once";
+        let Job { schedule, restart, .. } = &supervisor.job;
+        if self.records && (schedule.is_some() || matches!(restart, RestartPolicy::Once)) {
+            let fault = "with --records a child runs until its input ends; leave out --every, --cron and --once";
             return Err(Error::Invalid(fault.into()));
         } else if tuned && !self.records {
             let fault = "only --records reads the shards; add it, or leave out its flags";
@@ -115,7 +115,8 @@ impl ChildHandler {
             None => Vec::new(),
         };
         match &self.feeder {
-            Some(feeder) => feeder.run(&self.supervisor, &lease, &variables).await,
+            // Boxed, so that other leases keep no room for it.
+            Some(feeder) => Box::pin(feeder.run(&self.supervisor, &lease, &variables)).await,
             None => self.supervisor.hold(&lease, &variables).await,
         }
     }

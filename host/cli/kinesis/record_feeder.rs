@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::cli::cannot;
 use crate::kinesis::{Cursor, Poller, Reader, Record, WHOLE_RECORD};
-use crate::supervisor::{ChildExit, InputPipe, Supervisor, reload_checkpoint};
+use crate::supervisor::{InputPipe, Supervisor, reload_checkpoint};
 use crate::{HandlerResult, Lease, Result};
 
 /// At a shard's end the input stays open this long, so that a child that fails on the last record
@@ -83,12 +83,12 @@ impl RecordFeeder {
             exit = supervisor.run_command(lease, variables, input_path, stop) => exit?,
             never = feeding => never,
         };
-        if matches!(end, Some(Ok(InputEnd::ShardEnded(Some(_))))) && is_done(exit) {
+        if matches!(end, Some(Ok(InputEnd::ShardEnded(Some(_))))) && exit.is_done() {
             reload_checkpoint(lease).await?;
         }
         watch_checkpoint();
         match end.transpose()? {
-            Some(InputEnd::ShardEnded(last)) if is_done(exit) => {
+            Some(InputEnd::ShardEnded(last)) if exit.is_done() => {
                 let stored = lease.last_checkpoint();
                 let stored = stored.map_or_else(|| Cursor::Oldest.to_string(), |it| it.to_string());
                 let checkpoints = self.command_checkpoints.load(Ordering::Relaxed);
@@ -104,7 +104,7 @@ impl RecordFeeder {
                 }
             }
             _ if lease.is_stop_requested() && exit.status().success() => Ok(()),
-            _ if is_done(exit) => Err("the command exited before its input ended".into()),
+            _ if exit.is_done() => Err("the command exited before its input ended".into()),
             _ => Err(format!("the command ended with {}", exit.status()).into()),
         }
     }
@@ -163,10 +163,6 @@ fn may_be_behind(last: &Cursor, stored: Option<Cursor>, command_checkpoints: boo
         Some(Cursor::After { subsequence, .. }) if subsequence != WHOLE_RECORD => true,
         _ => command_checkpoints,
     }
-}
-
-fn is_done(exit: ChildExit) -> bool {
-    exit.status().success() && !exit.interrupted
 }
 
 fn line(record: &Record) -> Vec<u8> {

@@ -1,15 +1,15 @@
 //! `leasehold lease`.
 
+mod add;
+mod key_file;
 mod show;
 mod sync;
 
-use std::path::PathBuf;
-
 use serde_json::json;
 
-use super::input::{Confirmation, label, read_keys};
+use super::input::{Confirmation, label};
 use super::options::{FleetOptions, IfMissing};
-use super::output::{OutputFormat, note, with_progress};
+use super::output::{OutputFormat, note};
 use crate::info::LeaseState;
 use crate::{Admin, Key, LeaseFilter, Result};
 
@@ -33,8 +33,8 @@ pub(super) enum Command {
     /// Say why a lease runs where it does, or why it does not run
     #[command(alias = "show")]
     Explain { key: Key },
-    /// Make sure that keys exist
-    Add(AddOptions),
+    /// Make sure that keys exist, with the labels that are given
+    Add(add::Options),
     /// Remove keys, with their checkpoints
     Remove {
         #[arg(required = true)]
@@ -42,25 +42,10 @@ pub(super) enum Command {
         #[command(flatten)]
         confirmation: Confirmation,
     },
-    /// Make the keys match a list
+    /// Make the keys, and their labels, match a list
     Sync(sync::Options),
     #[command(flatten)]
     Edit(EditCommand),
-}
-
-#[derive(clap::Args)]
-pub(super) struct AddOptions {
-    #[arg(required_unless_present = "from")]
-    keys: Vec<Key>,
-    /// A file with one key a line, or - for standard input
-    #[arg(long, value_name = "FILE")]
-    from: Option<PathBuf>,
-    /// A label for each new lease; repeat it for several
-    #[arg(long = "label", value_name = "NAME=VALUE", value_parser = label)]
-    labels: Vec<(String, String)>,
-    /// A lease that must finish first; repeat it for several
-    #[arg(long = "parent", value_name = "KEY")]
-    parents: Vec<String>,
 }
 
 #[derive(clap::Subcommand)]
@@ -89,6 +74,9 @@ pub(super) enum EditCommand {
         #[command(flatten)]
         confirmation: Confirmation,
     },
+    /// Run a scheduled lease once more, as soon as no run of it is in progress
+    #[command(alias = "run-now")]
+    Run { key: Key },
     /// Hand a lease over to another worker, once
     Move { key: Key, worker: String },
     /// Let only the worker of this name hold a lease
@@ -116,7 +104,7 @@ pub(super) async fn run(
         Command::Explain { key } => {
             format.print(&admin().await?.explain(&key).await?, show::explanation)
         }
-        Command::Add(options) => add(options, fleet, format).await?,
+        Command::Add(options) => add::run(options, fleet, format).await?,
         Command::Remove { keys, confirmation } => {
             remove(&admin().await?, keys, confirmation, format).await?
         }
@@ -127,23 +115,6 @@ pub(super) async fn run(
             format.print(&admin.lease(&key).await?, |_| format!("{key} {outcome}."));
         }
     }
-    Ok(())
-}
-
-async fn add(options: AddOptions, fleet: &FleetOptions, format: OutputFormat) -> Result<()> {
-    let AddOptions { mut keys, from, labels, parents } = options;
-    if let Some(file) = from {
-        keys.extend(read_keys(&file)?);
-    }
-    keys.sort();
-    keys.dedup();
-    let admin = with_progress(&fleet.admin(IfMissing::Announce).await?, "Adding", keys.len());
-    let added = admin.add_keys_with(&keys, &parents, &labels.into_iter().collect()).await?;
-    drop(admin);
-    let existing = keys.len() - added;
-    format.print(&json!({ "added": added }), |_| {
-        format!("Added {added}; {existing} existed already.")
-    });
     Ok(())
 }
 
@@ -194,14 +165,26 @@ async fn edit(admin: &Admin, command: EditCommand) -> Result<(Key, String)> {
             admin.rewind(&key, checkpoint.as_deref()).await?;
             (key, format!("is rewound to {new}, and paused until you resume it"))
         }
+        EditCommand::Run { key } => {
+            admin.run_now(&key).await?;
+            let when = match admin.lease(&key).await? {
+                lease if lease.owner.is_none() => "once a worker has taken it",
+                lease
+                    if lease
+                        .schedule
+                        .as_ref()
+                        .is_some_and(|it| it.requested && it.running.is_some()) =>
+                {
+                    "once the run in progress has ended"
+                }
+                _ => "now",
+            };
+            (key, format!("runs {when}"))
+        }
         EditCommand::Move { key, worker } => {
             admin.move_lease(&key, &worker).await?;
-            (
-                key,
-                format!(
-                    "will move to {worker} in a few beats, or after a warm-up if that worker has them"
-                ),
-            )
+            let when = "in a few beats, or after any warm-up or scheduled run in progress";
+            (key, format!("will move to {worker} {when}"))
         }
         EditCommand::Pin { key, worker, confirmation } => {
             if admin.fleet_snapshot().await?.workers_named(&worker).next().is_none() {

@@ -1,9 +1,11 @@
 //! Formats leases as text.
 
+use std::time::Duration;
+
 use crate::admin::format_labels;
 use crate::cli::history;
-use crate::cli::output::{ago, fields, one_line, or_dash, table};
-use crate::info::{Explanation, LeaseInfo, LeaseState};
+use crate::cli::output::{ago, fields, one_line, or_dash, table, time};
+use crate::info::{Explanation, FinishedRun, LeaseInfo, LeaseState, ScheduleInfo};
 
 const CHECKPOINT_CHARS: usize = 32;
 
@@ -11,22 +13,78 @@ pub(super) fn list(leases: &[LeaseInfo]) -> String {
     if leases.is_empty() {
         return "No lease matches. Add some with `leasehold lease add`.".into();
     }
+    if leases.iter().any(|lease| lease.schedule.is_some()) {
+        return schedules(leases);
+    }
     let rows = leases.iter().map(|lease| {
-        let pin = lease.pin.as_ref().map(|pin| format!("pinned to {pin}"));
-        let bound = lease.destination.as_ref().map(|worker| match lease.state {
-            LeaseState::Warming => format!("{worker} warms up for it"),
-            _ => format!("bound for {worker}"),
-        });
         [
             lease.key.to_string(),
             lease.state.to_string(),
             or_dash(lease.owner.as_ref()),
             or_dash(lease.load.map(|load| format!("{load:.1}"))),
             or_dash(lease.checkpoint.as_deref().map(shortened)),
-            lease.why.clone().or(bound).or(pin).unwrap_or_default(),
+            remark(lease),
         ]
     });
     table(&["KEY", "STATE", "HOLDER", "LOAD", "CHECKPOINT", "NOTE"], rows)
+}
+
+fn schedules(leases: &[LeaseInfo]) -> String {
+    let rows = leases.iter().map(|lease| {
+        let schedule = lease.schedule.as_ref();
+        let last = schedule.and_then(|it| it.last_run.as_ref());
+        let running = schedule.and_then(|it| it.running.as_ref());
+        let running = running.map(|run| format!("running, started {}", ago(run.started_at_ms)));
+        [
+            lease.key.to_string(),
+            lease.state.to_string(),
+            or_dash(lease.owner.as_ref()),
+            or_dash(lease.checkpoint.as_deref().map(shortened)),
+            or_dash(last.map(|run| format!("{}, {}", result(run), ago(run.started_at_ms)))),
+            or_dash(schedule.and_then(next_run)),
+            Some(remark(lease)).filter(|it| !it.is_empty()).or(running).unwrap_or_default(),
+        ]
+    });
+    table(&["KEY", "STATE", "HOLDER", "CHECKPOINT", "LAST RUN", "NEXT RUN", "NOTE"], rows)
+}
+
+fn remark(lease: &LeaseInfo) -> String {
+    let pin = lease.pin.as_ref().map(|pin| format!("pinned to {pin}"));
+    let is_running = lease.schedule.as_ref().is_some_and(|it| it.running.is_some());
+    let bound = lease.destination.as_ref().map(|worker| match lease.state {
+        LeaseState::Warming => format!("{worker} warms up for it"),
+        _ if is_running => format!("bound for {worker}, once its run has ended"),
+        _ => format!("bound for {worker}"),
+    });
+    lease.why.clone().or(bound).or(pin).unwrap_or_default()
+}
+
+fn result(run: &FinishedRun) -> String {
+    let lasted = humantime::format_duration(Duration::from_millis(run.duration_ms));
+    format!("{} after {lasted}", if run.succeeded { "succeeded" } else { "failed" })
+}
+
+fn next_run(schedule: &ScheduleInfo) -> Option<String> {
+    let overdue = if schedule.overdue { " (overdue)" } else { "" };
+    let requested = if schedule.requested { "asked for, and " } else { "" };
+    Some(format!("{requested}{}{overdue}", time(schedule.next_at_ms?)))
+}
+
+fn schedule_fields(schedule: &ScheduleInfo) -> [(&'static str, Option<String>); 4] {
+    let started = |period_ms, at_ms| format!("for {}, started {}", time(period_ms), ago(at_ms));
+    let running = schedule.running.as_ref().map(|run| {
+        format!("attempt {} {}", run.attempt, started(run.period_ms, run.started_at_ms))
+    });
+    let last = schedule
+        .last_run
+        .as_ref()
+        .map(|run| format!("{}, {}", result(run), started(run.period_ms, run.started_at_ms)));
+    [
+        ("Schedule", Some(schedule.description.clone())),
+        ("Running", running),
+        ("Last run", last),
+        ("Next run", next_run(schedule)),
+    ]
 }
 
 fn shortened(text: &str) -> String {
@@ -62,7 +120,8 @@ pub(super) fn explanation(
         ("Parents", joined(&lease.parents)),
         ("Children", joined(children)),
     ];
-    let rows = rows.into_iter().filter_map(|(name, value)| Some((name, value?)));
+    let rows = rows.into_iter().chain(lease.schedule.iter().flat_map(schedule_fields));
+    let rows = rows.filter_map(|(name, value)| Some((name, value?)));
     let details = lease.details.iter().map(|(name, value)| (name.as_str(), value.clone()));
     let (summary, remedy) = (one_line(summary), lease.remedy.as_deref().unwrap_or_default());
     let headline = format!("{summary} {remedy}");

@@ -10,9 +10,11 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::{Caller, Paging, Reply};
+use crate::admin::{Added, LabelEdit, key_list};
 use crate::console::{EmptyResponse, JsonBody, Params, Problem};
 use crate::info::{Explanation, LeaseInfo, LeaseState, Listing, SyncPlan};
-use crate::{Labels, LeaseFilter};
+use crate::names::check_labels;
+use crate::{Key, Labels, LeaseFilter};
 
 const MAX_KEYS: usize = 10_000;
 
@@ -27,6 +29,7 @@ pub(super) fn routes() -> OpenApiRouter {
         .routes(routes!(pause))
         .routes(routes!(resume))
         .routes(routes!(rewind))
+        .routes(routes!(run_now))
         .routes(routes!(move_lease))
         .routes(routes!(pin))
         .routes(routes!(unpin))
@@ -61,7 +64,7 @@ async fn list_leases(
 struct Addition {
     #[schema(max_items = 10000)]
     keys: Vec<String>,
-    /// For each lease that is new.
+    /// They are set on each of the leases, new or not.
     #[serde(default)]
     labels: Labels,
     /// The leases that must finish before each new one runs.
@@ -69,16 +72,13 @@ struct Addition {
     parents: Vec<String>,
 }
 
-#[derive(Serialize, ToSchema)]
-struct Added {
-    added: usize,
-}
-
 /// Make sure that keys exist
 #[utoipa::path(post, path = "/leases", request_body = Addition, responses((status = OK, body = Added)))]
 async fn add_leases(admin: Caller, JsonBody(new): JsonBody<Addition>) -> Reply<Added> {
-    let added = admin.add_keys_with(within_limit(new.keys)?, &new.parents, &new.labels).await?;
-    Ok(Json(Added { added }))
+    check_labels(&new.labels)?;
+    let leases =
+        within_limit(new.keys)?.into_iter().map(|key| Ok((Key::new(key)?, new.labels.clone())));
+    Ok(Json(admin.add_labelled(&leases.collect::<crate::Result<_>>()?, &new.parents).await?))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -113,7 +113,7 @@ fn within_limit(keys: Vec<String>) -> Result<Vec<String>, Problem> {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct KeyList {
-    keys: Vec<String>,
+    keys: Vec<ListedKey>,
     /// Answer with the plan, and change nothing.
     #[serde(default)]
     dry_run: bool,
@@ -122,10 +122,23 @@ struct KeyList {
     max_removals: usize,
 }
 
-/// Make the keys match a list
+#[derive(Deserialize, ToSchema)]
+#[serde(untagged, deny_unknown_fields, expecting = "a key, or an object with `key` and `labels`")]
+enum ListedKey {
+    /// Its labels stay as they are.
+    Plain(String),
+    /// It is to have exactly these labels.
+    Labelled { key: String, labels: Labels },
+}
+
+/// Make the keys, and their labels, match a list
 #[utoipa::path(post, path = "/leases/sync", request_body = KeyList, responses((status = OK, body = SyncPlan)))]
 async fn sync_leases(admin: Caller, JsonBody(list): JsonBody<KeyList>) -> Reply<SyncPlan> {
-    let plan = admin.plan_sync(list.keys).await?;
+    let entries = list.keys.into_iter().map(|listed| match listed {
+        ListedKey::Plain(key) => (key, LabelEdit::NONE),
+        ListedKey::Labelled { key, labels } => (key, LabelEdit::Replace(labels)),
+    });
+    let plan = admin.plan_sync_to(key_list(entries)?).await?;
     if !list.dry_run {
         let removals = plan.remove.len();
         if removals > list.max_removals {
@@ -218,6 +231,13 @@ async fn rewind(
     JsonBody(to): JsonBody<Rewind>,
 ) -> Reply<LeaseInfo> {
     admin.rewind(&query.key, to.checkpoint.as_deref()).await?;
+    lease(admin, query).await
+}
+
+/// Ask for one more run of a scheduled lease, as soon as none is in progress
+#[utoipa::path(post, path = "/lease/run", params(KeyQuery), responses((status = OK, body = LeaseInfo)))]
+async fn run_now(admin: Caller, query: Params<KeyQuery>) -> Reply<LeaseInfo> {
+    admin.run_now(&query.key).await?;
     lease(admin, query).await
 }
 

@@ -18,6 +18,10 @@ pub fn timestamp(at_ms: &u64) -> String {
     humantime::format_rfc3339_millis(printable_time(*at_ms)).to_string()
 }
 
+pub fn moment(at_ms: &u64) -> String {
+    humantime::format_rfc3339_seconds(printable_time(*at_ms)).to_string()
+}
+
 pub fn span(ms: &u64) -> String {
     humantime::format_duration(Duration::from_millis(*ms)).to_string()
 }

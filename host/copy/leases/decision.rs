@@ -7,7 +7,7 @@ use serde::Deserialize;
 use crate::copy::Action;
 use crate::copy::received::Received;
 use crate::copy::version_vector::{CopyMark, VersionVector};
-use crate::lease::LeaseRow;
+use crate::lease::{FinishedRun, LeaseRow};
 use crate::names::Token;
 use crate::store::{Row, Unreadable};
 
@@ -47,7 +47,8 @@ impl StoredLease {
     }
 
     fn has_progress(&self) -> bool {
-        !self.row.deleted && (self.row.checkpoint.is_some() || self.row.finished)
+        !self.row.deleted
+            && (self.row.checkpoint.is_some() || self.row.finished || last_run(&self.row).is_some())
     }
 
     /// It is as a worker's `--shards` or `lease add` left it, though it may have been held.
@@ -60,7 +61,7 @@ impl StoredLease {
         fn content(it: &LeaseRow) -> Option<impl PartialEq> {
             let content =
                 (&it.checkpoint, it.finished, it.paused, &it.pin, &it.labels, &it.parents);
-            (!it.deleted).then_some(content)
+            (!it.deleted).then_some((content, last_run(it)))
         }
         content(&self.row) == content(&other.row)
     }
@@ -74,6 +75,10 @@ impl StoredLease {
         let is_rewound = now.checkpoint != then.checkpoint && !is_progress;
         !now.deleted && earlier.has_progress() && (is_rewound || (then.finished && !now.finished))
     }
+}
+
+fn last_run(row: &LeaseRow) -> Option<&FinishedRun> {
+    row.schedule.as_ref()?.last_run.as_ref()
 }
 
 impl Past {

@@ -9,7 +9,7 @@ mod requirements;
 mod settings;
 mod version_floor;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use self::change_log::{ChangeLog, Changes, note_changes};
 pub(crate) use self::held_leases::ReportedLease;
@@ -28,3 +28,6 @@ pub(crate) type Assignment = BTreeSet<Key>;
 
 /// The control row that holds leadership, which is a lease like any other.
 pub(crate) const LEADER: &str = "leader";
+
+/// Some of a member's leases, each with its row's count of edits.
+pub(crate) type EditedLeases = BTreeMap<Key, u64>;

@@ -48,9 +48,12 @@ pub(crate) struct Report {
     pub addresses: BTreeMap<Key, Address>,
     /// It declines every key that it does not hold.
     pub closed: bool,
+    /// Its handlers run on a schedule, so its time of day matters.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_schedules: bool,
     /// It could not find this assignment.
     pub missing_assignment: Option<Digest>,
-    /// From its source of keys.
+    /// From its source of keys, or of a shortage of open files.
     pub warnings: Vec<String>,
     /// From the leader alone.
     pub policy: PolicyHealth,
@@ -91,6 +94,7 @@ impl Report {
             || self.failed_warm_ups != earlier.failed_warm_ups
             || self.addresses != earlier.addresses
             || self.closed != earlier.closed
+            || self.has_schedules != earlier.has_schedules
             || self.missing_assignment != earlier.missing_assignment
             || self.warnings != earlier.warnings
             || self.policy != earlier.policy

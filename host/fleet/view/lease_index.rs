@@ -1,6 +1,6 @@
 //! The view's leases, by key, with their assignees and loads.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use slab::Slab;
 use smallvec::SmallVec;
@@ -19,6 +19,8 @@ pub(crate) struct LeaseIndex {
     load_slots: HashMap<Key, usize, foldhash::fast::FixedState>,
     /// Rows under a text that is not a valid key, each with the last sweep that met it.
     invalid_keys: BTreeMap<String, u64>,
+    /// The keys whose rows are marked as `edited`.
+    edited: BTreeSet<Key>,
     sweeps: u64,
 }
 
@@ -118,6 +120,11 @@ impl LeaseIndex {
         IndexedLease { key, row, summary: entry.summary, assignees: &entry.assignees, load }
     }
 
+    /// The leases that an operator has changed since their latest takes.
+    pub fn edited(&self) -> impl Iterator<Item = (&Key, &LeaseRow)> {
+        self.edited.iter().filter_map(|key| Some((key, self.row(key)?)))
+    }
+
     pub fn invalid_keys(&self) -> usize {
         self.invalid_keys.len()
     }
@@ -154,6 +161,11 @@ impl LeaseIndex {
         if changed {
             entry.row = row.map(|row| row.map(Box::new).map_err(Box::new));
             entry.summary = entry.readable().map(LeaseSummary::of).unwrap_or_default();
+            if entry.readable().is_some_and(|row| row.edited) {
+                self.edited.insert(key.clone());
+            } else {
+                self.edited.remove(key);
+            }
         }
         entry.last_sweep = self.sweeps;
         if entry.readable().is_none_or(|row| row.deleted)

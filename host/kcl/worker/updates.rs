@@ -82,6 +82,8 @@ async fn apply(worker: &KclWorker, owned: &OwnedLease, update: KclUpdate) -> Res
         KclUpdate::Generic(LeaseUpdate::Address(_)) => {
             return Err(Error::Invalid("a KCL table has no place for an address".into()));
         }
+        // Java workers share the row, so a schedule's progress lasts only as long as the holding.
+        KclUpdate::Generic(LeaseUpdate::Schedule(_)) => return Ok(()),
         KclUpdate::ResolveLatest(to) => {
             let write = |row: &LeaseRecord| match row.checkpoint {
                 Position::Latest => Ok(row.resolving_latest(&to)),

@@ -36,6 +36,14 @@ where
     Arc::new(move |lease| handler(lease).map_err(|error| with_causes(&*error)).boxed())
 }
 
+/// How a user's future ended, with an error or a panic as the text that operators see.
+pub(crate) async fn outcome_of(work: impl Future<Output = HandlerResult>) -> Result<(), String> {
+    match AssertUnwindSafe(work).catch_unwind().await {
+        Ok(outcome) => outcome.map_err(|error| with_causes(&*error)),
+        Err(panic) => Err(describe(&*panic)),
+    }
+}
+
 /// The wait before a failed handler runs again. It doubles from one beat to three lease durations.
 pub(crate) fn backoff(timing: Timing, earlier_failures: u32) -> Duration {
     (timing.beat() * (1 << earlier_failures.min(5))).min(timing.lease * 3)
@@ -126,7 +134,7 @@ impl Driver<'_> {
         metrics::handler_failed();
         tracing::warn!(key = ?lease.key(), error, "a handler failed, and will be tried again");
         let success = self.grant.last_success();
-        let lasted = self.env.now().since(success.unwrap_or(started));
+        let lasted = self.env.now().since(success.max(lease.last_run_start()).unwrap_or(started));
         let run = FailedRun { error: &error, worker: self.worker, member: self.member, lasted };
         let earlier = earlier.filter(|_| success.is_none());
         RunEnd::Failed(Box::new(Failure::after(earlier.as_ref(), run, self.timing.lease)))
@@ -193,20 +201,26 @@ impl Driver<'_> {
     }
 
     /// Writes the handler's updates one at a time. It also clears the record of failures at the
-    /// handler's first success, or when its probation ends.
+    /// handler's first success, or when its probation ends. A schedule has no probation, since
+    /// its handler is mostly idle.
     async fn write_updates<W: LeaseWriter>(&self, writer: &mut W) {
         let (env, lease) = (self.env, self.grant.lease());
         let probation = writer.failure().map(|it| it.probation(self.timing.lease));
         let mut probation_end = probation.map(|probation| env.now() + probation);
         let mut reloaded_at = env.now();
         loop {
-            let recovered =
-                env.before(probation_end.unwrap_or(env.now()), lease.0.succeeded.cancelled());
+            let recovered = async {
+                let succeeded = || lease.0.succeeded.cancelled();
+                env.before(probation_end.unwrap_or(env.now()), succeeded()).await;
+                if lease.is_scheduled() {
+                    succeeded().await;
+                }
+            };
             // Writes are boxed, so that a holding at rest keeps no room for them.
             let written = tokio::select! {
                 biased;
                 Some(request) = writer.next_request() => Box::pin(self.write(writer, request)).await,
-                _ = recovered, if probation_end.is_some() => Box::pin(writer.clear_failure(self.grant)).await,
+                () = recovered, if probation_end.is_some() => Box::pin(writer.clear_failure(self.grant)).await,
                 () = self.reload_is_due(reloaded_at, probation_end), if W::HAS_TRANSACTIONS => {
                     reloaded_at = env.now();
                     Box::pin(writer.reload(self.grant)).await

@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::{Holding, HoldingState, Lease, LoadMeter};
-use crate::lease::Address;
+use super::{Edits, Holding, HoldingState, Lease, LoadMeter, ScheduledRuns};
+use crate::lease::{Address, ScheduleProgress};
 use crate::member::Deadline;
 use crate::names::{Checkpoint, Key, Labels, Token};
 use crate::runtime::{Instant, lock};
@@ -27,6 +27,7 @@ pub(crate) enum LeaseUpdate {
     Checkpoint(Checkpoint),
     Finish,
     Address(Address),
+    Schedule(Box<ScheduleProgress>),
 }
 
 pub(crate) struct UpdateRequest<U = LeaseUpdate> {
@@ -57,6 +58,8 @@ impl Grant {
             succeeded: CancellationToken::new(),
             requests,
             client_term: Mutex::default(),
+            edits: Edits::default(),
+            runs: ScheduledRuns::default(),
         };
         (Self(Lease(Arc::new(holding))), inbox)
     }
@@ -78,7 +81,7 @@ impl Grant {
                 self.0.record_success();
                 self.request_stop();
             }
-            LeaseUpdate::Address(_) => {}
+            LeaseUpdate::Address(_) | LeaseUpdate::Schedule(_) => {}
         }
     }
 

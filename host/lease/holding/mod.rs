@@ -2,11 +2,13 @@
 //! [`Grant`] and a [`Driver`].
 
 mod driver;
+mod edits;
 mod grant;
 #[cfg(feature = "kinesis")]
 mod lease_map;
 mod load;
 mod named_metrics;
+mod scheduled_runs;
 mod stall_detector;
 mod state;
 mod warm_up;
@@ -18,13 +20,15 @@ use std::time::Duration;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::driver::{Driver, Handler, LeaseWriter, RunEnd, backoff, boxed};
+pub(crate) use self::driver::{Driver, Handler, LeaseWriter, RunEnd, backoff, boxed, outcome_of};
+use self::edits::Edits;
 pub(crate) use self::grant::{Grant, LeaseSpec, LeaseUpdate, UpdateRequest};
 #[cfg(feature = "kinesis")]
 pub(crate) use self::lease_map::LeaseMap;
 pub(crate) use self::load::LoadMeter;
 use self::named_metrics::NamedMetrics;
 pub(crate) use self::named_metrics::{BACKLOG, FAILURES};
+use self::scheduled_runs::ScheduledRuns;
 use self::stall_detector::StallDetector;
 use self::state::HoldingState;
 pub use self::warm_up::WarmUp;
@@ -36,7 +40,7 @@ use crate::runtime::{Instant, lock};
 use crate::{Error, LossReason, Result, metrics};
 
 /// For how many lease durations work may wait without progress.
-const STALL_AFTER: u32 = 3;
+pub(crate) const STALL_AFTER: u32 = 3;
 
 /// What a handler returns. An error, a panic, or a return before it was asked to stop makes the
 /// lease run again after a backoff. Only [`Lease::finish`] ends the work for good.
@@ -76,6 +80,8 @@ struct Holding {
     requests: mpsc::Sender<UpdateRequest>,
     /// How long a sidecar's client may rely on the lease without hearing from this process.
     client_term: Mutex<Option<Duration>>,
+    edits: Edits,
+    runs: ScheduledRuns,
 }
 
 impl Lease {
@@ -89,7 +95,8 @@ impl Lease {
         self.0.spec.token
     }
 
-    /// The lease's labels, as they were when it was taken.
+    /// The lease's labels, as they were when it was taken. See also
+    /// [`current_labels`](Self::current_labels).
     pub fn labels(&self) -> &Labels {
         &self.0.spec.labels
     }
@@ -198,7 +205,8 @@ impl Lease {
     }
 
     pub(crate) fn is_stalled(&self, now: Instant, lease_duration: Duration) -> bool {
-        lock(&self.0.progress).is_stalled(now, lease_duration * STALL_AFTER)
+        let patience = lease_duration * STALL_AFTER;
+        lock(&self.0.progress).is_stalled(now, patience) || self.is_overdue(now, patience)
     }
 
     /// Brings [`last_checkpoint`](Self::last_checkpoint) up to date with the transactions that have

@@ -7,12 +7,14 @@
 mod platform;
 pub(super) mod signals;
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, setsid};
+use rustix::process::{Pid, Resource, Rlimit, getpid, getrlimit, setrlimit, setsid};
+use rustix::termios::tcsetpgrp;
 
 pub(super) use self::platform::{
     ADOPTS_ORPHANS, KillOnClose, WakeTimer, adopt_orphans, own_executable, platform_signals,
@@ -22,6 +24,23 @@ pub(super) use self::platform::{
 pub(super) fn start_in_own_session(command: &mut Command) {
     // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
     unsafe { command.pre_exec(|| Ok(setsid().map(drop)?)) };
+}
+
+/// The child must lead a group, and have SIGTTOU blocked until this has run.
+pub(super) fn start_in_foreground(command: &mut Command, terminal: File) {
+    let take_terminal = move || {
+        // If it fails, the child gets the terminal when it first uses it.
+        let _ = tcsetpgrp(&terminal, getpid());
+        Ok(())
+    };
+    // SAFETY: the closure makes only system calls, and neither allocates nor takes a lock.
+    unsafe { command.pre_exec(take_terminal) };
+}
+
+/// `None` if its leader is outside this PID namespace, which `rustix` does not allow for.
+pub(super) fn own_process_group() -> Option<Pid> {
+    // SAFETY: the call has no preconditions.
+    Pid::from_raw(unsafe { libc::getpgrp() })
 }
 
 /// Takes over a descriptor that the parent left open for this process, and for no child of it.

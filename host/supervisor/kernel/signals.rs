@@ -35,6 +35,17 @@ pub fn unblock_all() {
     set_mask(libc::sigemptyset);
 }
 
+/// For the same. It lets a process in the background write to its terminal, and set its foreground.
+pub fn block_terminal_output_stops() {
+    // SAFETY: the set is initialised before it is used, and outlives the calls.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        libc::sigemptyset(&mut set);
+        libc::sigaddset(&mut set, libc::SIGTTOU);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &set, std::ptr::null_mut());
+    }
+}
+
 /// For a copy of this program, which unblocks them once none can kill it by mistake.
 pub fn start_with_signals_blocked(command: &mut Command) {
     let block = || {
