@@ -3,7 +3,9 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
 
-ruff check --no-cache
-ruff format --no-cache --check
-mypy --cache-dir /dev/null .
-python3 -B -m unittest discover --quiet --start-directory tests
+ruff check --no-cache . ../bench ../bench/run ../installed
+ruff format --no-cache --check . ../bench ../bench/run ../installed
+mypy --strict --python-version 3.10 --cache-dir /dev/null leasehold example.py rooms.py ../bench/hold.py ../bench/run
+# The tests play the sidecar with the conformance suite's server.
+PYTHONPATH=$PWD:$PWD/../conformance PYTHONDONTWRITEBYTECODE=1 \
+    python3 -m unittest discover --quiet --start-directory tests
