@@ -24,9 +24,13 @@ pub struct SyncPlan {
     pub remove: Vec<Key>,
     /// How many keys both have.
     pub keep: usize,
-    /// The labels of those keys to add that have any.
+    /// The labels of those keys to add that have any. JSON leaves it out if there are none.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[cfg_attr(feature = "http", schema(required = false))]
     pub labels: BTreeMap<Key, Labels>,
-    /// The keys that both have, with other labels.
+    /// The keys that both have, with other labels. JSON leaves it out if there are none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[cfg_attr(feature = "http", schema(required = false))]
     pub relabel: Vec<Relabelling>,
 }
 

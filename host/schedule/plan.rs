@@ -6,6 +6,8 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
+use sha2::{Digest, Sha256};
+
 use super::Schedule;
 use super::calendar::Calendar;
 use crate::lease::{Attempt, FinishedRun, ScheduleProgress, shortened_error};
@@ -30,7 +32,8 @@ impl<'a> Plan<'a> {
             Calendar::Every(interval) => millis(schedule.spread).min(interval),
             Calendar::Cron(..) => millis(schedule.spread),
         };
-        let share = u128::from(crc32fast::hash(key.as_bytes()));
+        let [a, b, c, d, ..]: [u8; 32] = Sha256::digest(key.as_bytes()).into();
+        let share = u128::from(u32::from_be_bytes([a, b, c, d]));
         Self { schedule, delay_ms: ((u128::from(spread_ms) * share) >> u32::BITS) as u64 }
     }
 

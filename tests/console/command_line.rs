@@ -10,18 +10,18 @@ use crate::support::site::Site;
 use crate::support::wait::wait_until;
 
 #[track_caller]
-fn json_of(site: &Site, arguments: &str) -> Value {
+pub(super) fn json_of(site: &Site, arguments: &str) -> Value {
     serde_json::from_str(&site.output(&format!("{arguments} --json"))).unwrap()
 }
 
 #[track_caller]
-fn keys(site: &Site) -> Vec<Value> {
+pub(super) fn keys(site: &Site) -> Vec<Value> {
     json_of(site, "lease list").as_array().unwrap().iter().map(|it| it["key"].clone()).collect()
 }
 
 /// Returns what it wrote to standard error.
 #[track_caller]
-fn assert_exit(site: &Site, arguments: &str, code: i32) -> String {
+pub(super) fn assert_exit(site: &Site, arguments: &str, code: i32) -> String {
     let mut process = Process::start(&mut site.leasehold(arguments));
     assert_eq!(process.exit_code(), Some(code), "leasehold {arguments}");
     process.stderr()

@@ -5,6 +5,7 @@ mod browser;
 mod command_line;
 mod demo;
 mod embedding;
+mod key_lists;
 mod limits;
 mod listing;
 mod observing;

@@ -104,6 +104,10 @@ pub fn reads_leases(call: &Call) -> bool {
     (call.verb, call.kind) == (Verb::GetMany, Kind::Leases)
 }
 
+pub fn reloads(call: &Call) -> bool {
+    (call.verb, call.kind) == (Verb::Get, Kind::Leases)
+}
+
 pub fn writes_lease(call: &Call) -> bool {
     (call.verb, call.kind) == (Verb::Write, Kind::Leases)
 }

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use leasehold::info::LeaseState;
 use leasehold::store::{Backend, Change, Condition, Kind, Written};
-use leasehold::{Error, HandlerResult, Lease, LossReason, WorkerHealth};
+use leasehold::{Error, HandlerResult, Lease, LossReason, Schedule, WorkerHealth};
 use serde_json::{Value, json};
 
 use super::store_calls::*;
 use super::world_with;
-use crate::simulation::network::{Call, Fate, Verb, at_once};
+use crate::simulation::network::{Fate, at_once};
 use crate::simulation::scheduler::ProcessId;
 use crate::simulation::work::Work;
 use crate::simulation::world::{Pending, World, collection};
@@ -69,10 +69,6 @@ fn start_checkpoint(world: &World, worker: ProcessId, done: u64) -> Pending<leas
 fn finish(world: &World, worker: ProcessId) -> leasehold::Result<()> {
     let lease = lease(world, worker);
     world.answer(&world.call(worker, async move { lease.finish().await }), "it finishes", BEAT)
-}
-
-fn reloads(call: &Call) -> bool {
-    (call.verb, call.kind) == (Verb::Get, Kind::Leases)
 }
 
 fn await_release(world: &World) {
@@ -313,4 +309,20 @@ fn a_checkpoint_that_landed_unanswered_does_not_pass_for_a_transactions() {
     world.answer(&start_checkpoint(&world, worker, 1), "it returns", D).unwrap();
 
     assert_eq!(stored(&world), Some(1));
+}
+
+#[test]
+fn the_start_of_a_scheduled_run_that_lands_late_after_a_transaction_does_not_undo_its_end() {
+    let handler = Schedule::every(D * 3).unwrap().handler(async |_| Ok(()));
+    let (world, _) = lone_holder(|it| it, move |work| work.beside(&handler));
+    let (transactions, mut writes) = (Transactions::of(&world), 0);
+    let calls = route(&world, move |call| {
+        writes += u32::from(writes_lease(call));
+        assert!(writes != 1 || !writes_lease(call) || transactions.commit(1));
+        (writes == 2 && writes_lease(call)).then(|| Fate::lands_late(D))
+    });
+    world.run_for(D * 9 / 2);
+
+    assert_eq!(calls.count(writes_lease), 4);
+    assert_eq!(lease_row(&world)["schedule"]["attempt"], Value::Null);
 }

@@ -102,6 +102,15 @@ impl Work {
         poison.or(faults.broken_workers.get(&self.process)).copied()
     }
 
+    /// Leaves the lease to a handler of the library's, which the checker then watches.
+    pub fn beside<F: Future>(
+        self,
+        handler: &dyn Fn(Lease) -> F,
+    ) -> impl Future<Output = F::Output> + use<F> {
+        let held = handler(self.lease.clone());
+        async move { (held.await, self).0 }
+    }
+
     /// It never returns, and heeds no signal.
     pub async fn hang(self) -> HandlerResult {
         std::future::pending().await

@@ -4,14 +4,17 @@ mod child_api;
 mod descendants;
 mod job_control;
 mod languages;
+mod open_files;
 mod output;
 mod permit_command;
 mod process_one;
 mod proof_of_death;
+mod relabelling;
 mod schedules;
 mod sidecar;
 mod signals;
 mod startup;
+mod terminal;
 mod upgrades;
 
 use std::fs::{self, File};

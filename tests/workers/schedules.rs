@@ -1,6 +1,9 @@
 //! When a command runs again, and when it never does.
 
+use std::time::SystemTime;
+
 use rustix::process::Signal;
+use serde_json::Value;
 
 use super::assert_exits;
 use crate::support::process::Process;
@@ -110,6 +113,9 @@ fn schedules_that_make_no_sense_are_refused() {
     assert_exits(&mut site.script("run --every 0s", "true"), 2, "above zero");
     assert_exits(&mut site.script("run --every 5", "true"), 2, "a number and a unit");
     assert_exits(&mut site.script("run --every 5m --once", "true"), 2, "give only one");
+    assert_exits(&mut site.script("run --every 5m --cron @daily", "true"), 2, "give only one");
+    assert_exits(&mut site.script("run --cron '0 25 * * *'", "true"), 2, "is not valid");
+    assert_exits(&mut site.script("run --cron @daily --timezone Mars", "true"), 2, "IANA name");
 }
 
 #[test]
@@ -120,6 +126,90 @@ fn a_round_that_succeeds_ends_the_count_of_failures() {
     let _worker = Process::start(&mut site.script("run --shards 1 --every 10ms", work));
     site.await_lines("ran", 7);
 
-    let shown: serde_json::Value = serde_json::from_str(&site.lines("shown").concat()).unwrap();
+    let shown: Value = serde_json::from_str(&site.lines("shown").concat()).unwrap();
     assert_eq!(shown["lease"]["failures"], 1);
+}
+
+#[test]
+fn an_hourly_job_runs_once_though_its_worker_is_replaced_and_the_next_is_killed() {
+    let site = Site::sqlite();
+    let worker = |name| {
+        let flags = format!("run --shards 1 --every 1h --name {name}");
+        Process::start(&mut site.script(&flags, "echo $LEASEHOLD_ATTEMPT >>ran"))
+    };
+    let mut holder = worker("first");
+    site.await_lease("shard-0", "has run", |it| it["schedule"]["last_run"]["succeeded"] == true);
+    for (name, signal) in [("second", Signal::TERM), ("third", Signal::KILL)] {
+        let next = worker(name);
+        holder.signal(signal);
+        holder.exit_code();
+        site.await_lease("shard-0", "has moved", |it| it["owner"] == name);
+        holder = next;
+    }
+    // A run that was due at either take would have come before this one.
+    site.output("lease run shard-0");
+    let served =
+        |it: &Value| it["schedule"]["requested"] == false && it["schedule"]["running"].is_null();
+    site.await_lease("shard-0", "has run on request", served);
+    assert_eq!(site.lines("ran"), ["1", "1"]);
+}
+
+#[test]
+fn cron_tells_each_run_its_period_and_one_that_a_kill_cut_short_is_repeated() {
+    let site = Site::sqlite();
+    let flags = "run --shards 1 --cron '* * * * * *' --timezone Asia/Kolkata --catch-up";
+    let note = "echo $LEASEHOLD_PERIOD $LEASEHOLD_ATTEMPT >>ran";
+    let first = Process::start(&mut site.script(flags, &format!("{note}; exec sleep 600")));
+    site.await_lines("ran", 1);
+    first.signal(Signal::KILL);
+    let _second = Process::start(&mut site.script(flags, note));
+
+    let lines = site.await_lines("ran", 4);
+    let runs = lines[..4].iter().map(|line| line.split_once("+05:30 ").unwrap());
+    let time = |text| humantime::parse_rfc3339(&format!("{text}Z")).unwrap();
+    let runs = Vec::from_iter(runs.map(|(period, attempt)| (time(period), attempt)));
+    let since_first = |period: SystemTime| period.duration_since(runs[0].0).unwrap().as_secs();
+    let runs = Vec::from_iter(runs.iter().map(|&(period, attempt)| (since_first(period), attempt)));
+    assert_eq!(runs, [(0, "1"), (0, "2"), (1, "1"), (2, "1")]);
+}
+
+#[test]
+fn a_command_that_ignores_its_time_limit_is_killed_before_it_is_tried_again() {
+    let site = Site::sqlite();
+    let flags = "run --shards 1 --every 1h --time-limit 1s --handoff-timeout 300ms --max-retries 1";
+    let work = "trap '' TERM; exec 9>lock; flock --nonblock 9; echo $? >>verdicts; sleep 600";
+    let _worker = Process::start(&mut site.script(flags, work));
+    let is_given_up = |error: &str| error.contains("time limit of 1s; this run is not tried again");
+    site.await_lease("shard-0", "is given up", |it| it["error"].as_str().is_some_and(is_given_up));
+    assert_eq!(site.lines("verdicts"), ["0", "0"]);
+}
+
+#[test]
+fn a_command_that_exits_with_0_when_it_is_stopped_has_not_done_its_period() {
+    let site = Site::sqlite();
+    let work = "trap 'exit 0' TERM; echo $LEASEHOLD_ATTEMPT >>ran; sleep 600 & wait";
+    let mut first = Process::start(&mut site.script("run --shards 1 --every 1h", work));
+    site.await_lines("ran", 1);
+    first.signal(Signal::TERM);
+    assert_eq!(first.exit_code(), Some(0));
+    let _second = Process::start(&mut site.script("run --every 1h", work));
+    assert_eq!(site.await_lines("ran", 2), ["1", "2"]);
+}
+
+#[test]
+fn the_command_line_rest_and_the_page_show_the_runs_and_can_ask_for_one() {
+    let site = Site::sqlite();
+    let _worker = Process::start(&mut site.script("run --shards 1 --cron @yearly", "echo >>ran"));
+    site.await_lease("shard-0", "has a schedule", |it| it["schedule"].is_object());
+    let (_server, http) = site.serve();
+    http.post("/api/v1/lease/run?key=shard-0", &Value::Null).json();
+    site.await_lease("shard-0", "has run", |it| it["schedule"]["last_run"]["succeeded"] == true);
+
+    let (page, list) = (http.get("/lease?key=shard-0").text, site.output("lease list"));
+    for text in [page.clone(), list, site.output("lease explain shard-0")] {
+        assert!(text.contains("ucceeded after") && text.contains("-01-01T00:00:00Z"), "{text}");
+    }
+    assert!(page.contains("POST api/v1/lease/run?key=shard-0"));
+    site.output("lease pause shard-0");
+    http.post("/api/v1/lease/run?key=shard-0", &Value::Null).assert_problem(409, "resume it first");
 }

@@ -1,9 +1,14 @@
 //! The sidecar's API, as a client in any language sees it.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::process::Stdio;
+
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::assert_exits;
+use super::open_files::with_file_limit;
 use crate::support::http::{Http, Reply, more_than_sockets_buffer};
 use crate::support::process::Process;
 use crate::support::site::Site;
@@ -310,4 +315,82 @@ fn a_client_that_prepares_is_told_of_each_warm_up_its_cancellation_and_its_grant
         http.get("/v1/route?key=orders&wait_seconds=60").json()["address"],
         "http://client:80"
     );
+}
+
+#[test]
+fn a_client_hears_of_new_labels_until_it_acknowledges_them() {
+    let site = Site::sqlite();
+    site.output("lease add orders --label tier=gold");
+    let (_sidecar, http) = start_sidecar(&site, PATIENT);
+    let mut client = Client::attach(&http, json!({}));
+    let holding = client.await_event("granted")["holding"].clone();
+    for tier in ["free", "gold"] {
+        site.output(&format!("lease label orders tier={tier}"));
+        let expected =
+            json!([{ "type": "labels", "holding": holding, "labels": { "tier": tier } }]);
+        wait_until("it is told", || client.poll().json()["events"] == expected);
+        assert_eq!(json!(client.next_events()), expected);
+        assert_eq!(client.next_events(), [(); 0].map(|()| Value::Null));
+    }
+}
+
+/// It has room for 150 connections, and 50 requests for holdings.
+fn start_small_sidecar(site: &Site) -> (Process, Http) {
+    let command = site.leasehold("sidecar --listen localhost:0 --shards 1");
+    let sidecar = Process::start(&mut with_file_limit(site, 300, &command));
+    let http = Http::new(sidecar.printed_after("Sidecar:"));
+    (sidecar, http)
+}
+
+fn connect(http: &Http) -> TcpStream {
+    TcpStream::connect(http.url.trim_start_matches("http://")).unwrap()
+}
+
+#[test]
+fn idle_connections_cost_a_client_no_lease() {
+    let site = Site::sqlite().with_default_timing();
+    let (_sidecar, http) = start_small_sidecar(&site);
+    let mut client = Client::attach(&http, json!({}));
+    let grant = client.await_event("granted");
+    let _idle = Vec::from_iter((0..520).map(|_| connect(&http)));
+
+    assert_eq!(client.next_events().len(), 0);
+    client.tell(&grant, "checkpoint", "1").assert_done();
+}
+
+#[test]
+fn a_poll_does_not_wait_behind_requests_that_are_in_progress() {
+    let site = Site::sqlite().with_default_timing();
+    let (_sidecar, http) = start_small_sidecar(&site);
+    let mut client = Client::attach(&http, json!({}));
+    let holding = client.await_event("granted")["holding"].as_str().unwrap().to_owned();
+    // Each waits for a store that is locked.
+    let lock = site.lock_sqlite();
+    let request = format!(
+        "POST /v1/holdings/{holding}/checkpoint HTTP/1.1\r\nhost: localhost\r\ncontent-length: 1\r\n\r\n1"
+    );
+    let mut sent = Vec::from_iter((0..200).map(|_| {
+        let mut connection = connect(&http);
+        connection.write_all(request.as_bytes()).unwrap();
+        connection
+    }));
+
+    assert_eq!(client.next_events().len(), 0);
+    drop(lock);
+    let mut answer = String::new();
+    sent[199].read_to_string(&mut answer).unwrap();
+    assert!(answer.starts_with("HTTP/1.1 503") && answer.contains("send it again"), "{answer}");
+}
+
+#[test]
+fn a_sidecar_for_a_parent_prints_its_address_and_ends_with_its_input() {
+    let site = Site::sqlite();
+    let (input, parent) = std::io::pipe().unwrap();
+    let mut command = site.leasehold("sidecar --listen 127.0.0.1:0 --for-parent");
+    let mut sidecar = Process::start_with(&mut command, |it| _ = it.stdin(Stdio::from(input)));
+    let http = Http::new(format!("http://{}", sidecar.printed_after("http://")));
+    assert_eq!(http.get("/healthz").status, 200);
+    drop(parent);
+    assert_eq!(sidecar.exit_code(), Some(0));
+    assert_eq!(sidecar.stdout(), format!("{}\n", http.url));
 }

@@ -1,0 +1,109 @@
+//! What many schedules cost one `leasehold run`: `cargo bench --bench schedules`. Linux only.
+
+#[path = "support/markdown.rs"]
+mod markdown;
+#[path = "support/memory.rs"]
+mod memory;
+
+#[path = "../tests/support"]
+#[allow(dead_code, reason = "the tests use the rest")]
+mod support {
+    pub mod emulator;
+    pub mod http;
+    pub mod journal;
+    pub mod process;
+    pub mod relay;
+    pub mod server;
+    pub mod site;
+    pub mod wait;
+}
+
+use std::collections::BTreeSet;
+use std::process::ExitCode;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use rustix::process::Pid;
+
+use self::markdown::{markdown, number};
+use self::support::process::{Process, children_of};
+use self::support::site::Site;
+
+const LEASES: usize = 10_000;
+const TARGET_MIB: f64 = 100.0;
+/// How long a worker is watched, once every lease has run.
+const WATCH: Duration = Duration::from_secs(120);
+const GIVE_UP: Duration = Duration::from_secs(600);
+const JOB: &str = "echo $LEASEHOLD_KEY $LEASEHOLD_PERIOD >>runs";
+const TICKS_A_SECOND: f64 = 100.0;
+
+struct Outcome {
+    first_round: Duration,
+    later_runs: usize,
+    repeats: usize,
+    cpu_percent: f64,
+    peak_mib: f64,
+}
+
+fn runs(site: &Site) -> Vec<String> {
+    let text = std::fs::read_to_string(site.path("runs")).unwrap_or_default();
+    text.lines().map(str::to_owned).collect()
+}
+
+/// Its own, without that of its children.
+fn cpu_seconds(process: Pid) -> f64 {
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.as_raw_pid())).unwrap();
+    let times = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+    times.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_A_SECOND
+}
+
+fn measure(flags: &str) -> Outcome {
+    let (site, started) = (Site::sqlite().with_default_timing(), Instant::now());
+    let mut command = site.leasehold(&format!("run --shards {LEASES} {flags} -- sh -c"));
+    let worker = Process::start(command.arg(JOB));
+    let keys_run =
+        || runs(&site).iter().filter_map(|it| it.split(' ').next()).collect::<BTreeSet<_>>().len();
+    while keys_run() < LEASES {
+        assert!(started.elapsed() < GIVE_UP, "only {} leases have run", keys_run());
+        sleep(Duration::from_secs(1));
+    }
+    let (first_round, earlier_runs) = (started.elapsed(), runs(&site).len());
+    let processes = [vec![worker.pid()], children_of(worker.pid())].concat();
+    let cpu = || processes.iter().copied().map(cpu_seconds).sum::<f64>();
+    let earlier_cpu = cpu();
+    sleep(WATCH);
+
+    let runs = runs(&site);
+    Outcome {
+        first_round,
+        later_runs: runs.len() - earlier_runs,
+        repeats: runs.len() - BTreeSet::from_iter(&runs).len(),
+        cpu_percent: (cpu() - earlier_cpu) / WATCH.as_secs_f64() * 100.0,
+        peak_mib: processes.iter().map(|it| memory::mib(it.as_raw_pid(), "VmHWM")).sum(),
+    }
+}
+
+fn main() -> ExitCode {
+    let trials = ["--every 1h", "--every 1h --max-runs 16", "--cron '* * * * *' --spread 1m"];
+    let outcomes = trials.map(measure);
+    let head = [
+        "Flags",
+        "Until each has run",
+        "Runs in the next 2 min",
+        "CPU meanwhile",
+        "Repeats",
+        "Peak memory",
+    ];
+    let rows = trials.iter().zip(&outcomes).map(|(flags, outcome)| {
+        vec![
+            format!("`{flags}`"),
+            format!("{} s", outcome.first_round.as_secs()),
+            outcome.later_runs.to_string(),
+            format!("{}% of a core", number(outcome.cpu_percent)),
+            outcome.repeats.to_string(),
+            format!("{} MiB", number(outcome.peak_mib)),
+        ]
+    });
+    println!("{}", markdown(&format!("{LEASES} schedules"), head.map(String::from).into(), rows));
+    ExitCode::from(u8::from(outcomes.iter().any(|it| it.repeats > 0 || it.peak_mib > TARGET_MIB)))
+}
