@@ -1,7 +1,6 @@
 """Blocking requests to the sidecar."""
 
 import socket
-import threading
 import time
 from collections.abc import Generator
 from dataclasses import replace
@@ -10,17 +9,18 @@ from typing import Any
 from .._core import wire
 from .._core.wire import Request
 from .._sidecar import Sidecar
+from .turns import Turns
 
 
 class Http:
     def __init__(self, sidecar: Sidecar) -> None:
         self._sidecar = sidecar
-        self._turns = threading.Semaphore(wire.MAX_CALLS)
+        self._turns = Turns(wire.MAX_CALLS)
 
     def call(self, request: Request) -> Any:
         """Waits for a turn if many calls are in flight. The timeout covers that wait."""
         until = time.monotonic() + request.timeout
-        if not self._turns.acquire(timeout=max(request.timeout, 0)):
+        if not self._turns.acquire(request.timeout):
             raise wire.unavailable(TimeoutError(), self._sidecar.url)
         try:
             return self.call_now(replace(request, timeout=until - time.monotonic()))

@@ -18,8 +18,12 @@ class Outbox:
         self._retry_pause = retry_pause
         self._requests: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
         self._closed = threading.Event()
-        for _ in range(SENDERS):
-            threading.Thread(target=self._send, name="leasehold-outbox", daemon=True).start()
+        self.threads = [
+            threading.Thread(target=self._send, name="leasehold-outbox", daemon=True)
+            for _ in range(SENDERS)
+        ]
+        for thread in self.threads:
+            thread.start()
 
     def post(self, request: Request) -> None:
         self._requests.put(request)

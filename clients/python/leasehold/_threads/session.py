@@ -58,7 +58,10 @@ class Session:
         # Guards the attachment. Handlers never take it, so they cannot hold up a poll.
         self._lock = threading.Lock()
         self._outbox = Outbox(self._http, self._attachment.retry_pause)
-        threading.Thread(target=self._watch_clock, name="leasehold-clock", daemon=True).start()
+        self._ended = threading.Event()
+        clock = threading.Thread(target=self._watch_clock, name="leasehold-clock", daemon=True)
+        clock.start()
+        self._threads = [clock, *self._outbox.threads]
 
     @property
     def attached(self) -> bool:
@@ -95,11 +98,12 @@ class Session:
     def _end(self, reason: str) -> None:
         with self._lock:
             self._attachment.end(reason)
+        self._ended.set()
 
     def _watch_clock(self) -> None:
         """Wakes the leases that run out while a poll waits for a frozen sidecar."""
         while self.attached:
             with self._lock:
                 pause = self._attachment.expire()
-            time.sleep(pause)
+            self._ended.wait(pause)
         self._outbox.close()

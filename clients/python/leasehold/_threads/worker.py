@@ -61,7 +61,7 @@ class Worker:
         self._session: Session | None = None
         # Starting a thread can be slow, so the thread that polls leaves it to that of `run`.
         self._granted: queue.SimpleQueue[Lease] = queue.SimpleQueue()
-        self._running: set[str] = set()
+        self._running: dict[str, threading.Thread] = {}
         self._failure: Exception | None = None
         # Plain flags, because a signal handler must take no lock.
         self._stopping = self._ended = False
@@ -77,12 +77,13 @@ class Worker:
         its usual effect.
         """
         with stop_on_signals(self.stop, share=False):
-            threading.Thread(target=self._poll, name="leasehold-poll", daemon=True).start()
+            poller = threading.Thread(target=self._poll, name="leasehold-poll", daemon=True)
+            poller.start()
             try:
                 self._dispatch()
             finally:
                 self._stopping = self._ended = True
-                self._wind_up()
+                self._wind_up(poller)
         if self._failure:
             raise self._failure
 
@@ -100,12 +101,14 @@ class Worker:
             with suppress(queue.Empty):
                 self._start(self._granted.get(timeout=LOOK_AGAIN))
 
-    def _wind_up(self) -> None:
+    def _wind_up(self, poller: threading.Thread) -> None:
+        """Gives the handlers their time to stop, and leaves no thread that is not stuck."""
         if session := self._session:
             session._end(WORKER_ENDED)
             until = time.monotonic() + session.stop_within
-            while self._running and time.monotonic() < until:
-                time.sleep(LOOK_AGAIN / 10)
+            for thread in [*self._running.copy().values(), *session._threads, poller]:
+                if thread.is_alive():
+                    thread.join(max(until - time.monotonic(), 0))
 
     def _poll(self) -> None:
         try:
@@ -146,14 +149,16 @@ class Worker:
                 timer.start()
 
     def _start(self, lease: Lease) -> None:
+        if lease.stop_requested:
+            return lease.release()
         if lease.key in self._running:
-            lease.release(STILL_RUNNING)
-            return
-        self._running.add(lease.key)
+            return lease.release(STILL_RUNNING)
+        thread = threading.Thread(target=self._work, args=[lease], name=lease.key, daemon=True)
+        self._running[lease.key] = thread
         try:
-            threading.Thread(target=self._work, args=[lease], name=lease.key, daemon=True).start()
+            thread.start()
         except RuntimeError as error:
-            self._running.discard(lease.key)
+            del self._running[lease.key]
             lease.release(describe(error))
 
     def _work(self, lease: Lease) -> None:
@@ -165,7 +170,7 @@ class Worker:
         except Exception as error:  # noqa: BLE001 (it is logged and reported)
             failure = handler_raised(lease, error)
         finally:
-            self._running.discard(lease.key)
+            del self._running[lease.key]
             lease.release(failure)
 
     def _plain(self, function: Callable[[Subject], Any], role: str) -> Callable[[Subject], Any]:
