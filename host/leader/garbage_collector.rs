@@ -102,13 +102,11 @@ fn dead_rows(view: &FleetView) -> impl Iterator<Item = Garbage> {
 fn references(view: &FleetView) -> impl Iterator<Item = Digest> {
     // No one reads the report of a member that has ended. Its successor may inherit its assignment.
     let rows = view.members.rows().map(|(_, row)| row);
-    let members = rows
-        .flat_map(|row| match row.ended {
-            true => [row.assignment, None, None],
-            false => [row.assignment, row.report, row.edited_leases],
-        })
-        .flatten();
-    members.chain(view.settings.components()).chain(view.settings.history)
+    let members = rows.flat_map(|row| {
+        let live = |digest: Option<Digest>| if row.ended { None } else { digest };
+        [row.assignment, live(row.report), live(row.edited_leases)]
+    });
+    members.flatten().chain(view.settings.components()).chain(view.settings.history)
 }
 
 struct CollectionPass {

@@ -1,4 +1,4 @@
-//! A shell script, a Python program and a Rust handler in one fleet.
+//! Workers in shell, Python, Node and Rust, in one fleet.
 
 use std::fs::File;
 use std::io::Write;
@@ -15,7 +15,8 @@ use crate::support::site::Site;
 use crate::support::wait::wait_until;
 
 const SHELL_COUNTER: &str = include_str!("counter.sh");
-const PYTHON_CLIENT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/clients/python");
+pub(super) const PYTHON_CLIENT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/clients/python");
+pub(super) const NODE_CLIENT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/clients/node");
 
 fn python(site: &Site, sidecar: &Http, program: &str) -> Process {
     let mut python = site.command("python3");
@@ -69,20 +70,24 @@ fn assert_no_overlap(site: &Site, key: &str) {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-#[ignore = "needs Python"]
-async fn shell_python_and_rust_hand_leases_to_each_other_and_no_step_is_missed_or_repeated() {
-    const KEYS: [&str; 3] = ["shard-0", "shard-1", "shard-2"];
-    const LANGUAGES: [&str; 3] = ["shell", "python", "rust"];
+#[ignore = "needs Python, and Node with the client that clients/node/check.sh builds"]
+async fn all_languages_hand_leases_to_each_other_and_no_step_is_missed_or_repeated() {
+    const KEYS: [&str; 5] = ["shard-0", "shard-1", "shard-2", "shard-3", "shard-4"];
+    const LANGUAGES: [&str; 5] = ["shell", "python", "asyncio", "node", "rust"];
     let site = Site::sqlite().with_default_timing();
-    let mut shell = Process::start(&mut site.script("run --shards 3 --name shell", SHELL_COUNTER));
+    let mut shell = Process::start(&mut site.script("run --shards 5 --name shell", SHELL_COUNTER));
     let (_sidecar, http) = start_sidecar(&site, "");
+    let mut asyncio = python(&site, &http, "tests/counter_async.py");
     let mut python = python(&site, &http, "tests/counter.py");
+    let mut node = site.command("node");
+    node.arg(format!("{NODE_CLIENT}/test/counter.mjs")).env("LEASEHOLD_SIDECAR_URL", &http.url);
+    let mut node = Process::start(&mut node);
     let (folder, rust) = (site.path(""), Coordinator::builder(site.store().await).name("rust"));
     let rust = rust.start(move |lease| rust_counter(lease, folder.clone())).await.unwrap();
     rust.admin().add_keys(KEYS).await.unwrap();
 
-    // One turn forwards and one back make each of the six handoffs.
-    for turn in [0, 1, 0] {
+    // Turns of one, two, three and four places make each of the twenty handoffs.
+    for turn in [0, 1, 3, 6, 10] {
         let holders = || KEYS.into_iter().zip(LANGUAGES.into_iter().cycle().skip(turn));
         for (key, language) in holders() {
             rust.admin().pin(key, language).await.unwrap();
@@ -92,7 +97,7 @@ async fn shell_python_and_rust_hand_leases_to_each_other_and_no_step_is_missed_o
     for key in KEYS {
         rust.admin().unpin(key).await.unwrap();
     }
-    for leaver in [&mut shell, &mut python] {
+    for leaver in [&mut shell, &mut python, &mut asyncio, &mut node] {
         // Twice, as from `timeout`, and far enough apart not to be merged.
         leaver.signal(Signal::TERM);
         std::thread::sleep(Duration::from_millis(20));

@@ -9,6 +9,7 @@ mod output;
 mod permit_command;
 mod process_one;
 mod proof_of_death;
+mod recipes;
 mod relabelling;
 mod schedules;
 mod sidecar;
@@ -33,8 +34,7 @@ impl Site {
     /// Runs a shell script under `wrapper`, such as `run --shards 1`. It can call `leasehold`.
     fn script(&self, wrapper: &str, script: &str) -> Command {
         let mut command = self.leasehold(&format!("{wrapper} -- sh -c"));
-        let folder = std::path::Path::new(LEASEHOLD).parent().unwrap().display();
-        command.arg(script).env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()));
+        command.arg(script).env("PATH", path_with_leasehold());
         command
     }
 
@@ -80,6 +80,11 @@ impl Site {
                 .filter(&fits)
         });
     }
+}
+
+fn path_with_leasehold() -> String {
+    let folder = std::path::Path::new(LEASEHOLD).parent().unwrap().display();
+    format!("{folder}:{}", std::env::var("PATH").unwrap())
 }
 
 /// Sets the signal state that a command inherits, which must not depend on how the tests are run.

@@ -7,8 +7,9 @@ use std::ptr::{null, null_mut};
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use super::path_with_leasehold;
 use crate::support::process::{Process, children_of};
-use crate::support::site::{LEASEHOLD, Site};
+use crate::support::site::Site;
 use crate::support::wait::wait_until;
 
 const CTRL_C: &str = "\x03";
@@ -27,12 +28,10 @@ struct Terminal {
 impl Terminal {
     fn with_child(site: Site, script: &str) -> Self {
         fs::write(site.path("child.sh"), format!("{NOTE_PID}; {script}")).unwrap();
-        std::os::unix::fs::symlink(LEASEHOLD, site.path("leasehold")).unwrap();
         let (keyboard, device) = open_terminal();
-        let path = format!("{}:{}", site.path("").display(), std::env::var("PATH").unwrap());
         let mut bash = site.command("env");
         bash.args(["--default-signal", "setsid", "--ctty", "bash", "--norc", "--noediting", "-i"]);
-        let shell = Process::start_with(bash.env("PATH", path), |bash| {
+        let shell = Process::start_with(bash.env("PATH", path_with_leasehold()), |bash| {
             let device = || device.try_clone().unwrap();
             bash.stdin(device()).stdout(device()).stderr(device());
         });

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use csv::StringRecord;
+use itertools::{Itertools, Position};
 
 use super::{Line, trimmed};
 use crate::Key;
@@ -11,7 +12,9 @@ use crate::csv_table::CsvTable;
 use crate::names::check_attribute_name;
 
 const KEY_COLUMN: &str = "key";
-/// A header lies within this much of the start, unless its titles are absurd.
+/// What spreadsheets call a last row of sums.
+const TOTALS: [&str; 4] = ["total", "totals", "grand total", "sum"];
+/// How much of a plain list is searched for a header.
 const HEADER_CHARS: usize = 16 * 1024;
 
 pub(super) struct KeyTable {
@@ -51,7 +54,14 @@ impl KeyTable {
             })
         };
         let rows = self.table.body().filter(move |(_, row)| !is_header(row));
-        rows.map(|(line, row)| (line, self.entry(&row)))
+        rows.with_position().map(|(position, (line, row))| {
+            let entry = self.entry(&row);
+            let is_total = |(key, _): &(Key, _)| TOTALS.contains(&key.to_lowercase().trim_end_matches(':'));
+            if position == Position::Last && self.columns.len() > 1 && entry.as_ref().is_ok_and(is_total) {
+                return (line, Err("it may be a row of totals; remove it, or move it up if it is a key".into()));
+            }
+            (line, entry)
+        })
     }
 
     /// An empty cell removes that label.
