@@ -12,6 +12,11 @@ from conformance.sidecar import PATIENCE
 
 THREADS = "Worker(print).run()"
 TASKS = "asyncio.run(AsyncWorker(print).run())"
+SLOW_SIGNAL = """
+worker = Worker(print)
+signal.signal(signal.SIGUSR1, lambda *_: (time.sleep(0.3), worker.stop()))
+worker.run()
+"""
 SERVICE = """
 async def main():
     told = asyncio.Event()
@@ -26,7 +31,7 @@ asyncio.run(main())
 
 class SignalTest(SidecarCase):
     def start(self, program):
-        source = f"import asyncio, signal\nfrom leasehold import *\n{program}"
+        source = f"import asyncio, signal, time\nfrom leasehold import *\n{program}"
         environment = {**os.environ, "LEASEHOLD_SIDECAR_URL": self.server.url}
         process = subprocess.Popen([sys.executable, "-c", source], env=environment)
         self.addCleanup(process.wait)
@@ -50,6 +55,12 @@ class SignalTest(SidecarCase):
             time.sleep(1.1)
             process.terminate()
             self.assertEqual(process.wait(PATIENCE), -signal.SIGTERM)
+
+    def test_a_signal_that_is_slow_to_handle_does_not_hang_the_worker(self):
+        process = self.start(SLOW_SIGNAL)
+        process.send_signal(signal.SIGUSR1)
+        self.see_off()
+        self.assertEqual(process.wait(PATIENCE), 0)
 
     def test_a_service_keeps_its_own_handler(self):
         process = self.start(SERVICE)

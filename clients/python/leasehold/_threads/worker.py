@@ -60,7 +60,8 @@ class Worker:
         )
         self._session: Session | None = None
         # Starting a thread can be slow, so the thread that polls leaves it to that of `run`.
-        self._granted: queue.SimpleQueue[Lease] = queue.SimpleQueue()
+        # A `SimpleQueue` would wait for ever if its timeout passed while a signal was handled.
+        self._granted: queue.Queue[Lease] = queue.Queue()
         self._running: dict[str, threading.Thread] = {}
         self._failure: Exception | None = None
         # Plain flags, because a signal handler must take no lock.
