@@ -42,6 +42,8 @@ struct Outcome {
     later_runs: usize,
     repeats: usize,
     cpu_percent: f64,
+    /// At the end, without the pages of the binary.
+    anonymous_mib: f64,
     peak_mib: f64,
 }
 
@@ -68,8 +70,9 @@ fn measure(flags: &str) -> Outcome {
         sleep(Duration::from_secs(1));
     }
     let (first_round, earlier_runs) = (started.elapsed(), runs(&site).len());
-    let processes = [vec![worker.pid()], children_of(worker.pid())].concat();
-    let cpu = || processes.iter().copied().map(cpu_seconds).sum::<f64>();
+    let (worker, watchdog) = (worker.pid(), children_of(worker.pid())[0]);
+    let cpu = || cpu_seconds(worker) + cpu_seconds(watchdog);
+    let mib = |process: Pid, field| memory::mib(process.as_raw_pid(), field);
     let earlier_cpu = cpu();
     sleep(WATCH);
 
@@ -79,12 +82,14 @@ fn measure(flags: &str) -> Outcome {
         later_runs: runs.len() - earlier_runs,
         repeats: runs.len() - BTreeSet::from_iter(&runs).len(),
         cpu_percent: (cpu() - earlier_cpu) / WATCH.as_secs_f64() * 100.0,
-        peak_mib: processes.iter().map(|it| memory::mib(it.as_raw_pid(), "VmHWM")).sum(),
+        anonymous_mib: mib(worker, "RssAnon") + mib(watchdog, "RssAnon"),
+        // The two share the pages of the binary.
+        peak_mib: mib(worker, "VmHWM") + mib(watchdog, "RssAnon"),
     }
 }
 
 fn main() -> ExitCode {
-    let trials = ["--every 1h", "--every 1h --max-runs 16", "--cron '* * * * *' --spread 1m"];
+    let trials = ["--every 1h", "--cron '* * * * *' --spread 1m"];
     let outcomes = trials.map(measure);
     let head = [
         "Flags",
@@ -92,7 +97,8 @@ fn main() -> ExitCode {
         "Runs in the next 2 min",
         "CPU meanwhile",
         "Repeats",
-        "Peak memory",
+        "Anonymous memory",
+        "Peak resident",
     ];
     let rows = trials.iter().zip(&outcomes).map(|(flags, outcome)| {
         vec![
@@ -101,6 +107,7 @@ fn main() -> ExitCode {
             outcome.later_runs.to_string(),
             format!("{}% of a core", number(outcome.cpu_percent)),
             outcome.repeats.to_string(),
+            format!("{} MiB", number(outcome.anonymous_mib)),
             format!("{} MiB", number(outcome.peak_mib)),
         ]
     });

@@ -40,7 +40,7 @@ use tokio::runtime::Builder;
 use self::logging::LogFormat;
 use self::options::{FleetOptions, IfMissing};
 use self::output::OutputFormat;
-use crate::supervisor::{init, own_binary, prepare_signals, stdio, watchdog};
+use crate::supervisor::{init, own_binary, prepare_signals, share_one_heap, stdio, watchdog};
 use crate::{Cause, Error, Result};
 
 /// Gives each piece of work to exactly one process, through PostgreSQL, DynamoDB, ZooKeeper or SQLite.
@@ -151,6 +151,9 @@ pub fn main() -> ExitCode {
 /// reader of its output. A short one prints everything, however long that takes.
 fn prepare_process(command: &Command) -> Result<()> {
     use Command::{Demo, Permit, Route, Run, Serve, Sidecar, Watchdog};
+    if let Run(_) = command {
+        share_one_heap();
+    }
     if let Run(_) | Permit(_) | Sidecar(_) | Route(_) | Serve { .. } | Demo(_) | Watchdog { .. } =
         command
     {

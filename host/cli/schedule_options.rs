@@ -36,7 +36,7 @@ pub(super) struct ScheduleOptions {
     #[arg(long, env = "LEASEHOLD_MAX_RETRIES", value_name = "N")]
     max_retries: Option<u32>,
 
-    /// How many runs may be in progress on this worker; others wait their turn
+    /// How many runs may be in progress on this worker; others wait their turn [default: 256]
     #[arg(long, env = "LEASEHOLD_MAX_RUNS", value_name = "N")]
     max_runs: Option<NonZeroU32>,
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::transactions::{TransactionDetector, has_checkpointed};
 use super::{Address, Failure, LeaseRow, RowWrite};
-use crate::member::{Member, UnconfirmedTake};
+use crate::member::{Member, TakeGuard, UnconfirmedTake};
 use crate::names::{Incarnation, Token};
 use crate::store::{Change, Client, Condition, Kind, StoreError, StoreResult, Written};
 
@@ -29,7 +29,7 @@ pub(crate) struct HeldLease {
     row: LeaseRow,
     token: Token,
     incarnation: Incarnation,
-    unconfirmed_take: Option<Arc<UnconfirmedTake>>,
+    unconfirmed_take: Option<TakeGuard>,
     transactions: TransactionDetector,
     /// The latest reply was a refusal that showed a transaction's checkpoint.
     is_contended: bool,
@@ -107,7 +107,7 @@ impl LeaseRef {
     }
 
     /// The take of leadership is not read again, since safety does not depend on a single leader.
-    fn confirm_later(&self, token: Token) -> Option<Arc<UnconfirmedTake>> {
+    fn confirm_later(&self, token: Token) -> Option<TakeGuard> {
         let (client, kind, key) = (self.client.clone(), self.kind, self.key.clone());
         let shown = Condition::present().equals("holder", self.member.id).equals("token", token);
         (kind != Kind::Control)

@@ -22,7 +22,8 @@ pub(crate) use self::holding::LeaseMap;
 #[cfg(feature = "fleet")]
 pub(crate) use self::holding::{
     BACKLOG, Driver, FAILURES, Grant, Handler, LeaseSpec, LeaseUpdate, LeaseWriter, LoadMeter,
-    Prepare, RunEnd, STALL_AFTER, UpdateRequest, backoff, boxed, boxed_with_prepare, outcome_of,
+    Mailbox, Prepare, RunEnd, STALL_AFTER, UpdateRequest, backoff, boxed, boxed_with_prepare,
+    outcome_of,
 };
 #[cfg(feature = "fleet")]
 pub use self::holding::{HandlerResult, Lease, WarmUp};

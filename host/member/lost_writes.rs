@@ -11,7 +11,7 @@ use super::epoch::time_to_lapse;
 use crate::runtime::{Env, Executor, lock};
 use crate::store::{Client, Condition, Kind, StoreError, StoreResult};
 
-/// An acknowledged take. Drop it before the release is sent.
+/// An acknowledged take.
 pub(crate) struct UnconfirmedTake {
     /// For the protocol executor. A member's takes all have the same client and kind.
     pub client: Client,
@@ -21,23 +21,40 @@ pub(crate) struct UnconfirmedTake {
     pub shown: Condition,
 }
 
+/// While it exists, its take is expected to show in the row. Drop it before the release is sent.
+pub(crate) struct TakeGuard(Arc<()>);
+
+/// The member drops it once it is confirmed, so that a long holding keeps only the guard.
+#[derive(Clone)]
+pub(super) struct WatchedTake {
+    take: Arc<UnconfirmedTake>,
+    guard: Weak<()>,
+}
+
+impl WatchedTake {
+    fn if_held(&self) -> Option<&UnconfirmedTake> {
+        (self.guard.strong_count() > 0).then_some(&self.take)
+    }
+}
+
 impl Member {
     /// The member lapses if the take turns out to be lost.
-    pub fn watch_take(&self, take: UnconfirmedTake) -> Arc<UnconfirmedTake> {
-        let take = Arc::new(take);
-        lock(&self.unconfirmed).push(Arc::downgrade(&take));
-        take
+    pub fn watch_take(&self, take: UnconfirmedTake) -> TakeGuard {
+        let guard = TakeGuard(Arc::default());
+        let watched = WatchedTake { take: Arc::new(take), guard: Arc::downgrade(&guard.0) };
+        lock(&self.unconfirmed).push(watched);
+        guard
     }
 
-    pub(super) fn drain_unconfirmed_takes(&self) -> Vec<Weak<UnconfirmedTake>> {
+    pub(super) fn drain_unconfirmed_takes(&self) -> Vec<WatchedTake> {
         std::mem::take(&mut lock(&self.unconfirmed))
     }
 
     /// A beat that was sent after these takes must have been acknowledged.
-    pub(super) fn confirm_takes(self: &Arc<Self>, takes: Vec<Weak<UnconfirmedTake>>) {
-        let Some(first) = takes.iter().find_map(Weak::upgrade) else { return };
+    pub(super) fn confirm_takes(self: &Arc<Self>, takes: Vec<WatchedTake>) {
+        let Some(first) = takes.iter().find_map(WatchedTake::if_held) else { return };
         let (member, client, kind) = (Arc::clone(self), first.client.clone(), first.kind);
-        first.client.env.spawn_detached(Executor::Protocol, async move {
+        client.env.clone().spawn_detached(Executor::Protocol, async move {
             match member.deadline.guard(is_any_lost(&client, kind, &takes)).await {
                 Some(Ok(true)) => {
                     member.lapse_on_lost_writes(&client.env);
@@ -80,12 +97,8 @@ impl Member {
     }
 }
 
-async fn is_any_lost(
-    client: &Client,
-    kind: Kind,
-    takes: &[Weak<UnconfirmedTake>],
-) -> StoreResult<bool> {
-    let held = || takes.iter().filter_map(Weak::upgrade);
+async fn is_any_lost(client: &Client, kind: Kind, takes: &[WatchedTake]) -> StoreResult<bool> {
+    let held = || takes.iter().filter_map(WatchedTake::if_held);
     let keys: std::collections::BTreeSet<_> = held().map(|take| take.key.clone()).collect();
     let rows = client.get_many(kind, keys).await?;
     Ok(held().any(|take| !take.shown.holds_for(rows.get(&take.key))))

@@ -10,7 +10,7 @@ mod row;
 mod timing;
 mod topics;
 
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
@@ -18,7 +18,8 @@ use tokio::sync::{Notify, watch};
 pub(crate) use self::deadline::Deadline;
 pub(crate) use self::epoch::await_safe_epoch;
 pub(crate) use self::failure_detector::{FailureDetector, Observation};
-pub(crate) use self::lost_writes::UnconfirmedTake;
+use self::lost_writes::WatchedTake;
+pub(crate) use self::lost_writes::{TakeGuard, UnconfirmedTake};
 use self::proof_of_death::LocalPeers;
 #[allow(unused_imports, reason = "only the binary uses it")]
 pub(crate) use self::proof_of_death::end_dead_member;
@@ -47,7 +48,7 @@ pub(crate) struct Member {
     writes: WriteLimiter,
     /// A member that could not release or checkpoint must not keep its leases.
     pub protocol: ProtocolMonitor,
-    unconfirmed: Mutex<Vec<Weak<UnconfirmedTake>>>,
+    unconfirmed: Mutex<Vec<WatchedTake>>,
     writes_lost_at: OnceLock<Instant>,
     /// Keeps the member's lock, and watches another's, until the member lapses.
     _peer_watch: Option<Task<Option<()>>>,

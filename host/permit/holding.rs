@@ -3,14 +3,12 @@
 //! Each returns only when the store has answered. One that was given up could land later, and leave
 //! the slot with a live occupant that does not know of it.
 
-use std::sync::Arc;
-
 use super::floor::read_floor;
 use super::pool_store::PoolStore;
 use super::row::PoolRow;
 use super::slot::{Occupant, Slot, slot_key};
 use crate::lease::RowWrite;
-use crate::member::{Member, UnconfirmedTake};
+use crate::member::{Member, TakeGuard, UnconfirmedTake};
 use crate::names::{ClaimId, Incarnation, Token};
 use crate::store::{Kind, StoreError, StoreResult, Written};
 
@@ -28,7 +26,7 @@ pub(super) struct Holding<'a> {
     occupant: Occupant,
     pub token: Token,
     is_successor: bool,
-    unconfirmed_take: Option<Arc<UnconfirmedTake>>,
+    unconfirmed_take: Option<TakeGuard>,
 }
 
 impl<'a> SlotRef<'a> {

@@ -12,6 +12,7 @@ pub(crate) mod memory;
 mod open_files;
 mod protocol_monitor;
 mod system;
+mod watched;
 
 use std::ops::Add;
 use std::pin::Pin;
@@ -31,6 +32,7 @@ pub use self::open_files::OpenFiles;
 pub(crate) use self::protocol_monitor::ProtocolMonitor;
 #[allow(unused_imports, reason = "only the binary uses it")]
 pub(crate) use self::system::start_thread;
+pub(crate) use self::watched::Watched;
 #[allow(unused_imports, reason = "it depends on the cargo features")]
 pub(crate) use system::machine_now;
 

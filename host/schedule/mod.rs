@@ -18,6 +18,9 @@ pub(crate) use self::runner::ScheduleRunner;
 use crate::runtime::millis;
 use crate::{Error, HandlerResult, Lease, Result};
 
+/// Many leases are often due at the same moment.
+const DEFAULT_MAX_RUNS: NonZeroU32 = NonZeroU32::new(256).unwrap();
+
 /// When a job runs for each lease.
 ///
 /// A period that has succeeded is never run again, on any worker. One that was cut short is. Two
@@ -42,7 +45,7 @@ pub struct Schedule {
     spread: Duration,
     time_limit: Option<Duration>,
     max_retries: Option<u32>,
-    max_runs: Option<NonZeroU32>,
+    max_runs: NonZeroU32,
 }
 
 impl Schedule {
@@ -61,8 +64,8 @@ impl Schedule {
     }
 
     fn on(calendar: Calendar) -> Self {
-        let (catches_up, spread, time_limit, max_retries, max_runs) = Default::default();
-        Self { calendar, catches_up, spread, time_limit, max_retries, max_runs }
+        let (catches_up, spread, time_limit, max_retries) = Default::default();
+        Self { calendar, catches_up, spread, time_limit, max_retries, max_runs: DEFAULT_MAX_RUNS }
     }
 
     /// Runs every period that was missed, oldest first. By default only the latest runs.
@@ -86,9 +89,14 @@ impl Schedule {
         Self { max_retries: Some(retries), ..self }
     }
 
-    /// How many runs may be in progress on this worker. Others wait their turn. No limit by default.
+    /// How many runs may be in progress on this worker. Others wait their turn. 256 by default.
     pub fn max_runs(self, cap: NonZeroU32) -> Self {
-        Self { max_runs: Some(self.max_runs.map_or(cap, |earlier| earlier.min(cap))), ..self }
+        Self { max_runs: cap, ..self }
+    }
+
+    #[allow(dead_code, reason = "only the binary uses it")]
+    pub(crate) fn at_most_runs(self, cap: NonZeroU32) -> Self {
+        Self { max_runs: self.max_runs.min(cap), ..self }
     }
 
     /// A handler for [`Builder::start`](crate::Builder::start), which calls `job` for each run.

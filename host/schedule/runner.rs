@@ -1,11 +1,10 @@
 //! The handler of a scheduled lease: wait, store the start, run, and store the end.
 
 use std::collections::BTreeMap;
-use std::pin::pin;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
 use super::plan::Plan;
@@ -38,8 +37,8 @@ struct ScheduledLease<'a> {
 
 impl ScheduleRunner {
     pub fn new(schedule: Schedule) -> Self {
-        let slots = schedule.max_runs.map_or(Semaphore::MAX_PERMITS, |cap| cap.get() as usize);
-        Self { schedule, slots: Semaphore::new(slots), unstored: Mutex::default() }
+        let slots = Semaphore::new(schedule.max_runs.get() as usize);
+        Self { schedule, slots, unstored: Mutex::default() }
     }
 
     /// `job` must end soon after its run has timed out. A run that fails ends the holding, so it is
@@ -51,13 +50,23 @@ impl ScheduleRunner {
         // The steps are boxed, so that a lease that waits keeps no room for them.
         let mut scheduled = Box::pin(self.resume(lease)).await?;
         while !lease.is_stop_requested() {
-            if scheduled.next_start().is_some() {
-                Box::pin(scheduled.run(&job)).await?;
-            } else {
+            if scheduled.next_start().is_none() {
                 scheduled.wait().await;
+            } else if let Some(_slot) = self.await_slot(lease).await {
+                Box::pin(scheduled.run(&job)).await?;
             }
         }
         Ok(())
+    }
+
+    /// `None` if the lease is to stop first.
+    async fn await_slot(&self, lease: &Lease) -> Option<SemaphorePermit<'_>> {
+        lease.note_run_due(Some(lease.deadline().env().now()));
+        tokio::select! {
+            biased;
+            () = lease.stop_requested() => None,
+            slot = self.slots.acquire() => slot.ok(),
+        }
     }
 
     async fn resume<'a>(&'a self, lease: &'a Lease) -> Result<ScheduledLease<'a>> {
@@ -110,19 +119,13 @@ impl ScheduledLease<'_> {
     where
         F: Future<Output = HandlerResult>,
     {
-        let (lease, runner) = (self.lease, self.runner);
-        lease.note_run_due(Some(self.env.now()));
-        let _slot = tokio::select! {
-            biased;
-            () = lease.stop_requested() => return Ok(()),
-            slot = runner.slots.acquire() => slot,
-        };
+        let lease = self.lease;
         let _handoffs_wait = lease.between_runs().await;
         // A later period may have come due during the wait.
         match self.next_start().filter(|_| !lease.is_stop_requested()) {
             Some((attempt, progress)) => {
                 self.progress = progress;
-                Box::pin(self.attempt(attempt, job)).await
+                self.attempt(attempt, job).await
             }
             None => Ok(()),
         }
@@ -173,7 +176,8 @@ impl ScheduledLease<'_> {
             attempt: attempt.number,
             timed_out: timed_out.clone(),
         };
-        let mut work = pin!(outcome_of(async { job(run).await }));
+        // Boxed, or each future around it would hold another copy.
+        let mut work = Box::pin(outcome_of(async { Box::pin(job(run)).await }));
         let Some(limit) = schedule.time_limit else { return work.await };
         if let Some(outcome) = self.env.within(limit, &mut work).await {
             return outcome;

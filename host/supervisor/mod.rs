@@ -34,7 +34,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::input_pipe::InputPipe;
-pub(crate) use self::kernel::FileLimit;
+pub(crate) use self::kernel::{FileLimit, share_one_heap};
 pub(crate) use self::protocol::{ChildExit, LaunchSpec};
 use self::restart_policy::AfterExit;
 pub(crate) use self::restart_policy::RestartPolicy;
@@ -90,7 +90,8 @@ impl Supervisor {
         let (holdings, url) = (HoldingRegistry::default(), server.url().to_owned());
         server.start(holdings.routes());
         let max_children = watchdog.max_children(job.files_per_child());
-        let runner = job.schedule.clone().map(|it| ScheduleRunner::new(it.max_runs(max_children)));
+        let runner =
+            job.schedule.clone().map(|it| ScheduleRunner::new(it.at_most_runs(max_children)));
         Ok(Arc::new(Self { job, watchdog, runner, app, holdings, url }))
     }
 

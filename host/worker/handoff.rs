@@ -1,21 +1,21 @@
 //! When each holding is to be handed over, and to whom.
 
-use tokio::sync::watch;
+use std::sync::Arc;
 
 use super::Membership;
 use super::requirement_check::RequirementCheck;
 use crate::lease::{Lease, LeaseRow};
 use crate::member::Timing;
 use crate::names::{Incarnation, MemberId};
-use crate::runtime::{Env, Instant};
+use crate::runtime::{Env, Instant, Watched};
 use crate::store::Kind;
 
 /// When to ask the handler to stop. It is `None` while the lease is to be kept.
-pub(super) type HandoffTime = watch::Receiver<Option<Instant>>;
+pub(super) type HandoffTime = Watched<Option<Instant>>;
 
 /// The plan for one holding.
 pub(super) struct Handoff {
-    at: watch::Sender<Option<Instant>>,
+    at: Arc<HandoffTime>,
     /// The member that last said that it waits for this lease.
     pub receiver: Option<MemberId>,
     /// When a hint last said that there is no one to wait for. It may come before the assignment.
@@ -23,14 +23,14 @@ pub(super) struct Handoff {
 }
 
 impl Handoff {
-    pub fn new() -> (Self, HandoffTime) {
-        let (at, time) = watch::channel(None);
-        (Self { at, receiver: None, ready_at: None }, time)
+    pub fn new() -> (Self, Arc<HandoffTime>) {
+        let time = Arc::default();
+        (Self { at: Arc::clone(&time), receiver: None, ready_at: None }, time)
     }
 
     /// `leave_by` is when a worker that is leaving stops whatever is still assigned to it.
     pub fn plan(&self, is_assigned: bool, leave_by: Option<Instant>, now: Instant, timing: Timing) {
-        let planned = *self.at.borrow();
+        let planned = self.at.get();
         let is_ready = self.ready_at.is_some_and(|at| now.since(at) < timing.beat());
         // By then the receiver has had a beat, and is polling the lease.
         let handoff = now + timing.beat() * 3 / 2;
@@ -43,7 +43,7 @@ impl Handoff {
             planned.filter(|_| planned != leave_by).or(Some(handoff))
         };
         if wanted != planned {
-            self.at.send_replace(wanted);
+            self.at.update(|at| *at = wanted);
         }
     }
 }
@@ -53,34 +53,33 @@ pub(super) async fn await_handoff(
     membership: &Membership,
     lease: &Lease,
     incarnation: Incarnation,
-    mut time: HandoffTime,
+    time: &HandoffTime,
 ) {
-    loop {
-        await_time(&membership.client.env, &mut time).await;
-        let run_ends = async {
+    time.wait_until(Option::is_some).await;
+    let planned = async {
+        loop {
+            let due = await_time(&membership.client.env, time).await;
             tokio::select! {
                 biased;
-                _no_run_starts = lease.between_runs() => lease.request_stop(),
-                () = membership.leaving.cancelled() => {}
-                () = await_ban(membership, lease, incarnation) => {}
+                _no_run_starts = lease.between_runs() => return lease.request_stop(),
+                () = membership.leaving.cancelled() => return,
+                () = await_ban(membership, lease, incarnation) => return,
+                () = time.wait_until(|at| *at != due) => {}
             }
-        };
-        tokio::select! {
-            biased;
-            // Boxed, so that a holding at rest keeps no room for it.
-            () = Box::pin(run_ends) => return,
-            Ok(()) = time.changed() => {}
         }
-    }
+    };
+    // Boxed, so that a holding at rest keeps no room for it.
+    Box::pin(planned).await;
 }
 
-async fn await_time(env: &Env, time: &mut HandoffTime) {
+/// Returns the time that has come.
+async fn await_time(env: &Env, time: &HandoffTime) -> Option<Instant> {
     loop {
-        let due = *time.borrow_and_update();
+        let due = time.get();
         tokio::select! {
             biased;
-            Ok(()) = time.changed() => {}
-            () = env.sleep_until_some(due) => return,
+            () = time.wait_until(|at| *at != due) => {}
+            () = env.sleep_until_some(due) => return due,
         }
     }
 }

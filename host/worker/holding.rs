@@ -1,9 +1,10 @@
 //! One holding, from its take to its release. Checkpoints are written here, by [`RowWriter`].
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{SemaphorePermit, mpsc, oneshot};
+use tokio::sync::{SemaphorePermit, oneshot};
 
 use super::Membership;
 use super::edit_watcher::EditFollower;
@@ -38,42 +39,35 @@ impl RunOutcome {
     }
 }
 
-/// Unless `may_run` says that the worker meets the requirements of `row`, it only frees the row.
+/// A lease that the reconciler has found free to take.
+pub(super) struct Vacancy {
+    pub row: LeaseRow,
+    /// It was read after the row.
+    pub floor: u64,
+    /// Whether the worker meets the row's requirements. If not, the take only frees the row.
+    pub may_run: bool,
+}
+
+/// The take and the release are boxed, so that a holding at rest keeps no room for them.
 pub(super) async fn hold(
     membership: Arc<Membership>,
     key: Key,
-    row: LeaseRow,
-    floor: u64,
-    may_run: bool,
-    preparation: Option<Preparation>,
-    mut handoff: HandoffTime,
+    vacancy: Box<Vacancy>,
+    preparation: Option<Box<Preparation>>,
+    handoff: Arc<HandoffTime>,
 ) {
-    let (env, deadline) = (&membership.client.env, &membership.member.deadline);
-    let Some(Some(slot)) = deadline.guard(await_take_slot(&membership, &mut handoff)).await else {
+    let Some(Some(slot)) =
+        Box::pin(membership.member.deadline.guard(await_take_slot(&membership, &handoff))).await
+    else {
         return;
     };
-    let (started, idle_since_ms, labels) = (env.now(), row.handed_over_at_ms, row.labels.clone());
-    let (member, client) = (Arc::clone(&membership.member), membership.client.clone());
-    let lease = LeaseRef { member, client, kind: Kind::Leases, key: key.to_string() };
-    let take = lease.take(row, floor, membership.config.address.as_ref());
-    // Writes are boxed, so that a holding at rest keeps no room for them.
-    let taken = deadline.guard(Box::pin(take)).await.ok_or("lapsed");
-    drop(slot);
-    let outcome = Outcome::of_write(&taken, Option::is_some);
-    metrics::operation("take", outcome, env.now().since(started));
-    let Ok(Some(mut held)) = taken else { return };
-    if let Some(since_ms) = idle_since_ms {
-        metrics::handoff_gap(Duration::from_millis(env.wall_ms().saturating_sub(since_ms)));
-    }
-
-    let wanted = handoff.borrow().is_none() && held.row().is_runnable();
-    // A take that was repeated may have met other labels than those that were checked.
-    let is_allowed = may_run && held.row().labels == labels;
-    drop(labels);
-    let run = if is_allowed && wanted && deadline.is_in_future() {
+    let Some((mut held, may_start)) = Box::pin(take(&membership, &key, vacancy, slot)).await else {
+        return;
+    };
+    let run = if may_start && handoff.get().is_none() {
         let handler = preparation.as_ref().and_then(|it| it.handler_for(held.row()));
         let handler = handler.unwrap_or(&membership.config.handler);
-        run_handler(&membership, &key, &mut held, handler, handoff.clone()).await
+        run_handler(&membership, &key, &mut held, handler, &handoff).await
     } else {
         let row = held.row();
         RunOutcome {
@@ -82,9 +76,46 @@ pub(super) async fn hold(
             checkpoint: row.checkpoint.clone(),
         }
     };
-    let ended_at = env.now();
+    Box::pin(release(&membership, key, &mut held, run, &handoff)).await;
+}
+
+/// Also says whether a handler may start on the row as it was taken.
+async fn take(
+    membership: &Membership,
+    key: &Key,
+    vacancy: Box<Vacancy>,
+    slot: SemaphorePermit<'_>,
+) -> Option<(Box<HeldLease>, bool)> {
+    let Vacancy { row, floor, may_run } = *vacancy;
+    let (env, deadline) = (&membership.client.env, &membership.member.deadline);
+    let (started, idle_since_ms, labels) = (env.now(), row.handed_over_at_ms, row.labels.clone());
+    let (member, client) = (Arc::clone(&membership.member), membership.client.clone());
+    let lease = LeaseRef { member, client, kind: Kind::Leases, key: key.to_string() };
+    let take = lease.take(row, floor, membership.config.address.as_ref());
+    let taken = deadline.guard(Box::pin(take)).await.ok_or("lapsed");
+    drop(slot);
+    let outcome = Outcome::of_write(&taken, Option::is_some);
+    metrics::operation("take", outcome, env.now().since(started));
+    let held = taken.ok()??;
+    if let Some(since_ms) = idle_since_ms {
+        metrics::handoff_gap(Duration::from_millis(env.wall_ms().saturating_sub(since_ms)));
+    }
+    // A take that was repeated may have met other labels than those that were checked.
+    let is_allowed = may_run && held.row().labels == labels;
+    let may_start = is_allowed && held.row().is_runnable() && deadline.is_in_future();
+    Some((Box::new(held), may_start))
+}
+
+async fn release(
+    membership: &Membership,
+    key: Key,
+    held: &mut HeldLease,
+    run: RunOutcome,
+    handoff: &HandoffTime,
+) {
+    let (ended_at, deadline) = (membership.client.env.now(), &membership.member.deadline);
     let record = |row: &LeaseRow| run.record_for(row, membership.member.timing.lease);
-    if handoff.borrow().is_some() {
+    if handoff.get().is_some() {
         deadline.guard(Box::pin(held.hand_over(&record))).await;
     } else {
         deadline.guard(Box::pin(held.release_recording(&record))).await;
@@ -102,11 +133,11 @@ pub(super) async fn hold(
 /// `None` if the key has left the assignment meanwhile, or the worker is leaving.
 async fn await_take_slot<'a>(
     membership: &'a Membership,
-    handoff: &mut HandoffTime,
+    handoff: &HandoffTime,
 ) -> Option<SemaphorePermit<'a>> {
     tokio::select! {
         biased;
-        _ = handoff.wait_for(Option::is_some) => None,
+        () = handoff.wait_until(Option::is_some) => None,
         slot = membership.take_slots.acquire() => slot.ok(),
     }
 }
@@ -116,7 +147,7 @@ async fn run_handler(
     key: &Key,
     held: &mut HeldLease,
     handler: &Handler,
-    handoff: HandoffTime,
+    handoff: &HandoffTime,
 ) -> RunOutcome {
     let (env, config, member, row) =
         (&membership.client.env, &membership.config, &membership.member, held.row());
@@ -128,7 +159,7 @@ async fn run_handler(
         handoff_timeout: config.handoff_timeout,
     };
     let load = LoadMeter::new(env.now(), member.timing.lease / 2);
-    let (grant, requests) = Grant::new(spec, row.checkpoint.clone(), load);
+    let grant = Grant::new(spec, row.checkpoint.clone(), load);
     grant.resume_schedule(row.schedule.clone());
     grant.pass_on_edits(row);
     tracing::debug!(?key, token = %held.token(), "took a lease");
@@ -142,10 +173,10 @@ async fn run_handler(
         member: member.id,
         timing: member.timing,
     };
-    let handoff = await_handoff(membership, grant.lease(), row.incarnation, handoff);
+    let handoff = pin!(await_handoff(membership, grant.lease(), row.incarnation, handoff));
     let (is_failing, edits) = (row.failure.is_some(), EditFollower::new(membership, key, row));
-    let writer = RowWriter { membership, key, is_failing, held, requests, edits };
-    let end = driver.run(writer, handoff).await;
+    let mut writer = RowWriter { membership, key, is_failing, held, edits };
+    let end = driver.run(&mut writer, handoff).await;
     let failure = match &end {
         RunEnd::Failed(failure) => {
             membership.state().handler_failed(key, failure);
@@ -162,7 +193,6 @@ struct RowWriter<'a> {
     /// This worker reports the lease as failing.
     is_failing: bool,
     held: &'a mut HeldLease,
-    requests: mpsc::Receiver<UpdateRequest>,
     edits: EditFollower<'a>,
 }
 
@@ -190,13 +220,11 @@ impl LeaseWriter for RowWriter<'_> {
     type Update = LeaseUpdate;
     const HAS_TRANSACTIONS: bool = true;
 
-    async fn next_request(&mut self) -> Option<UpdateRequest> {
+    async fn next_request(&mut self, grant: &Grant) -> UpdateRequest {
         tokio::select! {
             biased;
-            () = self.edits.read_is_due() => {
-                Some(UpdateRequest { update: None, reply: oneshot::channel().0 })
-            }
-            request = self.requests.recv() => request,
+            () = self.edits.read_is_due() => UpdateRequest { update: None, reply: oneshot::channel().0 },
+            request = grant.next_request() => request,
         }
     }
 

@@ -14,7 +14,7 @@ use super::Membership;
 use super::file_budget::FileBudget;
 use super::handoff::Handoff;
 use super::hint_listener::HandoffNews;
-use super::holding::hold;
+use super::holding::{Vacancy, hold};
 use super::requirement_check::RequirementCheck;
 use super::warm_ups::{Preparation, WarmUpEvent, WarmUps};
 use crate::fleet::hints::WorkerHint;
@@ -244,7 +244,7 @@ impl Reconciler<'_> {
                 if row.holder == Some(me)
                     || (may_run && self.files.admit_take(self.membership, self.holdings.len()))
                 {
-                    self.start_holding(key, row, floor, may_run);
+                    self.start_holding(key, Vacancy { row, floor, may_run });
                 }
             } else if (!vacant && !closed && row.holder != self.membership.predecessor())
                 && self.membership.config.warm_ups.is_some()
@@ -314,18 +314,15 @@ impl Reconciler<'_> {
         Ok(())
     }
 
-    fn start_holding(&mut self, key: Key, row: LeaseRow, floor: u64, may_run: bool) {
+    fn start_holding(&mut self, key: Key, vacancy: Vacancy) {
         let (plan, handoff) = Handoff::new();
-        let preparation = self.warm_ups.remove(&key).filter(Preparation::is_ready);
+        let preparation = self.warm_ups.remove(&key).filter(Preparation::is_ready).map(Box::new);
         let membership = Arc::clone(self.membership);
-        let holding = hold(membership, key.clone(), row, floor, may_run, preparation, handoff);
+        let holding = hold(membership, key.clone(), Box::new(vacancy), preparation, handoff);
         let holding = self.membership.client.env.spawn(Executor::Protocol, holding);
         self.waiting.remove(&key);
         self.holdings.insert(key.clone(), plan);
-        self.endings.push(Box::pin(async move {
-            holding.await;
-            key
-        }));
+        self.endings.push(holding.map(|_| key).boxed());
     }
 }
 

@@ -3,12 +3,10 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::mpsc;
-
 use crate::kcl::rows::ResolvedLatest;
 use crate::kcl::{LeaseRecord, Pending, Position, Shard};
 use crate::kinesis::HELD_SHARDS;
-use crate::lease::{LeaseMap, LeaseUpdate, UpdateRequest};
+use crate::lease::{LeaseMap, LeaseUpdate, Mailbox};
 use crate::runtime::lock;
 use crate::{Lease, Result};
 
@@ -41,19 +39,15 @@ pub(super) enum KclUpdate {
 pub(super) struct AssignmentState {
     /// As of the take, or the last update.
     pub(super) record: Mutex<LeaseRecord>,
-    requests: mpsc::Sender<UpdateRequest<KclUpdate>>,
+    pub(super) requests: Mailbox<KclUpdate>,
 }
 
 static ASSIGNMENTS: LeaseMap<Arc<AssignmentState>> = LeaseMap::new();
 
 impl AssignmentState {
     /// Makes the state available to [`Assignment::of`] and to the shard reader.
-    pub(super) fn register(
-        lease: &Lease,
-        record: LeaseRecord,
-        requests: mpsc::Sender<UpdateRequest<KclUpdate>>,
-    ) -> Arc<Self> {
-        let state = Arc::new(Self { record: Mutex::new(record), requests });
+    pub(super) fn register(lease: &Lease, record: LeaseRecord) -> Arc<Self> {
+        let state = Arc::new(Self { record: Mutex::new(record), requests: Mailbox::new() });
         ASSIGNMENTS.insert(lease, Arc::clone(&state));
         HELD_SHARDS.insert(lease, state.clone());
         state

@@ -1,9 +1,7 @@
 //! One lease, from its take to its release. Its handler may run several times in between, or never.
 
+use std::pin::pin;
 use std::sync::Arc;
-
-use futures_util::FutureExt;
-use tokio::sync::mpsc;
 
 use super::owned_lease::OwnedLease;
 use super::updates::TableWriter;
@@ -13,6 +11,7 @@ use crate::kcl::view::id_of;
 use crate::lease::{Driver, Grant, LeaseSpec, LoadMeter, RunEnd, backoff};
 use crate::names::{Checkpoint, Token};
 use crate::runtime::{Executor, Instant, lock};
+use futures_util::FutureExt;
 
 /// The handler starts no sooner than `start`.
 pub(super) async fn hold(worker: Arc<KclWorker>, owned: Arc<OwnedLease>, start: Instant) {
@@ -95,10 +94,8 @@ async fn run_handler(worker: &KclWorker, owned: &OwnedLease) -> RunEnd {
     };
     // With this half-life, the meter weighs each renewal's sample by a half, as KCL's does.
     let load = LoadMeter::new(env.now(), worker.intervals.renew).starting_at(row.bytes_a_second());
-    let (grant, requests) =
-        Grant::new(spec, Checkpoint::new(row.checkpoint.to_string()).ok(), load);
-    let (sender, kcl_requests) = mpsc::channel(1);
-    let assignment = AssignmentState::register(grant.lease(), row, sender);
+    let grant = Grant::new(spec, Checkpoint::new(row.checkpoint.to_string()).ok(), load);
+    let assignment = AssignmentState::register(grant.lease(), row);
     *lock(&owned.lease) = Some(grant.lease().clone());
 
     let driver = Driver {
@@ -109,7 +106,8 @@ async fn run_handler(worker: &KclWorker, owned: &OwnedLease) -> RunEnd {
         member: id_of(&worker.name),
         timing: worker.intervals.timing,
     };
-    let writer = TableWriter { worker, owned, assignment, requests, kcl_requests };
+    let mut writer = TableWriter { worker, owned, assignment };
+    let leaving = pin!(owned.leaving.cancelled());
     let superseded = async {
         owned.superseded.cancelled().await;
         tracing::info!(key = ?owned.key, "another worker has taken a lease");
@@ -119,6 +117,6 @@ async fn run_handler(worker: &KclWorker, owned: &OwnedLease) -> RunEnd {
     tokio::select! {
         biased;
         never = superseded => never,
-        end = driver.run(writer, owned.leaving.cancelled()) => end,
+        end = driver.run(&mut writer, leaving) => end,
     }
 }

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use tokio::sync::mpsc;
-
 use super::owned_lease::OwnedLease;
 use super::{AssignmentState, KclUpdate, KclWorker, Update};
 use crate::kcl::shards::create_children;
@@ -20,22 +18,19 @@ pub(super) struct TableWriter<'a> {
     pub worker: &'a KclWorker,
     pub owned: &'a OwnedLease,
     pub assignment: Arc<AssignmentState>,
-    pub requests: mpsc::Receiver<UpdateRequest>,
-    pub kcl_requests: mpsc::Receiver<UpdateRequest<KclUpdate>>,
 }
 
 impl LeaseWriter for TableWriter<'_> {
     type Update = KclUpdate;
     const HAS_TRANSACTIONS: bool = false;
 
-    async fn next_request(&mut self) -> Option<UpdateRequest<KclUpdate>> {
+    async fn next_request(&mut self, grant: &Grant) -> UpdateRequest<KclUpdate> {
         tokio::select! {
             biased;
-            Some(request) = self.kcl_requests.recv() => Some(request),
-            Some(UpdateRequest { update, reply }) = self.requests.recv() => {
-                Some(UpdateRequest { update: update.map(KclUpdate::Generic), reply })
+            request = self.assignment.requests.receive() => request,
+            UpdateRequest { update, reply } = grant.next_request() => {
+                UpdateRequest { update: update.map(KclUpdate::Generic), reply }
             }
-            else => None,
         }
     }
 

@@ -6,10 +6,11 @@ use std::convert::Infallible;
 use std::error::Error as StdError;
 use std::future::pending;
 use std::panic::AssertUnwindSafe;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::{FutureExt, TryFutureExt};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -56,7 +57,7 @@ pub(crate) trait LeaseWriter {
     const HAS_TRANSACTIONS: bool;
 
     /// Must be safe to cancel.
-    async fn next_request(&mut self) -> Option<UpdateRequest<Self::Update>>;
+    async fn next_request(&mut self, grant: &Grant) -> UpdateRequest<Self::Update>;
 
     /// Stores the update, and then calls [`Grant::stored`]. Once the handler has had a success,
     /// this clears the record of failures too, or a busy handler would leave no turn for that.
@@ -101,16 +102,17 @@ impl Driver<'_> {
     /// Returns once the handler has ended, or has had its stopping margin, and revokes the grant.
     /// The handler is asked to stop when `handoff` completes.
     pub async fn run(
-        self,
-        mut writer: impl LeaseWriter,
-        handoff: impl Future<Output = ()>,
+        &self,
+        writer: &mut impl LeaseWriter,
+        handoff: Pin<&mut impl Future<Output = ()>>,
     ) -> RunEnd {
-        let (started, earlier, lease) = (self.env.now(), writer.failure(), self.grant.lease());
+        let (started, earlier, lease) =
+            (self.env.now(), writer.failure().map(Box::new), self.grant.lease());
         let ended = CancellationToken::new();
         let exit = tokio::select! {
             biased;
             exit = self.supervise(self.spawn(ended.clone().drop_guard()), handoff) => exit,
-            never = self.serve(&mut writer) => match never {},
+            never = self.serve(writer) => match never {},
         };
         let asked_to_stop = lease.is_stop_requested();
         self.grant.revoke(LossReason::Released);
@@ -137,7 +139,7 @@ impl Driver<'_> {
         let lasted = self.env.now().since(success.max(lease.last_run_start()).unwrap_or(started));
         let run = FailedRun { error: &error, worker: self.worker, member: self.member, lasted };
         let earlier = earlier.filter(|_| success.is_none());
-        RunEnd::Failed(Box::new(Failure::after(earlier.as_ref(), run, self.timing.lease)))
+        RunEnd::Failed(Box::new(Failure::after(earlier.as_deref(), run, self.timing.lease)))
     }
 
     /// `running` is dropped when the handler's future is.
@@ -165,7 +167,7 @@ impl Driver<'_> {
     async fn supervise(
         &self,
         mut handler: Task<HandlerExit>,
-        handoff: impl Future<Output = ()>,
+        handoff: Pin<&mut impl Future<Output = ()>>,
     ) -> HandlerExit {
         let (env, lease) = (self.env, self.grant.lease());
         let out_of_time = async {
@@ -174,7 +176,8 @@ impl Driver<'_> {
                 () = lease.stop_requested() => {}
                 () = handoff => self.grant.request_stop(),
             }
-            if env.within(lease.handoff_timeout(), lease.lost()).await.is_none() {
+            // Boxed, so that a holding at rest keeps no room for it.
+            if Box::pin(env.within(lease.handoff_timeout(), lease.lost())).await.is_none() {
                 tracing::warn!(key = ?lease.key(), "a handler missed its handoff timeout");
                 self.grant.revoke(LossReason::HandoffTimedOut);
             }
@@ -201,31 +204,23 @@ impl Driver<'_> {
     }
 
     /// Writes the handler's updates one at a time. It also clears the record of failures at the
-    /// handler's first success, or when its probation ends. A schedule has no probation, since
-    /// its handler is mostly idle.
+    /// handler's first success, or when its probation ends.
     async fn write_updates<W: LeaseWriter>(&self, writer: &mut W) {
         let (env, lease) = (self.env, self.grant.lease());
         let probation = writer.failure().map(|it| it.probation(self.timing.lease));
         let mut probation_end = probation.map(|probation| env.now() + probation);
         let mut reloaded_at = env.now();
         loop {
-            let recovered = async {
-                let succeeded = || lease.0.succeeded.cancelled();
-                env.before(probation_end.unwrap_or(env.now()), succeeded()).await;
-                if lease.is_scheduled() {
-                    succeeded().await;
-                }
-            };
+            let recovered = probation_end.map(|end| Box::pin(self.await_recovery(end)));
             // Writes are boxed, so that a holding at rest keeps no room for them.
             let written = tokio::select! {
                 biased;
-                Some(request) = writer.next_request() => Box::pin(self.write(writer, request)).await,
-                () = recovered, if probation_end.is_some() => Box::pin(writer.clear_failure(self.grant)).await,
+                request = writer.next_request(self.grant) => Box::pin(self.write(writer, request)).await,
+                Some(()) = OptionFuture::from(recovered) => Box::pin(writer.clear_failure(self.grant)).await,
                 () = self.reload_is_due(reloaded_at, probation_end), if W::HAS_TRANSACTIONS => {
                     reloaded_at = env.now();
                     Box::pin(writer.reload(self.grant)).await
                 }
-                else => return,
             };
             if probation_end.take_if(|_| writer.failure().is_none()).is_some() {
                 tracing::info!(key = ?lease.key(), "a failing lease has recovered");
@@ -240,6 +235,16 @@ impl Driver<'_> {
                 }
                 _ => {}
             }
+        }
+    }
+
+    /// Time alone shows nothing of a handler that is idle between scheduled runs.
+    async fn await_recovery(&self, probation_end: Instant) {
+        let lease = self.grant.lease();
+        let succeeded = || lease.0.succeeded.wait_until(|&succeeded| succeeded);
+        self.env.before(probation_end, succeeded()).await;
+        if lease.is_scheduled() {
+            succeeded().await;
         }
     }
 

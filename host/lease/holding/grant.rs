@@ -3,15 +3,14 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::{Notify, mpsc, oneshot, watch};
-use tokio_util::sync::CancellationToken;
+use tokio::sync::Notify;
 
-use super::{Edits, Holding, HoldingState, Lease, LoadMeter, ScheduledRuns};
+use super::{Holding, Lease, LoadMeter, Mailbox, ScheduledRuns, UpdateRequest};
 use crate::lease::{Address, ScheduleProgress};
 use crate::member::Deadline;
 use crate::names::{Checkpoint, Key, Labels, Token};
-use crate::runtime::{Instant, lock};
-use crate::{LossReason, Result, metrics};
+use crate::runtime::{Instant, Watched, lock};
+use crate::{LossReason, metrics};
 
 /// What is fixed about a holding.
 pub(crate) struct LeaseSpec {
@@ -30,42 +29,36 @@ pub(crate) enum LeaseUpdate {
     Schedule(Box<ScheduleProgress>),
 }
 
-pub(crate) struct UpdateRequest<U = LeaseUpdate> {
-    /// `None` asks only for the row to be read again.
-    pub update: Option<U>,
-    pub reply: oneshot::Sender<Result<()>>,
-}
-
 /// Dropping it revokes the lease.
 pub(crate) struct Grant(Lease);
 
 impl Grant {
-    pub fn new(
-        spec: LeaseSpec,
-        checkpoint: Option<Checkpoint>,
-        load: LoadMeter,
-    ) -> (Self, mpsc::Receiver<UpdateRequest>) {
+    pub fn new(spec: LeaseSpec, checkpoint: Option<Checkpoint>, load: LoadMeter) -> Self {
         metrics::holding_began();
-        let (requests, inbox) = mpsc::channel(1);
         let holding = Holding {
             spec,
-            state: watch::Sender::new(HoldingState::Running),
+            state: Watched::default(),
             checkpoint: Mutex::new(checkpoint),
             load: Mutex::new(load),
             metrics: Mutex::default(),
             progress: Mutex::default(),
             work_waits: Notify::new(),
-            succeeded: CancellationToken::new(),
-            requests,
+            succeeded: Watched::default(),
+            requests: Mailbox::new(),
             client_term: Mutex::default(),
-            edits: Edits::default(),
+            edits: Watched::default(),
             runs: ScheduledRuns::default(),
         };
-        (Self(Lease(Arc::new(holding))), inbox)
+        Self(Lease(Arc::new(holding)))
     }
 
     pub fn lease(&self) -> &Lease {
         &self.0
+    }
+
+    /// It is safe to cancel.
+    pub fn next_request(&self) -> impl Future<Output = UpdateRequest> {
+        self.0.0.requests.receive()
     }
 
     /// Call this once the store has acknowledged the update, or has shown it.

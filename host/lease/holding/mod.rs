@@ -7,6 +7,7 @@ mod grant;
 #[cfg(feature = "kinesis")]
 mod lease_map;
 mod load;
+mod mailbox;
 mod named_metrics;
 mod scheduled_runs;
 mod stall_detector;
@@ -17,15 +18,15 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::{Notify, mpsc, oneshot, watch};
-use tokio_util::sync::CancellationToken;
+use tokio::sync::{Notify, oneshot};
 
 pub(crate) use self::driver::{Driver, Handler, LeaseWriter, RunEnd, backoff, boxed, outcome_of};
 use self::edits::Edits;
-pub(crate) use self::grant::{Grant, LeaseSpec, LeaseUpdate, UpdateRequest};
+pub(crate) use self::grant::{Grant, LeaseSpec, LeaseUpdate};
 #[cfg(feature = "kinesis")]
 pub(crate) use self::lease_map::LeaseMap;
 pub(crate) use self::load::LoadMeter;
+pub(crate) use self::mailbox::{Mailbox, UpdateRequest};
 use self::named_metrics::NamedMetrics;
 pub(crate) use self::named_metrics::{BACKLOG, FAILURES};
 use self::scheduled_runs::ScheduledRuns;
@@ -36,7 +37,7 @@ pub(crate) use self::warm_up::{Prepare, boxed_with_prepare};
 use super::Address;
 use crate::member::Deadline;
 use crate::names::{Checkpoint, Key, Labels, Token};
-use crate::runtime::{Instant, lock};
+use crate::runtime::{Instant, Watched, lock};
 use crate::{Error, LossReason, Result, metrics};
 
 /// For how many lease durations work may wait without progress.
@@ -68,19 +69,19 @@ pub struct Lease(Arc<Holding>);
 
 struct Holding {
     spec: LeaseSpec,
-    state: watch::Sender<HoldingState>,
+    state: Watched<HoldingState>,
     checkpoint: Mutex<Option<Checkpoint>>,
     load: Mutex<LoadMeter>,
     metrics: Mutex<NamedMetrics>,
     progress: Mutex<StallDetector>,
     /// Notified when the backlog rises from zero.
     work_waits: Notify,
-    /// Cancelled at the handler's first success.
-    succeeded: CancellationToken,
-    requests: mpsc::Sender<UpdateRequest>,
+    /// Whether the handler has had a success.
+    succeeded: Watched<bool>,
+    requests: Mailbox,
     /// How long a sidecar's client may rely on the lease without hearing from this process.
     client_term: Mutex<Option<Duration>>,
-    edits: Edits,
+    edits: Watched<Edits>,
     runs: ScheduledRuns,
 }
 
@@ -154,12 +155,12 @@ impl Lease {
     /// Asks for another worker to have the lease. The handler is asked to stop, and this worker
     /// declines the key for one lease duration.
     pub fn give_back(&self) {
-        self.0.state.send_modify(|state| *state = state.after_stop_request(true));
+        self.0.state.update(|state| *state = state.after_stop_request(true));
     }
 
     /// The holding then ends with no failure, and this worker may take the lease again.
     pub(crate) fn request_stop(&self) {
-        self.0.state.send_modify(|state| *state = state.after_stop_request(false));
+        self.0.state.update(|state| *state = state.after_stop_request(false));
     }
 
     /// Counts work done, in any unit that the whole fleet shares, such as bytes or records.
@@ -229,7 +230,7 @@ impl Lease {
             let mut progress = lock(&self.0.progress);
             progress.advance(now);
             progress.last_success = Some(now);
-            self.0.succeeded.cancel();
+            self.0.succeeded.update(|succeeded| *succeeded = true);
         }
     }
 
@@ -253,13 +254,16 @@ impl Lease {
     }
 
     fn state(&self) -> HoldingState {
-        *self.0.state.borrow()
+        self.0.state.get()
     }
 
     /// Also completes at a lapse.
     async fn await_state(&self, wanted: impl Fn(HoldingState) -> bool) {
-        let mut states = self.0.state.subscribe();
-        self.deadline().guard(states.wait_for(|&state| wanted(state))).await;
+        tokio::select! {
+            biased;
+            () = self.deadline().lapsed() => {}
+            () = self.0.state.wait_until(move |&state| wanted(state)) => {}
+        }
     }
 
     /// With the time of the loss, since a task that was held up learns of it late.
@@ -270,21 +274,18 @@ impl Lease {
 
     /// The first loss stands, and a lapse counts from its deadline.
     fn end(&self, reason: LossReason) -> (LossReason, Instant) {
-        let mut loss = match self.deadline().check() {
+        let loss = match self.deadline().check() {
             Ok(now) => (reason, now),
             Err(at) => (LossReason::Lapsed, at),
         };
-        self.0.state.send_if_modified(|state| {
-            if let Some(first) = state.loss() {
-                loss = first;
-                return false;
-            }
-            let (reason, at) = loss;
-            *state = HoldingState::Ended { reason, at, given_back: state.was_given_back() };
-            metrics::holding_ended(reason.label());
-            true
-        });
-        loss
+        self.0.state.update(|state| {
+            state.loss().unwrap_or_else(|| {
+                let (reason, at) = loss;
+                *state = HoldingState::Ended { reason, at, given_back: state.was_given_back() };
+                metrics::holding_ended(reason.label());
+                loss
+            })
+        })
     }
 
     async fn ask(&self, update: LeaseUpdate) -> Result<()> {
@@ -294,14 +295,14 @@ impl Lease {
     /// Sends the protocol an update, and awaits its reply for as long as the lease is held.
     pub(crate) async fn ask_through<U>(
         &self,
-        channel: &mpsc::Sender<UpdateRequest<U>>,
+        mailbox: &Mailbox<U>,
         update: Option<U>,
     ) -> Result<()> {
         // A handler that retries in a tight loop must still yield, or it could never be dropped.
         tokio::task::coop::consume_budget().await;
         let (reply, mut answer) = oneshot::channel();
         let exchange = async {
-            channel.send(UpdateRequest { update, reply }).await.ok()?;
+            mailbox.send(UpdateRequest { update, reply }).await;
             (&mut answer).await.ok()
         };
         let reason = tokio::select! {

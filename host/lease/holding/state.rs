@@ -4,19 +4,14 @@ use crate::LossReason;
 use crate::runtime::Instant;
 
 /// A deadline that has passed ends a holding too, whether or not this has been updated yet.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum HoldingState {
+    #[default]
     Running,
     /// The handler has been asked to stop, and may still checkpoint.
-    Stopping {
-        given_back: bool,
-    },
+    Stopping { given_back: bool },
     /// Nothing more is written for the handler.
-    Ended {
-        reason: LossReason,
-        at: Instant,
-        given_back: bool,
-    },
+    Ended { reason: LossReason, at: Instant, given_back: bool },
 }
 
 impl HoldingState {

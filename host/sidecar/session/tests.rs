@@ -44,7 +44,6 @@ fn grant(deadline: Instant) -> Grant {
         None,
         load,
     )
-    .0
 }
 
 #[tokio::test]

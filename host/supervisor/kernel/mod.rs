@@ -74,3 +74,13 @@ impl FileLimit {
 fn check(returned: libc::c_int) -> io::Result<()> {
     if returned == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
+
+/// glibc gives each thread a heap of its own, which stays as large as it ever was. The blocking
+/// threads take turns with a large fleet's policy calls, and would each keep megabytes.
+pub(crate) fn share_one_heap() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: the call only sets a parameter of the allocator, under its lock.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
+}
