@@ -45,9 +45,10 @@ impl CsvTable {
         let is_named = |column| self.headings.get(column).is_some_and(|it| !it.is_empty());
         let mut cells = row.iter().map(str::trim).enumerate();
         match cells.find(|&(column, cell)| !cell.is_empty() && !is_named(column)) {
-            Some((column, cell)) => {
-                Err(format!("{cell:?} is in column {}, which has no name", column + 1))
-            }
+            Some((column, cell)) => Err(format!(
+                "{cell:?} is in column {}, which has no name; name or remove the column, or quote a value that has the separator",
+                column + 1
+            )),
             None => Ok(()),
         }
     }

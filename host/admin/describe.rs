@@ -197,6 +197,12 @@ impl<'a> Describer<'a> {
         let state = self.state(lease, owner, next);
         let why = match (owner, state) {
             (None, _) => Some(self.why_unheld(lease)),
+            (Some(owner), LeaseState::Stalled) if has_schedules(owner) && next.is_some() => Some((
+                "its scheduled run is overdue, and its move waits for the run in progress".into(),
+                Some(
+                    "To cut that run short, pause and resume the lease. A time limit would end it.",
+                ),
+            )),
             (Some(owner), LeaseState::Stalled) if has_schedules(owner) => Some((
                 "its scheduled run is overdue".into(),
                 Some(

@@ -20,7 +20,9 @@ pub struct ScheduleInfo {
     pub running: Option<CurrentRun>,
     /// The latest run that succeeded or failed.
     pub last_run: Option<FinishedRun>,
-    /// When the next is due.
+    /// The first of the periods that were last passed over, in an outage or behind a long run.
+    pub missed_from_ms: Option<u64>,
+    /// When the next run is due.
     pub next_at_ms: Option<u64>,
     /// Whether that is over three lease durations ago, though the lease is not paused or finished.
     pub overdue: bool,
@@ -45,15 +47,7 @@ impl ScheduleInfo {
     pub(super) fn of(row: &LeaseRow, is_held: bool, now_ms: u64) -> Option<Self> {
         let progress = row.schedule.as_deref()?;
         let running = progress.attempt.filter(|it| is_held && it.token == row.token);
-        // While periods are caught up on, the next one is long past, and yet nothing is wrong.
-        let last_start_ms = progress.attempt.map(|it| it.started_at_ms);
-        let last_end = progress.last_run.as_ref();
-        let last_end_ms = last_end.map(|it| it.started_at_ms.saturating_add(it.duration_ms));
-        let due_ms =
-            progress.next_at_ms.map(|next| last_start_ms.max(last_end_ms).unwrap_or(0).max(next));
-        // A retry waits for up to three lease durations by design.
-        let is_retry = progress.attempt.is_some_and(|it| it.token.is_none());
-        let patience = row.holder_duration() * STALL_AFTER * if is_retry { 2 } else { 1 };
+        let late_ms = progress.next_at_ms.map_or(0, |at| now_ms.saturating_sub(at));
         Some(Self {
             description: progress.schedule.clone(),
             running: running.map(|it| CurrentRun {
@@ -63,8 +57,8 @@ impl ScheduleInfo {
             }),
             last_run: progress.last_run.clone(),
             next_at_ms: progress.next_at_ms,
-            overdue: row.is_runnable()
-                && due_ms.is_some_and(|at| now_ms.saturating_sub(at) > millis(patience)),
+            missed_from_ms: progress.missed_from_ms,
+            overdue: row.is_runnable() && late_ms > millis(row.holder_duration() * STALL_AFTER),
             requested: row.run_request_ms > progress.served_request_ms,
         })
     }

@@ -16,7 +16,7 @@ use crate::permit::{AcquireError, Builder, Permit, Pool};
 use crate::runtime::{Env, WorkRuns};
 use crate::startup_retry::while_store_is_unavailable;
 use crate::supervisor::{
-    LaunchSpec, Signals, TerminalJob, WatchdogClient, exit_code, exit_code_for,
+    LaunchSpec, Signals, TerminalJob, WatchdogClient, die_of_interrupt, exit_code, exit_code_for,
 };
 use crate::{Cause, Error, LossReason, Result, Store};
 
@@ -84,7 +84,13 @@ pub(super) async fn run(mut options: Options, fleet: &FleetOptions) -> Result<Ex
             watchdog.close().await;
         }
         match next? {
-            AfterRun::Exit(code) => return Ok(code),
+            AfterRun::Exit(code) => {
+                let is_ctrl_c = signals.was_interrupted() || code == exit_code_for(libc::SIGINT);
+                if is_ctrl_c && TerminalJob::of_this_process().is_some() {
+                    die_of_interrupt();
+                }
+                return Ok(code);
+            }
             // Accept the new size, and wait without a timeout for the other holders to let go.
             AfterRun::Restart => (options.size, options.timeout) = (None, None),
         }

@@ -19,6 +19,8 @@ pub(crate) struct ScheduleProgress {
     /// The latest attempt at a period that has neither succeeded nor been given up.
     pub attempt: Option<Attempt>,
     pub last_run: Option<FinishedRun>,
+    /// The first of the periods that were last passed over.
+    pub missed_from_ms: Option<u64>,
     /// When the next run is due.
     pub next_at_ms: Option<u64>,
 }
@@ -52,4 +54,10 @@ pub struct FinishedRun {
     pub succeeded: bool,
     /// If not, why not.
     pub error: Option<String>,
+}
+
+impl FinishedRun {
+    pub(crate) fn ended_at_ms(&self) -> u64 {
+        self.started_at_ms.saturating_add(self.duration_ms)
+    }
 }

@@ -10,7 +10,8 @@ use sha2::{Digest, Sha256};
 
 use super::Schedule;
 use super::calendar::Calendar;
-use crate::lease::{Attempt, FinishedRun, ScheduleProgress, shortened_error};
+use crate::lease::{Attempt, FinishedRun, ScheduleProgress, backoff, shortened_error};
+use crate::member::Timing;
 use crate::names::{Key, Token};
 use crate::runtime::millis;
 
@@ -24,17 +25,19 @@ pub(super) struct Plan<'a> {
     schedule: &'a Schedule,
     /// How long after a period begins its run is due.
     delay_ms: u64,
+    /// For the wait before a retry.
+    timing: Timing,
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(schedule: &'a Schedule, key: &Key) -> Self {
+    pub fn new(schedule: &'a Schedule, key: &Key, timing: Timing) -> Self {
         let spread_ms = match schedule.calendar {
             Calendar::Every(interval) => millis(schedule.spread).min(interval),
             Calendar::Cron(..) => millis(schedule.spread),
         };
         let [a, b, c, d, ..]: [u8; 32] = Sha256::digest(key.as_bytes()).into();
         let share = u128::from(u32::from_be_bytes([a, b, c, d]));
-        Self { schedule, delay_ms: ((u128::from(spread_ms) * share) >> u32::BITS) as u64 }
+        Self { schedule, timing, delay_ms: ((u128::from(spread_ms) * share) >> u32::BITS) as u64 }
     }
 
     /// The progress with which a holding begins.
@@ -51,6 +54,7 @@ impl<'a> Plan<'a> {
             served_request_ms: None,
             attempt: None,
             last_run: None,
+            missed_from_ms: None,
             next_at_ms: None,
         });
         // The past periods of a new expression were not missed.
@@ -79,10 +83,14 @@ impl<'a> Plan<'a> {
             started_at_ms,
             token,
         };
-        let due = self.due_period(&progress, now);
+        let (due, is_requested) =
+            (self.due_period(&progress, now), request_ms > progress.served_request_ms);
         let gives_way =
             |it: &Attempt| it.token.is_none() && due.is_some() && !self.schedule.catches_up;
         let attempt = match (progress.attempt.filter(|it| !gives_way(it)), due) {
+            (Some(_), _) if self.retry_at(&progress, now) > Some(now) && !is_requested => {
+                return None;
+            }
             (Some(last), _) => {
                 Attempt { number: last.number.saturating_add(1), started_at_ms, token, ..last }
             }
@@ -90,9 +98,7 @@ impl<'a> Plan<'a> {
                 self.claim(&mut progress, period);
                 first(period, false)
             }
-            (None, None) => {
-                first(request_ms.filter(|_| request_ms > progress.served_request_ms)?, true)
-            }
+            (None, None) => first(request_ms.filter(|_| is_requested)?, true),
         };
         progress.served_request_ms = progress.served_request_ms.max(request_ms);
         progress.attempt = Some(attempt);
@@ -134,17 +140,26 @@ impl<'a> Plan<'a> {
     }
 
     fn with_next(&self, progress: ScheduleProgress, now: u64) -> ScheduleProgress {
-        let next_at_ms = match progress.attempt {
-            Some(Attempt { token: None, .. }) => Some(now),
-            _ => self.next_at(&progress, now),
-        };
-        ScheduleProgress { next_at_ms, ..progress }
+        ScheduleProgress { next_at_ms: self.next_at(&progress, now), ..progress }
     }
 
-    /// When the first period that was never started is due.
+    /// When the next run is, or was, due: a retry, or the first period that was never started.
     pub fn next_at(&self, progress: &ScheduleProgress, now: u64) -> Option<u64> {
-        let period = self.due_period(progress, now).or_else(|| self.first_open(progress, now))?;
-        Some(period.saturating_add(self.delay_ms))
+        let period = self.due_period(progress, now).or_else(|| self.first_open(progress, now));
+        let period_at = period.map(|period| period.saturating_add(self.delay_ms));
+        match self.retry_at(progress, now) {
+            Some(retry_at) if self.schedule.catches_up => Some(retry_at),
+            retry_at => retry_at.into_iter().chain(period_at).min(),
+        }
+    }
+
+    /// `None` unless the attempt has failed. One that seems to have failed in the future does not wait.
+    fn retry_at(&self, progress: &ScheduleProgress, now: u64) -> Option<u64> {
+        let failures = progress.attempt.filter(|it| it.token.is_none())?.failures;
+        let failed_at = progress.last_run.as_ref()?.ended_at_ms();
+        let wait = millis(backoff(self.timing, failures.saturating_sub(1)));
+        let retry_at = failed_at.saturating_add(wait);
+        Some(if failed_at > now.saturating_add(wait) { now } else { retry_at })
     }
 
     fn due_period(&self, progress: &ScheduleProgress, now: u64) -> Option<u64> {
@@ -174,6 +189,7 @@ impl<'a> Plan<'a> {
         if next == Some(period) {
             progress.through_ms = period;
         } else if period > progress.through_ms {
+            progress.missed_from_ms = next;
             skip_to(progress, period);
         } else {
             let spans = progress.skipped.iter_mut();

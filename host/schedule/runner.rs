@@ -41,8 +41,8 @@ impl ScheduleRunner {
         Self { schedule, slots, unstored: Mutex::default() }
     }
 
-    /// `job` must end soon after its run has timed out. A run that fails ends the holding, so it is
-    /// tried again as any handler is: after a backoff, and perhaps on another worker.
+    /// `job` must end soon after its run has timed out. A run that fails ends the holding, so that
+    /// the leader hears of it, and may try the lease on another worker.
     pub async fn hold<F>(&self, lease: &Lease, job: impl Fn(Run) -> F) -> HandlerResult
     where
         F: Future<Output = HandlerResult>,
@@ -52,25 +52,16 @@ impl ScheduleRunner {
         while !lease.is_stop_requested() {
             if scheduled.next_start().is_none() {
                 scheduled.wait().await;
-            } else if let Some(_slot) = self.await_slot(lease).await {
+            } else if let Some(_slot) = scheduled.await_slot().await {
                 Box::pin(scheduled.run(&job)).await?;
             }
         }
         Ok(())
     }
 
-    /// `None` if the lease is to stop first.
-    async fn await_slot(&self, lease: &Lease) -> Option<SemaphorePermit<'_>> {
-        lease.note_run_due(Some(lease.deadline().env().now()));
-        tokio::select! {
-            biased;
-            () = lease.stop_requested() => None,
-            slot = self.slots.acquire() => slot.ok(),
-        }
-    }
-
     async fn resume<'a>(&'a self, lease: &'a Lease) -> Result<ScheduledLease<'a>> {
-        let (env, plan) = (lease.deadline().env(), Plan::new(&self.schedule, lease.key()));
+        let (env, plan) =
+            (lease.deadline().env(), Plan::new(&self.schedule, lease.key(), lease.timing()));
         let stored = lease.begin_schedule();
         let unstored = lock(&self.unstored).get(lease.key()).cloned();
         let ended = unstored
@@ -88,21 +79,33 @@ impl ScheduleRunner {
     }
 }
 
-impl ScheduledLease<'_> {
+impl<'a> ScheduledLease<'a> {
     fn next_start(&self) -> Option<(Attempt, ScheduleProgress)> {
         let (request_ms, token) = (self.lease.run_request_ms(), self.lease.token());
         self.plan.start(&self.progress, request_ms, token, self.env.wall_ms())
     }
 
-    /// When the next period is due, or now if that has passed.
-    fn next_period_at(&self) -> Option<Instant> {
+    /// When the next run is, or was, due.
+    fn next_at(&self) -> Option<Instant> {
         let now_ms = self.env.wall_ms();
-        let at_ms = self.plan.next_at(&self.progress, now_ms)?;
-        Some(self.env.now() + Duration::from_millis(at_ms.saturating_sub(now_ms)))
+        let (at_ms, now) = (self.plan.next_at(&self.progress, now_ms)?, self.env.now());
+        let ahead = now + Duration::from_millis(at_ms.saturating_sub(now_ms));
+        Some(Instant(ahead.0.saturating_sub(Duration::from_millis(now_ms.saturating_sub(at_ms)))))
+    }
+
+    /// `None` if the lease is to stop first.
+    async fn await_slot(&self) -> Option<SemaphorePermit<'a>> {
+        // A request, or a run that was cut short, is due from now.
+        self.lease.note_run_due(self.next_at().into_iter().chain([self.env.now()]).min());
+        tokio::select! {
+            biased;
+            () = self.lease.stop_requested() => None,
+            slot = self.runner.slots.acquire() => slot.ok(),
+        }
     }
 
     async fn wait(&self) {
-        let (lease, next) = (self.lease, self.next_period_at());
+        let (lease, next) = (self.lease, self.next_at());
         // A wrong clock holds the schedule up, so operators must see the lease as overdue.
         let is_behind = self.plan.is_behind(&self.progress, self.env.wall_ms());
         lease.note_run_due(is_behind.then_some(Instant(Duration::ZERO)));
@@ -143,7 +146,7 @@ impl ScheduledLease<'_> {
         }
         let started = env.now();
         lease.note_run_start(started);
-        lease.note_run_due(self.next_period_at());
+        lease.note_run_due(self.next_at());
         let outcome = self.call(attempt, job).await;
         match &outcome {
             Ok(()) => lease.record_success(),
@@ -156,7 +159,10 @@ impl ScheduledLease<'_> {
         let (error, times) = (outcome.as_ref().err(), (env.now().since(started), env.wall_ms()));
         self.progress = self.plan.end(&self.progress, attempt, error.map(String::as_str), times);
         lock(&self.runner.unstored).insert(lease.key().clone(), (attempt, self.progress.clone()));
-        self.store().await?;
+        let warn = |error: &Error| {
+            tracing::warn!(key = ?lease.key(), %error, "the end of a run is not stored, so another worker may repeat it");
+        };
+        self.store().await.inspect_err(warn)?;
         lock(&self.runner.unstored).remove(lease.key());
         outcome.map_err(|error| match self.progress.attempt {
             Some(_) => error.into(),

@@ -38,7 +38,7 @@ pub(crate) use self::kernel::{FileLimit, share_one_heap};
 pub(crate) use self::protocol::{ChildExit, LaunchSpec};
 use self::restart_policy::AfterExit;
 pub(crate) use self::restart_policy::RestartPolicy;
-pub(crate) use self::signals::{Signals, prepare_signals};
+pub(crate) use self::signals::{Signals, die_of_interrupt, prepare_signals};
 pub(crate) use self::terminal::TerminalJob;
 pub(crate) use self::watchdog_client::WatchdogClient;
 use crate::loopback::{HoldingRegistry, LocalServer};

@@ -29,6 +29,13 @@ pub(crate) fn prepare_signals() {
     kernel::signals::unblock_all();
 }
 
+/// A shell leaves a loop or a script after Ctrl-C only if its command was killed by the signal.
+pub(crate) fn die_of_interrupt() {
+    drop(super::stdio::FlushOnExit);
+    kernel::signals::restore_default(libc::SIGINT);
+    let _ = kernel::signals::send(rustix::process::getpid(), libc::SIGINT);
+}
+
 /// Signals that are caught from the moment that this is made, and for the life of the process.
 pub(crate) struct Signals {
     streams: Vec<(c_int, Signal)>,
@@ -71,6 +78,10 @@ impl Signals {
             Some((signal, _)) => signal,
             None => self.next().await,
         }
+    }
+
+    pub fn was_interrupted(&self) -> bool {
+        self.first.is_some_and(|(signal, _)| signal == libc::SIGINT)
     }
 
     pub fn has_received(&self) -> bool {

@@ -156,6 +156,7 @@ async fn run_handler(
         token: held.token(),
         labels: row.labels.clone(),
         deadline: member.deadline.clone(),
+        timing: member.timing,
         handoff_timeout: config.handoff_timeout,
     };
     let load = LoadMeter::new(env.now(), member.timing.lease / 2);
@@ -165,14 +166,7 @@ async fn run_handler(
     tracing::debug!(?key, token = %held.token(), "took a lease");
     membership.state().handler_started(grant.lease(), row.failure.as_deref());
 
-    let driver = Driver {
-        env,
-        grant: &grant,
-        handler,
-        worker: &config.name,
-        member: member.id,
-        timing: member.timing,
-    };
+    let driver = Driver { env, grant: &grant, handler, worker: &config.name, member: member.id };
     let handoff = pin!(await_handoff(membership, grant.lease(), row.incarnation, handoff));
     let (is_failing, edits) = (row.failure.is_some(), EditFollower::new(membership, key, row));
     let mut writer = RowWriter { membership, key, is_failing, held, edits };

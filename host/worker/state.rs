@@ -129,10 +129,16 @@ impl LocalState {
 
     pub(super) fn released(&mut self, key: &Key, end: RunEnd, ended_at: Instant) {
         self.addresses.remove(key);
+        let held = self.keys.get(key).and_then(KeyState::lease);
+        let was_scheduled = held.is_some_and(|lease| lease.last_run_start().is_some());
         let state = match end {
             RunEnd::Stopped => return drop(self.keys.remove(key)),
             RunEnd::Stuck(handler) => KeyState::Stuck(handler),
             RunEnd::GivenBack => KeyState::GivenBack { until: ended_at + self.timing.lease },
+            // A schedule times its own retries, which a new period or a request can cut short.
+            RunEnd::Failed(_) if was_scheduled => {
+                KeyState::BackingOff { until: ended_at + backoff(self.timing, 0) }
+            }
             RunEnd::Failed(failure) => {
                 KeyState::BackingOff { until: ended_at + backoff(self.timing, failure.count - 1) }
             }

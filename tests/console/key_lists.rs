@@ -57,6 +57,7 @@ fn a_list_that_was_cut_off_removes_nothing_unless_that_many_removals_are_allowed
     assert!(assert_exit(&site, "lease sync cut.csv --yes", 4).contains("5 of the 6 keys"));
     assert_exit(&site, "lease sync cut.csv --yes --max-removals 4", 4);
     assert_exit(&site, "lease sync half.csv --yes --max-removals 2", 4);
+    assert_exit(&site, "lease sync half.csv --dry-run --max-removals 2", 4);
     assert_exit(&site, "lease sync --yes --allow-empty", 4);
     assert_eq!(keys(&site).len(), 6);
 

@@ -333,3 +333,40 @@ fn a_key_that_is_added_again_starts_its_schedule_anew() {
     world.operate(async |admin| admin.add_keys(["key-0"]).await).unwrap();
     job.await_starts(&world, 2, D * 2);
 }
+
+#[test]
+fn a_schedule_that_cannot_catch_up_is_overdue_at_every_look() {
+    let job = Job::new(every(D / 2).catch_up(), D);
+    let (world, _) = running(&job);
+    world.run_for(D * 10);
+    for _ in 0..10 {
+        world.run_for(BEAT * 3);
+        assert!(schedule_of(&world, "key-0").overdue && world.status().health == Health::Warning);
+    }
+}
+
+#[test]
+fn failures_make_no_later_period_late() {
+    let job = Job { fails: |_| true, ..Job::new(every(D).max_retries(0), BEAT) };
+    let (world, _) = running(&job);
+    world.run_for(D * 12 + D / 2);
+    assert_eq!(job.starts.all().len(), 13);
+}
+
+#[test]
+fn a_request_does_not_wait_for_the_next_retry() {
+    let job = Job { fails: |_| true, ..Job::new(every(HOUR), BEAT) };
+    let (world, _) = running(&job);
+    job.await_starts(&world, 7, D * 10);
+    world.run_for(BEAT * 3);
+    world.operate(async |admin| admin.run_now("key-0").await).unwrap();
+    job.await_starts(&world, 8, BEAT * 4);
+}
+
+#[test]
+fn a_job_that_fails_on_one_worker_is_tried_on_another() {
+    let job = Job { fails: |start| start.by == ProcessId(2), ..Job::new(every(HOUR), BEAT) };
+    let (mut world, _) = running(&job);
+    job.start_worker(&mut world, "second");
+    world.run_until("it succeeds", D * 8, |_| job.successes.all().len() == 1);
+}

@@ -1,8 +1,11 @@
 //! A process that a test starts, and that does not outlive it.
 
 use std::fs;
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
+use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::NamedTempFile;
 
@@ -26,6 +29,8 @@ impl Process {
         command.stdin(Stdio::null());
         command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
         redirect(command);
+        // SAFETY: the closure makes only system calls.
+        unsafe { command.pre_exec(leave_terminal) };
         let child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
         Self { child, stdout, stderr }
     }
@@ -94,6 +99,15 @@ impl Drop for Process {
             eprintln!("--- process {} ---\n{}{}", self.child.id(), self.stdout(), self.stderr());
         }
     }
+}
+
+/// `permit` would share the terminal from which the tests are run.
+fn leave_terminal() -> std::io::Result<()> {
+    if let Ok(terminal) = rustix::fs::open(c"/dev/tty", OFlags::RDONLY, Mode::empty()) {
+        // SAFETY: the call takes no argument, and touches no memory.
+        unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCNOTTY as _) };
+    }
+    Ok(())
 }
 
 /// The children of a process, zombies included.

@@ -200,3 +200,15 @@ fn the_kernel_kills_a_child_on_a_terminal_when_wrapper_and_watchdog_are_killed()
     }
     wait_until("it is gone", || state(descendant).is_none());
 }
+
+#[test]
+fn one_ctrl_c_ends_a_loop_of_permits() {
+    let each = format!("for turn in 1 2; do {PERMIT}; echo >>went-on; done");
+    for line in [each.clone(), format!("bash -c '{each}'")] {
+        let (terminal, child) = Terminal::start("exec sleep 600", &line);
+        terminal.press(CTRL_C);
+        wait_until("it ends", || state(child).is_none());
+        assert_eq!(terminal.ask_shell("$?"), "130", "{line}");
+        assert_eq!(terminal.site.lines("went-on").len(), 0);
+    }
+}

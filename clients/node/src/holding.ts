@@ -6,6 +6,7 @@ import type { Granted, Labels } from "./protocol.js";
 import { Changes } from "./waiting.js";
 
 export const RAN_OUT = "the sidecar did not extend the lease in time";
+const OVERSTAYED = "its handler did not stop within the handoff timeout";
 
 /** One holding of one key, and the deadline that this process keeps for it. It does no I/O. */
 export class Holding {
@@ -49,7 +50,8 @@ export class Holding {
 
   lose(reason: string): void {
     if (this.#loss !== undefined) return;
-    this.#loss = this.timeLeft <= 0 ? RAN_OUT : reason;
+    const expiry = this.limit <= this.#term.deadline ? OVERSTAYED : RAN_OUT;
+    this.#loss = this.timeLeft <= 0 ? expiry : reason;
     const error = new NotHolder(`no longer the holder of "${this.grant.key}": ${this.#loss}`);
     this.losing.abort(error);
     this.stopping.abort(error);

@@ -41,8 +41,8 @@ pub(super) async fn run(
     let mut leases = BTreeMap::from_iter(keys.into_iter().map(|key| (key, common.clone())));
     if let Some(file) = file {
         for (key, edit) in file.spelled_as_in(&admin).await? {
-            let mut labels = common.clone();
-            labels.extend(edit.applied_to(&Labels::new()));
+            let mut labels = edit.applied_to(&Labels::new());
+            labels.extend(common.clone());
             leases.insert(key, labels);
         }
     }

@@ -40,7 +40,7 @@ fn schedules(leases: &[LeaseInfo]) -> String {
             lease.state.to_string(),
             or_dash(lease.owner.as_ref()),
             or_dash(lease.checkpoint.as_deref().map(shortened)),
-            or_dash(last.map(|run| format!("{}, {}", result(run), ago(run.started_at_ms)))),
+            or_dash(last.map(|run| format!("{}, {}", result(run), ago(run.ended_at_ms())))),
             or_dash(schedule.and_then(next_run)),
             Some(remark(lease)).filter(|it| !it.is_empty()).or(running).unwrap_or_default(),
         ]
@@ -70,7 +70,7 @@ fn next_run(schedule: &ScheduleInfo) -> Option<String> {
     Some(format!("{requested}{}{overdue}", time(schedule.next_at_ms?)))
 }
 
-fn schedule_fields(schedule: &ScheduleInfo) -> [(&'static str, Option<String>); 4] {
+fn schedule_fields(schedule: &ScheduleInfo) -> [(&'static str, Option<String>); 5] {
     let started = |period_ms, at_ms| format!("for {}, started {}", time(period_ms), ago(at_ms));
     let running = schedule.running.as_ref().map(|run| {
         format!("attempt {} {}", run.attempt, started(run.period_ms, run.started_at_ms))
@@ -83,6 +83,10 @@ fn schedule_fields(schedule: &ScheduleInfo) -> [(&'static str, Option<String>); 
         ("Schedule", Some(schedule.description.clone())),
         ("Running", running),
         ("Last run", last),
+        (
+            "Last missed",
+            schedule.missed_from_ms.map(|at| format!("one or more periods, from {}", time(at))),
+        ),
         ("Next run", next_run(schedule)),
     ]
 }

@@ -59,8 +59,8 @@ pub(super) async fn run(
             let changes = losses(&plan, usize::MAX);
             format!("{additions}{changes}Would add {added}, remove {removed} and keep {kept}.")
         });
-        refusal.into_iter().for_each(|refusal| note(format!("It would be refused: {refusal}.")));
-        return Ok(());
+        return refusal
+            .map_or(Ok(()), |it| Err(Error::Conflict(format!("it would be refused: {it}"))));
     }
     if let Some(question) = question(removed, relabelled) {
         note(losses(&plan, KEYS_SHOWN).trim_end());

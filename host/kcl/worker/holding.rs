@@ -90,6 +90,7 @@ async fn run_handler(worker: &KclWorker, owned: &OwnedLease) -> RunEnd {
         token: Token(row.counter),
         labels: row.stream_label(),
         deadline: owned.deadline.clone(),
+        timing: worker.intervals.timing,
         handoff_timeout: worker.intervals.handoff,
     };
     // With this half-life, the meter weighs each renewal's sample by a half, as KCL's does.
@@ -104,7 +105,6 @@ async fn run_handler(worker: &KclWorker, owned: &OwnedLease) -> RunEnd {
         handler: &worker.handler,
         worker: &worker.name,
         member: id_of(&worker.name),
-        timing: worker.intervals.timing,
     };
     let mut writer = TableWriter { worker, owned, assignment };
     let leaving = pin!(owned.leaving.cancelled());

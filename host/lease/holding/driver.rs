@@ -95,7 +95,6 @@ pub(crate) struct Driver<'a> {
     pub handler: &'a Handler,
     pub worker: &'a WorkerName,
     pub member: MemberId,
-    pub timing: Timing,
 }
 
 impl Driver<'_> {
@@ -134,19 +133,28 @@ impl Driver<'_> {
             None => "the handler's runtime has shut down".to_owned(),
         };
         metrics::handler_failed();
-        tracing::warn!(key = ?lease.key(), error, "a handler failed, and will be tried again");
+        let message = if lease.is_scheduled() {
+            "a scheduled run failed"
+        } else {
+            "a handler failed, and will be tried again"
+        };
+        tracing::warn!(key = ?lease.key(), error, "{message}");
         let success = self.grant.last_success();
         let lasted = self.env.now().since(success.max(lease.last_run_start()).unwrap_or(started));
         let run = FailedRun { error: &error, worker: self.worker, member: self.member, lasted };
         let earlier = earlier.filter(|_| success.is_none());
-        RunEnd::Failed(Box::new(Failure::after(earlier.as_deref(), run, self.timing.lease)))
+        RunEnd::Failed(Box::new(Failure::after(earlier.as_deref(), run, self.timing().lease)))
+    }
+
+    fn timing(&self) -> Timing {
+        self.grant.lease().timing()
     }
 
     /// `running` is dropped when the handler's future is.
     fn spawn(&self, running: DropGuard) -> Task<HandlerExit> {
         let (env, lease) = (self.env.clone(), self.grant.lease().clone());
         // The last quarter of the margin is for the future's own clean-up.
-        let (handler, grace) = (Arc::clone(self.handler), self.timing.stop_margin * 3 / 4);
+        let (handler, grace) = (Arc::clone(self.handler), self.timing().stop_margin * 3 / 4);
         self.env.spawn(Executor::User, async move {
             let _running = running;
             // A busy runtime may get here late.
@@ -181,7 +189,7 @@ impl Driver<'_> {
                 tracing::warn!(key = ?lease.key(), "a handler missed its handoff timeout");
                 self.grant.revoke(LossReason::HandoffTimedOut);
             }
-            env.sleep_until(lease.await_loss().await.1 + self.timing.stop_margin).await;
+            env.sleep_until(lease.await_loss().await.1 + self.timing().stop_margin).await;
         };
         tokio::select! {
             biased;
@@ -207,7 +215,7 @@ impl Driver<'_> {
     /// handler's first success, or when its probation ends.
     async fn write_updates<W: LeaseWriter>(&self, writer: &mut W) {
         let (env, lease) = (self.env, self.grant.lease());
-        let probation = writer.failure().map(|it| it.probation(self.timing.lease));
+        let probation = writer.failure().map(|it| it.probation(self.timing().lease));
         let mut probation_end = probation.map(|probation| env.now() + probation);
         let mut reloaded_at = env.now();
         loop {
@@ -227,7 +235,7 @@ impl Driver<'_> {
             }
             match written {
                 Err(Error::StoreUnavailable(_) | Error::StoreUnusable(_)) => {
-                    env.sleep(self.timing.fast_poll()).await;
+                    env.sleep(self.timing().fast_poll()).await;
                 }
                 Err(Error::NotHolder { reason: LossReason::Superseded, .. }) => {
                     self.grant.revoke(LossReason::Superseded);
@@ -253,7 +261,7 @@ impl Driver<'_> {
     async fn reload_is_due(&self, reloaded_at: Instant, probation_end: Option<Instant>) {
         let (env, holding) = (self.env, &self.grant.lease().0);
         // Just under a lease duration, so that a read comes shortly before a stall would show.
-        let interval = self.timing.lease - self.timing.beat();
+        let interval = self.timing().lease - self.timing().beat();
         let on_probation = probation_end.is_some_and(|end| end > reloaded_at + interval * 2);
         loop {
             let waiting_since = lock(&holding.progress).waiting_since();

@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 
 use super::{Holding, Lease, LoadMeter, Mailbox, ScheduledRuns, UpdateRequest};
 use crate::lease::{Address, ScheduleProgress};
-use crate::member::Deadline;
+use crate::member::{Deadline, Timing};
 use crate::names::{Checkpoint, Key, Labels, Token};
 use crate::runtime::{Instant, Watched, lock};
 use crate::{LossReason, metrics};
@@ -18,6 +18,7 @@ pub(crate) struct LeaseSpec {
     pub token: Token,
     pub labels: Labels,
     pub deadline: Deadline,
+    pub timing: Timing,
     pub handoff_timeout: Duration,
 }
 

@@ -35,7 +35,7 @@ use self::state::HoldingState;
 pub use self::warm_up::WarmUp;
 pub(crate) use self::warm_up::{Prepare, boxed_with_prepare};
 use super::Address;
-use crate::member::Deadline;
+use crate::member::{Deadline, Timing};
 use crate::names::{Checkpoint, Key, Labels, Token};
 use crate::runtime::{Instant, Watched, lock};
 use crate::{Error, LossReason, Result, metrics};
@@ -236,6 +236,10 @@ impl Lease {
 
     pub(crate) fn deadline(&self) -> &Deadline {
         &self.0.spec.deadline
+    }
+
+    pub(crate) fn timing(&self) -> Timing {
+        self.0.spec.timing
     }
 
     pub(crate) fn handoff_timeout(&self) -> Duration {

@@ -51,7 +51,7 @@ impl Lease {
         lock(&self.0.runs.state).last_start = Some(at);
     }
 
-    pub(super) fn last_run_start(&self) -> Option<Instant> {
+    pub(crate) fn last_run_start(&self) -> Option<Instant> {
         lock(&self.0.runs.state).last_start
     }
 

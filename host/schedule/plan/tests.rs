@@ -23,7 +23,7 @@ impl Job {
     }
 
     fn plan(&self) -> Plan<'_> {
-        Plan::new(&self.schedule, &Key::new("key").unwrap())
+        Plan::new(&self.schedule, &Key::new("key").unwrap(), timing())
     }
 
     fn start(&mut self, now: u64) -> Option<Attempt> {
@@ -48,6 +48,10 @@ impl Job {
     }
 }
 
+fn timing() -> Timing {
+    Timing::new(Duration::from_secs(10), None).unwrap()
+}
+
 fn cron(expression: &str) -> Schedule {
     Schedule::cron(expression, "UTC").unwrap()
 }
@@ -67,7 +71,9 @@ fn a_new_lease_waits_for_its_cron_time_but_an_interval_runs_at_once() {
 
 #[test]
 fn after_an_outage_the_latest_period_runs_or_on_request_all() {
-    assert_eq!(Job::new(hourly()).hours_run_at(4), [4]);
+    let mut job = Job::new(hourly());
+    assert_eq!(job.hours_run_at(4), [4]);
+    assert_eq!(job.progress.unwrap().missed_from_ms, Some(DAY + HOUR));
     assert_eq!(Job::new(hourly().catch_up()).hours_run_at(4), [1, 2, 3, 4]);
 }
 
@@ -82,14 +88,24 @@ fn a_period_that_was_cut_short_comes_first_and_uses_up_no_retry() {
 #[test]
 fn a_failed_period_is_tried_until_its_limit_or_the_next_period() {
     let mut limited = Job::new(hourly().max_retries(2));
-    assert_eq!(std::iter::from_fn(|| limited.run(DAY + HOUR, Some("no"))).take(9).count(), 3);
+    assert_eq!((0..9).filter_map(|n| limited.run(DAY + HOUR + n * MINUTE, Some("no"))).count(), 3);
     assert_eq!(limited.hours_run_at(2), [2]);
 
     for (schedule, expected) in [(hourly(), &[3][..]), (hourly().catch_up(), &[1, 2, 3])] {
         let mut job = Job::new(schedule);
-        assert_eq!([(); 9].map(|()| job.run(DAY + HOUR, Some("no"))), [Some(DAY + HOUR); 9]);
+        assert!((0..9).all(|n| job.run(DAY + HOUR + n * MINUTE, Some("no")) == Some(DAY + HOUR)));
         assert_eq!(job.hours_run_at(3), expected);
     }
+}
+
+#[test]
+fn the_wait_before_a_retry_doubles_and_a_request_cuts_it_short() {
+    let mut job = Job::new(hourly());
+    let tried = (0..20).filter(|second| job.run(DAY + HOUR + second * 1000, Some("no")).is_some());
+    assert_eq!(Vec::from_iter(tried), [0, 1, 3, 7, 15]);
+    assert_eq!(job.progress.as_ref().unwrap().next_at_ms, Some(DAY + HOUR + 31_000));
+    job.request_ms = Some(DAY + HOUR + 20_000);
+    assert_eq!(job.run(DAY + HOUR + 20_000, None), Some(DAY + HOUR));
 }
 
 #[test]
@@ -158,7 +174,7 @@ fn a_spread_delays_each_key_by_its_own_part_and_leaves_the_period_as_it_is() {
     let schedule = hourly().spread(Duration::from_mins(10));
     let mut counts = [0; 10];
     for key in (0..1000).map(|n| Key::new(format!("tenant-{n}")).unwrap()) {
-        counts[(Plan::new(&schedule, &key).delay_ms / MINUTE) as usize] += 1;
+        counts[(Plan::new(&schedule, &key, timing()).delay_ms / MINUTE) as usize] += 1;
     }
     assert!(counts.iter().all(|count| (70..130).contains(count)), "{counts:?}");
 

@@ -38,9 +38,10 @@ fn grant(deadline: Instant) -> Grant {
     let until = Deadline::until(deadline, Env::on_current_runtime());
     let (key, token, labels) = (Key::new("key").unwrap(), Token(1), Labels::new());
     let load = LoadMeter::new(deadline, Duration::from_secs(1));
-    let handoff_timeout = Duration::from_secs(20);
+    let (timing, handoff_timeout) =
+        (Timing::new(Duration::from_secs(10), None).unwrap(), Duration::from_secs(20));
     Grant::new(
-        lease::LeaseSpec { key, token, labels, deadline: until, handoff_timeout },
+        lease::LeaseSpec { key, token, labels, deadline: until, timing, handoff_timeout },
         None,
         load,
     )

@@ -13,6 +13,7 @@ from .wire import Request, error_text
 
 RELEASE_TIMEOUT = 5.0
 RAN_OUT = "the sidecar did not extend the lease in time"
+OVERSTAYED = "its handler did not stop within the handoff timeout"
 RELEASED = "it was released"
 
 
@@ -53,7 +54,7 @@ class BaseLease(ABC):
     def loss(self) -> str | None:
         """Why the lease is no longer held, if it is not. Once set, it stays."""
         if self._loss is None and (self._term.is_over() or now() >= self._limit):
-            self._loss = RAN_OUT
+            self._loss = OVERSTAYED if self._limit <= self._term.deadline else RAN_OUT
         return self._loss
 
     @property

@@ -74,6 +74,9 @@ impl KeyTable {
         }
         self.table.check_width(row)?;
         let key = cells.remove(KEY_COLUMN).flatten().unwrap_or_default();
+        if key.starts_with("# ") {
+            return Err("it looks like a comment, which CSV does not have; remove it".into());
+        }
         Ok((Key::new(key).map_err(|fault| fault.to_string())?, LabelEdit::Merge(cells)))
     }
 }

@@ -44,6 +44,7 @@ fn what_is_ambiguous_is_refused_with_its_line() {
         (Some(Csv), "key,tier\n,gold", "line 2: the key is empty"),
         (Some(Csv), "key,tier\na,gold\na,", "lines 2 and 3 give \"a\" different labels"),
         (Some(Csv), "key,seats\na,2\nTotal,2\n", "line 3: it may be a row of totals"),
+        (Some(Csv), "key,tier\n# a,gold", "line 2: it looks like a comment"),
         (Some(Jsonl), "[{\"key\":\"a\"}]", "line 1: it is not one JSON object"),
         (Some(Jsonl), "{\"key\":\"a\"}\n{\"key\":\"b", "line 2: it is not one JSON object"),
         (Some(Jsonl), "{\"name\":\"a\"}", "line 1: it has no field \"key\""),
