@@ -19,11 +19,12 @@ pub(crate) use self::failure::{FailedRun, Failure, shortened_error};
 pub(crate) use self::held::{HeldLease, LeaseRef, WriteError};
 #[cfg(feature = "kinesis")]
 pub(crate) use self::holding::LeaseMap;
+#[cfg(feature = "kcl")]
+pub(crate) use self::holding::Mailbox;
 #[cfg(feature = "fleet")]
 pub(crate) use self::holding::{
     BACKLOG, Driver, FAILURES, Grant, Handler, LeaseSpec, LeaseUpdate, LeaseWriter, LoadMeter,
-    Mailbox, Prepare, RunEnd, STALL_AFTER, UpdateRequest, backoff, boxed, boxed_with_prepare,
-    outcome_of,
+    Prepare, RunEnd, STALL_AFTER, UpdateRequest, backoff, boxed, boxed_with_prepare, outcome_of,
 };
 #[cfg(feature = "fleet")]
 pub use self::holding::{HandlerResult, Lease, WarmUp};
