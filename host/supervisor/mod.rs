@@ -152,6 +152,10 @@ impl Supervisor {
         let kill = async {
             let out_of_time = async {
                 terminated.cancelled().await;
+                // The lease's own timeout is running, and it logs and counts a miss.
+                if lease.is_stop_requested() {
+                    std::future::pending::<()>().await;
+                }
                 sleep(lease.handoff_timeout()).await;
             };
             tokio::select! {
