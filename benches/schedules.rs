@@ -1,5 +1,7 @@
 //! What many schedules cost one `leasehold run`: `cargo bench --bench schedules`. Linux only.
 
+#[path = "support/cpu.rs"]
+mod cpu;
 #[path = "support/markdown.rs"]
 mod markdown;
 #[path = "support/memory.rs"]
@@ -25,6 +27,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
 
+use self::cpu::cpu_seconds;
 use self::markdown::{markdown, number};
 use self::support::process::{Process, children_of};
 use self::support::site::Site;
@@ -35,7 +38,6 @@ const TARGET_MIB: f64 = 100.0;
 const WATCH: Duration = Duration::from_secs(120);
 const GIVE_UP: Duration = Duration::from_secs(600);
 const JOB: &str = "echo $LEASEHOLD_KEY $LEASEHOLD_PERIOD >>runs";
-const TICKS_A_SECOND: f64 = 100.0;
 
 struct Outcome {
     first_round: Duration,
@@ -50,13 +52,6 @@ struct Outcome {
 fn runs(site: &Site) -> Vec<String> {
     let text = std::fs::read_to_string(site.path("runs")).unwrap_or_default();
     text.lines().map(str::to_owned).collect()
-}
-
-/// Its own, without that of its children.
-fn cpu_seconds(process: Pid) -> f64 {
-    let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.as_raw_pid())).unwrap();
-    let times = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
-    times.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_A_SECOND
 }
 
 fn measure(flags: &str) -> Outcome {

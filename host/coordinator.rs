@@ -65,6 +65,7 @@ impl Coordinator {
             prepare_timeout: DEFAULT_PREPARE_TIMEOUT,
             max_warm_ups: DEFAULT_MAX_WARM_UPS,
             key_source: None,
+            stream_catalog: None,
             file_gauge: None,
             surroundings: None,
         }
@@ -182,6 +183,7 @@ pub struct Builder {
     prepare_timeout: Duration,
     max_warm_ups: u32,
     pub(crate) key_source: Option<Arc<dyn KeySource>>,
+    pub(crate) stream_catalog: Option<Arc<dyn crate::admin::StreamCatalog>>,
     pub(crate) file_gauge: Option<FileGauge>,
     pub(crate) surroundings: Option<Surroundings>,
 }
@@ -310,7 +312,8 @@ impl Builder {
         });
         let (env, sandbox) = given_or_real(self.surroundings)?;
         let store = self.store;
-        let admin = Admin::new(store.clone(), timing, env.clone(), Arc::clone(&sandbox));
+        let admin = Admin::new(store.clone(), timing, env.clone(), Arc::clone(&sandbox))
+            .with_catalog(self.stream_catalog);
         check_format(admin.client(), true).await?;
         admin.client().check_permissions().await?;
 

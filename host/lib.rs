@@ -99,6 +99,9 @@ mod runtime;
 mod schedule;
 #[cfg(feature = "serve")]
 pub mod serve;
+#[cfg(feature = "fleet")]
+#[cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+mod shard_model;
 #[cfg(feature = "cli")]
 mod sidecar;
 #[cfg(feature = "cli")]
@@ -114,7 +117,7 @@ pub mod unstable;
 mod worker;
 
 #[cfg(feature = "fleet")]
-pub use self::admin::{Admin, LeaseFilter, NewLease, Topic};
+pub use self::admin::{Admin, LeaseFilter, LeaseOrder, NewLease, Topic};
 #[cfg(feature = "http")]
 pub use self::console::{Access, router};
 #[cfg(feature = "fleet")]
@@ -140,9 +143,10 @@ pub use self::worker::WorkerHealth;
 #[cfg(feature = "fleet")]
 pub mod info {
     pub use crate::admin::{
-        ActivationRecord, Busiest, Concern, CurrentRun, Drain, Explanation, Health, LeaseCounts,
-        LeaseInfo, LeaseState, Listing, PolicyInfo, PolicyState, PolicyStatus, Relabelling,
-        ScheduleInfo, Status, SyncPlan, WorkerInfo, WorkerState,
+        ActivationRecord, Busiest, Concern, CurrentRun, Drain, Explanation, FleetBacklog, Health,
+        LeaseCounts, LeaseInfo, LeaseState, Listing, PolicyInfo, PolicyState, PolicyStatus,
+        Relabelling, ReplayPlan, ReplayedLease, ScheduleInfo, Status, SyncPlan, WorkerInfo,
+        WorkerState,
     };
     pub use crate::history::{Event, EventItem, EventKind};
     pub use crate::lease::FinishedRun;

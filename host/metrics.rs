@@ -27,6 +27,7 @@ static PERMITS_HELD: LazyLock<Gauge> = LazyLock::new(Gauge::default);
 static PERMITS_LOST: LazyLock<Counter> = LazyLock::new(Counter::default);
 static OUTPUT_DROPPED: LazyLock<Counter> = LazyLock::new(Counter::default);
 static HANDLER_FAILURES: LazyLock<Counter> = LazyLock::new(Counter::default);
+static PARTS_DROPPED: LazyLock<Counter> = LazyLock::new(Counter::default);
 static CAPACITY: LazyLock<Counters<f64>> = LazyLock::new(Family::default);
 
 fn latencies() -> Latencies {
@@ -57,6 +58,11 @@ pub(crate) fn registry() -> Registry {
     all.register("store_call_seconds", "Calls to the store", STORE_CALLS.clone());
     all.register("store_capacity_units", "Capacity that DynamoDB charged", CAPACITY.clone());
     all.register("kinesis_call_seconds", "Calls to Kinesis", KINESIS_CALLS.clone());
+    all.register(
+        "kinesis_parts_dropped",
+        "Parts that belong to other shards",
+        PARTS_DROPPED.clone(),
+    );
     all
 }
 
@@ -113,6 +119,11 @@ pub(crate) fn store_call(name: &'static str, outcome: Outcome, took: Duration) {
 pub(crate) fn kinesis_call(name: &'static str, outcome: Outcome, took: Duration) {
     let labels = [("call", name), outcome.label()];
     KINESIS_CALLS.get_or_create(&labels).observe(took.as_secs_f64());
+}
+
+#[cfg(feature = "kinesis")]
+pub(crate) fn kinesis_parts_dropped(count: usize) {
+    PARTS_DROPPED.inc_by(count as u64);
 }
 
 /// `kind` is `read` or `write`.

@@ -2,6 +2,7 @@
 //
 //   data-call  the method and the URL; the named fields make the JSON body, each read as its data-as says
 //   data-ask   a question to put first
+//   data-filter  JSON that goes in the body as its filter
 //   data-done  what to say afterwards; or data-then, a page to go to; or data-into, where to put the reply
 
 import { follow } from "./live.js";
@@ -57,13 +58,19 @@ async function send(call, body) {
 }
 
 /** Returns the reply, unless the operator declines. */
-async function perform(form, button, { call, ask, upload, sync, requirements }) {
+async function perform(form, button, { call, ask, upload, sync, requirements, filter, replay }) {
   if (upload !== undefined) {
     const [file] = form.elements.component.files;
     return send(call + encodeURIComponent(form.elements.name.value || file.name.replace(/\.wasm$/i, "")), file);
   }
   const fields = [...form.querySelectorAll("[name]")];
   const body = Object.fromEntries(fields.map((field) => [field.name, readers[field.dataset.as ?? "text"](field.value)]));
+  if (filter) body.filter = JSON.parse(filter);
+  if (replay !== undefined) {
+    const { to, leases, warnings } = await (await send(call, { ...body, dry_run: true })).json();
+    const steps = leases.slice(0, 100).map(({ key, note }) => (note ? `${key} (${note})` : key));
+    if (!(await agrees(`Pause, rewind and resume ${leases.length}, to ${to}?`, button, [...warnings, ...steps].join("\n")))) return null;
+  }
   if (sync !== undefined) {
     const { add, remove } = await (await send(call, { ...body, dry_run: true })).json();
     const question = `Add ${add.length}, and remove ${remove.length} with their checkpoints?`;

@@ -11,6 +11,7 @@ use super::{
     LeaseInfo, LeaseState, ListedLease, PolicyStatus, RawSnapshot, ScheduleInfo, WorkerInfo,
     WorkerState,
 };
+use crate::fleet::rows::{ReplayStage, Report};
 use crate::fleet::view::{ByMember, FleetView, IndexedLease, LeaseLocation, WorkerView};
 use crate::lease::{LeaseRow, STALL_AFTER};
 use crate::names::{Key, MemberId};
@@ -127,6 +128,10 @@ impl<'a> Describer<'a> {
                 };
                 format!("The warm-up of {key} failed on {}{others}: {error}", worker.row.name)
             }),
+            (view.settings.replay.filter(|it| it.stage != ReplayStage::Done)).map(|_| {
+                "A replay has not finished, and its leases may be paused; if it was interrupted, \
+                 repeat it or undo it".into()
+            }),
             self.living_workers().find_map(|worker| wrong_clock(worker, self.now_ms)),
             too_many_beats(self.living_workers().map(|worker| worker.row.duration())),
         ];
@@ -155,7 +160,7 @@ impl<'a> Describer<'a> {
     pub fn leases(&self) -> Arc<Vec<ListedLease>> {
         let living = self.states.keys().filter_map(|&id| Some((id, self.living(Some(id))?)));
         let owners: ByMember<_> = living
-            .filter(|(_, worker)| worker.report.as_ref().is_none_or(|it| it.stalled.is_empty()))
+            .filter(|(_, worker)| worker.report.as_deref().is_none_or(has_nothing_to_add))
             .map(|(id, worker)| {
                 (id, Arc::new(Owner { name: worker.row.name.clone(), id: Some(id.into()) }))
             })
@@ -235,6 +240,7 @@ impl<'a> Describer<'a> {
             labels: row.labels.clone(),
             ..LeaseInfo::new(key.clone(), state)
         }
+        .with_lag(owner.or(next).and_then(|worker| worker.lag(key)))
         .with_failure(row.failure.as_deref(), row.holder_duration())
     }
 
@@ -360,6 +366,10 @@ fn obstacle(view: &FleetView, key: &Key, row: &LeaseRow, worker: &WorkerView) ->
     } else {
         return None;
     })
+}
+
+fn has_nothing_to_add(report: &Report) -> bool {
+    report.stalled.is_empty() && !report.lease_metrics.has_backlogs()
 }
 
 fn has_schedules(worker: &WorkerView) -> bool {

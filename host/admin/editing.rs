@@ -1,6 +1,6 @@
 //! Applying an operator's change to lease rows in batches, and recording it in the history.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Admin;
 use super::queries::no_such_lease;
@@ -25,6 +25,20 @@ impl Admin {
         let decide =
             |key: &Key, row: Option<&LeaseRow>| decide(existing(key, row)?, EventItem::of(key));
         self.edit_many(kind, &[Key::new(key)?], decide).await.map(drop)
+    }
+
+    /// Edits those of these leases that exist, and returns how many needed it.
+    pub(super) async fn edit_existing(
+        &self,
+        kind: EventKind,
+        keys: &[Key],
+        decide: impl Fn(&LeaseRow, EventItem) -> Result<Option<Edit>> + Sync,
+    ) -> Result<usize> {
+        let decide = |key: &Key, row: Option<&LeaseRow>| match row.filter(|row| !row.deleted) {
+            Some(row) => decide(row, EventItem::of(key)),
+            None => Ok(None),
+        };
+        self.edit_many(kind, keys, decide).await
     }
 
     /// Returns how many rows needed an edit. What was done before a failure is still recorded.
@@ -72,6 +86,17 @@ impl Admin {
         let outcome = edit_leases(self.client(), readable, decide, made).await;
         self.invalidate_caches().await;
         outcome
+    }
+
+    /// Those of these leases that exist. One that cannot be read is an error.
+    pub(super) async fn read_rows(&self, keys: &[Key]) -> Result<BTreeMap<Key, LeaseRow>> {
+        let (stored, mut rows) =
+            (self.client().get_many(Kind::Leases, keys).await?, BTreeMap::new());
+        for key in keys {
+            let row = decode(key, stored.get(key.as_str()))?.filter(|row| !row.deleted);
+            rows.extend(row.map(|row| (key.clone(), row)));
+        }
+        Ok(rows)
     }
 
     pub(super) async fn read_row(&self, key: &Key) -> Result<Option<LeaseRow>> {

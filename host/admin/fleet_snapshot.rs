@@ -7,7 +7,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::{
-    Busiest, Drain, LeaseInfo, ListedLease, PolicyStatus, Status, WorkerInfo, WorkerState, health,
+    Busiest, Drain, FleetBacklog, LeaseInfo, ListedLease, PolicyStatus, Status, WorkerInfo,
+    WorkerState, health,
 };
 use crate::Result;
 use crate::history::EventKind;
@@ -89,6 +90,7 @@ impl FleetSnapshot {
             concerns,
             workers: raw.workers.iter().filter(|it| it.state != WorkerState::Dead).count(),
             leases,
+            backlog: FleetBacklog::of(&raw.leases),
             busiest: busiest(&raw.workers),
             drains: drains(&raw),
             frozen: raw.frozen,

@@ -8,7 +8,7 @@ use super::{
 };
 
 /// How many keys or workers a concern names.
-const MAX_EXAMPLES: usize = 5;
+pub(super) const MAX_EXAMPLES: usize = 5;
 const MAX_REASONS: usize = 4;
 /// After this many of its lease durations without a round, a leader is late.
 const LATE_ROUND: u64 = 2;
@@ -22,6 +22,7 @@ pub(super) fn concerns(raw: &RawSnapshot, counts: LeaseCounts) -> Vec<Concern> {
     concerns.extend(leader_concern(raw));
     concerns.extend(lease_concerns(&raw.leases, counts));
     concerns.extend(worker_concerns(&raw.workers));
+    concerns.extend(super::backlog::concerns(raw));
     concerns.extend(raw.policy.error.iter().map(|error| {
         let (name, state) = (&raw.policy.active.name, raw.policy.state);
         let summary = format!("The policy {name} is {state}").replace("set-aside", "set aside");
@@ -48,7 +49,7 @@ pub(super) fn verdict(concerns: &[Concern], leases: LeaseCounts) -> (Health, Str
 }
 
 impl Concern {
-    fn new(health: Health, summary: String) -> Self {
+    pub(super) fn new(health: Health, summary: String) -> Self {
         Self { health, summary, cause: None, state: None, keys: Vec::new(), workers: Vec::new() }
     }
 }
@@ -150,6 +151,6 @@ fn without_a_holder(count: usize) -> String {
     counted(count, "lease has", "leases have") + " no holder"
 }
 
-fn counted(count: usize, one: &str, many: &str) -> String {
+pub(super) fn counted(count: usize, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
 }

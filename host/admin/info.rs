@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::ScheduleInfo;
-use crate::lease::{Address, Failure};
+use crate::lease::{Address, Failure, Lag};
 use crate::names::{Checkpoint, Key, Labels, Token, WorkerName};
 
 /// One lease. Times are in milliseconds since the Unix epoch, by the clock of whoever wrote them.
@@ -48,6 +48,12 @@ pub struct LeaseInfo {
     pub schedule: Option<ScheduleInfo>,
     /// Its smoothed load, as last reported.
     pub load: Option<f64>,
+    /// How much work waits, as its holder last reported. For a shard it is records, and a lower bound.
+    pub backlog: Option<u64>,
+    /// For a shard, the age of the oldest record that waits.
+    pub behind_ms: Option<u64>,
+    /// For a shard, the age at which its stream drops a record.
+    pub retention_ms: Option<u64>,
     /// The only worker name that may hold it.
     pub pin: Option<WorkerName>,
     /// The leases that must finish first.
@@ -78,11 +84,24 @@ impl LeaseInfo {
             checkpoint_at_ms: None,
             schedule: None,
             load: None,
+            backlog: None,
+            behind_ms: None,
+            retention_ms: None,
             pin: None,
             parents: Vec::new(),
             labels: Labels::new(),
             details: BTreeMap::new(),
         }
+    }
+
+    pub(crate) fn with_lag(self, lag: Option<Lag>) -> Self {
+        let Some(Lag { backlog, behind_ms, retention_ms }) = lag else { return self };
+        Self { backlog: Some(backlog), behind_ms, retention_ms, ..self }
+    }
+
+    pub(super) fn lag(&self) -> Option<Lag> {
+        let Self { backlog, behind_ms, retention_ms, .. } = *self;
+        Some(Lag { backlog: backlog?, behind_ms, retention_ms })
     }
 
     pub(crate) fn with_failure(self, failure: Option<&Failure>, lease_duration: Duration) -> Self {
@@ -214,8 +233,8 @@ pub struct Listing<T> {
 
 macro_rules! states {
     ($(#[$doc:meta])* $name:ident { $($(#[$each:meta])* $variant:ident = $word:literal,)* }) => {
-        $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, serde::Deserialize)]
+        $(#[$doc])*
         #[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
         #[serde(rename_all = "kebab-case")]
         #[non_exhaustive]
@@ -242,7 +261,7 @@ macro_rules! states {
             fn from_str(text: &str) -> crate::Result<Self> {
                 let found = Self::ALL.iter().find(|it| text.trim().eq_ignore_ascii_case(it.as_str()));
                 let choices = [$($word,)*].join(", ");
-                let refusal = || format!("{text:?} is not a valid state; choose from {choices}");
+                let refusal = || format!("{text:?} is not valid; choose from {choices}");
                 found.copied().ok_or_else(|| crate::Error::Invalid(refusal()))
             }
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Admin;
+use super::{Admin, LeaseFilter};
 use crate::Result;
 use crate::fleet::editor::Edit;
 use crate::history::{EventItem, EventKind};
@@ -53,6 +53,26 @@ impl Admin {
     pub async fn label(&self, key: &str, changes: BTreeMap<String, Option<String>>) -> Result<()> {
         let edit = LabelEdit::Merge(changes);
         self.edit_one(EventKind::Labelled, key, |row, item| edit.write(row, item)).await
+    }
+
+    /// Changes the [labels](Self::label) of every lease that the filter matches, and returns how many
+    /// needed it.
+    pub async fn label_matching(
+        &self,
+        filter: &LeaseFilter,
+        changes: BTreeMap<String, Option<String>>,
+    ) -> Result<usize> {
+        self.label_keys(&self.keys_to_change(filter).await?, changes).await
+    }
+
+    pub(crate) async fn label_keys(
+        &self,
+        keys: &[Key],
+        changes: BTreeMap<String, Option<String>>,
+    ) -> Result<usize> {
+        let edit = LabelEdit::Merge(changes);
+        check_labels(&edit.applied_to(&Labels::new()))?;
+        self.edit_existing(EventKind::Labelled, keys, |row, item| edit.write(row, item)).await
     }
 
     /// Returns how many leases it changed. Keys that do not exist are passed over.

@@ -1,37 +1,40 @@
-//! Pausing, rewinding, moving and pinning a lease.
+//! Pausing, moving and pinning leases.
 
-use std::time::Duration;
-
-use super::editing::existing;
-use super::{Admin, LeaseInfo, LeaseState, WorkerInfo, WorkerState};
-use crate::history::EventKind;
+use super::{Admin, LeaseFilter, LeaseInfo, LeaseState, WorkerInfo, WorkerState};
+use crate::fleet::editor::Edit;
+use crate::history::{EventItem, EventKind};
 use crate::lease::{LeaseRow, MoveRequest};
-use crate::member::FailureDetector;
-use crate::names::{Checkpoint, Key, MemberId, Token, WorkerName};
+use crate::names::{Key, MemberId, Token, WorkerName};
 use crate::store::Change;
 use crate::{Error, Result};
-
-/// How long a rewind waits for a holder to let go, on top of that holder's lease duration.
-const REWIND_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Admin {
     /// Asks a lease's handler to stop, and keeps the lease from running until it is resumed.
     pub async fn pause(&self, key: &str) -> Result<()> {
-        self.edit_one(EventKind::Paused, key, |row, item| {
-            let change = Change::default().set("paused", true);
-            Ok((!row.paused).then(|| (row.operator_write(change), item)))
-        })
-        .await
+        self.edit_one(EventKind::Paused, key, pausing).await
     }
 
     /// Lets a paused lease run again.
     pub async fn resume(&self, key: &str) -> Result<()> {
-        self.edit_one(EventKind::Resumed, key, |row, item| {
-            // Time spent paused must not be measured as a handoff gap.
-            let change = Change::default().remove("paused").remove("handed_over_at_ms");
-            Ok(row.paused.then(|| (row.operator_write(change), item)))
-        })
-        .await
+        self.edit_one(EventKind::Resumed, key, resuming).await
+    }
+
+    /// Pauses every lease that the filter matches, and returns how many were not paused.
+    pub async fn pause_matching(&self, filter: &LeaseFilter) -> Result<usize> {
+        self.pause_keys(&self.keys_to_change(filter).await?).await
+    }
+
+    /// Resumes every lease that the filter matches, and returns how many were paused.
+    pub async fn resume_matching(&self, filter: &LeaseFilter) -> Result<usize> {
+        self.resume_keys(&self.keys_to_change(filter).await?).await
+    }
+
+    pub(crate) async fn pause_keys(&self, keys: &[Key]) -> Result<usize> {
+        self.edit_existing(EventKind::Paused, keys, pausing).await
+    }
+
+    pub(crate) async fn resume_keys(&self, keys: &[Key]) -> Result<usize> {
+        self.edit_existing(EventKind::Resumed, keys, resuming).await
     }
 
     /// Lets only a worker of this name hold the lease. While there is none, the lease does not run.
@@ -75,41 +78,17 @@ impl Admin {
         })
         .await
     }
+}
 
-    /// Sets or clears the checkpoint of a paused lease, and reopens it if it was finished.
-    /// This waits for its holder to let go, so that no last checkpoint can undo the rewind.
-    pub async fn rewind(&self, key: &str, checkpoint: Option<&str>) -> Result<()> {
-        let (key, checkpoint) = (Key::new(key)?, checkpoint.map(Checkpoint::new).transpose()?);
-        self.shared.source.admit(EventKind::Rewound, std::slice::from_ref(&key)).await?;
-        let ended_holder = self.await_release(&key).await?.holder;
-        self.edit_one(EventKind::Rewound, &key, |row, item| {
-            if paused(&key, row)?.holder.is_some() && row.holder != ended_holder {
-                return Err(still_held(&key));
-            }
-            let done = row.checkpoint == checkpoint && row.holder.is_none() && !row.finished;
-            let write = row.rewind(checkpoint.as_ref(), self.client().env.wall_ms());
-            Ok((!done).then(|| (write, item.was(row.checkpoint.as_ref()).now(checkpoint.as_ref()))))
-        })
-        .await
-    }
+fn pausing(row: &LeaseRow, item: EventItem) -> Result<Option<Edit>> {
+    let change = Change::default().set("paused", true);
+    Ok((!row.paused).then(|| (row.operator_write(change), item)))
+}
 
-    /// Returns the row once it is free or its holder has ended.
-    async fn await_release(&self, key: &Key) -> Result<LeaseRow> {
-        let (client, timing) = (self.client(), self.shared.timing);
-        let (started, mut detector) = (client.env.now(), FailureDetector::default());
-        loop {
-            let row = self.read_row(key).await?;
-            let row = paused(key, existing(key, row.as_ref())?)?;
-            detector.observe_some(client, row.holder.into_iter().collect()).await?;
-            detector.declare_silent_members_dead(client, timing.retry()).await;
-            if row.holder.is_none_or(|holder| detector.has_ended(holder, row.holder_duration())) {
-                return Ok(row.clone());
-            } else if client.env.now() > started + row.holder_duration() + REWIND_TIMEOUT {
-                return Err(still_held(key));
-            }
-            client.env.sleep(timing.retry()).await;
-        }
-    }
+fn resuming(row: &LeaseRow, item: EventItem) -> Result<Option<Edit>> {
+    // Time spent paused must not be measured as a handoff gap.
+    let change = Change::default().remove("paused").remove("handed_over_at_ms");
+    Ok(row.paused.then(|| (row.operator_write(change), item)))
 }
 
 /// The worker with the fewest leases among those of one name. `None` if the lease is there already.
@@ -139,16 +118,4 @@ fn choose_destination(lease: &LeaseInfo, named: &[WorkerInfo]) -> Result<Option<
         format!("that worker is {}", named.first().map_or("absent", |it| it.state.as_str()))
     };
     Err(Error::Conflict(format!("the lease {:?} cannot move: {obstacle}", lease.key)))
-}
-
-fn paused<'a>(key: &Key, row: &'a LeaseRow) -> Result<&'a LeaseRow> {
-    Some(row).filter(|row| row.paused).ok_or_else(|| {
-        Error::Conflict(format!("the lease {key:?} is not paused; pause it before you rewind it"))
-    })
-}
-
-fn still_held(key: &Key) -> Error {
-    Error::Conflict(format!(
-        "the lease {key:?} is still held; rewind it once its handler has stopped"
-    ))
 }

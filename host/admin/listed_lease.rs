@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{LeaseInfo, LeaseState};
+use crate::lease::Lag;
 use crate::names::{Key, Labels, WorkerName};
 
 /// The part of a [`LeaseInfo`] that lists, filters and totals need.
@@ -27,6 +28,7 @@ struct RareFields {
     pin: Option<WorkerName>,
     parents: Vec<Key>,
     labels: Labels,
+    lag: Option<Lag>,
 }
 
 static NO_LABELS: Labels = Labels::new();
@@ -57,6 +59,10 @@ impl ListedLease {
         self.rare.as_ref()?.pin.as_ref()
     }
 
+    pub fn lag(&self) -> Option<Lag> {
+        self.rare.as_ref()?.lag
+    }
+
     pub fn parents(&self) -> &[Key] {
         self.rare.as_ref().map_or(&[], |rare| &rare.parents)
     }
@@ -68,9 +74,10 @@ impl ListedLease {
 
 impl From<LeaseInfo> for ListedLease {
     fn from(lease: LeaseInfo) -> Self {
+        let lag = lease.lag();
         let LeaseInfo { key, state, load, destination, why, pin, parents, labels, .. } = lease;
         let owner = lease.owner.map(|name| Arc::new(Owner { name, id: lease.owner_id }));
-        let rare = RareFields { destination, why, pin, parents, labels };
+        let rare = RareFields { destination, why, pin, parents, labels, lag };
         let rare = (rare != RareFields::default()).then(|| Box::new(rare));
         Self { key, state, load, owner, rare }
     }

@@ -1,9 +1,11 @@
 //! Every operation on a fleet, written once for the library, REST and the command line.
 
 mod activation;
+mod backlog;
 mod describe;
 mod drains;
 mod editing;
+mod filter;
 mod fleet_snapshot;
 mod health;
 mod history;
@@ -18,11 +20,14 @@ mod native_fleet;
 mod policies;
 mod pools;
 mod queries;
+mod replay;
 mod requirements;
+mod rewind;
 mod schedules;
 mod settings;
 mod shards;
 mod status;
+mod stream_catalog;
 mod ttl_cache;
 mod unmet_requirements;
 
@@ -33,6 +38,9 @@ use std::time::Duration;
 use tokio::sync::{Mutex, OnceCell};
 
 pub use self::activation::ActivationRecord;
+pub use self::backlog::FleetBacklog;
+pub(crate) use self::backlog::format_span;
+pub use self::filter::{LeaseFilter, LeaseOrder};
 pub(crate) use self::fleet_snapshot::{FleetSnapshot, FleetSource, RawSnapshot};
 pub use self::history::{Explanation, Topic};
 pub(crate) use self::import::ImportedLease;
@@ -45,12 +53,13 @@ pub(crate) use self::labels::{LabelEdit, format_labels};
 pub(crate) use self::listed_lease::ListedLease;
 use self::native_fleet::NativeFleet;
 pub use self::policies::PolicyInfo;
-pub use self::queries::LeaseFilter;
 pub(crate) use self::queries::{cursor_after, no_such_lease};
+pub use self::replay::{ReplayPlan, ReplayedLease};
 pub use self::schedules::{CurrentRun, ScheduleInfo};
 pub use self::status::{
     Busiest, Concern, Drain, Health, LeaseCounts, PolicyState, PolicyStatus, Status,
 };
+pub(crate) use self::stream_catalog::{StreamCatalog, StreamHistory};
 use self::ttl_cache::TtlCache;
 use crate::directory::Directory;
 use crate::fleet::rows::check_format;
@@ -77,6 +86,7 @@ pub struct Admin {
     shared: Arc<AdminState>,
     operator: Option<Arc<str>>,
     progress: Option<Arc<dyn Fn(usize) + Send + Sync>>,
+    catalog: Option<Arc<dyn StreamCatalog>>,
 }
 
 struct AdminState {
@@ -136,7 +146,7 @@ impl Admin {
             sandbox,
             source,
         };
-        Self { shared: Arc::new(shared), operator: None, progress: None }
+        Self { shared: Arc::new(shared), operator: None, progress: None, catalog: None }
     }
 
     /// A handle whose changes the [history](Self::history) attributes to this operator.
@@ -149,6 +159,10 @@ impl Admin {
     /// A handle that calls `progress` with the number of keys in each batch of a long change.
     pub(crate) fn reporting_to(&self, progress: impl Fn(usize) + Send + Sync + 'static) -> Self {
         Self { progress: Some(Arc::new(progress)), ..self.clone() }
+    }
+
+    pub(crate) fn with_catalog(&self, catalog: Option<Arc<dyn StreamCatalog>>) -> Self {
+        Self { catalog, ..self.clone() }
     }
 
     pub(crate) fn app(&self) -> &str {

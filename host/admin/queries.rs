@@ -6,7 +6,8 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
 use super::{
-    Admin, FleetSnapshot, LeaseInfo, LeaseState, ListedLease, Listing, Status, WorkerInfo,
+    Admin, FleetSnapshot, LeaseFilter, LeaseInfo, LeaseOrder, ListedLease, Listing, Status,
+    WorkerInfo,
 };
 use crate::names::Key;
 use crate::runtime::Executor;
@@ -15,38 +16,6 @@ use crate::{Error, Result};
 const MAX_PAGE: usize = 1_000;
 /// How old a snapshot may be for the first render of a page, in refresh intervals.
 const RECENT: u32 = 5;
-
-/// Which leases to list. The default is all of them.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub struct LeaseFilter {
-    /// Text in the key or in a label's `name=value`, in any letter case.
-    pub search: Option<String>,
-    /// Their state.
-    pub state: Option<LeaseState>,
-    /// The name of their holder.
-    pub worker: Option<String>,
-    /// Only those that are pinned.
-    pub pinned: bool,
-}
-
-impl LeaseFilter {
-    pub(crate) fn matcher(&self) -> impl Fn(&ListedLease) -> bool {
-        let search = self.search.as_ref().map(|search| search.trim().to_lowercase());
-        move |lease| {
-            let labels = || lease.labels().iter().map(|(name, value)| format!("{name}={value}"));
-            let is_found = |search: &String| {
-                let is_in = |text: &str| text.to_lowercase().contains(search);
-                is_in(&lease.key) || labels().any(|label| is_in(&label))
-            };
-            self.state.is_none_or(|state| lease.state == state)
-                && (self.worker.is_none()
-                    || lease.owner().map(|it| it.as_str()) == self.worker.as_deref())
-                && (lease.pin().is_some() || !self.pinned)
-                && search.as_ref().is_none_or(is_found)
-        }
-    }
-}
 
 impl Admin {
     /// The verdict, the leader, the policy, and how many leases are in each state.
@@ -72,7 +41,7 @@ impl Admin {
         self.read_leases(std::slice::from_ref(&key)).await?.pop().ok_or_else(|| no_such_lease(&key))
     }
 
-    /// Up to `limit` leases (at most 1,000) in the order of their keys, read from the store.
+    /// Up to `limit` leases (at most 1,000) in the filter's order, read from the store.
     /// `cursor` is the `next` of the page before.
     pub async fn leases(
         &self,
@@ -94,13 +63,15 @@ impl Admin {
     }
 
     pub(crate) async fn all_leases_matching(&self, filter: &LeaseFilter) -> Result<Vec<LeaseInfo>> {
-        let mut all = self.leases(filter, MAX_PAGE, None).await?;
-        while let Some(cursor) = all.next {
-            let page = self.leases(filter, MAX_PAGE, Some(&cursor)).await?;
-            all.items.extend(page.items);
-            all.next = page.next;
+        let keys = {
+            let fleet = self.fleet_snapshot().await?;
+            Vec::from_iter(fleet.matching(filter).into_iter().map(|it| it.key.clone()))
+        };
+        let mut all = Vec::with_capacity(keys.len());
+        for page in keys.chunks(MAX_PAGE) {
+            all.extend(self.read_leases(page).await?);
         }
-        Ok(all.items)
+        Ok(all)
     }
 
     /// The keys must be distinct.
@@ -138,6 +109,12 @@ impl FleetSnapshot {
         cursor: Option<&str>,
     ) -> Result<Listing<&ListedLease>> {
         let (after, matches) = (decode_cursor(cursor)?, filter.matcher());
+        if filter.order != LeaseOrder::Key {
+            let sort_key = |it: &&ListedLease| format!("{:020}{}", filter.order.rank(it), it.key);
+            let leases = self.matching(filter);
+            let start = leases.partition_point(|it| Some(sort_key(it)) <= after);
+            return Listing::first(limit, leases.into_iter().skip(start), sort_key);
+        }
         let start = self.leases.partition_point(|it| Some(it.key.as_str()) <= after.as_deref());
         let rest = self.leases[start..].iter().filter(|lease| matches(lease));
         Listing::first(limit, rest, |lease| lease.key.to_string())

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::info::states;
-use super::{LeaseState, ListedLease};
+use super::{FleetBacklog, LeaseState, ListedLease};
 use crate::fleet::rows::{PolicyHealth, Settings};
 use crate::names::{Key, WorkerName};
 use crate::policy::Activation;
@@ -34,6 +34,8 @@ pub struct Status {
     pub workers: usize,
     /// How many leases are in each state.
     pub leases: LeaseCounts,
+    /// The work that waits, if any lease has reported a backlog.
+    pub backlog: Option<FleetBacklog>,
     /// The worker that has the most for its size.
     pub busiest: Option<Busiest>,
     /// Whether an operator has frozen rebalancing.
@@ -214,7 +216,7 @@ states! {
         Good = "good",
         /// Most of the work runs, but something deserves a look.
         Warning = "warning",
-        /// Some work has no holder, or most of it is failing.
+        /// Some work has no holder, most of it is failing, or records are about to age out unread.
         Bad = "bad",
     }
 }

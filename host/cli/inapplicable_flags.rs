@@ -50,9 +50,9 @@ fn inapplicable_when(
         _ if is_kcl_setting && !has("kcl-table") => "without --kcl-table",
         ("kcl", _) if is_kcl_setting => "to a copy, which uses the lease table alone",
         (_, "app") if has("kcl-table") && !has("store") => "without --store",
-        ("serve", "kinesis-stream" | "kinesis-start" | "max-leases") if !has("lead") => {
-            "without --lead"
-        }
+        ("serve", "kinesis-start" | "max-leases") if !has("lead") => "without --lead",
+        ("serve", "kinesis-stream") if has("kcl-table") && !has("lead") => "without --lead",
+        ("run", "kinesis-consumer") if !has("kinesis-fan-out") => "without --kinesis-fan-out",
         ("run", _) if is_access_flag && !has("listen") => "without --listen",
         ("run", "shards" | "label" | "capacity" | "restart-grace" | "prepare")
             if has("kcl-table") =>

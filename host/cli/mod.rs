@@ -89,7 +89,7 @@ enum Command {
     },
     /// Show the fleet's health, and what needs attention
     Status(status::Options),
-    /// List, explain, add, remove, pause and move leases
+    /// List, explain, add, remove, pause, replay and move leases
     Lease(WithFormat<lease::Command>),
     /// List, show and drain workers
     Worker(WithFormat<worker::Command>),
@@ -109,6 +109,8 @@ enum Command {
     History(history::Options),
     /// Copy an application to another store, or print PostgreSQL's schema
     Store(WithFormat<store::Command>),
+    /// Remove a stream's fan-out consumer
+    Kinesis(WithFormat<kinesis::Command>),
     /// Copy checkpoints from or to a lease table of the Kinesis Client Library
     Kcl(WithFormat<kcl::transfer::Command>),
     /// Print a shell completion script
@@ -210,6 +212,7 @@ fn execute(command: Command, fleet: &FleetOptions) -> Result<ExitCode> {
             Command::Thaw(format) => set_frozen(false, fleet, format).await?,
             Command::History(options) => history::run(options, fleet).await?,
             Command::Store(it) => return store::run(it.command, it.format, fleet).await,
+            Command::Kinesis(it) => kinesis::run(it.command, it.format, fleet).await?,
             Command::Kcl(it) => return kcl::transfer::run(it.command, it.format, fleet).await,
             Command::Completions { shell } => print_completions(shell),
             Command::Policy(it) => policy::run(it.command, it.format, fleet).await?,

@@ -1,9 +1,11 @@
 //! The flags that every command shares.
 
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::output::note;
+use crate::kinesis::StreamsOnDemand;
 use crate::member::{DEFAULT_LEASE_DURATION, Timing};
 use crate::names::AppName;
 use crate::store::open::Location;
@@ -139,7 +141,8 @@ impl FleetOptions {
         }
         let timing = self.timing(None)?;
         let admin = Admin::open_with(self.open(if_missing).await?, timing).await?;
-        Ok(admin.acting_as(&self.operator()))
+        let streams = Arc::new(StreamsOnDemand::new(Vec::new()));
+        Ok(admin.with_catalog(Some(streams)).acting_as(&self.operator()))
     }
 
     fn operator(&self) -> String {

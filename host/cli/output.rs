@@ -3,13 +3,13 @@
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 use std::sync::Mutex;
-use std::time::Duration;
 
 use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 use crate::Admin;
+use crate::admin::format_span;
 use crate::runtime::{Env, lock, printable_time};
 use crate::supervisor::stdio::StdStream;
 
@@ -81,12 +81,13 @@ fn sanitize(text: &str, keep_lines: bool, escape: impl Fn(char) -> String) -> St
 }
 
 /// Aligned columns. Without a header, pass an empty one.
-pub(super) fn table<const N: usize>(
+pub(super) fn table(
     header: &[&str],
-    rows: impl IntoIterator<Item = [String; N]>,
+    rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>,
 ) -> String {
     let mut table = Table::new();
-    let rows = rows.into_iter().map(|row| row.map(|cell| one_line(&cell)));
+    let rows =
+        rows.into_iter().map(|row| Vec::from_iter(row.into_iter().map(|cell| one_line(&cell))));
     table.load_preset(presets::NOTHING).add_rows(rows);
     if !header.is_empty() {
         table.set_header(header);
@@ -104,9 +105,7 @@ pub(super) fn time(at_ms: u64) -> String {
 }
 
 pub(super) fn ago(at_ms: u64) -> String {
-    let seconds = Env::on_current_runtime().wall_ms().saturating_sub(at_ms) / 1000;
-    let age = humantime::format_duration(Duration::from_secs(seconds)).to_string();
-    format!("{} ago", Vec::from_iter(age.split(' ').take(2)).join(" "))
+    format!("{} ago", format_span(Env::on_current_runtime().wall_ms().saturating_sub(at_ms)))
 }
 
 /// Returns an `Admin` that shows a progress bar until it is dropped.

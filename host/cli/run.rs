@@ -58,7 +58,7 @@ pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
 
     if on_kcl {
         let join = || async {
-            let handler = kinesis.handler(&supervisor, handoff_timeout).await?;
+            let handler = kinesis.handler(&supervisor, handoff_timeout, fleet).await?;
             let mut builder = kcl.builder(fleet, &worker).await?;
             if let Some(streams) = &handler.streams {
                 builder = builder.streams(streams);
@@ -72,7 +72,7 @@ pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
     let members = watch::Sender::new(None);
     supervisor.watchdog.end_on_death(fleet.location()?, &fleet.app, members.subscribe());
     let join = || async {
-        let handler = kinesis.handler(&supervisor, handoff_timeout).await?;
+        let handler = kinesis.handler(&supervisor, handoff_timeout, fleet).await?;
         let mut builder = worker.builder(fleet.open(IfMissing::Create).await?, fleet)?;
         let env = Env::for_work_that(WorkRuns::UnderWatchdog(members.clone()))?;
         builder.surroundings = Some((env, Sandbox::shared()));

@@ -151,7 +151,7 @@ pub(super) async fn run(
     let mut signals = Signals::to_stop()?;
     let start = || async {
         if !kcl.lead {
-            return Ok((fleet.admin(IfMissing::Create).await?, None));
+            return Ok((kcl.streams.for_replays(&fleet.admin(IfMissing::Create).await?), None));
         }
         let leader = kcl.builder(fleet).await?.start().await?;
         Ok((leader.admin().clone(), Some(leader)))

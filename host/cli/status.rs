@@ -6,7 +6,8 @@ use super::options::{FleetOptions, IfMissing};
 use super::output::{OutputFormat, ago, fields};
 use super::worker;
 use crate::Result;
-use crate::info::{Concern, Drain, Health, Status};
+use crate::admin::format_span;
+use crate::info::{Concern, Drain, FleetBacklog, Health, Status};
 use crate::policy::reference;
 
 #[derive(clap::Args)]
@@ -64,6 +65,15 @@ fn summary(status: &Status) -> String {
     rows.extend(policy.log.iter().map(|line| ("", format!("it logged: {line}"))));
     rows.extend(policy.shadow.iter().map(|it| ("Shadow", reference(&it.name, it.digest))));
     rows.push(("Leases", format!("{} in all{counts}", leases.total)));
+    if let Some(backlog) = &status.backlog {
+        let FleetBacklog { total, worst, worst_key, .. } = backlog;
+        let worst = (*worst > 0).then(|| format!(", and at most {worst}, on {worst_key}"));
+        rows.push(("Backlog", format!("{total} in all{}", worst.unwrap_or_default())));
+        let behind = backlog.behind_ms.filter(|_| *total > 0).zip(backlog.behind_key.as_ref());
+        rows.extend(
+            behind.map(|(ms, key)| ("Behind", format!("at most {}, on {key}", format_span(ms)))),
+        );
+    }
     rows.extend(status.busiest.iter().map(|it| {
         let measure = if it.by_load { "load" } else { "number of leases" };
         ("Busiest", format!("{}, with {:.2} times the mean {measure}", it.worker, it.ratio))

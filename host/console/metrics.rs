@@ -65,6 +65,14 @@ impl Gauges<'_> {
         if let Some(busiest) = &status.busiest {
             self.add("busiest_ratio", "The busiest worker against the mean", busiest.ratio);
         }
+        let backlog = status.backlog.as_ref();
+        let (total, worst) = backlog.map_or((0, 0), |it| (it.total, it.worst));
+        self.add("backlog", "The sum of the leases' backlogs", total as f64);
+        self.add("worst_backlog", "The largest backlog of a lease", worst as f64);
+        let behind = backlog.and_then(|it| it.behind_ms).unwrap_or_default() as f64 / 1e3;
+        self.add("worst_behind_seconds", "The age of the oldest record that waits", behind);
+        let used = backlog.and_then(|it| it.retention_used).unwrap_or_default();
+        self.add("retention_used_ratio", "A shard's time behind against its retention", used);
         self.add("frozen", "Whether rebalancing is frozen", status.frozen);
         self.add("drains", "Worker names that are drained", status.drains.len() as f64);
         self.add("pins", "Leases that are pinned", status.leases.pinned as f64);

@@ -46,7 +46,9 @@ impl From<Error> for Problem {
             Error::Invalid(_) => StatusCode::BAD_REQUEST,
             Error::NotFound(_) => StatusCode::NOT_FOUND,
             Error::Conflict(_) | Error::NotHolder { .. } => StatusCode::CONFLICT,
-            Error::StoreUnavailable(_) | Error::StoreUnusable(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Error::StoreUnavailable(_) | Error::StoreUnusable(_) | Error::Kinesis(_) => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self(status, error.to_string())

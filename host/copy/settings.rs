@@ -75,7 +75,7 @@ pub(super) fn plan(seen: &Snapshots, origin: &str, draft: &mut Draft) -> Result<
     let is_copied = matches!(action, Action::Update | Action::Same);
     if is_copied {
         let settings = decode("source", &seen.source)?;
-        draft.blobs.extend(settings.components().chain(settings.history));
+        draft.blobs.extend(settings.blobs());
     }
     draft.report.add(Kind::Control, Settings::KEY, action);
 

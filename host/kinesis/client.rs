@@ -1,35 +1,31 @@
-//! The four calls that are made of Kinesis, for one stream.
+//! The calls that describe, list and poll one stream.
 
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
-use aws_config::retry::RetryConfig;
-use aws_config::timeout::TimeoutConfig;
 use aws_config::{Region, SdkConfig};
-use aws_sdk_kinesis::Client;
 use aws_sdk_kinesis::config::interceptors::BeforeDeserializationInterceptorContextRef;
 use aws_sdk_kinesis::config::{ConfigBag, Intercept, RuntimeComponents};
-use aws_sdk_kinesis::error::{BoxError, ProvideErrorMetadata, SdkError};
+use aws_sdk_kinesis::error::BoxError;
 use aws_sdk_kinesis::operation::get_records::GetRecordsOutput;
 use aws_sdk_kinesis::primitives::{DateTime, DateTimeFormat};
-use aws_sdk_kinesis::types::{self, ShardFilter, ShardFilterType, ShardIteratorType};
+use aws_sdk_kinesis::types::{
+    self, RecordDistributionStrategy, ShardFilter, ShardFilterType, ShardIteratorType,
+    StartingPosition,
+};
 use tokio::sync::Mutex;
 use tokio::time::sleep;
 
+use super::connections::Connections;
 use super::error::{ErrorKind, KinesisError};
-use super::listing::{HashRange, ListedShard, ShardListing};
-use super::names::StreamAddress;
 use super::{Cursor, StreamId};
-use crate::aws::{COMPLETE, new_http_client};
-use crate::metrics::{self, Outcome};
+use crate::aws::COMPLETE;
+use crate::shard_model::{HashRange, ListedShard, ShardListing, StreamAddress};
 
 /// Between two descriptions of a stream, or two pages of its shards, in one process.
-const PACE: Duration = Duration::from_millis(100);
+pub(super) const PACE: Duration = Duration::from_millis(100);
 /// Of one description or page. Waits between them double from [`PACE`].
 const ATTEMPTS: u32 = 5;
-const CONTROL_TIMEOUT: Duration = Duration::from_secs(10);
-/// One read can bring 10 MiB.
-const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 type Result<T> = std::result::Result<T, KinesisError>;
 
@@ -38,17 +34,26 @@ pub(super) struct StreamDescription {
     pub id: StreamId,
     pub arn: String,
     pub retention: Duration,
-    /// When it was asked for, by a clock that is not ahead of Kinesis's.
-    pub time: SystemTime,
+    /// Whether a record's hash key decides its shard.
+    pub routes_by_key: bool,
+    pub asked_at: Instant,
+    /// A moment, and its time by a clock that is not ahead of Kinesis's.
+    clock: (Instant, SystemTime),
+}
+
+impl StreamDescription {
+    /// In whole milliseconds, by a clock that is not ahead of Kinesis's.
+    pub fn now(&self) -> SystemTime {
+        let (moment, time) = self.clock;
+        time + Duration::from_millis(crate::runtime::millis(moment.elapsed()))
+    }
 }
 
 pub(super) struct StreamClient {
     address: StreamAddress,
     /// Two pools, so that no records are ever decrypted on the protocol's thread.
-    control: Client,
-    data: Client,
-    /// With when its request was sent.
-    described: Mutex<Option<(Instant, StreamDescription)>>,
+    control: Connections,
+    pub data: Connections,
     last_page: Mutex<Option<Instant>>,
 }
 
@@ -62,51 +67,40 @@ impl StreamClient {
             kind: ErrorKind::Permanent,
             cause: "no AWS region is set; set AWS_REGION, or name the stream by its ARN".into(),
         })?;
-        let [control, data] = [CONTROL_TIMEOUT, READ_TIMEOUT].map(|timeout| {
-            let timeouts = TimeoutConfig::builder().connect_timeout(Duration::from_secs(3));
-            let config = aws_sdk_kinesis::config::Builder::from(shared)
-                .behavior_version_latest()
-                .region(region.clone())
-                .http_client(new_http_client())
-                .timeout_config(timeouts.operation_timeout(timeout).build())
-                // The SDK's quick retries would spend the allowance that other readers share.
-                .retry_config(RetryConfig::disabled());
-            Client::from_conf(config.build())
-        });
-        Ok(Self { address, control, data, described: None.into(), last_page: None.into() })
+        let config = aws_sdk_kinesis::config::Builder::from(shared);
+        let control =
+            Connections::new(config.behavior_version_latest().region(region), address.name());
+        Ok(Self { address, data: control.separate(), control, last_page: None.into() })
     }
 
-    /// The stream as it is now. An account has few of these calls, so callers that wait share one.
+    /// A whole account has 20 of these calls a second, so a throttled one is not repeated here.
     pub async fn describe(&self) -> Result<StreamDescription> {
-        let wanted = Instant::now();
-        let mut described = self.described.lock().await;
-        match &*described {
-            Some((sent, description)) if *sent >= wanted => return Ok(description.clone()),
-            Some((sent, _)) => sleep(PACE.saturating_sub(sent.elapsed())).await,
-            None => {}
-        }
-        let sent = Instant::now();
-        let description = with_retries(|| self.describe_once()).await?;
-        Ok(described.insert((sent, description)).1.clone())
+        with_retries(&[ErrorKind::Transient, ErrorKind::ExpiredToken], || self.describe_once())
+            .await
     }
 
     async fn describe_once(&self) -> Result<StreamDescription> {
-        let (ours, theirs) = (SystemTime::now(), ServerClock::default());
-        let request = self.control.describe_stream_summary();
-        let request = request.set_stream_name(self.name()).set_stream_arn(self.arn());
-        let exchange = request.customize().interceptor(theirs.clone()).send();
-        let reply = self.call("DescribeStreamSummary", Box::pin(exchange)).await?;
-        let description = reply.stream_description_summary.and_then(|summary| {
+        let (asked_at, ours, theirs) = (Instant::now(), SystemTime::now(), ServerClock::default());
+        let reply = self.control.call("DescribeStreamSummary", |sdk| {
+            let request = sdk.describe_stream_summary();
+            let request = request.set_stream_name(self.name()).set_stream_arn(self.arn());
+            request.customize().interceptor(theirs.clone()).send()
+        });
+        let description = reply.await?.stream_description_summary.and_then(|summary| {
             let Ok(StreamAddress::Arn { arn, account, name, .. }) = summary.stream_arn.parse()
             else {
                 return None;
             };
             let created = summary.stream_creation_timestamp.secs();
+            let strategy = summary.record_distribution_strategy;
             Some(StreamDescription {
                 id: format!("{account}:{name}:{created}").parse().ok()?,
                 arn,
                 retention: Duration::from_hours(summary.retention_period_hours.try_into().ok()?),
-                time: theirs.bound(ours),
+                routes_by_key: strategy
+                    .is_none_or(|it| it == RecordDistributionStrategy::UserPartitionKey),
+                asked_at,
+                clock: theirs.bound(asked_at, ours),
             })
         });
         description
@@ -115,23 +109,32 @@ impl StreamClient {
 
     /// Every page, or an error. With `since`, shards that closed before then are left out.
     pub async fn list(&self, since: Option<SystemTime>) -> Result<ShardListing> {
+        use ErrorKind::{ExpiredToken, Throttled, Transient};
         let filter = since.map(|time| {
             let filter = ShardFilter::builder().r#type(ShardFilterType::FromTimestamp);
             filter.timestamp(time.into()).build().expect(COMPLETE)
         });
-        let blank = self.control.list_shards().set_stream_arn(self.arn());
-        let mut request = blank.clone().set_stream_name(self.name()).set_shard_filter(filter);
-        let mut shards = Vec::new();
+        let (mut shards, mut token) = (Vec::new(), None);
         loop {
-            let page = with_retries(|| async {
+            let page = with_retries(&[Throttled, Transient, ExpiredToken], || async {
                 self.await_turn_to_list().await;
-                self.call("ListShards", Box::pin(request.clone().send())).await
+                let page = self.control.call("ListShards", |sdk| {
+                    let request = sdk.list_shards().set_stream_arn(self.arn());
+                    match &token {
+                        Some(token) => request.next_token(token),
+                        None => {
+                            request.set_stream_name(self.name()).set_shard_filter(filter.clone())
+                        }
+                    }
+                    .send()
+                });
+                page.await
             });
             let page = page.await?;
             shards.extend(page.shards.into_iter().flatten());
-            match page.next_token {
-                Some(token) => request = blank.clone().next_token(token),
-                None => break,
+            token = page.next_token;
+            if token.is_none() {
+                break;
             }
         }
         let listing = shards.into_iter().map(listed).collect::<Option<_>>();
@@ -146,28 +149,25 @@ impl StreamClient {
         *last = Some(Instant::now());
     }
 
-    /// After a record, this gives that record again: an aggregated one may have more inside.
     pub async fn seek(&self, shard: &str, to: &Cursor) -> Result<Option<String>> {
-        let request = self.data.get_shard_iterator().shard_id(shard);
-        let request = request.set_stream_name(self.name()).set_stream_arn(self.arn());
-        let request = match to {
-            Cursor::Oldest => request.shard_iterator_type(ShardIteratorType::TrimHorizon),
-            Cursor::Latest => request.shard_iterator_type(ShardIteratorType::Latest),
-            Cursor::At(time) => request
-                .shard_iterator_type(ShardIteratorType::AtTimestamp)
-                .timestamp((*time).into()),
-            Cursor::After { sequence, .. } => request
-                .shard_iterator_type(ShardIteratorType::AtSequenceNumber)
-                .starting_sequence_number(sequence.to_string()),
-            Cursor::End => return Ok(None),
-        };
-        Ok(self.call("GetShardIterator", Box::pin(request.send())).await?.shard_iterator)
+        let Some(position) = starting_position(to) else { return Ok(None) };
+        let reply = self.data.call("GetShardIterator", |sdk| {
+            (sdk.get_shard_iterator().set_stream_name(self.name()).set_stream_arn(self.arn()))
+                .shard_id(shard)
+                .shard_iterator_type(position.r#type)
+                .set_starting_sequence_number(position.sequence_number)
+                .set_timestamp(position.timestamp)
+                .send()
+        });
+        Ok(reply.await?.shard_iterator)
     }
 
     pub async fn read(&self, iterator: &str, limit: u16) -> Result<GetRecordsOutput> {
-        let request = self.data.get_records().set_stream_arn(self.arn());
-        let request = request.shard_iterator(iterator).limit(limit.into());
-        self.call("GetRecords", Box::pin(request.send())).await
+        let reply = self.data.call("GetRecords", |sdk| {
+            let request = sdk.get_records().set_stream_arn(self.arn());
+            request.shard_iterator(iterator).limit(limit.into()).send()
+        });
+        reply.await
     }
 
     fn name(&self) -> Option<String> {
@@ -177,30 +177,32 @@ impl StreamClient {
     fn arn(&self) -> Option<String> {
         if let StreamAddress::Arn { arn, .. } = &self.address { Some(arn.clone()) } else { None }
     }
-
-    /// The SDK's futures are large, so callers box them.
-    async fn call<T, E>(
-        &self,
-        action: &'static str,
-        exchange: impl Future<Output = std::result::Result<T, SdkError<E>>>,
-    ) -> Result<T>
-    where
-        E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
-    {
-        let started = Instant::now();
-        let reply = exchange.await;
-        metrics::kinesis_call(action, Outcome::of(&reply), started.elapsed());
-        reply.map_err(|error| KinesisError::of(action, self.address.name(), error))
-    }
 }
 
-async fn with_retries<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Result<T> {
+/// After a record, this gives that record again: an aggregated one may have more inside.
+pub(super) fn starting_position(cursor: &Cursor) -> Option<StartingPosition> {
+    let position = StartingPosition::builder();
+    let position = match cursor {
+        Cursor::Oldest => position.r#type(ShardIteratorType::TrimHorizon),
+        Cursor::Latest => position.r#type(ShardIteratorType::Latest),
+        Cursor::At(time) => {
+            position.r#type(ShardIteratorType::AtTimestamp).timestamp((*time).into())
+        }
+        Cursor::After { sequence, .. } => position
+            .r#type(ShardIteratorType::AtSequenceNumber)
+            .sequence_number(sequence.to_string()),
+        Cursor::End => return None,
+    };
+    Some(position.build().expect(COMPLETE))
+}
+
+async fn with_retries<T, F>(after: &[ErrorKind], call: impl Fn() -> F) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
     for attempt in 1..ATTEMPTS {
         match call().await {
-            Err(KinesisError {
-                kind: ErrorKind::Throttled | ErrorKind::Transient | ErrorKind::ExpiredToken,
-                ..
-            }) => {}
+            Err(error) if after.contains(&error.kind) => {}
             outcome => return outcome,
         }
         sleep(jitter(PACE * (1 << attempt))).await;
@@ -233,11 +235,12 @@ struct ServerClock(Arc<OnceLock<SystemTime>>);
 impl ServerClock {
     /// Records are stamped by Kinesis's clock, so a start by one that runs ahead would skip some.
     /// The header has whole seconds only, so our own time stands unless it is plainly ahead.
-    fn bound(&self, ours: SystemTime) -> SystemTime {
+    fn bound(&self, asked_at: Instant, ours: SystemTime) -> (Instant, SystemTime) {
         let millis =
             crate::runtime::millis(ours.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default());
         let theirs = self.0.get().copied().filter(|&it| it + Duration::from_secs(1) <= ours);
-        theirs.unwrap_or(SystemTime::UNIX_EPOCH + Duration::from_millis(millis))
+        let ours = SystemTime::UNIX_EPOCH + Duration::from_millis(millis);
+        theirs.map_or((asked_at, ours), |theirs| (Instant::now(), theirs))
     }
 }
 

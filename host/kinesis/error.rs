@@ -21,6 +21,10 @@ pub(super) enum ErrorKind {
     Expired,
     /// The stream or the shard.
     Missing,
+    /// Another subscription has the shard, or the consumer is not ready.
+    InUse,
+    /// Such as a sequence number of another shard.
+    InvalidArgument,
     /// There was no answer, or one that may be different next time.
     Transient,
     /// The credentials have expired, and are being refreshed.
@@ -30,8 +34,9 @@ pub(super) enum ErrorKind {
 }
 
 impl KinesisError {
-    pub fn of<E>(action: &str, stream: &str, error: SdkError<E>) -> Self
+    pub fn of<E, R>(action: &str, stream: &str, error: SdkError<E, R>) -> Self
     where
+        R: std::fmt::Debug + Send + Sync + 'static,
         E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
     {
         let message = error.message().unwrap_or("no message");
@@ -71,8 +76,9 @@ impl KinesisError {
                 | "MissingAuthenticationTokenException",
             ) if !is_clock_skew(message) => (ErrorKind::Permanent, rejected()),
             Some(code @ ("InvalidArgumentException" | "ValidationException")) => {
-                (ErrorKind::Permanent, failed(code))
+                (ErrorKind::InvalidArgument, failed(code))
             }
+            Some(code @ "ResourceInUseException") => (ErrorKind::InUse, failed(code)),
             Some(code) => (ErrorKind::Transient, failed(code)),
             None => {
                 let cause = root_cause(&error);
@@ -84,6 +90,10 @@ impl KinesisError {
             }
         };
         Self { kind, cause: Cause::new(text, error) }
+    }
+
+    pub fn is_permanent(&self) -> bool {
+        matches!(self.kind, ErrorKind::Permanent | ErrorKind::InvalidArgument)
     }
 
     pub fn bad_response(stream: &str, what: impl std::fmt::Display) -> Self {

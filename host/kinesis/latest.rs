@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use tokio::time::sleep;
 
-use super::poller::{SHORTEST_GAP, names_children};
+use super::poller::SHORTEST_GAP;
 use super::reader::MAX_RECORDS;
 use super::{Cursor, Position, SequenceNumber, Stream};
 use crate::Result;
@@ -41,7 +41,8 @@ pub(crate) async fn position_at(
             let earlier = Vec::from_iter(earlier);
             last = earlier.last().map(|record| record.sequence_number.clone()).or(last);
             let is_caught_up = reply.records.is_empty() && reply.millis_behind_latest == Some(0);
-            if earlier.len() < reply.records.len() || is_caught_up || names_children(&reply) {
+            let has_ended = !reply.child_shards().is_empty();
+            if earlier.len() < reply.records.len() || is_caught_up || has_ended {
                 break;
             }
             iterator = reply.next_shard_iterator;

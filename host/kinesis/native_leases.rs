@@ -6,12 +6,14 @@ use std::time::SystemTime;
 
 use async_trait::async_trait;
 
+use super::warnings::Fault;
 use super::{
     ChildCreation, ChildShard, Cursor, HeldShard, NewShardLease, ShardLeases, Start, Stream,
     StreamId, Streams, labels, retry_write,
 };
 use crate::leader::{KeySource, LeaseStage, SourceKey, SourceLeases};
 use crate::names::{Checkpoint, Key};
+use crate::shard_model::shard_in;
 use crate::{Lease, Result};
 
 impl crate::Builder {
@@ -19,6 +21,7 @@ impl crate::Builder {
     /// Any worker may come to lead, so give them all the same.
     pub fn streams(mut self, streams: &Streams) -> Self {
         self.key_source = Some(Arc::new(streams.clone()));
+        self.stream_catalog = Some(Arc::new(streams.clone()));
         self
     }
 }
@@ -26,6 +29,7 @@ impl crate::Builder {
 #[async_trait]
 impl KeySource for Streams {
     async fn sync(&self, mut leases: SourceLeases) -> bool {
+        self.all.iter().for_each(|stream| warn_of_long_pause(stream, &leases.paused_since));
         self.sync_shards(&mut leases).await
     }
 
@@ -34,7 +38,27 @@ impl KeySource for Streams {
     }
 
     fn resign(&self) {
-        self.all.iter().for_each(|stream| stream.warnings.note_pass(None));
+        for stream in self.all.iter() {
+            stream.warnings.note_pass(None);
+            warn_of_long_pause(stream, &BTreeMap::new());
+        }
+    }
+}
+
+/// No reader measures a paused lease's lag.
+fn warn_of_long_pause(stream: &Stream, paused_since: &BTreeMap<Key, SystemTime>) {
+    let (described, name) = (stream.description(), &stream.first.id.name);
+    let is_ours = |key: &Key| shard_in(key).is_some_and(|it| it.0.has_same_name(&described.id));
+    let is_long = |since: &SystemTime| since.elapsed().is_ok_and(|it| it > described.retention / 2);
+    match paused_since.iter().find(|(key, since)| is_ours(key) && is_long(since)) {
+        Some((key, _)) => {
+            let text = format!(
+                "{key} has been paused for over half of its stream's retention; resume it before \
+                 its records age out"
+            );
+            stream.warnings.begin(Fault::LongPause, name, text);
+        }
+        None => stream.warnings.end(Fault::LongPause, name),
     }
 }
 

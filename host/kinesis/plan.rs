@@ -7,8 +7,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Cursor;
-use super::listing::{HashRange, ListedShard, ShardListing};
 use crate::leader::LeaseStage;
+use crate::shard_model::{HashRange, ListedShard, ShardListing};
 
 /// When the children of a split or a merge get their leases. They wait for their parents either way.
 #[derive(Clone, Copy, PartialEq)]
@@ -54,11 +54,13 @@ pub(super) struct ShardPlan<'a> {
 pub(super) enum Inconsistency {
     #[error("its list of shards leaves a gap in the hash space, from {} to {}", .0.start(), .0.end())]
     Gap(HashRange),
-    #[error("{0} has a lease, but is not among its shards")]
+    #[error(
+        "{0} has a lease, but is not among its shards, as when a stream is deleted and made again"
+    )]
     Unlisted(String),
     #[error(
         "there is a gap in the hash space, since the lease of {0} is finished and the shard is \
-         still open; rewind that lease"
+         still open; rewind that lease, or use a new table if the stream was made again"
     )]
     FinishedEarly(String),
 }

@@ -7,9 +7,10 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::time::{Instant, sleep};
 
-use super::poller::{Fetched, Poller, SHORTEST_GAP};
+use super::poller::SHORTEST_GAP;
 use super::shard_leases::held_shard;
-use super::{Cursor, Record, Shard, Streams};
+use super::shard_reader::{Fetched, ShardReader};
+use super::{Cursor, Record, Shard, Streams, consumer};
 use crate::{Error, HandlerResult, Lease, Result};
 
 pub(super) const MAX_RECORDS: u16 = 10_000;
@@ -42,7 +43,7 @@ impl Batch {
     }
 }
 
-/// Reads shards by polling, for a worker of Leasehold's own fleet or of a KCL table.
+/// Reads shards, for a worker of Leasehold's own fleet or of a KCL table. By default it polls.
 ///
 /// After a crash, the records since the last checkpoint are given again. Across a handoff, each
 /// is given once, provided that the batch in hand is done within the handoff timeout.
@@ -52,6 +53,7 @@ pub struct Reader {
     pub(super) streams: Streams,
     pub(super) poll_interval: Duration,
     pub(super) max_records: u16,
+    pub(super) consumer: Option<String>,
     checkpoint_interval: Duration,
     in_transactions: bool,
 }
@@ -63,6 +65,7 @@ impl Reader {
             streams: streams.clone(),
             poll_interval: Duration::from_secs(1),
             max_records: MAX_RECORDS,
+            consumer: None,
             checkpoint_interval: Duration::ZERO,
             in_transactions: false,
         }
@@ -87,6 +90,17 @@ impl Reader {
             )));
         }
         Ok(Self { max_records, ..self })
+    }
+
+    /// Has Kinesis push records by enhanced fan-out, through the consumer of this name. No other
+    /// application may use that name on the same stream.
+    ///
+    /// The consumer is registered if it is missing, and is billed until it is
+    /// [removed](Streams::deregister_consumer). While a shard has no subscription, it is polled.
+    pub fn fan_out(self, consumer: impl Into<String>) -> Result<Self> {
+        let consumer = consumer.into();
+        consumer::check_name(&consumer)?;
+        Ok(Self { consumer: Some(consumer), ..self })
     }
 
     /// The least time between checkpoints, but for the last before a handoff. A longer one saves
@@ -130,29 +144,30 @@ impl Reader {
         if self.in_transactions {
             held_shard(lease).check_transactions()?;
         }
-        let mut poller = Poller::new(self, lease)?;
+        let mut source = ShardReader::new(self, lease)?;
         let mut done = Checkpointer { lease, unstored: None, stored_at: Instant::now() };
         let reading = async {
             loop {
                 let Fetched { records, behind } = tokio::select! {
                     biased;
                     () = lease.stop_requested() => return Ok(false),
-                    fetched = poller.next() => match fetched? {
+                    fetched = source.next() => match fetched? {
                         Some(fetched) => fetched,
                         None => return Ok(true),
                     },
                 };
-                let bytes = records.iter().map(|record| record.data.len()).sum();
+                let bytes: usize = records.iter().map(|record| record.data.len()).sum();
                 if let Some(last) = records.last().map(Record::cursor) {
                     if !lease.is_held() {
                         return Ok(false);
                     }
-                    let (shard, lease) = (poller.shard.clone(), lease.clone());
+                    let (shard, lease) = (source.shard.clone(), lease.clone());
                     handle(Batch { records, behind, shard, lease, checkpoint: last.clone() })
                         .await?;
                     done.unstored = (!self.in_transactions).then_some(last);
                 }
-                poller.delivered(bytes, behind);
+                lease.record_load(bytes as f64);
+                source.lag.set_unprocessed(0, None);
                 if done.stored_at.elapsed() >= self.checkpoint_interval {
                     done.try_to_store().await?;
                 }
@@ -163,7 +178,7 @@ impl Reader {
         let ended = ended?;
         stored?;
         if ended {
-            poller.finish().await?;
+            source.finish().await?;
         }
         Ok(())
     }

@@ -6,7 +6,8 @@ use aws_sdk_kinesis::types;
 use md5::{Digest, Md5};
 use prost::Message;
 
-use super::{Cursor, SequenceNumber};
+use super::{Cursor, Position, SequenceNumber};
+use crate::shard_model::HashRange;
 
 const MAGIC: [u8; 4] = [0xF3, 0x89, 0x9A, 0xC2];
 const DIGEST_BYTES: usize = 16;
@@ -29,6 +30,7 @@ pub struct Record {
     pub subsequence_number: u64,
     /// About when Kinesis received it.
     pub arrived_at: Option<SystemTime>,
+    is_part: bool,
 }
 
 impl Record {
@@ -40,19 +42,48 @@ impl Record {
         }
     }
 
-    /// `None` if its sequence number is not a number. What only looks aggregated is given whole.
-    pub(super) fn unpack(sent: types::Record) -> Option<Vec<Self>> {
-        let outer = Self {
-            data: Vec::new(),
-            partition_key: sent.partition_key.unwrap_or_default(),
-            explicit_hash_key: None,
-            sequence_number: sent.sequence_number.parse().ok()?,
-            subsequence_number: 0,
-            arrived_at: sent.approximate_arrival_timestamp.and_then(|it| it.try_into().ok()),
-        };
-        let data = sent.data.into_inner();
-        Some(parts(&data, &outer).unwrap_or_else(|| vec![Self { data, ..outer }]))
+    pub(crate) fn position(&self) -> Position {
+        Position::Record {
+            sequence: self.sequence_number.clone(),
+            subsequence: self.subsequence_number,
+        }
     }
+
+    /// `None` if a sequence number is not a number. What only looks aggregated is given whole.
+    pub(super) fn unpack_all(page: Vec<types::Record>) -> Option<Vec<Self>> {
+        let mut records = Vec::with_capacity(page.len());
+        for sent in page {
+            let outer = Self {
+                data: Vec::new(),
+                partition_key: sent.partition_key.unwrap_or_default(),
+                explicit_hash_key: None,
+                sequence_number: SequenceNumber::new(sent.sequence_number).ok()?,
+                subsequence_number: 0,
+                arrived_at: sent.approximate_arrival_timestamp.and_then(|it| it.try_into().ok()),
+                is_part: false,
+            };
+            let data = sent.data.into_inner();
+            match parts(&data, &outer) {
+                Some(parts) => records.extend(parts),
+                None => records.push(Self { data, ..outer }),
+            }
+        }
+        Some(records)
+    }
+
+    /// After a split or a merge, an aggregated record can reach a shard with parts that belong to
+    /// another. The producer library then sends those again.
+    pub(super) fn belongs_in(&self, shard: &HashRange) -> bool {
+        let hash_key = || match &self.explicit_hash_key {
+            Some(explicit) => explicit.parse().ok(),
+            None => Some(u128::from_be_bytes(Md5::digest(&self.partition_key).into())),
+        };
+        !self.is_part || hash_key().is_none_or(|key| shard.contains(&key))
+    }
+}
+
+pub(super) fn is_aggregated(sent: &types::Record) -> bool {
+    sent.data.as_ref().starts_with(&MAGIC)
 }
 
 #[derive(Message)]
@@ -93,7 +124,9 @@ fn parts(data: &[u8], outer: &Record) -> Option<Vec<Record>> {
                 None => None,
             },
             subsequence_number,
-            ..outer.clone()
+            sequence_number: outer.sequence_number.clone(),
+            arrived_at: outer.arrived_at,
+            is_part: true,
         })
     };
     let records: Vec<_> = parts.into_iter().zip(0..).map(record).collect::<Option<_>>()?;
@@ -114,7 +147,7 @@ mod tests {
 
     fn unpack(data: &[u8]) -> Vec<Record> {
         let sent = types::Record::builder().sequence_number("49").partition_key("outer");
-        Record::unpack(sent.data(data.to_vec().into()).build().unwrap()).unwrap()
+        Record::unpack_all(vec![sent.data(data.to_vec().into()).build().unwrap()]).unwrap()
     }
 
     #[test]
@@ -124,6 +157,16 @@ mod tests {
             format!("{} {} {:?} {data}", it.cursor(), it.partition_key, it.explicit_hash_key)
         });
         assert_eq!(parts.collect::<Vec<_>>(), ["49 b None x", "49:1 a Some(\"7\") yz"]);
+    }
+
+    #[test]
+    fn a_part_belongs_where_its_explicit_hash_key_or_else_its_partition_key_says() {
+        let within = |data: &[u8], range| {
+            Vec::from_iter(unpack(data).iter().map(|it| it.belongs_in(&range)))
+        };
+        assert_eq!(within(&sealed(MESSAGE), 7..=7), [false, true]);
+        assert_eq!(within(&sealed(MESSAGE), 8..=u128::MAX), [true, false]);
+        assert_eq!(within(b"not aggregated", 7..=7), [true]);
     }
 
     #[test]

@@ -1,61 +1,27 @@
 //! The streams that a fleet reads.
 
-use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use aws_config::SdkConfig;
 
-use super::client::{StreamClient, StreamDescription, jitter};
+use super::client::{StreamClient, jitter};
 use super::error::{ErrorKind, KinesisError};
-use super::listing::ShardListing;
-use super::names::{StreamAddress, split_key};
 use super::shard_leases::held_shard;
-use super::warnings::Warnings;
-use super::{Cursor, Start, StreamId};
+use super::{Cursor, Start, Stream, StreamId};
 use crate::aws::{load_config, with_credentials};
-use crate::runtime::lock;
+use crate::shard_model::{ShardListing, StreamAddress, split_key};
 use crate::{Error, Lease, Result};
 
 const FIRST_WAIT: Duration = Duration::from_secs(1);
-const LONGEST_WAIT: Duration = Duration::from_secs(15);
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 /// One or more Kinesis streams that were found to exist. Clones share their connections.
 #[derive(Clone)]
 pub struct Streams {
     pub(super) all: Arc<[Stream]>,
     pub(super) start: Start,
-}
-
-pub(crate) struct Stream {
-    pub(super) client: StreamClient,
-    /// As it was when this process connected.
-    pub(super) first: StreamDescription,
-    pub(super) warnings: Warnings,
-    /// The creation times that a stream of this name is known to have had.
-    creation_times: Mutex<BTreeSet<u64>>,
-}
-
-impl Stream {
-    fn new(client: StreamClient, first: StreamDescription) -> Self {
-        let creation_times = Mutex::new([first.id.created].into());
-        Self { client, first, warnings: Warnings::default(), creation_times }
-    }
-
-    pub fn note_creation_time(&self, id: &StreamId) {
-        lock(&self.creation_times).insert(id.created);
-    }
-
-    /// Whether a stream of this name is known to have been created when `id` says.
-    pub fn has_existed_as(&self, id: &StreamId) -> bool {
-        lock(&self.creation_times).contains(&id.created)
-    }
-
-    /// With every page read.
-    pub async fn list_shards(&self) -> Result<ShardListing> {
-        Ok(self.client.list(None).await?)
-    }
 }
 
 /// What a lease stands for.
@@ -120,7 +86,7 @@ impl Streams {
         })
     }
 
-    fn find(&self, id: &StreamId) -> Option<&Stream> {
+    pub(super) fn find(&self, id: &StreamId) -> Option<&Stream> {
         self.all.iter().find(|it| it.first.id.has_same_name(id))
     }
 
@@ -169,7 +135,8 @@ impl Builder {
         Self { sdk_config: Some(config), ..self }
     }
 
-    /// Asks Kinesis for each stream. One that does not exist is an [`Error::NotFound`].
+    /// Asks Kinesis for each stream. One that does not exist is an [`Error::NotFound`]. While
+    /// Kinesis throttles that call, as when a large fleet starts, this logs a warning and waits.
     pub async fn connect(self) -> Result<Streams> {
         self.connect_with(false).await
     }
@@ -182,11 +149,11 @@ impl Builder {
     async fn connect_with(self, waits: bool) -> Result<Streams> {
         let addresses = self.check()?;
         let config = load_config(self.sdk_config).await.map_err(KinesisError::from)?;
-        let shared = retry_if(waits, || async { Ok(with_credentials(&config).await?) }).await?;
+        let shared = retry(waits, || async { Ok(with_credentials(&config).await?) }).await?;
         let mut all = Vec::<Stream>::new();
         for address in addresses {
             let client = StreamClient::new(address, &shared)?;
-            let first = retry_if(waits, || client.describe()).await?;
+            let first = retry(waits, || client.describe()).await?;
             match all.iter().find(|it| it.first.id.has_same_name(&first.id)) {
                 None => all.push(Stream::new(client, first)),
                 Some(same) if same.first.arn == first.arn => {}
@@ -214,15 +181,17 @@ impl Builder {
     }
 }
 
-async fn retry_if<T, F>(waits: bool, call: impl Fn() -> F) -> Result<T, KinesisError>
+/// Throttling is always waited for, and other temporary failures only if it `waits`.
+async fn retry<T, F>(waits: bool, call: impl Fn() -> F) -> Result<T, KinesisError>
 where
     F: Future<Output = Result<T, KinesisError>>,
 {
     let mut wait = FIRST_WAIT;
     loop {
         match call().await {
-            Err(error @ KinesisError { kind: ErrorKind::Throttled | ErrorKind::Transient, .. })
-                if waits =>
+            Err(error)
+                if error.kind == ErrorKind::Throttled
+                    || (waits && error.kind == ErrorKind::Transient) =>
             {
                 tracing::warn!(%error, "waiting for Kinesis");
             }

@@ -1,18 +1,15 @@
 //! The shard sync: one pass that makes leases match shards, under any protocol.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use super::error::{ErrorKind, KinesisError};
-use super::listing::ShardListing;
-use super::names::split_key;
 use super::plan::{InitialPosition, NewShardLease, ShardLineage, ShardPlan};
-use super::streams::Stream;
-use super::{Cursor, ShardLeases, Start, StreamId, Streams};
+use super::{Cursor, ShardLeases, Start, Stream, StreamId, Streams};
 use crate::leader::LeaseStage;
 use crate::names::Key;
+use crate::shard_model::{SHARD_ID, ShardListing, split_key};
 use crate::{Error, Result};
-
-const SHARD_ID: &str = "shardId-";
 
 impl Streams {
     /// Returns whether every stream is in sync. One that fails does not hold up the others.
@@ -30,13 +27,14 @@ impl Streams {
 }
 
 async fn sync<S: ShardLeases>(stream: &Stream, start: Start, store: &mut S) -> Result<()> {
-    let described = stream.client.describe().await?;
+    let described = stream.describe(Duration::ZERO).await?;
+    let latest = store.latest(described.now());
     let (stream_id, replaced) = identify(stream, &described.id, store);
     let keys = KeyPrefix(store.key_prefix(&stream_id));
     let listing = stream.client.list(None).await?;
     // A fleet that was reading the old stream should miss nothing of the new one.
     let start = if replaced.is_empty() { start } else { Start::Oldest };
-    let initial = initial_position(stream, start, store.latest(described.time), &listing).await?;
+    let initial = initial_position(stream, start, latest, &listing).await?;
 
     let lineage = |store: &S| ShardLineage::new(&listing, keys.leases_in(store.leases()));
     let draft = lineage(store).plan(&initial, store.child_creation());
@@ -48,7 +46,7 @@ async fn sync<S: ShardLeases>(stream: &Stream, start: Start, store: &mut S) -> R
     let mut doubtful = keys.of_all(listing.shards().map(|shard| &shard.id))?;
     doubtful.retain(|key| !store.leases().contains_key(key));
     store.reread([doubtful, to_remove, replaced.clone()].concat()).await?;
-    if stream.client.describe().await?.id != described.id {
+    if stream.describe(Duration::ZERO).await?.id != described.id {
         return Err(Error::Kinesis("it was made again while its shards were listed".into()));
     }
     let lineage = lineage(store);
@@ -110,22 +108,14 @@ async fn initial_position(
     latest: Cursor,
     listing: &ShardListing,
 ) -> Result<InitialPosition> {
-    let closed = listing.shards().filter(|shard| !shard.open).map(|shard| shard.id.clone());
-    let mut closed_before: BTreeSet<_> = closed.collect();
-    let start = match start {
-        Start::Oldest => return Ok(InitialPosition::OLDEST),
-        Start::Latest => latest,
-        Start::At(time) if closed_before.is_empty() => Cursor::At(time),
+    Ok(match start {
+        Start::Oldest => InitialPosition::OLDEST,
+        Start::Latest => InitialPosition { start: latest, closed_before: listing.closed() },
         Start::At(time) => {
-            let since = stream.client.list(Some(time)).await?;
-            if since.gap().is_some() && listing.gap().is_none() {
-                return Err(Error::Kinesis("Kinesis listed only some of its shards".into()));
-            }
-            closed_before.retain(|id| since.get(id).is_none());
-            Cursor::At(time)
+            let closed_before = stream.closed_before(listing, time).await?;
+            InitialPosition { start: Cursor::At(time), closed_before }
         }
-    };
-    Ok(InitialPosition { start, closed_before })
+    })
 }
 
 /// Runs of new leases that can be written together, since none is the parent of another.

@@ -1,6 +1,6 @@
 //! What an operator should know of a stream. It is logged, and shown in the fleet's status.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -15,19 +15,52 @@ pub(super) struct Warnings(Mutex<WarningState>);
 
 #[derive(Default)]
 struct WarningState {
-    events: VecDeque<(Instant, String)>,
+    events: VecDeque<LossEvent>,
     last_pass_failed: bool,
     failure: Option<String>,
+    /// For each kind, the text for each subject that has it.
+    faults: BTreeMap<Fault, BTreeMap<String, String>>,
+}
+
+struct LossEvent {
+    at: Instant,
+    subject: String,
+    text: String,
+}
+
+/// What may be wrong with any number of subjects, such as shards. One warning stands for all.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Fault {
+    FanOut,
+    LongPause,
 }
 
 impl Warnings {
-    pub fn note(&self, event: String) {
+    pub fn note(&self, text: String) {
+        self.note_once_for(&text.clone(), text);
+    }
+
+    /// Nothing is noted while an earlier event of this subject is shown.
+    pub fn note_once_for(&self, subject: &str, text: String) {
         let events = &mut lock(&self.0).events;
-        if !events.iter().any(|(_, known)| *known == event) {
-            tracing::warn!("{event}");
-            events.push_front((Instant::now(), event));
+        if !events.iter().any(|it| it.subject == subject) {
+            tracing::warn!("{text}");
+            events.push_front(LossEvent { at: Instant::now(), subject: subject.into(), text });
             events.truncate(SHOWN);
         }
+    }
+
+    pub fn begin(&self, fault: Fault, subject: &str, text: String) {
+        let known = &mut *lock(&self.0);
+        let subjects = known.faults.entry(fault).or_default();
+        if subjects.is_empty() {
+            tracing::warn!("{text}");
+        }
+        subjects.insert(subject.into(), text);
+    }
+
+    pub fn end(&self, fault: Fault, subject: &str) {
+        lock(&self.0).faults.entry(fault).or_default().remove(subject);
     }
 
     /// A single failure is not reported, since a listing can fall in the middle of a split.
@@ -47,7 +80,9 @@ impl Warnings {
 
     pub fn current(&self) -> Vec<String> {
         let known = &mut *lock(&self.0);
-        known.events.retain(|(at, _)| at.elapsed() < SHOWN_FOR);
-        known.failure.iter().chain(known.events.iter().map(|(_, it)| it)).cloned().collect()
+        known.events.retain(|it| it.at.elapsed() < SHOWN_FOR);
+        let faults = known.faults.values().filter_map(|subjects| subjects.values().next());
+        let events = known.events.iter().map(|it| &it.text);
+        known.failure.iter().chain(faults).chain(events).cloned().collect()
     }
 }

@@ -106,7 +106,7 @@ fn references(view: &FleetView) -> impl Iterator<Item = Digest> {
         let live = |digest: Option<Digest>| if row.ended { None } else { digest };
         [row.assignment, live(row.report), live(row.edited_leases)]
     });
-    members.flatten().chain(view.settings.components()).chain(view.settings.history)
+    members.flatten().chain(view.settings.blobs())
 }
 
 struct CollectionPass {

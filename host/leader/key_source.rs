@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
@@ -15,7 +16,7 @@ use crate::history::{Event, EventItem, EventKind, PendingPage, Ring};
 use crate::lease::LeaseRow;
 use crate::member::{Deadline, Timing};
 use crate::names::{Checkpoint, Incarnation, Key, Labels};
-use crate::runtime::{Executor, Instant, Task};
+use crate::runtime::{Executor, Instant, Task, printable_time};
 use crate::store::{Client, Kind};
 use crate::{Error, Result};
 
@@ -96,6 +97,7 @@ impl KeySourceRunner {
                 view.leases.listed().map(|it| (it.key.clone(), LeaseStage::of(it.row.ok())));
             let leases = SourceLeases {
                 known: known.collect(),
+                paused_since: paused_since(view),
                 rows: BTreeMap::new(),
                 client: self.client.clone(),
             };
@@ -117,6 +119,12 @@ impl KeySourceRunner {
     }
 }
 
+fn paused_since(view: &FleetView) -> BTreeMap<Key, SystemTime> {
+    let paused = view.leases.rows().filter(|(_, row)| row.paused && row.blocks_children());
+    let since = |row: &LeaseRow| row.handed_over_at_ms.or(row.taken_at_ms).map(printable_time);
+    paused.filter_map(|(key, row)| Some((key.clone(), since(row)?))).collect()
+}
+
 impl Drop for KeySourceRunner {
     fn drop(&mut self) {
         self.source.resign();
@@ -126,6 +134,8 @@ impl Drop for KeySourceRunner {
 /// The fleet's leases, during one pass. Each write is conditional on what [`read`](Self::read) found.
 pub(crate) struct SourceLeases {
     pub known: BTreeMap<Key, LeaseStage>,
+    /// When each paused lease last had a holder.
+    pub paused_since: BTreeMap<Key, SystemTime>,
     /// With tombstones.
     rows: BTreeMap<Key, LeaseRow>,
     client: Client,

@@ -23,8 +23,9 @@ pub(crate) use self::holding::LeaseMap;
 pub(crate) use self::holding::Mailbox;
 #[cfg(feature = "fleet")]
 pub(crate) use self::holding::{
-    BACKLOG, Driver, FAILURES, Grant, Handler, LeaseSpec, LeaseUpdate, LeaseWriter, LoadMeter,
-    Prepare, RunEnd, STALL_AFTER, UpdateRequest, backoff, boxed, boxed_with_prepare, outcome_of,
+    BACKLOG, BEHIND, Driver, FAILURES, Grant, Handler, Lag, LeaseSpec, LeaseUpdate, LeaseWriter,
+    LoadMeter, Prepare, RunEnd, STALL_AFTER, UpdateRequest, backoff, boxed, boxed_with_prepare,
+    outcome_of,
 };
 #[cfg(feature = "fleet")]
 pub use self::holding::{HandlerResult, Lease, WarmUp};

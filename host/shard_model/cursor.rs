@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::SystemTime;
 
-use aws_sdk_kinesis::primitives::{DateTime, DateTimeFormat};
+use jiff::Timestamp;
 
 use super::{Position, SequenceNumber};
 use crate::{Error, Result};
@@ -113,7 +113,7 @@ impl FromStr for Cursor {
 impl fmt::Display for Cursor {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::At(time) => write!(out, "{AT_TIMESTAMP}{}", DateTime::from(*time)),
+            Self::At(time) => write!(out, "{AT_TIMESTAMP}{}", format_time(*time)),
             other => other.to_position().fmt(out),
         }
     }
@@ -122,8 +122,12 @@ impl fmt::Display for Cursor {
 /// A time without a zone is refused, since workers might each read it as their own.
 fn time(text: &str) -> Option<SystemTime> {
     let text = text.trim().to_uppercase().replacen(' ', "T", 1).replace(' ', "");
-    let time = DateTime::from_str(&text.replace("UTC", "Z"), DateTimeFormat::DateTimeWithOffset);
-    time.ok().filter(|time| time.secs() >= 0)?.try_into().ok()
+    let time = text.replace("UTC", "Z").parse::<Timestamp>().ok()?;
+    Some(time).filter(|&it| it >= Timestamp::UNIX_EPOCH)?.try_into().ok()
+}
+
+pub(crate) fn format_time(time: SystemTime) -> String {
+    Timestamp::try_from(time).unwrap_or(Timestamp::MAX).to_string()
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! A stream's shards, and whether a listing of them is complete.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 pub(crate) type HashRange = RangeInclusive<u128>;
@@ -48,6 +48,10 @@ impl ShardListing {
     /// In the order of their ids. Kinesis numbers shards as it makes them, so parents come first.
     pub fn shards(&self) -> impl DoubleEndedIterator<Item = &ListedShard> {
         self.shards.values()
+    }
+
+    pub fn closed(&self) -> BTreeSet<String> {
+        self.shards().filter(|shard| !shard.open).map(|shard| shard.id.clone()).collect()
     }
 
     pub fn children_of(&self, id: &str) -> impl Iterator<Item = &ListedShard> {

@@ -10,6 +10,8 @@ use crate::{Error, Result};
 /// In seconds since the Unix epoch. No stream is older than the service.
 const KINESIS_LAUNCH: u64 = 1_384_000_000;
 const HASH_KEYS: &str = "hash-keys";
+/// Every shard's id starts with this.
+pub(crate) const SHARD_ID: &str = "shardId-";
 
 /// A stream, told apart from deleted ones of the same name. As text it is `ACCOUNT:NAME:CREATED`, as in KCL's multi-stream tables.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,6 +75,12 @@ pub(crate) fn split_key(key: &str) -> (Option<StreamId>, &str) {
     split.map_or((None, key), |(stream, id)| (Some(stream), id))
 }
 
+/// `None` unless the key names a stream and one of its shards.
+pub(crate) fn shard_in(key: &str) -> Option<(StreamId, &str)> {
+    let (stream, id) = split_key(key);
+    id.starts_with(SHARD_ID).then_some((stream?, id))
+}
+
 /// They are for people, policies and handlers. The sync goes by keys alone.
 pub(crate) fn labels(
     stream: &StreamId,
@@ -91,7 +99,7 @@ pub(crate) fn hash_range_in(labels: &Labels) -> Option<RangeInclusive<u128>> {
 
 /// A stream as its user names it.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum StreamAddress {
+pub(crate) enum StreamAddress {
     Name(String),
     Arn { arn: String, region: String, account: String, name: String },
 }

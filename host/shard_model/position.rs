@@ -77,24 +77,43 @@ impl fmt::Display for Position {
     }
 }
 
-/// The number that Kinesis gives a record: up to 129 digits, compared by value.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// The number that Kinesis gives a record: up to 129 digits. It is compared by value, and keeps its
+/// digits as they were given.
+#[derive(Clone, Debug)]
 pub struct SequenceNumber(String);
+
+impl SequenceNumber {
+    pub(crate) fn new(text: String) -> Result<Self> {
+        if !(1..=MAX_DIGITS).contains(&text.len()) || !text.bytes().all(|it| it.is_ascii_digit()) {
+            return Err(no_position(&text));
+        }
+        Ok(Self(text))
+    }
+
+    fn value(&self) -> (usize, &str) {
+        let digits = self.0.trim_start_matches('0');
+        (digits.len(), digits)
+    }
+}
 
 impl FromStr for SequenceNumber {
     type Err = Error;
     fn from_str(text: &str) -> Result<Self> {
-        if !(1..=MAX_DIGITS).contains(&text.len()) || !text.bytes().all(|it| it.is_ascii_digit()) {
-            return Err(no_position(text));
-        }
-        let digits = text.trim_start_matches('0');
-        Ok(Self(if digits.is_empty() { "0" } else { digits }.to_owned()))
+        Self::new(text.to_owned())
     }
 }
 
+impl PartialEq for SequenceNumber {
+    fn eq(&self, other: &Self) -> bool {
+        self.value() == other.value()
+    }
+}
+
+impl Eq for SequenceNumber {}
+
 impl Ord for SequenceNumber {
     fn cmp(&self, other: &Self) -> Ordering {
-        (self.0.len(), &self.0).cmp(&(other.0.len(), &other.0))
+        self.value().cmp(&other.value())
     }
 }
 
@@ -125,7 +144,7 @@ mod tests {
     fn positions_are_in_kcls_order_and_survive_as_text() {
         let beyond_u128 = "4".repeat(56);
         let texts =
-            ["AT_TIMESTAMP", "TRIM_HORIZON", "LATEST", "9", "9:2", "9:10", "10", &beyond_u128];
+            ["AT_TIMESTAMP", "TRIM_HORIZON", "LATEST", "009", "9:2", "9:10", "10", &beyond_u128];
         let texts = [&texts[..], &["SHARD_END"]].concat();
         let positions: Vec<Position> = texts.iter().map(|text| text.parse().unwrap()).collect();
         assert!(positions.is_sorted_by(|one, next| one < next));
@@ -134,7 +153,7 @@ mod tests {
 
     #[test]
     fn text_is_read_as_people_type_it_and_the_rest_is_refused() {
-        for (typed, meant) in [(" 007\r\n", "7"), ("7:0", "7"), ("shard_end", "SHARD_END")] {
+        for (typed, meant) in [(" 007\r\n", "007"), ("7:0", "7"), ("shard_end", "SHARD_END")] {
             assert_eq!(typed.parse::<Position>().unwrap().to_string(), meant);
         }
         let too_long = "1".repeat(130);

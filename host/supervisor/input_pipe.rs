@@ -5,11 +5,11 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use rustix::fs::{CWD, Mode, OFlags, fcntl_setfl, mkfifoat};
 use tempfile::NamedTempFile;
-use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::Sender;
 
 const POLL: Duration = Duration::from_millis(20);
@@ -19,6 +19,7 @@ pub(crate) struct InputPipe {
     /// A reading end of our own, which shows how much the child has yet to read.
     pipe: NamedTempFile<File>,
     writer: Sender,
+    written: AtomicU64,
 }
 
 impl InputPipe {
@@ -28,16 +29,33 @@ impl InputPipe {
             open_without_waiting(path)
         })?;
         let writer = tokio::net::unix::pipe::OpenOptions::new().open_sender(pipe.path())?;
-        Ok(Self { pipe, writer })
+        Ok(Self { pipe, writer, written: 0.into() })
     }
 
     pub fn path(&self) -> PathBuf {
         self.pipe.path().into()
     }
 
-    /// Waits while the pipe is full.
-    pub async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.writer.write_all(bytes).await
+    /// Waits while the pipe is full. Returns how many bytes have been written in all.
+    pub async fn write(&self, mut bytes: &[u8]) -> io::Result<u64> {
+        while !bytes.is_empty() {
+            self.writer.writable().await?;
+            match self.writer.try_write(bytes) {
+                Ok(count) => {
+                    self.written.fetch_add(count as u64, Ordering::Relaxed);
+                    bytes = &bytes[count..];
+                }
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(self.written.load(Ordering::Relaxed))
+    }
+
+    /// How many bytes the child has read in all.
+    pub fn bytes_read(&self) -> io::Result<u64> {
+        let unread = rustix::io::ioctl_fionread(self.pipe.as_file())?;
+        Ok(self.written.load(Ordering::Relaxed).saturating_sub(unread))
     }
 
     /// Completes once the child has the pipe, and has read all that was written.

@@ -8,7 +8,9 @@ use crate::store::Digest;
 /// On average, measurements alone are written at most once in this many lease durations.
 const MEASUREMENT_INTERVAL: u32 = 3;
 /// A sharp change of load may be written this many reports ahead. The later ones then wait longer.
-const REPORTS_AHEAD: u32 = 2;
+const REPORTS_AHEAD_FOR_LOAD: u32 = 2;
+/// It is less, so that a backlog that swings cannot delay the news of a load.
+const REPORTS_AHEAD_FOR_LAG: u32 = 1;
 
 /// Writes a report when there is news, at most once a beat unless a handoff waits for it.
 pub(super) async fn report(membership: &Membership) {
@@ -41,11 +43,13 @@ pub(super) async fn report(membership: &Membership) {
         let report = membership.report();
         let measure = env.now() >= next_measurements;
         let may_be_early =
-            env.now() + timing.lease * MEASUREMENT_INTERVAL * REPORTS_AHEAD >= next_measurements;
+            |ahead| env.now() + timing.lease * MEASUREMENT_INTERVAL * ahead >= next_measurements;
         let drifted = |last| {
             report.has_news_since(last)
                 || (measure && report.has_drifted_from(last))
-                || (may_be_early && report.has_changed_sharply_from(last))
+                || (may_be_early(REPORTS_AHEAD_FOR_LOAD) && report.has_changed_sharply_from(last))
+                || (may_be_early(REPORTS_AHEAD_FOR_LAG)
+                    && report.lease_metrics.has_lag_changed_sharply_from(&last.lease_metrics))
         };
         if !written.as_ref().is_none_or(drifted) {
             continue;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 use crate::fleet::rows::{Assignment, LeaseMetrics, Report, ReportedLease};
-use crate::lease::{Address, Failure, Lease, RunEnd, backoff, shortened_error};
+use crate::lease::{Address, Failure, Lag, Lease, RunEnd, backoff, shortened_error};
 use crate::member::{Member, Timing};
 use crate::names::Key;
 use crate::runtime::{Instant, OpenFiles, lock};
@@ -24,6 +24,8 @@ pub(crate) struct LocalState {
     keys: BTreeMap<Key, KeyState>,
     /// The latest error of each lease that is failing, here or on the worker before.
     errors: BTreeMap<Key, String>,
+    /// The last failed holding of each that has reported a backlog, which waits on between runs.
+    failed_holdings: BTreeMap<Key, Lease>,
     pub(super) warm: BTreeSet<Key>,
     /// Each with its error, and when it is forgotten.
     failed_warm_ups: BTreeMap<Key, (String, Instant)>,
@@ -79,6 +81,7 @@ impl LocalState {
             join_error: None,
             keys: BTreeMap::new(),
             errors: BTreeMap::new(),
+            failed_holdings: BTreeMap::new(),
             warm: BTreeSet::new(),
             failed_warm_ups: BTreeMap::new(),
             addresses: BTreeMap::new(),
@@ -131,6 +134,11 @@ impl LocalState {
         self.addresses.remove(key);
         let held = self.keys.get(key).and_then(KeyState::lease);
         let was_scheduled = held.is_some_and(|lease| lease.last_run_start().is_some());
+        if let (RunEnd::Failed(_), Some(lease)) = (&end, held)
+            && lease.lag(ended_at).is_some()
+        {
+            self.failed_holdings.insert(key.clone(), lease.clone());
+        }
         let state = match end {
             RunEnd::Stopped => return drop(self.keys.remove(key)),
             RunEnd::Stuck(handler) => KeyState::Stuck(handler),
@@ -148,6 +156,7 @@ impl LocalState {
 
     pub(super) fn forget_failure(&mut self, key: &Key) {
         self.errors.remove(key);
+        self.failed_holdings.remove(key);
         if let Some(KeyState::BackingOff { .. }) = self.keys.get(key) {
             self.keys.remove(key);
         }
@@ -186,8 +195,10 @@ impl LocalState {
         let declined = self.keys.iter().filter(|(_, state)| state.is_declined());
         let cpu = self.cpu.map(|cpu| ("cpu".to_owned(), cpu));
         let mut lease_metrics = LeaseMetrics::default();
-        for lease in self.leases() {
-            for (name, value) in lease.metrics() {
+        // A running holding's values replace those of the one before.
+        for lease in self.failed_holdings.values().chain(self.leases()) {
+            let lag = lease.lag(now).into_iter().flat_map(Lag::to_metrics);
+            for (name, value) in lease.metrics().into_iter().chain(lag) {
                 lease_metrics.insert(name, lease.key(), value);
             }
         }

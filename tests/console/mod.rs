@@ -8,6 +8,7 @@ mod embedding;
 mod key_lists;
 mod limits;
 mod listing;
+mod matching;
 mod observing;
 mod openapi;
 mod operations;

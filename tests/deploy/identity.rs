@@ -175,6 +175,7 @@ fn statements_of(policy: &str) -> Vec<Statement> {
         ("${APP}", APP),
         ("${KCL_TABLE}", KCL_TABLE),
         ("${STREAM}", STREAM),
+        ("${CONSUMER}", "leasehold-billing"),
     ];
     let text = read(&format!("deploy/iam/{policy}.json"));
     let text = variables.iter().fold(text, |text, (name, value)| text.replace(name, value));
@@ -202,6 +203,11 @@ fn allows(statement: &Statement, right: &Right, keys: &[&str]) -> bool {
 
 fn resource(service: &str, Request { body, .. }: &Request) -> String {
     if service == "kinesis" {
+        if let Some((consumer, _created)) =
+            body["ConsumerARN"].as_str().and_then(|it| it.rsplit_once(':'))
+        {
+            return format!("{consumer}:*");
+        }
         let named = body["StreamName"].as_str().map(arn);
         return body["StreamARN"].as_str().map(str::to_owned).or(named).unwrap_or_default();
     }

@@ -118,3 +118,22 @@ fn a_stream_gives_keys_under_one_policy_and_records_under_another() {
         worker.assert_an_exact_fit();
     }
 }
+
+#[test]
+fn fan_out_needs_one_more_policy() {
+    let (site, kinesis) = (site(), Kinesis::start());
+    kinesis.create(STREAM, 1);
+    let run = format!("run --kinesis-stream {STREAM} --records --kinesis-fan-out -- cat");
+    let poller = Identity::new(&site, &["worker", "kinesis-reader"]).with_kinesis(&kinesis);
+    poller.assert_denied(&run, "DescribeStreamConsumer");
+
+    let worker = Identity::new(&site, &["worker", "kinesis-reader", "kinesis-fan-out"])
+        .with_kinesis(&kinesis);
+    // The proxy that checks the calls cannot pass a stream of events on.
+    kinesis.fail("SubscribeToShard", &["ResourceInUseException"; 1_000]);
+    let running = worker.start(&run);
+    worker.await_use("SubscribeToShard", "consumer/leasehold-billing:*");
+    stop(running);
+    worker.output(&format!("kinesis deregister --kinesis-stream {STREAM}"));
+    worker.assert_nothing_was_denied();
+}

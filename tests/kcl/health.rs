@@ -93,3 +93,14 @@ async fn a_worker_whose_protocol_thread_is_stuck_stops_renewing() {
 
     until("the lease lapses", async || !lease.is_held()).await;
 }
+
+#[tokio::test]
+async fn a_backlog_shows_while_it_lasts() {
+    let (rig, admin) = watched_lease(json!({})).await;
+    let worker = rig.builder("rust", BRISK).await.start(idle).await.unwrap();
+    let lease = running(&worker, "a").await;
+    for (reported, shown) in [(987_654, Some(987_654)), (0, None)] {
+        lease.report_backlog(reported);
+        until("it shows", async || admin.lease("a").await.unwrap().backlog == shown).await;
+    }
+}

@@ -301,3 +301,19 @@ async fn the_index_of_a_provisioned_table_gets_its_capacity() {
     let capacity = &request["GlobalSecondaryIndexUpdates"][0]["Create"]["ProvisionedThroughput"];
     assert_eq!(*capacity, json!({ "ReadCapacityUnits": 5, "WriteCapacityUnits": 7 }));
 }
+
+#[tokio::test]
+async fn while_the_index_is_built_a_worker_finds_its_leases_by_a_scan() {
+    let rig = Rig::with_side_tables("3X").await;
+    let worker = rig.builder("me", BRISK).await.may_lead(false).start(idle).await.unwrap();
+    let index = json!({ "IndexName": "LeaseOwnerToLeaseKeyIndex", "IndexStatus": "CREATING" });
+    rig.proxy.inject(move |request| match &*request.action {
+        "Query" => Some(Fault::Deny),
+        "DescribeTable" => {
+            Some(Fault::Answer(json!({ "Table": { "GlobalSecondaryIndexes": [index] } })))
+        }
+        _ => None,
+    });
+    rig.put_lease("given", json!({ "leaseOwner": "me" })).await;
+    running(&worker, "given").await;
+}

@@ -10,5 +10,6 @@ mod leading;
 mod peer;
 pub mod rig;
 mod shards;
+mod table_move;
 mod transfer;
 mod watching;

@@ -146,3 +146,31 @@ async fn the_leader_audits_and_reports_what_it_mends() {
     let checkpoints = Vec::from_iter(leases.iter().map(|lease| lease.checkpoint.to_string()));
     assert_eq!(checkpoints, ["SHARD_END", "LATEST", "49", "TRIM_HORIZON", "TRIM_HORIZON"]);
 }
+
+#[tokio::test]
+async fn a_checkpoint_from_before_the_stream_was_made_again_is_refused_with_that_cause() {
+    let (rig, kinesis) = (Rig::new().await, stream_of(1));
+    rig.put_lease(&shard_id(0), json!({ "checkpoint": kinesis.put(STREAM, LOW, "old life") }))
+        .await;
+    kinesis.create(STREAM, 1);
+    let streams = connect(&kinesis.url, &[STREAM], Start::Oldest).await;
+    let builder = rig.builder("rust", BRISK).await.streams(&streams);
+    let worker = builder.start(reader(&streams).handler(Seen::default().handler())).await.unwrap();
+    let says_so = |error: String| error.contains("if the stream was deleted and made again");
+    until("it says why", async || {
+        worker.admin().lease(&shard_id(0)).await.unwrap().error.is_some_and(says_so)
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_checkpoint_keeps_its_leading_zeros_and_is_ordered_by_its_value() {
+    let rig = Rig::new().await;
+    rig.put_lease("a", json!({ "checkpoint": "0009" })).await;
+    let worker = rig.slow_taker("rust").await;
+    let lease = running(&worker, "a").await;
+    assert_eq!(lease.last_checkpoint().as_deref(), Some("0009"));
+    lease.checkpoint("010").await.unwrap();
+    assert_refused(lease.checkpoint("00000009").await, "before the stored one");
+    assert_eq!(rig.item(TABLE, "a").await.unwrap()["checkpoint"].as_s().unwrap(), "010");
+}

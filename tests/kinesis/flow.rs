@@ -63,8 +63,8 @@ fn produce(kinesis: &Kinesis, stop: &AtomicBool) -> usize {
     next
 }
 
-fn disturb(site: &Site, kinesis: &Kinesis) -> Vec<Process> {
-    let start = |name| consumer(site, kinesis, name, "--lease-duration 4s");
+fn disturb(site: &Site, kinesis: &Kinesis, flags: &str) -> Vec<Process> {
+    let start = |name| consumer(site, kinesis, name, &format!("--lease-duration 4s {flags}"));
     let works = |name: &str| {
         let before = deliveries(site).len();
         wait_until(&format!("{name} reads"), || {
@@ -106,18 +106,32 @@ fn disturb(site: &Site, kinesis: &Kinesis) -> Vec<Process> {
 }
 
 #[test]
-fn none_is_skipped_each_key_keeps_its_order_and_only_kills_repeat() {
+fn by_polling_none_is_skipped_each_key_keeps_its_order_and_only_kills_repeat() {
+    assert_flows(&Kinesis::start(), "");
+}
+
+#[test]
+fn by_fan_out_none_is_skipped_each_key_keeps_its_order_and_only_kills_repeat() {
+    let kinesis = Kinesis::start();
+    kinesis.end_subscriptions_after(Duration::from_secs(6));
+    let records = assert_flows(&kinesis, "--kinesis-fan-out");
+    // Three puts have five numbers, and polls bring what is read between subscriptions.
+    assert!(kinesis.pushed_records() > records / 5, "{} of {records}", kinesis.pushed_records());
+}
+
+/// Returns how many records there were.
+fn assert_flows(kinesis: &Kinesis, flags: &str) -> usize {
     struct StopOnDrop<'a>(&'a AtomicBool);
     impl Drop for StopOnDrop<'_> {
         fn drop(&mut self) {
             self.0.store(true, Ordering::SeqCst);
         }
     }
-    let (site, kinesis, stop) = (Site::sqlite(), Kinesis::start(), AtomicBool::new(false));
+    let (site, stop) = (Site::sqlite(), AtomicBool::new(false));
     kinesis.create(STREAM, 2);
     let (_workers, each) = std::thread::scope(|scope| {
-        let (producer, stop) = (scope.spawn(|| produce(&kinesis, &stop)), StopOnDrop(&stop));
-        let workers = disturb(&site, &kinesis);
+        let (producer, stop) = (scope.spawn(|| produce(kinesis, &stop)), StopOnDrop(&stop));
+        let workers = disturb(&site, kinesis, flags);
         drop(stop);
         (workers, producer.join().unwrap())
     });
@@ -141,4 +155,5 @@ fn none_is_skipped_each_key_keeps_its_order_and_only_kills_repeat() {
     assert_eq!(readers.len(), each * KEYS);
     println!("{} records, and {} repeats", readers.len(), all.len() - readers.len());
     wait_until("only the two open shards have leases", || site.status()["leases"]["total"] == 2);
+    readers.len()
 }

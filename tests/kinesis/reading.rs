@@ -4,18 +4,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use leasehold::Coordinator;
 use leasehold::info::LeaseState;
 use leasehold::kinesis::{Batch, Start};
 use tokio::sync::Semaphore;
 
-use super::rig::{LOW, POLL, Rig, STREAM, reader};
+use super::rig::{HIGH, LOW, POLL, Rig, STREAM, reader};
 use super::standin::{NO_ITERATOR, THROTTLED};
-use crate::kcl::rig::until;
+use crate::kcl::rig::{find, until};
 
 async fn rewind(rig: &Rig, to: &str) {
-    let idler = rig.idler(Start::Oldest).await;
-    rig.lease(0).await;
-    idler.shutdown().await;
+    rig.add_leases(&[0]).await;
     rig.admin.pause(&rig.key(0)).await.unwrap();
     rig.admin.rewind(&rig.key(0), Some(to)).await.unwrap();
     rig.admin.resume(&rig.key(0)).await.unwrap();
@@ -139,7 +138,9 @@ async fn a_checkpoint_that_has_aged_out_is_reported_and_reading_goes_on() {
 async fn a_checkpoint_that_is_not_a_position_stops_that_shard_and_says_so() {
     let rig = Rig::with_shards(1).await;
     rig.put(LOW, "unread");
-    rewind(&rig, "page 7").await;
+    let idler = rig.idler(Start::Oldest).await;
+    find("it is held", async || idler.held().pop()).await.checkpoint("page 7").await.unwrap();
+    idler.shutdown().await;
     let _worker = rig.worker(Start::Oldest).await;
     let says_so = |error: String| error.contains("\"page 7\" is not a valid Kinesis position");
     until("the lease says why", async || rig.lease(0).await.error.is_some_and(says_so)).await;
@@ -204,4 +205,46 @@ async fn a_reader_whose_every_call_is_refused_stays_failing_until_one_succeeds()
         until("it recovers", async || rig.lease(0).await.state == LeaseState::Held).await;
         assert_eq!(rig.seen.all(), ["waiting"]);
     }
+}
+
+#[tokio::test]
+async fn parts_that_belong_to_another_shard_come_only_as_they_are_sent_again() {
+    let rig = Rig::with_shards(2).await;
+    let mixed = rig.kinesis.put_mixed(
+        STREAM,
+        LOW,
+        &[(HIGH, "stray"), (LOW, "at home"), (HIGH, "stray too")],
+    );
+    let _worker = rig.worker(Start::Oldest).await;
+    assert_eq!(rig.seen.up_to("at home").await, ["at home"]);
+    rig.kinesis.put_aggregate(STREAM, HIGH, &["stray", "stray too"]);
+    assert_eq!(rig.seen.up_to("stray too").await, ["at home", "stray", "stray too"]);
+    assert_eq!(checkpoint(&rig).await, format!("{mixed}:1"));
+}
+
+#[tokio::test]
+async fn no_part_is_dropped_where_keys_do_not_decide_the_shard() {
+    let rig = Rig::with_shards(2).await;
+    rig.kinesis.ignore_keys();
+    rig.kinesis.put_mixed(STREAM, LOW, &[(HIGH, "anywhere"), (LOW, "last")]);
+    let _worker = rig.worker(Start::Oldest).await;
+    assert_eq!(rig.seen.up_to("last").await, ["anywhere", "last"]);
+}
+
+#[tokio::test]
+async fn a_page_is_read_again_if_its_shards_hash_keys_cannot_be_listed() {
+    let rig = Rig::with_shards(1).await;
+    rig.put(LOW, "plain");
+    let streams = rig.streams(Start::Oldest).await;
+    rig.add_leases(&[0]).await;
+    // It leads no sync, so only its reader lists.
+    let builder = Coordinator::builder(rig.store.clone()).lease_duration(Duration::from_secs(2));
+    let _worker = builder.start(reader(&streams).handler(rig.seen.handler())).await.unwrap();
+    rig.seen.up_to("plain").await;
+    rig.kinesis.fail("ListShards", &["InternalFailure"; 5]);
+    let reads = rig.kinesis.calls("ListShards").len();
+    rig.kinesis.put_aggregate(STREAM, LOW, &["a", "b"]);
+    until("it lists", async || rig.kinesis.calls("ListShards").len() > reads).await;
+    rig.put(LOW, "last");
+    assert_eq!(rig.seen.up_to("last").await, ["plain", "a", "b", "last"]);
 }

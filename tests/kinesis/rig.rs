@@ -118,6 +118,13 @@ impl Rig {
         self.builder(&self.streams(start).await).start(idle).await.unwrap()
     }
 
+    /// Leaves leases for these shards, which must be all, and no worker.
+    pub async fn add_leases(&self, shards: &[usize]) {
+        let idler = self.idler(Start::Oldest).await;
+        self.await_leases(shards).await;
+        idler.shutdown().await;
+    }
+
     pub async fn worker(&self, start: Start) -> Coordinator {
         let streams = self.streams(start).await;
         self.builder(&streams).start(reader(&streams).handler(self.seen.handler())).await.unwrap()

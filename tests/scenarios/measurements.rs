@@ -87,6 +87,32 @@ fn a_sharp_change_of_load_is_reported_early_and_costs_no_more_in_the_long_run() 
 }
 
 #[test]
+fn a_sharp_change_of_a_backlog_shows_soon_and_costs_no_more_in_the_long_run() {
+    let (world, [worker]) = fleet(2);
+    let report =
+        |key, backlog| world.coordinator(worker).lease(key).unwrap().report_backlog(backlog);
+    let total = || world.status().backlog.map(|it| it.total);
+    assert_eq!(total(), None);
+    report("key-0", 5);
+    report("key-1", 5);
+    world.run_until("it shows", D * 4, |_| total() == Some(10));
+    report("key-0", 987_654);
+    world.run_for(BEAT * 4);
+    assert_eq!((total(), world.lease("key-0").backlog), (Some(987_659), Some(987_654)));
+    report("key-1", 0);
+    world.run_until("a small one is seen to be gone", D * 7, |_| total() == Some(987_654));
+
+    let member = by_hand::member_named(&world, "worker-0");
+    let mut reports = Vec::from_iter((0..90).map(|step| {
+        report("key-0", [1_000_000, 0][step % 2]);
+        world.run_for(D);
+        by_hand::get(&world, Kind::Members, &member)["report"].clone()
+    }));
+    reports.dedup();
+    assert!((25..=33).contains(&reports.len()), "{} reports", reports.len());
+}
+
+#[test]
 fn a_shadows_plan_follows_the_fleet_although_its_moves_stay_the_same() {
     let mut world = world_with(2);
     let [load, _] = ["a", "b"].map(|name| start_loaded(&mut world, name));

@@ -32,6 +32,7 @@ mod pauses;
 mod permit_rows;
 mod proofs;
 mod relabelling;
+mod replays;
 mod replies;
 mod requirements;
 mod retaking;

@@ -16,7 +16,7 @@ pub(in crate::cli) struct LeaderOptions {
     max_leases: Option<u32>,
 
     #[command(flatten)]
-    streams: StreamOptions,
+    pub streams: StreamOptions,
 }
 
 impl LeaderOptions {

@@ -1,15 +1,18 @@
 //! The flags that take a fleet's keys from Kinesis streams, and give its children their records.
 
+mod child_progress;
+mod commands;
 mod record_feeder;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(super) use self::commands::{Command, run};
 use self::record_feeder::RecordFeeder;
-use super::options::duration;
-use crate::kinesis::{Reader, Start, Streams};
+use super::options::{FleetOptions, duration};
+use crate::kinesis::{Reader, Start, Streams, StreamsOnDemand};
 use crate::supervisor::{Job, RestartPolicy, Supervisor};
-use crate::{Error, HandlerResult, Lease, Result};
+use crate::{Admin, Error, HandlerResult, Lease, Result};
 
 #[derive(clap::Args)]
 pub(super) struct StreamOptions {
@@ -37,9 +40,50 @@ impl StreamOptions {
                 None => Ok(None),
             };
         }
-        let names = self.streams.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
-        let streams = Streams::named(names).start_at(self.kinesis_start.unwrap_or_default());
+        let streams =
+            Streams::named(names(&self.streams)).start_at(self.kinesis_start.unwrap_or_default());
         streams.connect_when_available().await.map(Some)
+    }
+
+    pub fn for_replays(&self, admin: &Admin) -> Admin {
+        with_named_streams(admin, &self.streams)
+    }
+}
+
+/// The streams of an operator's command.
+#[derive(clap::Args)]
+pub(super) struct StreamAddresses {
+    /// The ARN of a stream that is in another region or account than the standard AWS settings name
+    #[arg(long, env = "LEASEHOLD_KINESIS_STREAM", value_name = "NAME|ARN", value_delimiter = ',')]
+    kinesis_stream: Vec<String>,
+}
+
+impl StreamAddresses {
+    pub fn attach_to(&self, admin: &Admin) -> Admin {
+        with_named_streams(admin, &self.kinesis_stream)
+    }
+}
+
+fn with_named_streams(admin: &Admin, streams: &[String]) -> Admin {
+    admin.with_catalog(Some(Arc::new(StreamsOnDemand::new(names(streams)))))
+}
+
+fn names(streams: &[String]) -> Vec<String> {
+    streams.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect()
+}
+
+#[derive(clap::Args)]
+struct ConsumerOptions {
+    /// The fan-out consumer, which no other application may use [default: leasehold-APP; with
+    /// --kcl-table, that table's name, as in KCL]
+    #[arg(long, env = "LEASEHOLD_KINESIS_CONSUMER", value_name = "NAME")]
+    kinesis_consumer: Option<String>,
+}
+
+impl ConsumerOptions {
+    fn name(&self, fleet: &FleetOptions) -> String {
+        let given = self.kinesis_consumer.as_ref().or(fleet.kcl.kcl_table.as_ref());
+        given.map_or_else(|| format!("leasehold-{}", fleet.app), |name| name.trim().to_owned())
     }
 }
 
@@ -61,6 +105,13 @@ pub(super) struct RunOptions {
     /// With --records: the most records to ask for in one read [default: 10000]
     #[arg(long, env = "LEASEHOLD_KINESIS_MAX_RECORDS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=10_000))]
     kinesis_max_records: Option<u16>,
+
+    /// With --records: have Kinesis push the records by enhanced fan-out, which is billed
+    #[arg(long, env = "LEASEHOLD_KINESIS_FAN_OUT", value_parser = clap::builder::BoolishValueParser::new())]
+    kinesis_fan_out: bool,
+
+    #[command(flatten)]
+    consumer: ConsumerOptions,
 }
 
 impl RunOptions {
@@ -68,8 +119,11 @@ impl RunOptions {
         &self,
         supervisor: &Arc<Supervisor>,
         handoff_timeout: Duration,
+        fleet: &FleetOptions,
     ) -> Result<Arc<ChildHandler>> {
-        let tuned = self.kinesis_poll_interval.is_some() || self.kinesis_max_records.is_some();
+        let tuned = self.kinesis_poll_interval.is_some()
+            || self.kinesis_max_records.is_some()
+            || self.kinesis_fan_out;
         let Job { schedule, restart, .. } = &supervisor.job;
         if self.records && (schedule.is_some() || matches!(restart, RestartPolicy::Once)) {
             let fault = "with --records a child runs until its input ends; leave out --every, --cron and --once";
@@ -81,18 +135,28 @@ impl RunOptions {
         let streams = self.streams.connect().await?;
         let mut feeder = None;
         if self.records {
-            let mut reader =
-                Reader::new(streams.as_ref().ok_or_else(|| needs_a_stream("--records"))?);
-            if let Some(interval) = self.kinesis_poll_interval {
-                reader = reader.poll_interval(interval)?;
-            }
-            if let Some(limit) = self.kinesis_max_records {
-                reader = reader.max_records(limit)?;
-            }
+            let streams = streams.as_ref().ok_or_else(|| needs_a_stream("--records"))?;
+            let reader = self.reader(streams, fleet).await?;
             feeder =
                 Some(RecordFeeder { reader, handoff_timeout, command_checkpoints: false.into() });
         }
         Ok(Arc::new(ChildHandler { supervisor: Arc::clone(supervisor), streams, feeder }))
+    }
+
+    async fn reader(&self, streams: &Streams, fleet: &FleetOptions) -> Result<Reader> {
+        let mut reader = Reader::new(streams);
+        if let Some(interval) = self.kinesis_poll_interval {
+            reader = reader.poll_interval(interval)?;
+        }
+        if let Some(limit) = self.kinesis_max_records {
+            reader = reader.max_records(limit)?;
+        }
+        if self.kinesis_fan_out {
+            let consumer = self.consumer.name(fleet);
+            reader = reader.fan_out(&consumer)?;
+            streams.prepare_consumer(&consumer).await?;
+        }
+        Ok(reader)
     }
 }
 

@@ -3,7 +3,9 @@
 //! The input ends at the shard's end and at a handoff alike. So a child that checkpoints and exits
 //! at the end of its input needs no signal handler to see each record once.
 
+use std::convert::Infallible;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use base64::Engine;
@@ -11,14 +13,17 @@ use base64::prelude::BASE64_STANDARD;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
+use super::child_progress::ChildProgress;
 use crate::cli::cannot;
-use crate::kinesis::{Cursor, Poller, Reader, Record, WHOLE_RECORD};
+use crate::kinesis::{Cursor, LagMeter, Position, Reader, Record, ShardReader, WHOLE_RECORD};
+use crate::runtime::lock;
 use crate::supervisor::{InputPipe, Supervisor, reload_checkpoint};
 use crate::{HandlerResult, Lease, Result};
 
 /// At a shard's end the input stays open this long, so that a child that fails on the last record
 /// exits before its input ends.
 const LAST_RECORD_WAIT: Duration = Duration::from_secs(1);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(super) struct RecordFeeder {
     pub reader: Reader,
@@ -52,11 +57,11 @@ impl RecordFeeder {
         lease: &Lease,
         variables: &[(String, String)],
     ) -> HandlerResult {
-        let mut poller = Poller::new(&self.reader, lease)?;
+        let mut source = ShardReader::new(&self.reader, lease)?;
         tokio::select! {
             biased;
             () = lease.stop_requested() => return Ok(()),
-            resolved = poller.resolve_latest() => resolved?,
+            resolved = source.resolve_latest() => resolved?,
         }
         let input = InputPipe::new().map_err(cannot("make a pipe in the temporary folder"))?;
         let input_path = Some(input.path());
@@ -71,9 +76,17 @@ impl RecordFeeder {
             failed.run_until_cancelled(lease.stop_requested()).await;
             let _ = tokio::time::timeout(self.handoff_timeout / 2, lease.lost()).await;
         };
+        let (lag, progress) =
+            (Arc::clone(&source.lag), Mutex::new(ChildProgress::new(position_of(lease))));
         let mut end = None;
         let feeding = async {
-            if end.insert(Self::feed(lease, &mut poller, input, &watch_checkpoint).await).is_err() {
+            let fed = tokio::select! {
+                biased;
+                fed = Self::feed(lease, &mut source, &input, &progress, &watch_checkpoint) => fed,
+                never = measure_lag(lease, &input, &progress, &lag) => match never {},
+            };
+            drop(input);
+            if end.insert(fed).is_err() {
                 failed.cancel();
             }
             std::future::pending().await
@@ -87,13 +100,15 @@ impl RecordFeeder {
             reload_checkpoint(lease).await?;
         }
         watch_checkpoint();
+        let (waiting, oldest) = lock(&progress).uncheckpointed(position_of(lease));
+        lag.set_unprocessed(waiting, oldest);
         match end.transpose()? {
             Some(InputEnd::ShardEnded(last)) if exit.is_done() => {
                 let stored = lease.last_checkpoint();
                 let stored = stored.map_or_else(|| Cursor::Oldest.to_string(), |it| it.to_string());
                 let checkpoints = self.command_checkpoints.load(Ordering::Relaxed);
                 match last.filter(|last| may_be_behind(last, stored.parse().ok(), checkpoints)) {
-                    None => Ok(poller.finish().await?),
+                    None => Ok(source.finish().await?),
                     // It has called `leasehold finish`, or the next holder does the rest.
                     Some(_) if lease.is_stop_requested() => Ok(()),
                     Some(last) => Err(format!(
@@ -112,8 +127,9 @@ impl RecordFeeder {
     /// Never ends the input in the middle of a line.
     async fn feed(
         lease: &Lease,
-        poller: &mut Poller<'_>,
-        mut input: InputPipe,
+        source: &mut ShardReader<'_>,
+        input: &InputPipe,
+        progress: &Mutex<ChildProgress>,
         after_batch: impl Fn(),
     ) -> Result<InputEnd> {
         let (write_failed, mut last) = (cannot("write to the command"), None);
@@ -121,12 +137,13 @@ impl RecordFeeder {
             let fetched = tokio::select! {
                 biased;
                 () = lease.stop_requested() => break Ok(InputEnd::Stopped),
-                fetched = poller.next() => match fetched {
+                fetched = source.next() => match fetched {
                     Ok(Some(fetched)) => fetched,
                     Ok(None) => break Ok(InputEnd::ShardEnded(last)),
                     Err(error) => break Err(error),
                 },
             };
+            lock(progress).note_fetched(&fetched.records);
             for (index, record) in fetched.records.iter().enumerate() {
                 // A child reads ahead into a buffer, but asks for more only when that is used up.
                 // Any batch may be the shard's last, so its last record is written by itself.
@@ -136,12 +153,12 @@ impl RecordFeeder {
                 if lease.is_stop_requested() {
                     break 'feeding Ok(InputEnd::Stopped);
                 }
-                input.write(&line(record)).await.map_err(&write_failed)?;
+                let input_bytes = input.write(&line(record)).await.map_err(&write_failed)?;
+                lock(progress).note_written(input_bytes);
                 lease.record_load(record.data.len() as f64);
             }
             last = fetched.records.last().map(Record::cursor).or(last);
             input.drained().await.map_err(&write_failed)?;
-            poller.delivered(0, fetched.behind);
             after_batch();
         };
         input.drained().await.map_err(write_failed)?;
@@ -152,6 +169,26 @@ impl RecordFeeder {
         }
         end
     }
+}
+
+async fn measure_lag(
+    lease: &Lease,
+    input: &InputPipe,
+    progress: &Mutex<ChildProgress>,
+    lag: &LagMeter<'_>,
+) -> Infallible {
+    loop {
+        tokio::time::sleep(PROGRESS_INTERVAL).await;
+        let Ok(bytes_read) = input.bytes_read() else { continue };
+        let mut progress = lock(progress);
+        progress.observe(bytes_read, position_of(lease));
+        let (waiting, oldest) = progress.unprocessed();
+        lag.set_unprocessed(waiting, oldest);
+    }
+}
+
+fn position_of(lease: &Lease) -> Option<Position> {
+    lease.last_checkpoint()?.parse().ok()
 }
 
 /// Whether a child that has read its whole input and exited with 0 may have skipped records.

@@ -2,33 +2,30 @@
 
 mod add;
 mod key_file;
+mod replay;
+mod selection;
 mod show;
 mod sync;
 
 use serde_json::json;
 
+use self::selection::{FilterOptions, LeaseChange, Selection};
 use super::input::{Confirmation, label};
+use super::kinesis::StreamAddresses;
 use super::options::{FleetOptions, IfMissing};
 use super::output::{OutputFormat, note};
 use crate::info::LeaseState;
-use crate::{Admin, Key, LeaseFilter, Result};
+use crate::{Admin, Error, Key, LeaseFilter, LeaseOrder, Result};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// List leases, in the order of their keys
+    /// List leases
     List {
-        /// Only those with this text in the key or in a label
-        #[arg(long, value_name = "TEXT")]
-        search: Option<String>,
-        /// Only those that are held, moving, stalled, failing, unheld, paused, waiting, finished or unreadable
-        #[arg(long)]
-        state: Option<LeaseState>,
-        /// Only those that this worker holds
-        #[arg(long, value_name = "NAME")]
-        worker: Option<String>,
-        /// Only those that are pinned
-        #[arg(long)]
-        pinned: bool,
+        #[command(flatten)]
+        filter: FilterOptions,
+        /// By key, or with the highest backlog, time behind or load first
+        #[arg(long, value_name = "key|backlog|behind|load", default_value = "key")]
+        sort: LeaseOrder,
     },
     /// Say why a lease runs where it does, or why it does not run
     #[command(alias = "show")]
@@ -44,33 +41,49 @@ pub(super) enum Command {
     },
     /// Make the keys, and their labels, match a list
     Sync(sync::Options),
+    /// Set or remove labels, of one lease or of all that match
+    #[command(override_usage = "leasehold lease label [OPTIONS] [KEY] [NAME=VALUE]...")]
+    Label {
+        /// The key, unless a filter is given, and then each label to set
+        #[arg(value_name = "KEY|NAME=VALUE")]
+        words: Vec<String>,
+        /// A label to remove; repeat it for several
+        #[arg(long, value_name = "NAME")]
+        remove: Vec<String>,
+        #[command(flatten)]
+        selection: Selection,
+    },
+    /// Stop a lease, or all that match, until it is resumed
+    Pause {
+        key: Option<Key>,
+        #[command(flatten)]
+        selection: Selection,
+    },
+    /// Let a paused lease run again, or all that match
+    Resume {
+        key: Option<Key>,
+        #[command(flatten)]
+        selection: Selection,
+    },
+    /// Pause, rewind and resume a lease, or all that match; or undo that
+    Replay(replay::Options),
     #[command(flatten)]
     Edit(EditCommand),
 }
 
 #[derive(clap::Subcommand)]
 pub(super) enum EditCommand {
-    /// Set or remove a lease's labels
-    Label {
-        key: Key,
-        #[arg(value_name = "NAME=VALUE", value_parser = label, required_unless_present = "remove")]
-        labels: Vec<(String, String)>,
-        /// A label to remove; repeat it for several
-        #[arg(long, value_name = "NAME")]
-        remove: Vec<String>,
-    },
-    /// Ask a lease's handler to stop, and keep the lease from running
-    Pause { key: Key },
-    /// Let a paused lease run again
-    Resume { key: Key },
     /// Set or clear the checkpoint of a paused lease
     Rewind {
         key: Key,
+        /// For a Kinesis shard: a record's checkpoint, oldest, latest, a span ago or a time
         #[arg(required_unless_present = "clear", allow_negative_numbers = true)]
         checkpoint: Option<String>,
         /// Leave it with no checkpoint
         #[arg(long, conflicts_with = "checkpoint")]
         clear: bool,
+        #[command(flatten)]
+        streams: StreamAddresses,
         #[command(flatten)]
         confirmation: Confirmation,
     },
@@ -97,8 +110,8 @@ pub(super) async fn run(
 ) -> Result<()> {
     let admin = || fleet.admin(IfMissing::Refuse);
     match command {
-        Command::List { search, state, worker, pinned } => {
-            let filter = LeaseFilter { search, state, worker, pinned };
+        Command::List { filter, sort } => {
+            let filter = LeaseFilter { order: sort, ..filter.to_filter() };
             format.print(&admin().await?.all_leases_matching(&filter).await?, |it| show::list(it))
         }
         Command::Explain { key } => {
@@ -109,6 +122,26 @@ pub(super) async fn run(
             remove(&admin().await?, keys, confirmation, format).await?
         }
         Command::Sync(options) => sync::run(options, fleet, format).await?,
+        Command::Label { mut words, remove, selection } => {
+            let key =
+                (!selection.is_given() && !words.is_empty()).then(|| Key::new(words.remove(0)));
+            let (selected, change) =
+                (selection.or_key(key.transpose()?)?, labelling(&words, remove)?);
+            change.apply(&admin().await?, selected, selection.confirmation, format).await?
+        }
+        Command::Pause { key, selection } => {
+            let selected = selection.or_key(key)?;
+            LeaseChange::Pause
+                .apply(&admin().await?, selected, selection.confirmation, format)
+                .await?
+        }
+        Command::Resume { key, selection } => {
+            let selected = selection.or_key(key)?;
+            LeaseChange::Resume
+                .apply(&admin().await?, selected, selection.confirmation, format)
+                .await?
+        }
+        Command::Replay(options) => replay::run(options, &admin().await?, format).await?,
         Command::Edit(command) => {
             let admin = admin().await?;
             let (key, outcome) = edit(&admin, command).await?;
@@ -116,6 +149,18 @@ pub(super) async fn run(
         }
     }
     Ok(())
+}
+
+fn labelling(set: &[String], remove: Vec<String>) -> Result<LeaseChange> {
+    if set.is_empty() && remove.is_empty() {
+        return Err(Error::Invalid("no label is named; give NAME=VALUE, or --remove NAME".into()));
+    }
+    let set = set.iter().map(|text| match label(text) {
+        Ok((name, value)) => Ok((name, Some(value))),
+        Err(remedy) => Err(Error::Invalid(format!("{text:?} is not a label; {remedy}"))),
+    });
+    let unset = remove.into_iter().map(|name| Ok((name, None)));
+    unset.chain(set).collect::<Result<_>>().map(LeaseChange::Label)
 }
 
 async fn remove(
@@ -137,25 +182,12 @@ async fn remove(
 /// Returns the key, and a description of its new state.
 async fn edit(admin: &Admin, command: EditCommand) -> Result<(Key, String)> {
     Ok(match command {
-        EditCommand::Label { key, labels, remove } => {
-            let set = labels.into_iter().map(|(name, value)| (name, Some(value)));
-            let unset = remove.into_iter().map(|name| (name, None));
-            admin.label(&key, unset.chain(set).collect()).await?;
-            if let Some(needs) = super::requirements::unmet_needs(admin, &key).await {
-                note(format!(
-                    "No worker can take it with {needs}, so it stops, and waits for one."
-                ));
-            }
-            (key, "is labelled".into())
-        }
-        EditCommand::Pause { key } => {
-            admin.pause(&key).await.map(|()| (key, "is paused".into()))?
-        }
-        EditCommand::Resume { key } => {
-            admin.resume(&key).await.map(|()| (key, "may run".into()))?
-        }
-        EditCommand::Rewind { key, checkpoint, confirmation, .. } => {
-            let lease = admin.lease(&key).await?;
+        EditCommand::Rewind { key, checkpoint, streams, confirmation, .. } => {
+            let (admin, lease) = (streams.attach_to(admin), admin.lease(&key).await?);
+            let checkpoint = match checkpoint {
+                Some(text) => Some(admin.check_checkpoint(&key, &text).await?),
+                None => None,
+            };
             let [old, new] = [lease.checkpoint.as_deref(), checkpoint.as_deref()]
                 .map(|it| it.map_or_else(|| "no checkpoint".into(), |it| format!("{it:?}")));
             confirmation.ask(&format!("Rewind {key} from {old} to {new}?"))?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::admin::format_labels;
+use crate::admin::{format_labels, format_span};
 use crate::cli::history;
 use crate::cli::output::{ago, fields, one_line, or_dash, table, time};
 use crate::info::{Explanation, FinishedRun, LeaseInfo, LeaseState, ScheduleInfo};
@@ -16,36 +16,47 @@ pub(super) fn list(leases: &[LeaseInfo]) -> String {
     if leases.iter().any(|lease| lease.schedule.is_some()) {
         return schedules(leases);
     }
+    let has_backlog = leases.iter().any(|lease| lease.backlog.is_some());
+    let has_behind = leases.iter().any(|lease| lease.behind_ms.is_some());
     let rows = leases.iter().map(|lease| {
-        [
-            lease.key.to_string(),
-            lease.state.to_string(),
-            or_dash(lease.owner.as_ref()),
-            or_dash(lease.load.map(|load| format!("{load:.1}"))),
-            or_dash(lease.checkpoint.as_deref().map(shortened)),
-            remark(lease),
-        ]
+        let cells = [
+            Some(lease.key.to_string()),
+            Some(lease.state.to_string()),
+            Some(or_dash(lease.owner.as_ref())),
+            Some(or_dash(lease.load.map(|load| format!("{load:.1}")))),
+            has_backlog.then(|| or_dash(lease.backlog)),
+            has_behind.then(|| or_dash(lease.behind_ms.map(format_span))),
+            Some(or_dash(lease.checkpoint.as_deref().map(shortened))),
+            Some(remark(lease)),
+        ];
+        cells.into_iter().flatten()
     });
-    table(&["KEY", "STATE", "HOLDER", "LOAD", "CHECKPOINT", "NOTE"], rows)
+    let lag = [has_backlog.then_some("BACKLOG"), has_behind.then_some("BEHIND")];
+    let header = ["KEY", "STATE", "HOLDER", "LOAD"].into_iter().chain(lag.into_iter().flatten());
+    table(&Vec::from_iter(header.chain(["CHECKPOINT", "NOTE"])), rows)
 }
 
 fn schedules(leases: &[LeaseInfo]) -> String {
+    let has_backlog = leases.iter().any(|lease| lease.backlog.is_some());
     let rows = leases.iter().map(|lease| {
         let schedule = lease.schedule.as_ref();
         let last = schedule.and_then(|it| it.last_run.as_ref());
         let running = schedule.and_then(|it| it.running.as_ref());
         let running = running.map(|run| format!("running, started {}", ago(run.started_at_ms)));
-        [
-            lease.key.to_string(),
-            lease.state.to_string(),
-            or_dash(lease.owner.as_ref()),
-            or_dash(lease.checkpoint.as_deref().map(shortened)),
-            or_dash(last.map(|run| format!("{}, {}", result(run), ago(run.ended_at_ms())))),
-            or_dash(schedule.and_then(next_run)),
-            Some(remark(lease)).filter(|it| !it.is_empty()).or(running).unwrap_or_default(),
-        ]
+        let cells = [
+            Some(lease.key.to_string()),
+            Some(lease.state.to_string()),
+            Some(or_dash(lease.owner.as_ref())),
+            has_backlog.then(|| or_dash(lease.backlog)),
+            Some(or_dash(lease.checkpoint.as_deref().map(shortened))),
+            Some(or_dash(last.map(|run| format!("{}, {}", result(run), ago(run.ended_at_ms()))))),
+            Some(or_dash(schedule.and_then(next_run))),
+            Some(Some(remark(lease)).filter(|it| !it.is_empty()).or(running).unwrap_or_default()),
+        ];
+        cells.into_iter().flatten()
     });
-    table(&["KEY", "STATE", "HOLDER", "CHECKPOINT", "LAST RUN", "NEXT RUN", "NOTE"], rows)
+    let header = ["KEY", "STATE", "HOLDER"].into_iter().chain(has_backlog.then_some("BACKLOG"));
+    table(&Vec::from_iter(header.chain(["CHECKPOINT", "LAST RUN", "NEXT RUN", "NOTE"])), rows)
 }
 
 fn remark(lease: &LeaseInfo) -> String {
@@ -113,6 +124,13 @@ pub(super) fn explanation(
             lease.checkpoint.as_ref().map(|it| format!("{it}{}", since(lease.checkpoint_at_ms))),
         ),
         ("Load", lease.load.map(|load| format!("{load:.1}"))),
+        ("Backlog", lease.backlog.map(|it| it.to_string())),
+        (
+            "Behind",
+            lease.behind_ms.zip(lease.retention_ms).map(|(behind, retention)| {
+                format!("{}, of a retention of {}", format_span(behind), format_span(retention))
+            }),
+        ),
         (
             "Failures",
             (lease.failures > 0)

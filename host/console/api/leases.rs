@@ -14,7 +14,7 @@ use crate::admin::{Added, LabelEdit, key_list};
 use crate::console::{EmptyResponse, JsonBody, Params, Problem};
 use crate::info::{Explanation, LeaseInfo, LeaseState, Listing, SyncPlan};
 use crate::names::check_labels;
-use crate::{Key, Labels, LeaseFilter};
+use crate::{Key, Labels, LeaseFilter, LeaseOrder};
 
 const MAX_KEYS: usize = 10_000;
 
@@ -40,22 +40,27 @@ pub(super) fn routes() -> OpenApiRouter {
 struct LeaseSearch {
     /// Only those with this text in the key or in a label
     search: Option<String>,
+    /// Only those with exactly this label, written as `name=value`
+    label: Option<String>,
     /// Only those in this state
     state: Option<LeaseState>,
     /// Only those that the workers of this name hold
     worker: Option<String>,
     /// Only those that are pinned
     pinned: Option<bool>,
+    /// The order, which by default is that of their keys
+    sort: Option<LeaseOrder>,
 }
 
-/// The leases, in the order of their keys
+/// The leases
 #[utoipa::path(get, path = "/leases", params(LeaseSearch, Paging), responses((status = OK, body = Listing<LeaseInfo>)))]
 async fn list_leases(
     admin: Caller,
-    Params(LeaseSearch { search, state, worker, pinned }): Params<LeaseSearch>,
+    Params(LeaseSearch { search, label, state, worker, pinned, sort }): Params<LeaseSearch>,
     page: Params<Paging>,
 ) -> Reply<Listing<LeaseInfo>> {
-    let filter = LeaseFilter { search, state, worker, pinned: pinned == Some(true) };
+    let (pinned, order) = (pinned == Some(true), sort.unwrap_or_default());
+    let filter = LeaseFilter { key: None, search, label, state, worker, pinned, order };
     Ok(Json(admin.leases(&filter, page.limit, page.cursor.as_deref()).await?))
 }
 
@@ -217,7 +222,7 @@ async fn resume(admin: Caller, query: Params<KeyQuery>) -> Reply<LeaseInfo> {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Rewind {
-    /// Null clears it. It must be given, so that an empty body clears nothing.
+    /// A Kinesis shard also takes what a replay does. Null clears it. It must be given, so that an empty body clears nothing.
     #[serde(deserialize_with = "Option::deserialize")]
     #[schema(required = true)]
     checkpoint: Option<String>,

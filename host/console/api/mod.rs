@@ -3,6 +3,7 @@
 mod directory;
 mod fleet;
 mod leases;
+mod matching;
 mod policies;
 mod requirements;
 
@@ -17,8 +18,8 @@ use utoipa_axum::router::OpenApiRouter;
 pub(crate) use self::directory::routes as directory_routes;
 pub(super) use self::policies::Choice;
 use super::problem::{Problem, ProblemDetails};
-use crate::Admin;
 use crate::info::{LeaseState, Listing};
+use crate::{Admin, LeaseOrder};
 
 /// An `Admin` that records changes under the caller's name.
 type Caller = Extension<Admin>;
@@ -28,7 +29,7 @@ type Reply<T> = Result<Json<T>, Problem>;
 #[openapi(
     info(title = "Leasehold", description = "Inspect and repair a fleet. A viewer's token allows GET alone."),
     servers((url = "../..")),
-    components(schemas(ProblemDetails, LeaseState)),
+    components(schemas(ProblemDetails, LeaseOrder, LeaseState)),
     security(("token" = []), ()),
 )]
 struct ApiDoc;
@@ -36,6 +37,7 @@ struct ApiDoc;
 pub(super) fn routes() -> Router {
     let routes = fleet::routes()
         .merge(leases::routes())
+        .merge(matching::routes())
         .merge(policies::routes())
         .merge(requirements::routes())
         .merge(directory::routes());
@@ -59,7 +61,10 @@ fn add_common_parts(description: &mut utoipa::openapi::OpenApi) {
         for operation in methods.into_iter().flatten() {
             operation.responses.responses.extend([
                 ("4XX".into(), problem("The request is refused")),
-                ("503".into(), problem("The store cannot be used; a change may have been made")),
+                (
+                    "503".into(),
+                    problem("The store or Kinesis cannot be used; a change may have been made"),
+                ),
             ]);
         }
     }

@@ -26,6 +26,14 @@ pub fn span(ms: &u64) -> String {
     humantime::format_duration(Duration::from_millis(*ms)).to_string()
 }
 
+pub fn rough_span(ms: &u64) -> String {
+    crate::admin::format_span(*ms)
+}
+
+pub fn backlog(waiting: &u64) -> String {
+    count(&usize::try_from(*waiting).unwrap_or(usize::MAX))
+}
+
 pub fn count(number: &usize) -> String {
     match (number / 1000, number % 1000) {
         (0, units) => units.to_string(),

@@ -5,9 +5,9 @@ use askama::Template;
 use super::display;
 use super::renderer::{PageContent, PageData};
 use super::url::{PageId, Query, link};
-use crate::Result;
 use crate::admin::{ListedLease, no_such_lease};
 use crate::info::{Event, Explanation, LeaseInfo, LeaseState, WorkerState};
+use crate::{LeaseFilter, LeaseOrder, Result};
 
 const ROWS: usize = 100;
 const WORKERS_OFFERED: usize = 200;
@@ -18,12 +18,28 @@ struct LeaseList<'a> {
     query: &'a Query,
     leases: Vec<&'a ListedLease>,
     matches: usize,
+    /// As JSON, for the forms that change what matches.
+    filter: String,
+    has_backlog: bool,
+    has_behind: bool,
     first: Option<String>,
     next: Option<String>,
 }
 
+impl LeaseList<'_> {
+    fn order(&self) -> LeaseOrder {
+        self.query.sort.unwrap_or_default()
+    }
+
+    fn link_sorted_by(&self, order: &LeaseOrder) -> String {
+        let sort = Some(*order).filter(|&it| it != LeaseOrder::Key);
+        link(PageId::Leases, Query { sort, cursor: None, ..self.query.clone() })
+    }
+}
+
 pub(super) fn render_list(data: &PageData, query: &Query) -> Result<PageContent> {
-    let filter = query.filter();
+    let filter = LeaseFilter { order: query.sort.unwrap_or_default(), ..query.filter() };
+    let backlog = data.fleet.status.backlog.as_ref();
     let page = data.fleet.page_of_leases(&filter, ROWS, query.cursor.as_deref())?;
     let at = |cursor| link(PageId::Leases, Query { cursor, ..query.clone() });
     let matches = filter.matcher();
@@ -31,6 +47,9 @@ pub(super) fn render_list(data: &PageData, query: &Query) -> Result<PageContent>
         query,
         leases: page.items,
         matches: data.fleet.leases.iter().filter(|lease| matches(lease)).count(),
+        filter: serde_json::json!(filter).to_string(),
+        has_backlog: backlog.is_some(),
+        has_behind: backlog.is_some_and(|it| it.behind_ms.is_some()),
         first: query.cursor.as_ref().map(|_| at(None)),
         next: page.next.map(|cursor| at(Some(cursor))),
     };

@@ -4,8 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::LeaseFilter;
 use crate::info::LeaseState;
+use crate::{LeaseFilter, LeaseOrder};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum PageId {
@@ -62,8 +62,10 @@ pub(super) struct Query {
     pub key: Option<String>,
     pub worker: Option<String>,
     pub search: Option<String>,
+    pub label: Option<String>,
     pub state: Option<LeaseState>,
     pub pinned: Option<bool>,
+    pub sort: Option<LeaseOrder>,
     pub operators: Option<bool>,
     /// The label that workers are grouped by.
     pub group: Option<String>,
@@ -77,8 +79,9 @@ pub(super) struct Query {
 
 impl Query {
     pub fn filter(&self) -> LeaseFilter {
-        let Self { search, state, worker, pinned, .. } = self.clone();
-        LeaseFilter { search, state, worker, pinned: pinned == Some(true) }
+        let Self { search, label, state, worker, pinned, .. } = self.clone();
+        let (search, pinned) = (search.filter(|it| !it.trim().is_empty()), pinned == Some(true));
+        LeaseFilter { search, label, state, worker, pinned, ..LeaseFilter::default() }
     }
 
     pub fn is_filtering(&self) -> bool {

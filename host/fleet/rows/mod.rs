@@ -17,7 +17,7 @@ pub(crate) use self::join_count::{JOINS, count_join};
 pub(crate) use self::lease_metrics::LeaseMetrics;
 pub(crate) use self::report::{PolicyHealth, Report};
 pub(crate) use self::requirements::{Requirements, read_requirements};
-pub(crate) use self::settings::{Settings, check_format};
+pub(crate) use self::settings::{ReplayMark, ReplayStage, Settings, check_format};
 #[allow(unused_imports, reason = "only the binary uses them")]
 pub(crate) use self::version_floor::{FLOOR, floor_in};
 pub(crate) use self::version_floor::{raise_floor, read_floor};

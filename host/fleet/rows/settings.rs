@@ -37,6 +37,27 @@ pub(crate) struct Settings {
     pub shards: Option<NonZeroU32>,
     #[serde(default)]
     pub requirements: Requirements,
+    pub replay: Option<ReplayMark>,
+}
+
+/// The latest replay, and how far it has come.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ReplayMark {
+    /// A document with each lease's old and new values.
+    pub record: Digest,
+    pub stage: ReplayStage,
+}
+
+/// Each is stored before it begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum ReplayStage {
+    /// Holders may still checkpoint, so the record's old values are not final.
+    Pausing,
+    Rewinding,
+    /// Leases may be running again, so none may be rewound any more.
+    Resuming,
+    Done,
 }
 
 impl Settings {
@@ -53,6 +74,11 @@ impl Settings {
     /// The components that must stay in the store.
     pub fn components(&self) -> impl Iterator<Item = Digest> {
         [&self.policy, &self.previous, &self.shadow].into_iter().flatten().map(|it| it.digest)
+    }
+
+    /// Every blob that must stay in the store.
+    pub fn blobs(&self) -> impl Iterator<Item = Digest> {
+        self.components().chain(self.history).chain(self.replay.map(|it| it.record))
     }
 }
 

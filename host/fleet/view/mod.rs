@@ -9,7 +9,7 @@ use std::sync::Arc;
 pub(crate) use self::lease_index::{IndexedLease, LeaseIndex, LeaseSummary};
 pub(crate) use self::reflector::Reflector;
 use super::rows::{Assignment, Report, ReportedLease, Settings};
-use crate::lease::LeaseRow;
+use crate::lease::{Lag, LeaseRow};
 use crate::member::{FailureDetector, MemberRow};
 use crate::names::{Key, MemberId};
 use crate::routing::Route;
@@ -53,6 +53,10 @@ pub(crate) struct WorkerView {
 impl WorkerView {
     pub fn assigned_keys(&self) -> impl Iterator<Item = &Key> {
         self.assignment.iter().flat_map(|keys| keys.iter())
+    }
+
+    pub fn lag(&self, key: &Key) -> Option<Lag> {
+        self.report.as_ref()?.lease_metrics.lag(key)
     }
 
     pub fn is_full(&self) -> bool {
@@ -250,6 +254,8 @@ impl FleetView {
         self.revision += 1;
         if old.map(|it| &it.held) != new.map(|it| &it.held) {
             self.note_loads(new);
+        } else if old.map(|it| &it.lease_metrics) != new.map(|it| &it.lease_metrics) {
+            self.loads_revision += 1;
         }
         if old.zip(new).is_some_and(|(old, new)| !new.has_news_since(old)) {
             self.remeasurements += 1;

@@ -99,7 +99,7 @@ impl LeaderBuilder {
             tokio::select! {
                 biased;
                 () = candidate.run_elections(migration.subscribe(), stopped) => {}
-                () = follow_migration(&own_table, &own_env, intervals.lease(), &migration) => {}
+                () = follow_migration(&own_table, &own_env, intervals, &migration) => {}
             }
         });
         Ok(Leader { admin: open_admin(table, metadata, WatcherRole::Leading), stop, gone })

@@ -11,7 +11,7 @@ use crate::kcl::LeaseTable;
 use crate::kcl::loops::LoopMonitor;
 use crate::kcl::metadata_store::MetadataStore;
 use crate::kcl::observations::LockObservation;
-use crate::kcl::rows::{MigrationState, PREEMPTING};
+use crate::kcl::rows::{Layout, MigrationState, PREEMPTING};
 use crate::kcl::shards;
 use crate::kcl::timers::Intervals;
 use crate::kinesis::Streams;
@@ -65,17 +65,24 @@ impl LockCandidate {
         while !stop.is_cancelled() {
             let (migration, over) = (*migrations.borrow_and_update(), stop.child_token());
             let change = async {
-                let changed = migrations.wait_for(|it| it.lock_layout() != migration.lock_layout());
+                let changed = migrations
+                    .wait_for(|&it| self.lock_to_seek(it) != self.lock_to_seek(migration));
                 over.run_until_cancelled(async { changed.await.is_ok() }).await;
                 over.cancel();
             };
             let campaign = async {
-                if migration.lock_layout().is_some() {
+                if self.lock_to_seek(migration).is_some() {
                     self.campaign(migration, &over).await;
                 }
             };
             tokio::join!(change, Box::pin(campaign));
         }
+    }
+
+    /// Only a Java leader carries out the move to a single table, so a worker leaves it the lock.
+    fn lock_to_seek(&self, migration: MigrationState) -> Option<Layout> {
+        let yields = migration.java_is_moving && self.election_mode == ElectionMode::Wait;
+        migration.lock_layout().filter(|_| !yields)
     }
 
     async fn campaign(&self, migration: MigrationState, over: &CancellationToken) {
@@ -104,13 +111,13 @@ impl LockCandidate {
         migration: MigrationState,
         seen: &mut LockObservation,
     ) -> Result<Option<(HeldLock<'_>, Rounds<'_>)>> {
-        if self.look(migration.layout, seen).await?.is_none() {
+        if self.look(migration.layout(), seen).await?.is_none() {
             return Ok(None);
         }
         let rounds = Rounds::prepare(self, migration).await?;
         // On a large table, a live holder's heartbeats would always outdate the first look.
-        let Some(wait) = self.look(migration.layout, seen).await? else { return Ok(None) };
-        let held = self.take_lock(migration.layout, seen.lock(), wait).await?;
+        let Some(wait) = self.look(migration.layout(), seen).await? else { return Ok(None) };
+        let held = self.take_lock(migration.layout(), seen.lock(), wait).await?;
         if held.is_some() {
             let from = seen.lock().map(|lock| lock.holder.as_str());
             tracing::info!(from, waiting = ?wait, "took the leader's lock");

@@ -165,7 +165,7 @@ impl<'a> Rounds<'a> {
         for row in stale {
             if lock.is_in_future() {
                 let table = &self.candidate.table;
-                table.delete_worker(self.migration.layout, &row.name, row.is_unchanged()).await?;
+                table.delete_worker(self.migration.layout(), &row.name, row.is_unchanged()).await?;
             }
         }
         Ok(())

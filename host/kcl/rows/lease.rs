@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::item::{from_count, from_number, from_text, measurement, number};
 use super::{Item, ItemUpdate, Malformed, RESERVED_KEYS, text};
 use crate::kinesis::{Cursor, Position};
-use crate::lease::Failure;
+use crate::lease::{Failure, Lag};
 use crate::names::{Key, Labels, WorkerName};
 use crate::{Error, Result};
 
@@ -72,13 +72,16 @@ pub(crate) enum ResolvedLatest {
     Position(Position),
 }
 
-/// What a holder of ours says of a lease that does not progress.
+/// What a holder of ours says of a lease that does not progress, or has a backlog.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct LeaseHealth {
     /// Java never clears the attribute, so it counts only while this worker holds the lease.
     pub holder: WorkerName,
     pub failure: Option<Failure>,
     pub stalled: bool,
+    /// Only while work waits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lag: Option<Lag>,
 }
 
 /// One row of a lease table, as it was read.

@@ -43,10 +43,26 @@ pub(crate) enum Layout {
     SingleTable,
 }
 
+/// How far KCL 3.5 has come in moving a fleet from side tables to a single one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TableMove {
+    /// Older releases may be running, or may come back. They fail on a worker's row among the leases.
+    NotBegun,
+    /// All run 3.5. Those that are configured for the move report to the lease table.
+    Deployed,
+    /// All report to the lease table. One report to the side table would take the move back.
+    Pending,
+    /// Also for a fleet that has no side tables.
+    Complete,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct MigrationState {
-    pub layout: Layout,
     pub client_version: ClientVersion,
+    pub table_move: TableMove,
+    /// Java workers report to the lease table, although the move is not complete. It takes a scan
+    /// to know, so only workers look.
+    pub java_is_moving: bool,
 }
 
 impl ClientVersion {
@@ -70,15 +86,21 @@ impl ClientVersion {
     }
 }
 
-impl Layout {
+impl TableMove {
     pub const KEY: &str = "TableMigration3.5";
 
     /// For a fleet that has a coordinator table.
     pub fn read(item: Option<&Item>) -> Self {
-        match item.and_then(|item| item.text("tm")) {
-            Some("TABLE_MIGRATION_STATUS_COMPLETE") => Self::SingleTable,
-            _ => Self::SideTables,
+        match item.and_then(|item| item.text("tm")?.strip_prefix("TABLE_MIGRATION_STATUS_")) {
+            Some("DEPLOYED") => Self::Deployed,
+            Some("PENDING") => Self::Pending,
+            Some("COMPLETE") => Self::Complete,
+            _ => Self::NotBegun,
         }
+    }
+
+    pub fn is_under_way(self) -> bool {
+        matches!(self, Self::Deployed | Self::Pending)
     }
 }
 
@@ -87,14 +109,25 @@ impl MigrationState {
         if self.client_version == ClientVersion::Upgraded { Mode::Leader } else { Mode::Taker }
     }
 
-    /// Where the lock is, if there is a leader.
-    pub fn lock_layout(self) -> Option<Layout> {
-        (self.mode() == Mode::Leader).then_some(self.layout)
+    /// The side tables are in use until the move is complete.
+    pub fn layout(self) -> Layout {
+        if self.table_move == TableMove::Complete {
+            Layout::SingleTable
+        } else {
+            Layout::SideTables
+        }
     }
 
-    /// Where workers report, if they do.
+    /// Where the lock is, if there is a leader.
+    pub fn lock_layout(self) -> Option<Layout> {
+        (self.mode() == Mode::Leader).then_some(self.layout())
+    }
+
+    /// Where our workers report, if they do. They follow Java's, whose move waits for the side table
+    /// to be empty.
     pub fn report_layout(self) -> Option<Layout> {
+        let has_moved = self.java_is_moving || self.table_move == TableMove::Pending;
         matches!(self.client_version, ClientVersion::Upgrading | ClientVersion::Upgraded)
-            .then_some(self.layout)
+            .then_some(if has_moved { Layout::SingleTable } else { self.layout() })
     }
 }

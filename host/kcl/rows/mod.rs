@@ -14,10 +14,10 @@ pub(crate) use self::lease::{LeaseHealth, ResolvedLatest};
 pub use self::lease::{LeaseRecord, Pending, Shard};
 pub(super) use self::lock::{Lock, LockOwner, PREEMPTING, is_preempting};
 pub use self::migration::Mode;
-pub(super) use self::migration::{ClientVersion, Layout, MigrationState};
+pub(super) use self::migration::{ClientVersion, Layout, MigrationState, TableMove};
 pub(super) use self::worker::WorkerRow;
 
 /// Since KCL 3.5, it tells the kinds of row in a lease table apart. A row without it is a lease.
 pub(super) const ENTITY_TYPE: &str = "entityType";
 /// In a single table, no lease and no worker may have one of these.
-pub(super) const RESERVED_KEYS: [&str; 3] = [Lock::KEY, ClientVersion::KEY, Layout::KEY];
+pub(super) const RESERVED_KEYS: [&str; 3] = [Lock::KEY, ClientVersion::KEY, TableMove::KEY];

@@ -13,6 +13,8 @@ use crate::names::WorkerName;
 const UPDATED: &str = "lut";
 const SERIES: &str = "sts";
 const RANGES: &str = "opr";
+/// Ours alone. Java ignores it.
+const OURS: &str = "leaseholdWorker";
 const CPU: &str = "C";
 const METRIC_NAMES: [(&str, &str); 4] =
     [(CPU, "cpu"), ("M", "memory"), ("NI", "network-in"), ("NO", "network-out")];
@@ -24,6 +26,7 @@ pub(crate) struct WorkerRow {
     pub name: WorkerName,
     /// Seconds since the Unix epoch, by the worker's clock.
     pub updated: u64,
+    pub is_ours: bool,
     /// Percentages, oldest first.
     series: BTreeMap<String, Vec<f64>>,
 }
@@ -41,7 +44,12 @@ impl WorkerRow {
             return Err(Malformed(format!("its metric {name:?} has no operating range")));
         }
         let name = item.required(key_attribute, from_text)?;
-        Ok(Self { name, updated: item.required(UPDATED, from_count)?, series })
+        Ok(Self {
+            name,
+            updated: item.required(UPDATED, from_count)?,
+            is_ours: item.has(OURS),
+            series,
+        })
     }
 
     pub fn age(&self, now_ms: u64) -> Duration {
@@ -77,6 +85,7 @@ impl WorkerRow {
             // Without these two, KCL 3.5 would not move to a single table while we own a lease.
             .set("sup", number(1))
             .set("slu", number(now_ms / 1000))
+            .set(OURS, number(1))
     }
 
     /// The condition for a worker to delete its own row.

@@ -88,8 +88,8 @@ pub trait TableClient: Send + Sync {
     /// Creates the table if it is missing, and waits until it is ready.
     async fn ensure_table(&self, table: &TableRef) -> crate::Result<()>;
 
-    /// Starts to build the index of owners, unless the table has it.
-    async fn ensure_owner_index(&self, table: &TableRef) -> TableResult<()>;
+    /// Starts to build the index of owners, unless the table has it. Says whether it is being built.
+    async fn ensure_owner_index(&self, table: &TableRef) -> TableResult<bool>;
 
     /// Fails for a table on which two regions could each win the same conditional write.
     async fn check_safe_to_write(&self, table: &TableRef) -> crate::Result<()>;

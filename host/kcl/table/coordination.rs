@@ -4,25 +4,35 @@ use super::client::{TableRef, if_it_exists};
 use super::{LeaseTable, Written};
 use crate::kcl::rows::{
     ClientVersion, ENTITY_TYPE, Item, ItemUpdate, LEASE_KEY, Layout, Lock, MigrationState,
-    WorkerRow, text,
+    TableMove, WorkerRow, text,
 };
 use crate::names::{Key, WorkerName};
 use crate::{Error, Result};
 
 impl LeaseTable {
     pub(crate) async fn migration(&self) -> Result<MigrationState> {
-        let layout = if_it_exists(self.client.get(&self.coordinator, Layout::KEY).await)?;
-        let layout = layout.map_or(Layout::SingleTable, |row| Layout::read(row.as_ref()));
-        let table_ref = self.choose(layout, &self.coordinator);
-        let client_version =
-            ClientVersion::read(self.client.get(table_ref, ClientVersion::KEY).await?.as_ref());
-        let client_version = client_version.map_err(|fault| {
+        let row = if_it_exists(self.client.get(&self.coordinator, TableMove::KEY).await)?;
+        let table_move = row.map_or(TableMove::Complete, |row| TableMove::read(row.as_ref()));
+        let mut client_version = ClientVersion::NotBegun;
+        if table_move != TableMove::Complete {
+            client_version = self.client_version(&self.coordinator).await?;
+        }
+        // The move takes the row to the lease table long before it is complete, and a rollback leaves
+        // it there.
+        if client_version == ClientVersion::NotBegun {
+            client_version = self.client_version(&self.leases).await?;
+        }
+        Ok(MigrationState { client_version, table_move, java_is_moving: false })
+    }
+
+    async fn client_version(&self, table_ref: &TableRef) -> Result<ClientVersion> {
+        let row = self.client.get(table_ref, ClientVersion::KEY).await?;
+        ClientVersion::read(row.as_ref()).map_err(|fault| {
             let (key, table) = (ClientVersion::KEY, &table_ref.name);
             Error::StoreUnusable(
                 format!("the row {key:?} of {table:?} has no valid mode: {fault}").into(),
             )
-        })?;
-        Ok(MigrationState { layout, client_version })
+        })
     }
 
     /// Puts a fleet that has no migration row into leader mode, with the layout that every KCL 3 reads.
@@ -94,8 +104,8 @@ impl LeaseTable {
         Ok(entries.iter().filter_map(|entry| Key::new(entry.text(LEASE_KEY)?).ok()).collect())
     }
 
-    /// Starts to build the index of owners, unless the table has it.
-    pub(crate) async fn ensure_owner_index(&self) -> Result<()> {
+    /// Starts to build the index of owners, unless the table has it. Says whether it is being built.
+    pub(crate) async fn ensure_owner_index(&self) -> Result<bool> {
         Ok(self.client.ensure_owner_index(&self.leases).await?)
     }
 

@@ -8,8 +8,8 @@ use async_trait::async_trait;
 use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_dynamodb::operation::update_item::UpdateItemError;
 use aws_sdk_dynamodb::types::{
-    AttributeValue, CreateGlobalSecondaryIndexAction, GlobalSecondaryIndexUpdate, Projection,
-    ProjectionType, ProvisionedThroughput, ReturnConsumedCapacity, ReturnValue,
+    AttributeValue, CreateGlobalSecondaryIndexAction, GlobalSecondaryIndexUpdate, IndexStatus,
+    Projection, ProjectionType, ProvisionedThroughput, ReturnConsumedCapacity, ReturnValue,
     ReturnValuesOnConditionCheckFailure, TableDescription,
 };
 
@@ -137,12 +137,12 @@ impl TableClient for DynamoDbClient {
         Box::pin(self.template.sibling(&table.name).open_as(table.schema)).await.map(drop)
     }
 
-    async fn ensure_owner_index(&self, table_ref: &TableRef) -> TableResult<()> {
+    async fn ensure_owner_index(&self, table_ref: &TableRef) -> TableResult<bool> {
         let describe = Box::pin(self.sdk.describe_table().table_name(&table_ref.name).send());
         let table = self.call("DescribeTable", table_ref, describe).await?.table;
         let mut indexes = table.iter().flat_map(TableDescription::global_secondary_indexes);
-        if indexes.any(|index| index.index_name() == Some(OWNER_INDEX)) {
-            return Ok(());
+        if let Some(index) = indexes.find(|index| index.index_name() == Some(OWNER_INDEX)) {
+            return Ok(index.index_status() == Some(&IndexStatus::Creating));
         }
         let (keys, definitions) = string_keys(&[OWNER, LEASE_KEY]);
         let index = (CreateGlobalSecondaryIndexAction::builder().index_name(OWNER_INDEX))
@@ -155,7 +155,7 @@ impl TableClient for DynamoDbClient {
             .global_secondary_index_updates(addition.build());
         self.call("UpdateTable", table_ref, Box::pin(request.send())).await?;
         tracing::info!(table = table_ref.name, "creating the index of lease owners");
-        Ok(())
+        Ok(true)
     }
 
     async fn check_safe_to_write(&self, table: &TableRef) -> crate::Result<()> {

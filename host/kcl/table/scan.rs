@@ -65,7 +65,7 @@ impl LeaseTable {
     /// With the workers from both tables, since a fleet on its way to a single one uses both.
     pub(crate) async fn scan_with_workers(&self, migration: MigrationState) -> Result<Scan> {
         let mut scan = self.scan().await?;
-        if migration.report_layout() == Some(Layout::SideTables) {
+        if migration.layout() == Layout::SideTables && migration.report_layout().is_some() {
             let scanned =
                 if_it_exists(self.client.scan(&self.workers, false).await)?.unwrap_or_default();
             scanned.items.iter().for_each(|item| self.add_worker(&mut scan, &self.workers, item));

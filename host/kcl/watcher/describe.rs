@@ -51,6 +51,7 @@ impl WatchedFleet {
                 details: details(lease, stopped.then(|| observation.still_for(view.now))),
                 ..LeaseInfo::new(key.clone(), state)
             }
+            .with_lag(health(lease).and_then(|it| it.lag).filter(|_| !stopped))
             .with_failure(health(lease).and_then(|it| it.failure.as_ref()), view.intervals.lease()),
         )
     }

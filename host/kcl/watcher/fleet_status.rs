@@ -10,7 +10,7 @@ use crate::admin::{PolicyStatus, RawSnapshot};
 use crate::kcl::Mode;
 use crate::kcl::metadata_store::LeaderStatus;
 use crate::kcl::rows::is_preempting;
-use crate::kcl::rows::{ClientVersion, Layout, MigrationState};
+use crate::kcl::rows::{ClientVersion, MigrationState, TableMove};
 use crate::names::{Key, WorkerName};
 
 /// On demand, in US East.
@@ -92,6 +92,8 @@ impl WatchedFleet {
                     it.holder
                 )
             }),
+            (migration.table_move == TableMove::Pending && self.leader().is_some_and(is_preempting))
+                .then(|| "The move to a single table waits for a Java leader; stop the process that has --lead".into()),
             (unlisted > 0).then(|| format!("Rows whose key cannot be read: {unlisted}")),
         ];
         let workers = workers
@@ -103,9 +105,13 @@ impl WatchedFleet {
     fn layout_in_words(&self, migration: MigrationState) -> String {
         let leases = self.view.scan.leases.values();
         let streams: BTreeSet<_> = leases.filter_map(|it| it.shard.stream.as_ref()).collect();
-        let tables = match migration.layout {
-            Layout::SideTables => "a lease table with side tables",
-            Layout::SingleTable => "a single table",
+        let tables = match migration.table_move {
+            TableMove::NotBegun => "a lease table with side tables",
+            TableMove::Deployed => {
+                "a lease table with side tables, ready to move to a single table"
+            }
+            TableMove::Pending => "a lease table with side tables, moving to a single table",
+            TableMove::Complete => "a single table",
         };
         match streams.len() {
             0 => format!("{tables}; single-stream"),

@@ -130,8 +130,12 @@ impl KclWorker {
     async fn discover(self: &Arc<Self>, adopt_after: Instant) -> Result<()> {
         let mut keys = match self.table.keys_of(&self.name).await {
             Err(unusable @ Error::StoreUnusable(_)) => {
-                self.table.ensure_owner_index().await?;
-                self.table.keys_of(&self.name).await.map_err(|_| unusable)?
+                if !self.table.ensure_owner_index().await? {
+                    return Err(unusable);
+                }
+                // An index cannot be queried while it is built, and a leader assigns meanwhile.
+                let leases = self.table.leases().await?.into_iter();
+                leases.filter(|it| it.owner() == Some(&self.name)).map(|it| it.key).collect()
             }
             keys => keys?,
         };

@@ -87,7 +87,7 @@ impl KclWorker {
                 candidate.run_elections(self.migration.subscribe(), self.stopping.clone());
             env.spawn_detached(Executor::Protocol, loops.track_future(contest));
         }
-        let following = follow_migration(&self.table, env, self.intervals.lease(), &self.migration);
+        let following = follow_migration(&self.table, env, self.intervals, &self.migration);
         self.stopping.run_until_cancelled(following).await;
 
         // The worker's row goes first, or a leader would give the freed leases straight back.

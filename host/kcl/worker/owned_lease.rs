@@ -187,12 +187,12 @@ impl OwnedLease {
 
     fn health(&self) -> Option<LeaseHealth> {
         let (failure, lease) = (lock(&self.failure).clone(), self.held_lease());
-        let stalled = lease.is_some_and(|it| it.is_stalled(self.env.now(), self.intervals.lease()));
-        (failure.is_some() || stalled).then(|| LeaseHealth {
-            holder: self.name.clone(),
-            failure,
-            stalled,
-        })
+        let now = self.env.now();
+        let stalled = lease.is_some_and(|it| it.is_stalled(now, self.intervals.lease()));
+        // The last run's, since work waits on between the runs of a handler that fails.
+        let lag = lock(&self.lease).as_ref().and_then(|it| it.lag(now)).filter(|it| it.backlog > 0);
+        let health = LeaseHealth { holder: self.name.clone(), failure, stalled, lag };
+        (health.failure.is_some() || stalled || lag.is_some()).then_some(health)
     }
 
     fn adopt(&self, row: LeaseRecord) {

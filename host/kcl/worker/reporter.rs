@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::KclWorker;
 use crate::kcl::loops::LoopMonitor;
-use crate::kcl::rows::WorkerRow;
+use crate::kcl::rows::{Layout, WorkerRow};
 
 impl KclWorker {
     /// Java leaves its row behind, and is given leases for two more intervals. We delete ours.
@@ -22,10 +22,12 @@ impl KclWorker {
             samples.drain(..samples.len().saturating_sub(WorkerRow::SAMPLES));
             let mut pause = self.intervals.report;
             if let Some(place) = place {
-                last_place = Some(place);
                 let row = WorkerRow::report(self.env.wall_ms(), &samples);
                 if monitor.run(self.table.report(place, &self.name, row)).await.is_err() {
                     pause /= 4;
+                }
+                if let Some(left) = last_place.replace(place).filter(|&it| it != place) {
+                    self.withdraw(left).await;
                 }
             }
             tokio::select! {
@@ -35,9 +37,14 @@ impl KclWorker {
                 () = self.env.sleep_until(started + pause) => {}
             }
         }
-        if let Some(place) = last_place
-            && let Err(error) =
-                self.table.delete_worker(place, &self.name, WorkerRow::is_no_lease()).await
+        if let Some(place) = last_place {
+            self.withdraw(place).await;
+        }
+    }
+
+    async fn withdraw(&self, place: Layout) {
+        if let Err(error) =
+            self.table.delete_worker(place, &self.name, WorkerRow::is_no_lease()).await
         {
             tracing::warn!(%error, "could not withdraw this worker's row");
         }

@@ -4,6 +4,7 @@
 mod driver;
 mod edits;
 mod grant;
+mod lag;
 #[cfg(feature = "kinesis")]
 mod lease_map;
 mod load;
@@ -23,12 +24,14 @@ use tokio::sync::{Notify, oneshot};
 pub(crate) use self::driver::{Driver, Handler, LeaseWriter, RunEnd, backoff, boxed, outcome_of};
 use self::edits::Edits;
 pub(crate) use self::grant::{Grant, LeaseSpec, LeaseUpdate};
+use self::lag::TimeBehind;
+pub(crate) use self::lag::{BACKLOG, BEHIND, Lag};
 #[cfg(feature = "kinesis")]
 pub(crate) use self::lease_map::LeaseMap;
 pub(crate) use self::load::LoadMeter;
 pub(crate) use self::mailbox::{Mailbox, UpdateRequest};
+pub(crate) use self::named_metrics::FAILURES;
 use self::named_metrics::NamedMetrics;
-pub(crate) use self::named_metrics::{BACKLOG, FAILURES};
 use self::scheduled_runs::ScheduledRuns;
 use self::stall_detector::StallDetector;
 use self::state::HoldingState;
@@ -176,7 +179,7 @@ impl Lease {
 
     /// Says how much work is waiting, in any unit. If some waits for three lease durations with no
     /// new checkpoint, no load recorded and no smaller backlog, operators see the lease as stalled.
-    /// Policies see it as the lease's metric `backlog`.
+    /// Operators and policies see it as the lease's `backlog`.
     pub fn report_backlog(&self, waiting: u64) {
         if let Ok(now) = self.deadline().check() {
             let mut progress = lock(&self.0.progress);
@@ -188,21 +191,37 @@ impl Lease {
         }
     }
 
+    /// A shard's backlog, with the age of its oldest record.
+    #[allow(dead_code, reason = "only the Kinesis reader uses it")]
+    pub(crate) fn report_lag(&self, waiting: u64, behind: Duration, retention: Duration) {
+        self.report_backlog(waiting);
+        if let Ok(measured_at) = self.deadline().check() {
+            lock(&self.0.progress).report_time_behind(TimeBehind {
+                behind,
+                retention,
+                measured_at,
+            });
+        }
+    }
+
+    /// `None` until its handler has reported a backlog.
+    pub(crate) fn lag(&self, now: Instant) -> Option<Lag> {
+        lock(&self.0.progress).lag(now)
+    }
+
     /// Gives policies a measurement of this lease, such as the memory that it takes. It stands until
     /// it is set again or the holding ends.
     ///
     /// # Errors
-    /// If the value is not finite, the name is invalid, `backlog` or `failures`, or the lease has
-    /// eight others.
+    /// If the value is not finite, the name is invalid or built in, as `backlog` is, or the lease
+    /// has eight others.
     pub fn set_metric(&self, name: &str, value: f64) -> Result<()> {
         lock(&self.0.metrics).set(name, value)
     }
 
-    /// Those that its handler has named, and its backlog.
+    /// Those that its handler has named.
     pub(crate) fn metrics(&self) -> Vec<(String, f64)> {
-        let NamedMetrics(mut metrics) = lock(&self.0.metrics).clone();
-        metrics.extend(lock(&self.0.progress).backlog().map(|it| (BACKLOG.to_owned(), it as f64)));
-        metrics
+        lock(&self.0.metrics).0.clone()
     }
 
     pub(crate) fn is_stalled(&self, now: Instant, lease_duration: Duration) -> bool {

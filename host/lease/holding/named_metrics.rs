@@ -1,11 +1,12 @@
 //! The measurements of one holding that policies see by name.
 
+use super::lag::{BACKLOG, BEHIND, RETENTION};
 use crate::names::check_attribute_name;
 use crate::{Error, Result};
 
-/// The host measures these two, so a handler cannot use their names.
-pub(crate) const BACKLOG: &str = "backlog";
 pub(crate) const FAILURES: &str = "failures";
+/// The host measures these, so a handler cannot use their names.
+const BUILT_IN: [&str; 4] = [BACKLOG, BEHIND, RETENTION, FAILURES];
 
 const MAX_METRICS: usize = 8;
 
@@ -19,7 +20,7 @@ impl NamedMetrics {
         let is_full = self.0.len() >= MAX_METRICS;
         let fault = match self.0.iter_mut().find(|(known, _)| known == name) {
             _ if !value.is_finite() => "must be a finite number".to_owned(),
-            _ if [BACKLOG, FAILURES].contains(&name) => "is built in; choose another name".into(),
+            _ if BUILT_IN.contains(&name) => "is built in; choose another name".into(),
             Some((_, known)) => {
                 *known = value;
                 return Ok(());

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::lag::{Lag, TimeBehind};
 use crate::runtime::Instant;
 
 /// Tells a handler that is stuck from one that has nothing to do.
@@ -9,6 +10,8 @@ use crate::runtime::Instant;
 pub(crate) struct StallDetector {
     backlog: u64,
     has_reported: bool,
+    /// Boxed, since only shards have it.
+    time_behind: Option<Box<TimeBehind>>,
     /// Since when work has waited and none has been done.
     waiting_since: Option<Instant>,
     /// When some work was last done that will not be repeated. Load and a smaller backlog do not
@@ -26,12 +29,22 @@ impl StallDetector {
         }
     }
 
+    /// A reader that comes closer to the present makes progress, also if it finds no records.
+    pub(super) fn report_time_behind(&mut self, latest: TimeBehind) {
+        let earlier = self.time_behind.replace(Box::new(latest));
+        if earlier.is_some_and(|it| latest.behind < it.behind) {
+            self.advance(latest.measured_at);
+        }
+    }
+
     pub fn advance(&mut self, now: Instant) {
         self.waiting_since = (self.backlog > 0).then_some(now);
     }
 
-    pub fn backlog(&self) -> Option<u64> {
-        self.has_reported.then_some(self.backlog)
+    pub fn lag(&self, now: Instant) -> Option<Lag> {
+        let plain = Lag { backlog: self.backlog, behind_ms: None, retention_ms: None };
+        let lag = self.time_behind.as_ref().map_or(plain, |it| it.lag(self.backlog, now));
+        self.has_reported.then_some(lag)
     }
 
     pub fn waiting_since(&self) -> Option<Instant> {

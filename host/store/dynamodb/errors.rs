@@ -43,6 +43,10 @@ impl Schema {
     {
         let message = error.message().unwrap_or("no message");
         let problem = match error.code() {
+            Some(DENIED) if message.contains("KMS") => format!(
+                "DynamoDB cannot use the key that encrypts the table {table:?}; allow this identity \
+                 kms:Decrypt on it ({message})"
+            ),
             Some(DENIED) => format!(
                 "DynamoDB denied {action} on the table {table:?}; allow dynamodb:{action} in this \
                  identity's IAM policy ({message})"

@@ -215,6 +215,8 @@ impl DynamoDbTable {
             Err(error) if error.code() == Some(NO_TABLE) && self.create => {
                 return Ok(TableState::Missing);
             }
+            // A policy may allow only an application's own keys. Its first real call is then the check.
+            Err(error) if error.code() == Some(DENIED) => return Ok(TableState::Ready),
             Err(error) => return Err(schema.explain("GetItem", &self.name, error)),
         }
         // A get checks the keys' names and types, and only a query can tell which is which.

@@ -15,7 +15,7 @@ use crate::support::component::policy_that;
 use crate::support::http::Http;
 use crate::support::process::Process;
 use crate::support::proxy::{Fault, Proxy};
-use crate::support::site::Site;
+use crate::support::site::{LEASEHOLD, Site};
 use crate::support::wait::wait_until;
 
 const LEASES: usize = 24;
@@ -156,6 +156,44 @@ fn an_operator_signs_in_and_rewinds_a_lease() {
     browser.click("#resume button");
 
     wait_until("its child resumes from there", || worker.stdout().contains("from [offset 41]"));
+    browser.assert_no_complaints();
+}
+
+#[test]
+#[ignore = "needs chromium and chromedriver on PATH"]
+fn the_leases_that_a_typed_filter_matches_are_paused_replayed_and_restored() {
+    let site = Site::sqlite();
+    site.output("lease add red-1 red-2 blue");
+    let work = format!("{LEASEHOLD} backlog 1234; exec sleep 600");
+    let _worker = Process::start(site.leasehold("run -- sh -c").arg(work));
+    site.output("lease pause red-1");
+    site.output("lease rewind red-1 'offset 41' --yes");
+    let (_server, api) = site.serve();
+    let await_column = |field, wanted| {
+        wait_until(field, || json!(api.column("/api/v1/leases?search=red", field)) == wanted);
+    };
+
+    let browser = Browser::open(&site, &format!("{}/leases", api.url));
+    browser.await_text("#list", "1,234");
+    browser.type_into("[name=search]", "red");
+    browser.await_text("#matching summary", "those that match");
+    browser.await_text("h1", "2");
+    browser.click("#matching summary");
+    browser.assert_fits_every_screen("leases");
+    browser.click_and_confirm("#pause-all button");
+    await_column("state", json!(["paused", "paused"]));
+    assert_ne!(api.get(&about("lease", "blue")).json()["state"], "paused");
+
+    browser.type_into("#replay input", "oldest");
+    browser.click("#replay button");
+    browser.await_text("#confirm pre", "red-1 (was paused, and is resumed)");
+    browser.click("#confirm [value=yes]");
+    browser.await_text("#outcome", "They are rewound");
+    await_column("checkpoint", json!([null, null]));
+    browser.click("#undo button");
+    browser.await_text("#confirm pre", "red-1 (paused afterwards)");
+    browser.click("#confirm [value=yes]");
+    await_column("checkpoint", json!(["offset 41", null]));
     browser.assert_no_complaints();
 }
 

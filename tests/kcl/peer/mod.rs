@@ -57,8 +57,12 @@ impl Launch {
         Java { process: Process::start(&mut self.command(name)) }
     }
 
-    /// It inherits only `PATH`, so that it can find no real account.
     pub fn command(&self, name: &str) -> Command {
+        self.command_with(name, &SMALL_JVM)
+    }
+
+    /// It inherits only `PATH`, so that it can find no real account.
+    pub fn command_with(&self, name: &str, jvm_flags: &[&str]) -> Command {
         let peer = installed_peer();
         let classes = format!("{0}/classes:{0}/jars/*", peer.display());
         let mut command = Command::new("java");
@@ -66,7 +70,7 @@ impl Launch {
         command.env("AWS_EC2_METADATA_DISABLED", "true");
         command
             .envs([("AWS_CONFIG_FILE", "/dev/null"), ("AWS_SHARED_CREDENTIALS_FILE", "/dev/null")]);
-        command.args(SMALL_JVM).args([
+        command.args(jvm_flags).args([
             "-Djdk.net.hosts.file=/etc/hosts",
             "-cp",
             &classes,

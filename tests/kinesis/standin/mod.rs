@@ -1,18 +1,25 @@
 //! Kinesis's JSON calls on loopback, with what moto lacks: shards that end, `ChildShards`, pages,
-//! filters, expiry and throttling.
+//! filters, expiry, throttling and fan-out.
 
-use std::collections::BTreeMap;
+mod fan_out;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant, SystemTime};
 
 use aws_sdk_kinesis::primitives::{DateTime, DateTimeFormat};
+use axum::extract::ConnectInfo;
 use axum::http::{HeaderMap, StatusCode};
+use axum::response::IntoResponse;
+use axum::serve::ListenerExt;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use md5::{Digest, Md5};
 use serde_json::{Value, json};
 
+use self::fan_out::FanOut;
 use crate::support::emulator::{Endpoint, REGION};
 
 pub const ACCOUNT: &str = "123456789012";
@@ -41,6 +48,10 @@ struct State {
     calls: Vec<(String, Instant)>,
     clock_lag: Duration,
     omits_children: bool,
+    ignores_keys: bool,
+    connections: BTreeSet<SocketAddr>,
+    dead_connections: BTreeSet<SocketAddr>,
+    fan_out: FanOut,
 }
 
 struct Stream {
@@ -89,19 +100,30 @@ impl Kinesis {
     pub fn start() -> Self {
         let state = Arc::new(Mutex::new(State::default()));
         let shared = Arc::clone(&state);
-        let answer = move |headers: HeaderMap, body: String| async move {
+        let answer = move |ConnectInfo(peer): ConnectInfo<SocketAddr>,
+                           headers: HeaderMap,
+                           body: String| async move {
             let (_, action) = headers["x-amz-target"].to_str().unwrap().split_once('.').unwrap();
+            if shared.lock().unwrap().is_dead(peer) {
+                std::future::pending::<()>().await;
+            }
             let mut state = shared.lock().unwrap();
             let (status, reply) = match state.answer(action, &serde_json::from_str(&body).unwrap())
             {
+                Ok(subscription) if action == "SubscribeToShard" => {
+                    return fan_out::events(Arc::clone(&shared), subscription).into_response();
+                }
                 Ok(reply) => (StatusCode::OK, reply),
                 Err(code) => (StatusCode::BAD_REQUEST, json!({ "__type": code, "message": "no" })),
             };
             let date = DateTime::from_secs(state.now() as i64).fmt(DateTimeFormat::HttpDate);
-            (status, [("date", date.unwrap())], reply.to_string())
+            (status, [("date", date.unwrap())], reply.to_string()).into_response()
         };
         let endpoint = Endpoint::serve(move |listener| {
-            axum::serve(listener, axum::Router::new().fallback(answer)).into_future()
+            let router = axum::Router::new().fallback(answer);
+            let listener = listener.tap_io(|socket| socket.set_nodelay(true).unwrap());
+            axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>())
+                .into_future()
         });
         Self { url: endpoint.url.clone(), state, endpoint }
     }
@@ -117,6 +139,7 @@ impl Kinesis {
     /// It replaces a stream of that name, and is then a second younger. Returns its keys' prefix.
     pub fn create(&self, stream: &str, shards: u128) -> String {
         let state = &mut *self.state();
+        state.records += 1;
         let earlier = state.streams.get(stream).map(|it| it.created + 1);
         let (created, width) = (earlier.unwrap_or(1_750_000_000), u128::MAX / shards);
         let shard = |index| Shard {
@@ -149,15 +172,31 @@ impl Kinesis {
         sequence_text(sequence)
     }
 
+    /// One that arrived this long ago.
+    pub fn put_aged(&self, stream: &str, key: &str, data: &str, age: Duration) -> String {
+        let sequence = self.put(stream, key, data);
+        self.with(stream, |shards| {
+            let newest = shards.iter_mut().filter_map(|it| it.records.last_mut());
+            newest.max_by_key(|it| it.sequence).unwrap().arrived -= age.as_secs_f64();
+        });
+        sequence
+    }
+
     /// One record in the producer library's format, whose parts share a partition key.
     pub fn put_aggregate(&self, stream: &str, key: &str, parts: &[impl AsRef<[u8]>]) -> String {
+        self.put_mixed(stream, key, &Vec::from_iter(parts.iter().map(|it| (key, it.as_ref()))))
+    }
+
+    /// The same, with a key for each part. The record goes to the shard of `key`.
+    pub fn put_mixed(&self, stream: &str, key: &str, parts: &[(&str, impl AsRef<[u8]>)]) -> String {
         let field = |tag: u8, bytes: &[u8]| {
             assert!(bytes.len() < 128, "a longer field needs two bytes for its length");
             [&[tag << 3 | 2, bytes.len() as u8], bytes].concat()
         };
-        let mut message = field(1, key.as_bytes());
-        for part in parts {
-            message.extend(field(3, &[&[0x08, 0][..], &field(3, part.as_ref())].concat()));
+        let mut message =
+            Vec::from_iter(parts.iter().flat_map(|(key, _)| field(1, key.as_bytes())));
+        for (index, (_, data)) in (0..128).zip(parts) {
+            message.extend(field(3, &[&[0x08, index][..], &field(3, data.as_ref())].concat()));
         }
         self.put(
             stream,
@@ -223,6 +262,21 @@ impl Kinesis {
         self.state().omits_children = true;
     }
 
+    /// From now on streams say that they place records regardless of their keys.
+    pub fn ignore_keys(&self) {
+        self.state().ignores_keys = true;
+    }
+
+    /// No request on a connection that has been used is ever answered again.
+    pub fn kill_connections(&self) {
+        let state = &mut *self.state();
+        state.dead_connections.clone_from(&state.connections);
+    }
+
+    pub fn connections(&self) -> usize {
+        self.state().connections.len()
+    }
+
     pub fn set_clock_behind(&self, lag: Duration) {
         self.state().clock_lag = lag;
     }
@@ -240,6 +294,14 @@ impl State {
         seconds(SystemTime::now() - self.clock_lag)
     }
 
+    /// Such a request counts as a call of the action `unanswered`.
+    fn is_dead(&mut self, peer: SocketAddr) -> bool {
+        self.connections.insert(peer);
+        let is_dead = self.dead_connections.contains(&peer);
+        self.calls.extend(is_dead.then(|| ("unanswered".into(), Instant::now())));
+        is_dead
+    }
+
     fn answer(&mut self, action: &str, request: &Value) -> Answer {
         self.calls.push((action.into(), Instant::now()));
         if let Some(code) =
@@ -254,12 +316,13 @@ impl State {
                 Ok(json!({ "StreamDescriptionSummary": {
                     "StreamName": name, "StreamARN": arn(name), "StreamStatus": "ACTIVE",
                     "StreamCreationTimestamp": stream.created, "RetentionPeriodHours": 24,
+                    "RecordDistributionStrategy": self.ignores_keys.then_some("AUTO"),
                 } }))
             }
             "ListShards" => self.list(request),
             "GetShardIterator" => self.seek(request),
             "GetRecords" => self.read(request),
-            _ => Err("UnknownOperationException"),
+            _ => self.answer_for_fan_out(action, request),
         }
     }
 

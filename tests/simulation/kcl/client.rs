@@ -207,9 +207,8 @@ impl TableClient for SimulatedClient {
         Ok(())
     }
 
-    async fn ensure_owner_index(&self, _: &TableRef) -> TableResult<()> {
-        self.tables.lock().unwrap().has_owner_index = true;
-        Ok(())
+    async fn ensure_owner_index(&self, _: &TableRef) -> TableResult<bool> {
+        Ok(!std::mem::replace(&mut self.tables.lock().unwrap().has_owner_index, true))
     }
 
     async fn check_safe_to_write(&self, _: &TableRef) -> leasehold::Result<()> {

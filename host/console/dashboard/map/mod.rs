@@ -4,6 +4,7 @@ mod tiles;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use self::tiles::Colouring;
 pub(super) use self::tiles::{Tile, Tiler};
 use super::display;
 use super::url::{PageId, Query, link};
@@ -26,7 +27,8 @@ pub(super) struct Map<'a> {
     /// The labels that it can be grouped by.
     pub labels: Vec<&'a str>,
     pub grouped_by: Option<&'a str>,
-    pub by_load: bool,
+    /// The words at the ends of the colours' legend.
+    pub scale: Option<(&'static str, &'static str)>,
     /// Leads back from an open bucket.
     pub back_link: Option<String>,
 }
@@ -107,7 +109,7 @@ impl<'a> Map<'a> {
             matches,
             labels,
             grouped_by,
-            by_load: tiler.by_load,
+            scale: tiler.colouring.scale(),
             back_link,
         }
     }
@@ -236,6 +238,10 @@ impl<'a> GroupBuilder<'a> {
             "moving"
         } else if has(LeaseState::Warming, self.counts.warming) {
             "warming"
+        } else if let by_lag @ (Colouring::Backlog { .. } | Colouring::TimeBehind) =
+            self.tiler.colouring
+        {
+            by_lag.heat(leases).unwrap_or_default()
         } else {
             tiles::heat(self.tiler.weight(worker) / self.mean)
         }

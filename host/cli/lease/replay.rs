@@ -1,0 +1,84 @@
+//! `leasehold lease replay`.
+
+use super::selection::{Selected, Selection};
+use crate::cli::kinesis::StreamAddresses;
+use crate::cli::output::{OutputFormat, note, or_dash, table};
+use crate::info::ReplayPlan;
+use crate::{Admin, Error, Key, LeaseFilter, Result};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(in crate::cli) struct Options {
+    key: Option<Key>,
+    /// oldest, latest, a span ago such as 10m, or a time such as 2026-01-31T09:00:00Z
+    #[arg(
+        long,
+        value_name = "WHERE",
+        required_unless_present = "undo",
+        allow_hyphen_values = true
+    )]
+    to: Option<String>,
+    /// Give the leases of the latest replay their old checkpoints
+    #[arg(long, conflicts_with_all = ["to", "key"])]
+    undo: bool,
+    /// Show what would be done, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    streams: StreamAddresses,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+pub(super) async fn run(options: Options, admin: &Admin, format: OutputFormat) -> Result<()> {
+    let Options { key, to, dry_run, streams, selection, .. } = options;
+    let admin = streams.attach_to(admin);
+    let plan = match to {
+        Some(to) => {
+            let filter = match selection.or_key(key)? {
+                Selected::One(key) => {
+                    LeaseFilter { key: Some(key.to_string()), ..LeaseFilter::default() }
+                }
+                Selected::Matching(filter) => filter,
+            };
+            admin.plan_replay(&filter, &to).await?
+        }
+        None if selection.is_given() => {
+            return Err(Error::Invalid(
+                "--undo is for the whole of the latest replay; leave out the filter".into(),
+            ));
+        }
+        None => admin.plan_undo().await?,
+    };
+    if dry_run {
+        format.print(&plan, |plan| format!("{}Nothing was changed.", details(plan)));
+        return Ok(());
+    } else if !selection.confirmation.yes {
+        note(details(&plan).trim_end());
+    }
+    selection.confirmation.ask(&format!("Pause, rewind and resume {}?", subject(&plan)))?;
+    note("Waiting for the holders to let go.");
+    let done = admin.replay(&plan).await.inspect_err(|_| {
+        note("The replay has not finished, and leases may be paused. Repeat this command to continue it.");
+    })?;
+    let way_back =
+        if options.undo { "" } else { " To go back, use `leasehold lease replay --undo`." };
+    format.print(&done, |done| format!("{}Rewound {}.{way_back}", details(done), subject(done)));
+    Ok(())
+}
+
+fn subject(plan: &ReplayPlan) -> String {
+    let count = plan.leases.len();
+    format!("{count} {} to {}", if count == 1 { "lease" } else { "leases" }, plan.to)
+}
+
+fn details(plan: &ReplayPlan) -> String {
+    let rows = plan.leases.iter().map(|lease| {
+        let [from, to] = [&lease.from, &lease.to].map(|it| or_dash(it.as_ref()));
+        [lease.key.to_string(), from, to, lease.note.clone().unwrap_or_default()]
+    });
+    let continues = plan.continues.then_some("This continues a replay that had not finished");
+    let remarks = plan.warnings.iter().map(String::as_str).chain(continues);
+    table(&["KEY", "FROM", "TO", "NOTE"], rows)
+        + &String::from_iter(remarks.map(|it| format!("{it}.\n")))
+}
