@@ -123,7 +123,7 @@ fn a_stream_gives_keys_under_one_policy_and_records_under_another() {
 fn fan_out_needs_one_more_policy() {
     let (site, kinesis) = (site(), Kinesis::start());
     kinesis.create(STREAM, 1);
-    let run = format!("run --kinesis-stream {STREAM} --records --kinesis-fan-out -- cat");
+    let run = format!("run --kinesis-stream {} --records --kinesis-fan-out -- cat", arn(STREAM));
     let poller = Identity::new(&site, &["worker", "kinesis-reader"]).with_kinesis(&kinesis);
     poller.assert_denied(&run, "DescribeStreamConsumer");
 

@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 use leasehold::Coordinator;
 use leasehold::kinesis::{Batch, Reader, Start, Streams};
 use rustix::process::Signal;
+use serde_json::json;
 use tokio::sync::Semaphore;
 
 use super::children::{one_shard, run};
@@ -69,12 +70,13 @@ async fn a_subscription_is_renewed_from_its_continuation_and_follows_a_split() {
     rig.seen.up_to("elsewhere").await;
 
     await_subscriptions(&rig, 4).await;
-    for renewal in &rig.kinesis.subscriptions()[2..4] {
-        assert_eq!(
-            (&renewal["Type"], &renewal["SequenceNumber"]),
-            (&"AFTER_SEQUENCE_NUMBER".into(), &newest.clone().into())
-        );
-    }
+    // The first shard has been idle since, and its continuation has moved on.
+    let renewal = json!({ "Type": "AFTER_SEQUENCE_NUMBER", "SequenceNumber": newest });
+    assert!(
+        rig.kinesis.subscriptions()[2..].contains(&renewal),
+        "{:?}",
+        rig.kinesis.subscriptions()
+    );
     assert_pushed(&rig, LOW, "renewed").await;
     rig.kinesis.split(STREAM, 0);
     rig.put(LOW, "in the child");

@@ -165,3 +165,22 @@ fn a_child_that_reads_everything_at_once_is_judged_by_its_checkpoints() {
     worker.printed_after("stuck");
     wait_until("it counts from the checkpoint", || only_lease(&site)["backlog"] == 46);
 }
+
+#[test]
+fn a_pause_of_over_half_the_retention_is_a_warning_until_it_ends() {
+    let (site, kinesis) = one_shard();
+    let worker = run(&site, &kinesis, "", "echo running; exec sleep 600");
+    worker.printed_after("running");
+    let key = only_lease(&site)["key"].as_str().unwrap().to_owned();
+    site.output(&format!("lease pause {key}"));
+    wait_until("it has stopped", || only_lease(&site)["owner"].is_null());
+
+    let backdate = "UPDATE leasehold_rows SET attributes = json_set(attributes, '$.handed_over_at_ms', \
+                    (unixepoch() - 13 * 3600) * 1000) WHERE key = ?";
+    let database = site.lock_sqlite();
+    assert_eq!(database.execute(backdate, [&key]).unwrap(), 1);
+    database.execute_batch("COMMIT").unwrap();
+    wait_until("it warns", || site.output("status").contains("has been paused for over half"));
+    site.output(&format!("lease resume {key}"));
+    wait_until("all is well", || site.status()["health"] == "good");
+}
