@@ -5,10 +5,15 @@ use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 use aws_smithy_http_client::{Builder, Connector};
 use aws_smithy_runtime_api::client::http::SharedHttpClient;
 
+use super::renewing_client::RenewingClient;
 use crate::error::{StoreError, StoreResult};
 
 /// Each client has its own pool, whose connections run on the runtime that first uses them.
 pub(crate) fn new_http_client() -> SharedHttpClient {
+    SharedHttpClient::new(RenewingClient::new(new_pool))
+}
+
+fn new_pool() -> SharedHttpClient {
     // An invalid proxy was refused when the configuration was loaded.
     let proxy = https_proxy().ok().flatten();
     Builder::new().build_with_connector_fn(move |settings, _| {

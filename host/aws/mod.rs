@@ -2,6 +2,7 @@
 
 mod credentials;
 mod http;
+mod renewing_client;
 
 use aws_config::{BehaviorVersion, SdkConfig};
 

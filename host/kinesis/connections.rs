@@ -1,9 +1,5 @@
-//! A pool of connections to Kinesis, which is replaced when a call gets no answer.
-//!
-//! Calls share one HTTP/2 connection, and the SDK sends no pings. If the network dropped it silently,
-//! every call would time out until TCP gave up.
+//! One pool of connections to Kinesis, with its timeouts and metrics.
 
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use aws_config::retry::RetryConfig;
@@ -15,7 +11,6 @@ use aws_sdk_kinesis::error::{ProvideErrorMetadata, SdkError};
 use super::error::KinesisError;
 use crate::aws::new_http_client;
 use crate::metrics::{self, Outcome};
-use crate::runtime::lock;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Until a reply begins.
@@ -27,7 +22,7 @@ pub(super) struct Connections {
     config: Builder,
     /// For messages.
     stream: String,
-    client: Mutex<Arc<Client>>,
+    client: Client,
 }
 
 impl Connections {
@@ -38,7 +33,8 @@ impl Connections {
             .operation_timeout(CALL_TIMEOUT);
         // The SDK's quick retries would spend the allowance that other readers share.
         let config = config.timeout_config(timeouts.build()).retry_config(RetryConfig::disabled());
-        Self { client: Mutex::new(client_for(&config)), config, stream: stream.to_owned() }
+        let client = Client::from_conf(config.clone().http_client(new_http_client()).build());
+        Self { client, config, stream: stream.to_owned() }
     }
 
     /// Another pool with the same settings.
@@ -55,25 +51,10 @@ impl Connections {
         F: Future<Output = Result<T, SdkError<E>>>,
         E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
     {
-        let (client, started) = (Arc::clone(&lock(&self.client)), Instant::now());
+        let started = Instant::now();
         // The SDK's futures are large.
-        let reply = Box::pin(send(&client)).await;
+        let reply = Box::pin(send(&self.client)).await;
         metrics::kinesis_call(action, Outcome::of(&reply), started.elapsed());
-        if reply.as_ref().is_err_and(|error| error.code().is_none()) {
-            self.replace(&client);
-        }
         reply.map_err(|error| KinesisError::of(action, &self.stream, error))
     }
-
-    /// Calls that fail together replace the pool once.
-    fn replace(&self, failed: &Arc<Client>) {
-        let mut client = lock(&self.client);
-        if Arc::ptr_eq(&client, failed) {
-            *client = client_for(&self.config);
-        }
-    }
-}
-
-fn client_for(config: &Builder) -> Arc<Client> {
-    Arc::new(Client::from_conf(config.clone().http_client(new_http_client()).build()))
 }

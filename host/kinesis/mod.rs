@@ -16,6 +16,7 @@ mod consumer;
 mod error;
 mod lag_meter;
 mod latest;
+mod loss_detector;
 mod native_leases;
 mod page;
 mod plan;

@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use aws_sdk_kinesis::types;
 
-use super::ChildShard;
 use super::client::hash_range;
+use super::{ChildShard, Cursor, SequenceNumber};
 
 /// A shard's next records. There may be none.
-#[derive(Default)]
 pub(super) struct Page {
     pub records: Vec<types::Record>,
     /// How far its end is behind the shard's newest record.
@@ -40,9 +39,25 @@ impl Page {
         (self.behind, self.end) = (next.behind, next.end);
     }
 
+    /// Whether its first record is this one, or an earlier one.
+    pub fn starts_by(&self, sequence: &SequenceNumber) -> bool {
+        self.records.first().is_some_and(|it| is_at_most(it, sequence))
+    }
+
+    pub fn has_records_after(&self, cursor: &Cursor) -> bool {
+        self.records.last().is_some_and(|last| match cursor {
+            Cursor::After { sequence, .. } => !is_at_most(last, sequence),
+            _ => true,
+        })
+    }
+
     pub fn bytes(&self) -> usize {
         self.records.iter().map(|it| it.data.as_ref().len()).sum()
     }
+}
+
+fn is_at_most(record: &types::Record, sequence: &SequenceNumber) -> bool {
+    record.sequence_number.parse().is_ok_and(|own: SequenceNumber| own <= *sequence)
 }
 
 fn child(shard: types::ChildShard) -> ChildShard {

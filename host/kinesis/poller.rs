@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::error::KinesisError;
 use super::page::Page;
-use super::{Cursor, Reader, SequenceNumber, Stream};
+use super::{Cursor, Reader, Stream};
 
 /// A shard serves five reads and 2 MiB a second, to all its readers together.
 pub(super) const SHORTEST_GAP: Duration = Duration::from_millis(200);
@@ -78,9 +78,7 @@ impl<'a> Poller<'a> {
     /// Kinesis may omit the iterator by mistake, and emulators name no children. So an end without
     /// children counts only when a new iterator, on the closed shard, finds it again.
     fn confirms_end(&mut self, page: &Page, cursor: &Cursor, is_closed: bool) -> bool {
-        let is_known = |number: SequenceNumber| matches!(cursor, Cursor::After { sequence, .. } if number <= *sequence);
-        let has_nothing_new =
-            page.records.last().is_none_or(|it| it.sequence_number.parse().is_ok_and(is_known));
+        let has_nothing_new = !page.has_records_after(cursor);
         let is_confirmed = self.may_have_ended && has_nothing_new && page.behind.is_zero();
         self.may_have_ended = is_closed || (self.may_have_ended && has_nothing_new);
         is_closed && is_confirmed

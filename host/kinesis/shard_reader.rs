@@ -1,12 +1,13 @@
 //! Fetching one shard's records, in order and each once, by fan-out or by polling.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 use tokio::time::{Instant, sleep_until};
 
 use super::client::{StreamDescription, jitter};
 use super::error::{ErrorKind, KinesisError};
+use super::loss_detector::LossDetector;
 use super::page::Page;
 use super::poller::{Poller, SHORTEST_GAP};
 use super::record::is_aggregated;
@@ -41,20 +42,11 @@ pub(crate) struct ShardReader<'a> {
     subscriber: Option<Subscriber<'a>>,
     /// After the last record that was given out, or dropped.
     cursor: Cursor,
-    /// Reading began at the cursor's record, and has not brought it yet.
-    expects_cursor: bool,
-    last_page: Option<PageEnd>,
+    losses: LossDetector,
     /// It is looked up at the first aggregated record.
     hash_range: Option<HashRange>,
     has_dropped_parts: bool,
     children: Vec<ChildShard>,
-}
-
-#[derive(Clone, Copy)]
-struct PageEnd {
-    is_caught_up: bool,
-    /// The records after it arrived at this time or later.
-    time: Option<SystemTime>,
 }
 
 impl<'a> ShardReader<'a> {
@@ -70,8 +62,7 @@ impl<'a> ShardReader<'a> {
             subscriber: reader.consumer.as_deref().map(|it| Subscriber::new(stream, &shard.id, it)),
             cursor: shard.start.clone(),
             shard,
-            expects_cursor: false,
-            last_page: None,
+            losses: LossDetector::default(),
             hash_range: None,
             has_dropped_parts: false,
             children: Vec::new(),
@@ -160,23 +151,17 @@ impl<'a> ShardReader<'a> {
         if self.hash_range.is_none() && page.records.iter().any(is_aggregated) {
             self.hash_range = Some(self.stream.hash_range(&self.shard.id).await?);
         }
-        let Page { records, behind, is_first, end } = page;
+        let described = self.stream.description();
+        if self.losses.observe(&self.cursor, &page, &described) {
+            self.report_aged_out();
+        }
+        let Page { records, behind, end, .. } = page;
         let mut records = Record::unpack_all(records).ok_or_else(|| {
             KinesisError::bad_response(&self.shard.stream.name, "a bad sequence number")
         })?;
-
-        let described = self.stream.description();
-        let has_aged_out = self.has_passed_retention(&described, is_first);
-        if self.misses_cursor(records.first(), is_first, end.is_some()) || has_aged_out {
-            self.report_aged_out();
-        }
-        let (now, is_caught_up) = (described.now(), behind.is_zero());
-        let time =
-            if is_caught_up { Some(now) } else { records.last().and_then(|it| it.arrived_at) };
-        self.last_page = Some(PageEnd { is_caught_up, time });
-
         self.advance(&mut records);
-        let unfetched_since = now.checked_sub(behind).filter(|_| !is_caught_up && end.is_none());
+        let has_more = !behind.is_zero() && end.is_none();
+        let unfetched_since = described.now().checked_sub(behind).filter(|_| has_more);
         let oldest = records.first().and_then(|it| it.arrived_at);
         self.lag.add_fetched(records.len(), oldest, unfetched_since);
         if let Some(children) = end {
@@ -209,30 +194,6 @@ impl<'a> ShardReader<'a> {
         }
     }
 
-    /// Whether records that were yet to be read may have aged out, by the time of the last that was.
-    fn has_passed_retention(&self, described: &StreamDescription, is_first: bool) -> bool {
-        let created = UNIX_EPOCH + Duration::from_secs(described.id.created);
-        let read_until = match (self.last_page, &self.cursor) {
-            (Some(last_page), _) => last_page.time,
-            // A time before the stream existed was never in it.
-            (None, Cursor::At(time)) if is_first && *time >= created => Some(*time),
-            _ => None,
-        };
-        let age = read_until.and_then(|time| described.now().duration_since(time).ok());
-        age.is_some_and(|age| age > described.retention)
-    }
-
-    /// Whether reading that began at the cursor's record has turned out not to bring it. A reader
-    /// that had caught up misses nothing by that, as on a shard that has long been idle.
-    fn misses_cursor(&mut self, first: Option<&Record>, is_first: bool, has_ended: bool) -> bool {
-        let Cursor::After { sequence, .. } = &self.cursor else { return false };
-        self.expects_cursor |= is_first && !self.last_page.is_some_and(|it| it.is_caught_up);
-        (first.is_some() || has_ended)
-            && std::mem::take(&mut self.expects_cursor)
-            && first.is_none_or(|it| it.sequence_number > *sequence)
-    }
-
-    /// Kinesis gives no error for this: it goes on from the oldest record that it has.
     fn report_aged_out(&self) {
         let Shard { id, stream, .. } = &self.shard;
         self.stream.warnings.note_once_for(id, format!(
@@ -256,7 +217,7 @@ impl<'a> ShardReader<'a> {
     async fn explain(&self, error: KinesisError) -> KinesisError {
         match self.check_identity(Duration::ZERO).await {
             Err(deleted @ KinesisError { kind: ErrorKind::Missing, .. }) => deleted,
-            Ok(now) if self.last_page.is_none() => {
+            Ok(now) if !self.losses.has_seen_a_page() => {
                 let created = format_time(UNIX_EPOCH + Duration::from_secs(now.id.created));
                 let text = format!(
                     "the stream {:?}, which was created at {created}, has no position {} in {}; if \

@@ -240,7 +240,6 @@ pub(crate) fn millis(span: Duration) -> u64 {
 }
 
 /// The time of day, for `humantime` to print. That stops at the year 9999, so this does too.
-#[cfg(feature = "http")]
 pub(crate) fn printable_time(wall_ms: u64) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_millis(wall_ms.min(253_402_300_799_000))
 }

@@ -77,6 +77,7 @@ fn the_api_changes_what_a_filter_matches_and_needs_that_filter() {
     let (_server, api) = site.serve();
     let post = |route: &str, body: Value| api.post(&format!("/api/v1/leases/{route}"), &body);
     post("pause", json!({})).assert_problem(400, "filter");
+    post("pause", json!({ "filter": [] })).assert_problem(400, "filter");
     post("pause", json!({ "filter": { "lable": "stream=orders" } })).assert_problem(400, "lable");
     post("pause", json!({ "filter": { "label": "orders" } }))
         .assert_problem(400, "a name and a value");

@@ -116,9 +116,9 @@ async fn a_shard_whose_handler_keeps_failing_shows_its_lag_between_runs() {
 fn what_a_child_has_yet_to_read_shows_in_the_commands_the_api_the_page_and_the_metrics() {
     let (site, kinesis) = one_shard();
     (0..3_400).for_each(|_| drop(kinesis.put_aged(STREAM, LOW, "waiting", HOUR * 2)));
-    let script = "for _ in $(seq 400); do read -r line; done; echo read; until [ -e go ]; do sleep 0.1; done; cat >/dev/null";
+    let script = "for _ in $(seq 400); do read -r line; done; echo the child has read; until [ -e go ]; do sleep 0.1; done; cat >/dev/null";
     let worker = run(&site, &kinesis, "--records", script);
-    worker.printed_after("read");
+    worker.printed_after("the child has read");
     let lease =
         wait_for("it is exact", || Some(only_lease(&site)).filter(|it| it["backlog"] == 3_000));
     assert!(lease["behind_ms"].as_u64().unwrap() >= 7_199_000, "{lease}");
@@ -160,17 +160,17 @@ fn a_child_that_reads_everything_at_once_is_judged_by_its_checkpoints() {
         &site,
         &kinesis,
         "--records",
-        &format!("exec 3<&0; cat <&3 >/dev/null & {checkpoints} echo stuck; wait"),
+        &format!("exec 3<&0; cat <&3 >/dev/null & {checkpoints} echo the child is stuck; wait"),
     );
-    worker.printed_after("stuck");
+    worker.printed_after("the child is stuck");
     wait_until("it counts from the checkpoint", || only_lease(&site)["backlog"] == 46);
 }
 
 #[test]
 fn a_pause_of_over_half_the_retention_is_a_warning_until_it_ends() {
     let (site, kinesis) = one_shard();
-    let worker = run(&site, &kinesis, "", "echo running; exec sleep 600");
-    worker.printed_after("running");
+    let worker = run(&site, &kinesis, "", "echo the child runs; exec sleep 600");
+    worker.printed_after("the child runs");
     let key = only_lease(&site)["key"].as_str().unwrap().to_owned();
     site.output(&format!("lease pause {key}"));
     wait_until("it has stopped", || only_lease(&site)["owner"].is_null());

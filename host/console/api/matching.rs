@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use axum::Json;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -26,6 +26,7 @@ pub(super) fn routes() -> OpenApiRouter {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Selection {
+    #[serde(deserialize_with = "object")]
     filter: LeaseFilter,
 }
 
@@ -50,6 +51,7 @@ async fn resume_matching(admin: Caller, JsonBody(body): JsonBody<Selection>) -> 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Labelling {
+    #[serde(deserialize_with = "object")]
     filter: LeaseFilter,
     /// A value of null removes that label. Labels that are not named stay.
     labels: BTreeMap<String, Option<String>>,
@@ -64,6 +66,7 @@ async fn label_matching(admin: Caller, JsonBody(body): JsonBody<Labelling>) -> R
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct ReplayRequest {
+    #[serde(deserialize_with = "object")]
     filter: LeaseFilter,
     /// `oldest`, `latest`, a span ago such as `10m`, or a time with its zone.
     #[schema(example = "oldest")]
@@ -89,7 +92,7 @@ struct UndoRequest {
 }
 
 /// Give the leases of the latest replay their old checkpoints
-#[utoipa::path(post, path = "/leases/replay/undo", request_body = UndoRequest, responses((status = OK, body = ReplayPlan)))]
+#[utoipa::path(post, path = "/leases/replay/undo", request_body = Option<UndoRequest>, responses((status = OK, body = ReplayPlan)))]
 async fn undo_replay(admin: Caller, JsonBody(body): JsonBody<UndoRequest>) -> Reply<ReplayPlan> {
     let plan = admin.plan_undo().await?;
     carry_out(admin.0, plan, body.dry_run).await
@@ -102,4 +105,9 @@ async fn carry_out(admin: Admin, plan: ReplayPlan, dry_run: bool) -> Reply<Repla
     }
     let done = tokio::spawn(async move { admin.replay(&plan).await }).await;
     Ok(Json(done.map_err(|error| Error::System(Cause::of("the replay was cut short", error)))??))
+}
+
+/// Serde would take a list for the filter's fields, and an empty one would match every lease.
+fn object<'de, D: Deserializer<'de>>(input: D) -> Result<LeaseFilter, D::Error> {
+    LeaseFilter::deserialize(serde_json::Map::deserialize(input)?).map_err(de::Error::custom)
 }

@@ -159,6 +159,25 @@ mod tests {
     }
 
     #[test]
+    fn the_lag_of_a_shard_takes_no_more_room_than_the_cost_formula_says() {
+        const SHARDS: usize = 100;
+        let (mut random, mut metrics) = (fastrand::Rng::with_seed(1), LeaseMetrics::default());
+        let key = |shard| format!("123456789012:orders:1750000000:shardId-{:012}", shard * 7);
+        let keys = Vec::from_iter((0..SHARDS).map(|shard| Key::new(key(shard)).unwrap()));
+        for key in &keys {
+            let (backlog, behind_ms) = (random.u64(..10_000), Some(random.u64(..3_600_000)));
+            let lag = crate::lease::Lag { backlog, behind_ms, retention_ms: Some(86_400_000) };
+            lag.to_metrics().for_each(|(name, value)| metrics.insert(name, key, value));
+        }
+        let held = keys.iter().map(|key| (key.clone(), ReportedLease(Token(2), None))).collect();
+        let without = Report { held, ..Report::default() };
+        let with = Report { lease_metrics: metrics.into(), ..without.clone() };
+        let bytes = |report| crate::store::blob::pack(report).len();
+        let each = (bytes(&with) - bytes(&without)) / SHARDS;
+        assert!(each <= 3 * 12, "{each} bytes");
+    }
+
+    #[test]
     fn only_a_material_change_is_worth_a_write() {
         let before = report(2.0, [1000.0, 1.0]);
         assert!(!report(4.0, [1050.0, 3.0]).has_drifted_from(&before));
