@@ -62,7 +62,7 @@ const MARK_EVERY: usize = 97;
 #[derive(Parser)]
 struct Options {
     /// For how many seconds each run warms up, and is then measured
-    #[arg(long, default_value_t = 30)]
+    #[arg(long, default_value_t = 45)]
     seconds: u64,
     /// The benchmark starts itself with this, as our consumer.
     #[arg(long, hide = true)]

@@ -55,6 +55,7 @@ use self::native_fleet::NativeFleet;
 pub use self::policies::PolicyInfo;
 pub(crate) use self::queries::{cursor_after, no_such_lease};
 pub use self::replay::{ReplayPlan, ReplayedLease};
+pub(crate) use self::rewind::not_paused;
 pub use self::schedules::{CurrentRun, ScheduleInfo};
 pub use self::status::{
     Busiest, Concern, Drain, Health, LeaseCounts, PolicyState, PolicyStatus, Status,

@@ -104,9 +104,11 @@ impl Admin {
 }
 
 fn paused<'a>(key: &Key, row: &'a LeaseRow) -> Result<&'a LeaseRow> {
-    Some(row).filter(|row| row.paused).ok_or_else(|| {
-        Error::Conflict(format!("the lease {key:?} is not paused; pause it before you rewind it"))
-    })
+    Some(row).filter(|row| row.paused).ok_or_else(|| not_paused(key))
+}
+
+pub(crate) fn not_paused(key: &Key) -> Error {
+    Error::Conflict(format!("the lease {key:?} is not paused; pause it before you rewind it"))
 }
 
 fn still_held(key: &Key) -> Error {

@@ -1,6 +1,8 @@
 //! Classifying Kinesis's errors, and wording them with a remedy.
 
 use aws_sdk_kinesis::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_kinesis::types::error::SubscribeToShardEventStreamError;
+use aws_smithy_types::event_stream::RawMessage;
 
 use crate::aws::{EXPIRED_TOKEN, is_clock_skew};
 use crate::error::root_cause;
@@ -34,17 +36,44 @@ pub(super) enum ErrorKind {
 }
 
 impl KinesisError {
-    pub fn of<E, R>(action: &str, stream: &str, error: SdkError<E, R>) -> Self
+    pub fn of<E>(action: &str, stream: &str, error: SdkError<E>) -> Self
     where
-        R: std::fmt::Debug + Send + Sync + 'static,
         E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
+    {
+        let code = error.code().map(str::to_owned);
+        Self::with_code(action, stream, code.as_deref(), error)
+    }
+
+    /// An exception among a subscription's events has its type, and no code.
+    pub fn of_event(
+        action: &str,
+        stream: &str,
+        error: SdkError<SubscribeToShardEventStreamError, RawMessage>,
+    ) -> Self {
+        let code = error.as_service_error().map(|exception| match exception {
+            _ if exception.is_resource_in_use_exception() => "ResourceInUseException",
+            _ if exception.is_resource_not_found_exception() => "ResourceNotFoundException",
+            _ => "an exception",
+        });
+        Self::with_code(action, stream, code, error)
+    }
+
+    fn with_code<E, R>(
+        action: &str,
+        stream: &str,
+        code: Option<&str>,
+        error: SdkError<E, R>,
+    ) -> Self
+    where
+        E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
+        R: std::fmt::Debug + Send + Sync + 'static,
     {
         let message = error.message().unwrap_or("no message");
         let failed =
             |code| format!("{action} on the stream {stream:?} failed with {code}: {message}");
         let rejected =
             || format!("Kinesis rejected the AWS credentials; renew or correct them ({message})");
-        let (kind, text) = match error.code() {
+        let (kind, text) = match code {
             Some(
                 code @ ("ProvisionedThroughputExceededException"
                 | "LimitExceededException"

@@ -50,8 +50,11 @@ impl<'a> LagMeter<'a> {
     /// Records may be waiting, so reads that keep failing show as a stall.
     pub(super) fn note_failed_read(&self) {
         let now = self.stream.description().now();
+        let since = self.lease.time_behind().and_then(|behind| now.checked_sub(behind));
         self.update(|it| {
-            (it.unfetched_since, it.is_known) = (it.unfetched_since.or(Some(now)), true)
+            let inherited = since.filter(|_| !it.is_known);
+            (it.unfetched_since, it.is_known) =
+                (it.unfetched_since.or(inherited).or(Some(now)), true);
         });
     }
 

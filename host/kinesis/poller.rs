@@ -11,6 +11,8 @@ use super::{Cursor, Reader, Stream};
 /// A shard serves five reads and 2 MiB a second, to all its readers together.
 pub(super) const SHORTEST_GAP: Duration = Duration::from_millis(200);
 const BYTES_A_SECOND: f64 = 2.0 * 1024.0 * 1024.0;
+/// How often an end must have been seen, if Kinesis says with it that the reader is behind.
+const ENDS_WHILE_BEHIND: u32 = 5;
 
 pub(super) struct Poller<'a> {
     reader: &'a Reader,
@@ -19,8 +21,8 @@ pub(super) struct Poller<'a> {
     iterator: Option<String>,
     /// The iterator has yet to give a page.
     is_new: bool,
-    /// The shard is known to be closed, and Kinesis has given no iterator after the cursor.
-    may_have_ended: bool,
+    /// How often Kinesis has given no iterator after the cursor, on a shard that is closed.
+    ends_seen: u32,
     pub next_read: Instant,
 }
 
@@ -34,14 +36,14 @@ impl<'a> Poller<'a> {
             shard: shard.into(),
             iterator: None,
             is_new: false,
-            may_have_ended: false,
+            ends_seen: 0,
             next_read,
         }
     }
 
     /// The next read starts from the cursor that it is given.
     pub fn forget_position(&mut self) {
-        (self.iterator, self.may_have_ended) = (None, false);
+        (self.iterator, self.ends_seen) = (None, 0);
     }
 
     /// `cursor` is after the last record of the pages so far.
@@ -78,9 +80,12 @@ impl<'a> Poller<'a> {
     /// Kinesis may omit the iterator by mistake, and emulators name no children. So an end without
     /// children counts only when a new iterator, on the closed shard, finds it again.
     fn confirms_end(&mut self, page: &Page, cursor: &Cursor, is_closed: bool) -> bool {
-        let has_nothing_new = !page.has_records_after(cursor);
-        let is_confirmed = self.may_have_ended && has_nothing_new && page.behind.is_zero();
-        self.may_have_ended = is_closed || (self.may_have_ended && has_nothing_new);
+        if page.has_records_after(cursor) {
+            self.ends_seen = 0;
+        }
+        let is_confirmed =
+            self.ends_seen >= if page.behind.is_zero() { 1 } else { ENDS_WHILE_BEHIND };
+        self.ends_seen += u32::from(is_closed);
         is_closed && is_confirmed
     }
 

@@ -14,6 +14,7 @@ use super::record::is_aggregated;
 use super::shard_leases::held_shard;
 use super::stream::RECENT;
 use super::subscriber::Subscriber;
+use super::warnings::Fault;
 use super::{ChildShard, Cursor, HeldShard, LagMeter, Reader, Record, Shard, Stream, retry_write};
 use crate::shard_model::{HashRange, format_time};
 use crate::{Lease, Result, metrics};
@@ -21,6 +22,8 @@ use crate::{Lease, Result, metrics};
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 /// After this many failures in a row, throttling apart, the handler fails so that operators see it.
 const FAILURES: u32 = 5;
+/// After this many in a row of any kind, the status names the cause.
+const FAILURES_TO_WARN: u32 = 3;
 /// How often a reader that nears the retention asks whether an operator has raised it.
 const RETENTION_CHECK: Duration = Duration::from_mins(5);
 
@@ -71,15 +74,23 @@ impl<'a> ShardReader<'a> {
 
     /// `None` at the shard's end. Do not call it again once it has been cancelled.
     pub async fn next(&mut self) -> Result<Option<Fetched>> {
-        let (mut backoff, mut failures) = (self.reader.poll_interval, 0);
+        let (mut backoff, mut attempts, mut failures) = (self.reader.poll_interval, 0, 0);
         self.resolve_latest().await?;
         while self.cursor != Cursor::End {
             let error = match Box::pin(self.fetch()).await {
-                Ok(fetched) => return Ok(Some(fetched)),
+                Ok(fetched) => {
+                    self.stream.warnings.end(Fault::Reads, &self.shard.id);
+                    return Ok(Some(fetched));
+                }
                 Err(error) => error,
             };
             tracing::debug!(key = ?self.lease.key(), %error, "a read failed");
             failures += u32::from(error.kind != ErrorKind::Throttled);
+            attempts += 1;
+            if attempts == FAILURES_TO_WARN {
+                let text = format!("Reads from Kinesis keep failing: {error}");
+                self.stream.warnings.begin(Fault::Reads, &self.shard.id, text);
+            }
             match error.kind {
                 ErrorKind::Missing | ErrorKind::InvalidArgument => {
                     return Err(Box::pin(self.explain(error)).await.into());
@@ -143,9 +154,9 @@ impl<'a> ShardReader<'a> {
         // Kinesis refuses another stream's sequence number, but no other position. This check comes
         // after the read, so that the page cannot be of a stream that was made in between.
         let is_after_record = matches!(self.cursor, Cursor::After { .. });
-        if (page.is_first && !is_after_record) || page.end.is_some() {
-            self.check_identity(RECENT).await?;
-        } else if page.behind > self.stream.description().retention / 2 {
+        let is_unproven = (page.is_first && !is_after_record) || page.end.is_some();
+        self.check_identity(if is_unproven { RECENT } else { Duration::MAX }).await?;
+        if page.behind > self.stream.description().retention / 2 {
             let _ = self.stream.describe(RETENTION_CHECK).await;
         }
         if self.hash_range.is_none() && page.records.iter().any(is_aggregated) {
@@ -215,6 +226,7 @@ impl<'a> ShardReader<'a> {
     /// Names the likely cause when Kinesis does not know the shard or the checkpoint. A KCL table's
     /// keys may not say which stream they are of, so that is not always certain.
     async fn explain(&self, error: KinesisError) -> KinesisError {
+        self.stream.doubt_description();
         match self.check_identity(Duration::ZERO).await {
             Err(deleted @ KinesisError { kind: ErrorKind::Missing, .. }) => deleted,
             Ok(now) if !self.losses.has_seen_a_page() => {
@@ -228,5 +240,11 @@ impl<'a> ShardReader<'a> {
             }
             _ => error,
         }
+    }
+}
+
+impl Drop for ShardReader<'_> {
+    fn drop(&mut self) {
+        self.stream.warnings.end(Fault::Reads, &self.shard.id);
     }
 }

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use tokio::time::sleep;
@@ -28,6 +29,7 @@ pub(crate) struct Stream {
     /// The creation times that a stream of this name is known to have had.
     creation_times: Mutex<BTreeSet<u64>>,
     description: Mutex<StreamDescription>,
+    is_doubted: AtomicBool,
     /// Held during a call to describe. It has the last one's failure, and when that came.
     describing: tokio::sync::Mutex<Option<(Instant, KinesisError)>>,
     listing: tokio::sync::Mutex<Option<CachedListing>>,
@@ -47,6 +49,7 @@ impl Stream {
             consumers: Consumers::default(),
             creation_times: Mutex::new([first.id.created].into()),
             description: Mutex::new(first.clone()),
+            is_doubted: false.into(),
             describing: None.into(),
             listing: None.into(),
             first,
@@ -67,13 +70,23 @@ impl Stream {
         lock(&self.description).clone()
     }
 
+    /// Kinesis has not found something, so the stream may have been deleted.
+    pub(super) fn doubt_description(&self) {
+        self.is_doubted.store(true, Ordering::Relaxed);
+    }
+
     /// One that is at most `max_age` old. Callers that wait share one call, and its failure.
     pub(super) async fn describe(
         &self,
         max_age: Duration,
     ) -> Result<StreamDescription, KinesisError> {
         let wanted_at = Instant::now();
-        let known = || Some(self.description()).filter(|it| it.asked_at + max_age >= wanted_at);
+        let known = || {
+            let is_fresh =
+                |it: &StreamDescription| wanted_at.duration_since(it.asked_at) <= max_age;
+            Some(self.description())
+                .filter(|it| is_fresh(it) && !self.is_doubted.load(Ordering::Relaxed))
+        };
         if let Some(known) = known() {
             return Ok(known);
         }
@@ -85,7 +98,10 @@ impl Stream {
         }
         let described = self.client.describe().await;
         *last_failure = described.as_ref().err().map(|error| (Instant::now(), error.clone()));
-        described.inspect(|it| *lock(&self.description) = it.clone())
+        described.inspect(|it| {
+            *lock(&self.description) = it.clone();
+            self.is_doubted.store(false, Ordering::Relaxed);
+        })
     }
 
     /// With every page read.

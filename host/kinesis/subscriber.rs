@@ -124,7 +124,9 @@ impl<'a> Subscriber<'a> {
                 Ok(Some(SubscribeToShardEventStream::SubscribeToShardEvent(event))) => break event,
                 Ok(Some(_)) => continue,
                 Ok(None) => None,
-                Err(error) => Some(KinesisError::of(ACTION, &self.stream.first.id.name, error)),
+                Err(error) => {
+                    Some(KinesisError::of_event(ACTION, &self.stream.first.id.name, error))
+                }
             };
             self.end(error);
             return None;
@@ -141,6 +143,7 @@ impl<'a> Subscriber<'a> {
     /// Kinesis ends each subscription after five minutes, with no error. It is renewed at once.
     fn end(&mut self, error: Option<KinesisError>) {
         let ended = self.subscription.take();
+        let was_subscribed = ended.is_some();
         if ended.is_some_and(|it| it.since.elapsed() >= STABLE_AFTER) {
             self.recover();
         }
@@ -149,7 +152,11 @@ impl<'a> Subscriber<'a> {
         let wait = LONGEST_RETRY.min(FIRST_RETRY * 2u32.pow(self.failures.min(5)));
         self.next_attempt = Instant::now() + wait + jitter(wait) / 2;
         self.failures = self.failures.saturating_add(1);
-        if error.is_permanent() || self.failures >= FAILURES_TO_WARN {
+        if error.kind == ErrorKind::Missing {
+            self.stream.doubt_description();
+        }
+        let was_taken_over = was_subscribed && error.kind == ErrorKind::InUse;
+        if error.is_permanent() || was_taken_over || self.failures >= FAILURES_TO_WARN {
             self.stream.warnings.begin(Fault::FanOut, &self.shard, self.warning(&error));
         }
     }
@@ -167,7 +174,8 @@ impl<'a> Subscriber<'a> {
         let (stream, consumer) = (&self.stream.first.id.name, self.consumer);
         let cause = match error.kind {
             ErrorKind::InUse => format!(
-                "another application uses the consumer {consumer:?}; give each a name of its own"
+                "another application uses the consumer {consumer:?}; give each a name of its own \
+                 (--kinesis-consumer)"
             ),
             _ => error.to_string(),
         };

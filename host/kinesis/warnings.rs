@@ -31,6 +31,7 @@ struct LossEvent {
 /// What may be wrong with any number of subjects, such as shards. One warning stands for all.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Fault {
+    Reads,
     FanOut,
     LongPause,
 }

@@ -44,7 +44,10 @@ impl FromStr for Moment {
         } else if let Ok(Cursor::At(time)) = text.parse() {
             return Ok(Self::Start(Start::At(time)));
         }
-        let span = text.to_lowercase().replace(' ', "");
+        let span = text.trim().to_lowercase().replace(' ', "");
+        if span == "now" {
+            return Ok(Self::Start(Start::Latest));
+        }
         let span = span.trim_start_matches('-').trim_end_matches("ago");
         let has_unit = span.ends_with(char::is_alphabetic);
         let span = humantime::parse_duration(span).ok().filter(|_| has_unit);

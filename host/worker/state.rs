@@ -120,6 +120,9 @@ impl LocalState {
 
     pub(super) fn handler_started(&mut self, lease: &Lease, failure: Option<&Failure>) {
         self.keys.insert(lease.key().clone(), KeyState::Held(lease.clone()));
+        if let Some(failed) = self.failed_holdings.get(lease.key()) {
+            lease.inherit_time_behind(failed);
+        }
         match failure {
             Some(failure) => self.handler_failed(lease.key(), failure),
             None => self.forget_failure(lease.key()),

@@ -1,6 +1,6 @@
 //! No emulator replicates, so the proxy describes the table as DynamoDB would a global one.
 
-use leasehold::{Error, Store};
+use leasehold::{Admin, Error, Store};
 use serde_json::{Value, json};
 
 use crate::kcl::rig::{Rig, STATE, WORKERS};
@@ -111,4 +111,18 @@ async fn a_global_kcl_table_can_be_read_and_is_never_written() {
     site.output(&format!("lease add --store sqlite:fleet.db {stream}:{}", shard_id(1)));
     assert_refused("kcl export --kinesis-stream orders", TABLE);
     assert!(rig.proxy.seen("UpdateItem").is_empty());
+}
+
+#[tokio::test]
+async fn a_table_that_cannot_be_described_opens_under_a_policy_for_one_applications_keys() {
+    let emulator = emulator();
+    Store::dynamodb(table_at(&emulator.url)).await.unwrap();
+    let proxy = Proxy::before(&emulator);
+    proxy.inject(|request| {
+        let is_foreign =
+            request.body["Key"]["pk"]["S"].as_str().is_some_and(|it| !it.starts_with("default#"));
+        (request.action == "DescribeTable" || is_foreign).then_some(Fault::Deny)
+    });
+    let admin = Admin::open(Store::dynamodb(table_at(proxy.url())).await.unwrap()).await.unwrap();
+    assert_eq!(admin.add_keys(["a"]).await.unwrap(), 1);
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use leasehold::Coordinator;
 use leasehold::kinesis::{Batch, Reader, Start, Streams};
+use leasehold::{Coordinator, Store};
 use rustix::process::Signal;
 use serde_json::json;
 use tokio::sync::Semaphore;
@@ -169,6 +169,17 @@ async fn a_consumer_that_is_removed_under_its_readers_is_registered_again() {
     await_subscriptions(&rig, 2).await;
     rig.seen.up_to("meanwhile").await;
     assert_eq!(assert_pushed(&rig, LOW, "pushed").await, ["meanwhile", "pushed"]);
+}
+
+#[tokio::test]
+async fn a_subscription_that_another_application_takes_over_is_a_warning_that_names_the_cause() {
+    let rig = Rig::with_shards(1).await;
+    let _worker = worker(&rig).await;
+    await_subscriptions(&rig, 1).await;
+    let streams = rig.streams(Start::Oldest).await;
+    let other = Coordinator::builder(Store::memory()).streams(&streams);
+    let _other = other.start(pushed(&streams).handler(async |_| Ok(()))).await.unwrap();
+    rig.await_concern("another application uses the consumer").await;
 }
 
 #[test]

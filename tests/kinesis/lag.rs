@@ -184,3 +184,19 @@ fn a_pause_of_over_half_the_retention_is_a_warning_until_it_ends() {
     site.output(&format!("lease resume {key}"));
     wait_until("all is well", || site.status()["health"] == "good");
 }
+
+#[tokio::test]
+async fn while_kinesis_fails_the_status_says_so_and_the_time_behind_outlasts_each_run() {
+    let rig = Rig::with_shards(1).await;
+    (0..2).for_each(|_| drop(rig.kinesis.put_aged(STREAM, LOW, "old", HOUR)));
+    let mut faults = vec!["InternalFailure"; 1_000];
+    faults[0] = "";
+    rig.kinesis.fail("GetRecords", &faults);
+    let (_worker, gate) = gated_worker(&rig, 1).await;
+    gate.add_permits(2);
+    rig.await_concern("Reads from Kinesis keep failing").await;
+    let lease =
+        find("it has failed twice", async || Some(rig.lease(0).await).filter(|it| it.failures > 1))
+            .await;
+    assert!(lease.behind_ms > Some(3_599_000), "{lease:?}");
+}

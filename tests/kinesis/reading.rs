@@ -248,3 +248,31 @@ async fn a_page_is_read_again_if_its_shards_hash_keys_cannot_be_listed() {
     rig.put(LOW, "last");
     assert_eq!(rig.seen.up_to("last").await, ["plain", "a", "b", "last"]);
 }
+
+#[tokio::test]
+async fn once_its_stream_was_missing_a_reader_does_not_trust_that_a_checkpoint_would_be_refused() {
+    let rig = Rig::with_shards(1).await;
+    rig.put(LOW, "old life");
+    rig.add_leases(&[0]).await;
+    let streams = rig.streams(Start::Oldest).await;
+    // No leader's sync tells it, or removes the lease.
+    let builder = Coordinator::builder(rig.store.clone()).lease_duration(Duration::from_secs(2));
+    let _worker = builder.start(reader(&streams).handler(rig.seen.handler())).await.unwrap();
+    rig.seen.up_to("old life").await;
+    for action in ["DescribeStreamSummary", "GetRecords"] {
+        rig.kinesis.fail(action, &["ResourceNotFoundException"; 1_000]);
+    }
+    until("it fails", async || rig.lease(0).await.failures > 0).await;
+
+    rig.kinesis.create(STREAM, 1);
+    rig.kinesis.accept_any_sequence_number(STREAM);
+    rig.put(LOW, "new life");
+    rig.kinesis.fail("DescribeStreamSummary", &[]);
+    let says_so = |error: String| error.contains("was deleted, and made again");
+    rig.kinesis.fail("GetRecords", &[]);
+    until("it is over", async || {
+        rig.seen.all().len() > 1 || rig.lease(0).await.error.is_some_and(says_so)
+    })
+    .await;
+    assert_eq!(rig.seen.all(), ["old life"]);
+}

@@ -70,14 +70,16 @@ impl Admin {
     /// If a replay with the same filter and `to` has not finished, the plan continues it.
     pub async fn plan_replay(&self, filter: &LeaseFilter, to: &str) -> Result<ReplayPlan> {
         self.shared.source.allows(EventKind::Rewound)?;
-        let (moment, to) = (to.parse::<Moment>()?, to.trim().to_lowercase());
+        let (moment, to) = (to.parse::<Moment>()?, to.trim().to_owned());
         let filter = LeaseFilter { order: LeaseOrder::Key, ..filter.clone() };
         let mark = self.read_settings().await?.replay;
         if let Some((record, stage)) =
             self.read_replay(mark).await?.filter(|it| it.1 != ReplayStage::Done)
         {
             return match &record.goal {
-                Goal::Replay { filter: same, to: also, .. } if (same, also) == (&filter, &to) => {
+                Goal::Replay { filter: same, to: also, .. }
+                    if *same == filter && also.parse().ok() == Some(moment) =>
+                {
                     Ok(ReplayPlan::continuing(record, stage, mark))
                 }
                 other => Err(unfinished(other)),
@@ -224,10 +226,13 @@ fn note(goal: &Goal, key: &Key, Step { old, new, .. }: &Step) -> Option<String> 
 
 fn unfinished(goal: &Goal) -> Error {
     Error::Conflict(match goal {
-        Goal::Replay { filter, to, .. } => format!(
-            "a replay to {to:?} with the filter {} has not finished; repeat it, or undo it",
-            serde_json::json!(filter)
-        ),
+        Goal::Replay { filter, to, .. } => {
+            let leases = match filter {
+                all if *all == LeaseFilter::default() => "all leases".into(),
+                some => format!("the leases that match {}", serde_json::json!(some)),
+            };
+            format!("a replay to {to:?} of {leases} has not finished; repeat it, or undo it")
+        }
         Goal::Undo(_) => "the undoing of a replay has not finished; repeat it".into(),
     })
 }

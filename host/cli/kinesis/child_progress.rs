@@ -10,6 +10,8 @@ use crate::kinesis::{Position, Record};
 
 /// How many records are remembered that the child has read, and not checkpointed.
 const MAX_READ_RECORDS: usize = 10_000;
+/// More than a plain buffer of input holds.
+const QUEUE_BYTES: u64 = 128 * 1024;
 
 #[derive(Default)]
 pub(super) struct ChildProgress {
@@ -23,7 +25,8 @@ pub(super) struct ChildProgress {
     checkpoint: Option<Position>,
     /// How many records that checkpoint added.
     stride: usize,
-    /// That checkpoint fell short of what the child had read at the one before.
+    /// That checkpoint fell short of what the child had read at the one before, or far short of what
+    /// it had read just before.
     has_queue: bool,
 }
 
@@ -55,14 +58,22 @@ impl ChildProgress {
     }
 
     pub fn observe(&mut self, bytes_read: u64, checkpoint: Option<Position>) {
+        let read_before = self.length_of(self.read);
         self.read = self.lines.partition_point(|it| it.end.is_some_and(|end| end <= bytes_read));
         if let Some(checkpoint) = checkpoint.filter(|it| Some(it) != self.checkpoint.as_ref()) {
             let covered = self.lines.partition_point(|it| it.position <= checkpoint).min(self.read);
-            (self.stride, self.has_queue) = (covered, covered < self.read_at_checkpoint);
+            let is_far_behind = covered > 0 && self.length_of(covered) + QUEUE_BYTES < read_before;
+            (self.stride, self.has_queue) =
+                (covered, is_far_behind || covered < self.read_at_checkpoint);
             (self.checkpoint, self.read_at_checkpoint) = (Some(checkpoint), self.read);
             self.forget(covered);
         }
         self.forget(self.read.saturating_sub(MAX_READ_RECORDS));
+    }
+
+    /// That of the input, up to the end of this many written lines.
+    fn length_of(&self, lines: usize) -> u64 {
+        lines.checked_sub(1).and_then(|last| self.lines[last].end).unwrap_or_default()
     }
 
     fn forget(&mut self, count: usize) {
@@ -94,16 +105,16 @@ impl ChildProgress {
 mod tests {
     use super::*;
 
-    /// Each look gives how many of 100 one-byte lines the child has read, and its checkpoint.
+    /// Each look gives how many of 100 lines of 2 KiB the child has read, and its checkpoint.
     fn waiting_after(looks: &[(u64, Option<u64>)]) -> usize {
         let position = |number: u64| number.to_string().parse::<Position>().unwrap();
         let line = |number| Line { position: position(number), arrived_at: None, end: None };
         let mut progress =
             ChildProgress { lines: (1..=100).map(line).collect(), ..ChildProgress::default() };
-        (1..=100).for_each(|length| progress.note_written(length));
-        looks
-            .iter()
-            .for_each(|&(read, checkpoint)| progress.observe(read, checkpoint.map(position)));
+        (1..=100).for_each(|lines| progress.note_written(lines * 2048));
+        looks.iter().for_each(|&(read, checkpoint)| {
+            progress.observe(read * 2048, checkpoint.map(position))
+        });
         progress.unprocessed().0
     }
 
@@ -112,6 +123,8 @@ mod tests {
         assert_eq!(waiting_after(&[(30, None)]), 70);
         assert_eq!(waiting_after(&[(42, Some(40)), (82, Some(80)), (100, Some(80))]), 0);
         assert_eq!(waiting_after(&[(100, Some(1)), (100, Some(2))]), 98);
+        assert_eq!(waiting_after(&[(100, None), (100, Some(20))]), 80);
+        assert_eq!(waiting_after(&[(0, None), (100, Some(20))]), 0);
         assert_eq!(waiting_after(&[(100, Some(1)), (100, Some(2)), (100, Some(100))]), 0);
         assert_eq!(waiting_after(&[(100, Some(30)), (100, Some(60))]), 40);
         assert_eq!(waiting_after(&[(100, Some(30)), (100, Some(60)), (100, Some(90))]), 0);

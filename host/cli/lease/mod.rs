@@ -14,7 +14,8 @@ use super::input::{Confirmation, label};
 use super::kinesis::StreamAddresses;
 use super::options::{FleetOptions, IfMissing};
 use super::output::{OutputFormat, note};
-use crate::info::LeaseState;
+use crate::admin::not_paused;
+use crate::info::{EventKind, LeaseState};
 use crate::{Admin, Error, Key, LeaseFilter, LeaseOrder, Result};
 
 #[derive(clap::Subcommand)]
@@ -188,6 +189,10 @@ async fn edit(admin: &Admin, command: EditCommand) -> Result<(Key, String)> {
                 Some(text) => Some(admin.check_checkpoint(&key, &text).await?),
                 None => None,
             };
+            let is_stopped = matches!(lease.state, LeaseState::Paused | LeaseState::Finished);
+            if !is_stopped && admin.allows(EventKind::Rewound) {
+                return Err(not_paused(&key));
+            }
             let [old, new] = [lease.checkpoint.as_deref(), checkpoint.as_deref()]
                 .map(|it| it.map_or_else(|| "no checkpoint".into(), |it| format!("{it:?}")));
             confirmation.ask(&format!("Rewind {key} from {old} to {new}?"))?;

@@ -97,7 +97,9 @@ async fn run_handler(worker: &KclWorker, owned: &OwnedLease) -> RunEnd {
     let load = LoadMeter::new(env.now(), worker.intervals.renew).starting_at(row.bytes_a_second());
     let grant = Grant::new(spec, Checkpoint::new(row.checkpoint.to_string()).ok(), load);
     let assignment = AssignmentState::register(grant.lease(), row);
-    *lock(&owned.lease) = Some(grant.lease().clone());
+    if let Some(failed) = lock(&owned.lease).replace(grant.lease().clone()) {
+        grant.lease().inherit_time_behind(&failed);
+    }
 
     let driver = Driver {
         env,

@@ -49,9 +49,12 @@ pub(super) struct TimeBehind {
 
 impl TimeBehind {
     /// Records that wait grow older, also while their reader is stuck.
+    pub fn at(self, now: Instant) -> Duration {
+        self.behind + now.since(self.measured_at)
+    }
+
     pub fn lag(self, backlog: u64, now: Instant) -> Lag {
-        let since = if backlog > 0 { now.since(self.measured_at) } else { Duration::ZERO };
-        let behind_ms = Some(millis(self.behind + since));
+        let behind_ms = Some(millis(if backlog > 0 { self.at(now) } else { self.behind }));
         Lag { backlog, behind_ms, retention_ms: Some(millis(self.retention)) }
     }
 }

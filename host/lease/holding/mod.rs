@@ -204,6 +204,19 @@ impl Lease {
         }
     }
 
+    /// Until its reader learns better, this holding is as far behind as the failed one before it.
+    pub(crate) fn inherit_time_behind(&self, failed: &Self) {
+        let time_behind = lock(&failed.0.progress).time_behind.clone();
+        lock(&self.0.progress).time_behind = time_behind;
+    }
+
+    /// As it was last reported or inherited, and with the time since.
+    #[allow(dead_code, reason = "only the Kinesis reader uses it")]
+    pub(crate) fn time_behind(&self) -> Option<Duration> {
+        let now = self.deadline().check().ok()?;
+        lock(&self.0.progress).time_behind.as_ref().map(|it| it.at(now))
+    }
+
     /// `None` until its handler has reported a backlog.
     pub(crate) fn lag(&self, now: Instant) -> Option<Lag> {
         lock(&self.0.progress).lag(now)

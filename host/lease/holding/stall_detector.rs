@@ -11,7 +11,7 @@ pub(crate) struct StallDetector {
     backlog: u64,
     has_reported: bool,
     /// Boxed, since only shards have it.
-    time_behind: Option<Box<TimeBehind>>,
+    pub(super) time_behind: Option<Box<TimeBehind>>,
     /// Since when work has waited and none has been done.
     waiting_since: Option<Instant>,
     /// When some work was last done that will not be repeated. Load and a smaller backlog do not

@@ -168,7 +168,7 @@ pub(super) fn events(state: Arc<Mutex<State>>, subscription: Value) -> Body {
                 let event = match state.next_event(&mut subscription, since) {
                     Ok(event) => event,
                     Err(code) => {
-                        return Some((frame("exception", code, &json!({ "__type": code })), None));
+                        return Some((frame("exception", code, &json!({ "message": "no" })), None));
                     }
                 };
                 let goes_on = subscription["ShardIterator"].is_string();

@@ -262,6 +262,11 @@ impl Kinesis {
         self.state().omits_children = true;
     }
 
+    /// As some emulators do.
+    pub fn accept_any_sequence_number(&self, stream: &str) {
+        self.with(stream, |shards| shards.iter_mut().for_each(|it| it.first_sequence = 0));
+    }
+
     /// From now on streams say that they place records regardless of their keys.
     pub fn ignore_keys(&self) {
         self.state().ignores_keys = true;
