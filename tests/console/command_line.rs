@@ -62,11 +62,11 @@ fn exit_codes_tell_the_kinds_of_failure_apart_and_nothing_is_destroyed_unasked()
     for (arguments, code, words) in [
         ("lease add ''", 2, "empty"),
         ("lease remove red", 2, "--yes"),
-        ("lease rewind red 1", 2, "--yes"),
         ("lease pin red absent", 2, "--yes"),
         ("lease remove red blue --yes", 3, "no lease \"blue\""),
         ("lease explain blue", 3, "no lease"),
         ("worker show absent", 3, "no worker"),
+        ("lease rewind red 1", 4, "pause it"),
         ("lease rewind red 1 --yes", 4, "pause it"),
         ("status --check", 7, ""),
     ] {
@@ -74,6 +74,7 @@ fn exit_codes_tell_the_kinds_of_failure_apart_and_nothing_is_destroyed_unasked()
     }
     assert_eq!(keys(&site), ["red"]);
     site.output("lease pause red");
+    assert!(assert_exit(&site, "lease rewind red 1", 2).contains("--yes"));
     assert_exit(&site, "status --check", 6);
 }
 

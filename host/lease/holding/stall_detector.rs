@@ -5,6 +5,9 @@ use std::time::Duration;
 use super::lag::{Lag, TimeBehind};
 use crate::runtime::Instant;
 
+/// The time behind is judged by an estimate of the stream's clock, which moves by up to this much.
+const CLOCK_ERROR: Duration = Duration::from_secs(1);
+
 /// Tells a handler that is stuck from one that has nothing to do.
 #[derive(Default)]
 pub(crate) struct StallDetector {
@@ -32,7 +35,7 @@ impl StallDetector {
     /// A reader that comes closer to the present makes progress, also if it finds no records.
     pub(super) fn report_time_behind(&mut self, latest: TimeBehind) {
         let earlier = self.time_behind.replace(Box::new(latest));
-        if earlier.is_some_and(|it| latest.behind < it.behind) {
+        if earlier.is_some_and(|it| latest.behind + CLOCK_ERROR < it.behind) {
             self.advance(latest.measured_at);
         }
     }
@@ -73,5 +76,22 @@ mod tests {
         assert!(!stalled_after(&[(0, 5), (1, 0)]));
         assert!(!stalled_after(&[(0, 5), (90, 4)]));
         assert!(!stalled_after(&[(0, 0), (90, 5)]));
+    }
+
+    #[test]
+    fn a_time_behind_that_shrinks_by_more_than_the_clock_errs_is_progress() {
+        let at = |seconds| Instant(Duration::from_secs(seconds));
+        let stalled_after_gaining = |gain_ms: u64| {
+            let mut progress = StallDetector::default();
+            progress.report_backlog(1, at(0));
+            for (time, behind_ms) in [(89, 60_000), (90, 60_000 - gain_ms)] {
+                let (behind, retention) = (Duration::from_millis(behind_ms), Duration::MAX);
+                let measured_at = at(time);
+                progress.report_time_behind(TimeBehind { behind, retention, measured_at });
+            }
+            progress.is_stalled(at(100), Duration::from_secs(30))
+        };
+        assert!(stalled_after_gaining(900));
+        assert!(!stalled_after_gaining(1_100));
     }
 }

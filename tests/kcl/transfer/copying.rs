@@ -79,8 +79,8 @@ async fn nothing_moves_backwards_and_a_parent_that_was_cleaned_up_stays_finished
     let admin = scene.admin().await;
     admin.add_keys([scene.key(2), scene.key(3)]).await.unwrap();
     admin.remove_keys([scene.key(0)]).await.unwrap();
-    scene.rewind(2, "30:1").await;
-    scene.rewind(1, "20").await;
+    scene.set_checkpoint(2, "30:1").await;
+    scene.set_checkpoint(1, "20").await;
     let row = json!({ "checkpoint": "10", "leaseOwner": "java", "note": "kept" });
     scene.rig.put_lease(&shard_id(0), row).await;
 
@@ -118,7 +118,7 @@ async fn multi_stream_rows_name_their_own_streams_and_go_back_in_that_format() {
         [format!("{clicks}:0 finished"), child(1), child(2), format!("{gone}:0 9"), "0 7".into()];
     assert_eq!(scene.ours().await, ours);
 
-    scene.rewind(0, "8").await;
+    scene.set_checkpoint(0, "8").await;
     scene.expect("kcl export", 0, &["Created 2 and advanced 1"]);
     let made = scene.rig.item(TABLE, &format!("{clicks}:{}", shard_id(2))).await.unwrap();
     assert_eq!(made["streamName"].as_s().unwrap(), &clicks);

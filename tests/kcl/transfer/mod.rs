@@ -6,6 +6,7 @@ mod round_trip;
 
 use std::process::Command;
 
+use aws_sdk_dynamodb::types::AttributeValue;
 use leasehold::info::LeaseState;
 use leasehold::kcl::LeaseTable;
 use leasehold::{Admin, DynamoDbTable, LeaseFilter, Store};
@@ -14,7 +15,7 @@ use serde_json::{Value, json};
 use super::command_line::leasehold;
 use super::rig::Rig;
 use crate::kinesis::standin::{Kinesis, shard_id};
-use crate::support::emulator::sdk_config;
+use crate::support::emulator::{sdk_client, sdk_config};
 use crate::support::process::Process;
 use crate::support::site::Site;
 
@@ -98,11 +99,21 @@ impl Scene {
         Admin::open(Store::dynamodb(self.table(STORE)).await.unwrap()).await.unwrap()
     }
 
-    async fn rewind(&self, shard: usize, checkpoint: &str) {
-        let (admin, key) = (self.admin().await, self.key(shard));
-        admin.pause(&key).await.unwrap();
-        admin.rewind(&key, Some(checkpoint)).await.unwrap();
-        admin.resume(&key).await.unwrap();
+    /// Writes the row itself, since a rewind refuses a position that the shard does not have.
+    async fn set_checkpoint(&self, shard: usize, checkpoint: &str) {
+        let (client, key) =
+            (sdk_client(&self.rig.emulator.url), AttributeValue::S(self.key(shard)));
+        let rows = client.scan().table_name(STORE).send().await.unwrap().items.unwrap();
+        let row = rows.into_iter().find(|row| row["sk"] == key).unwrap();
+        let request = client.update_item().table_name(STORE);
+        let request = request.key("pk", row["pk"].clone()).key("sk", key);
+        request
+            .update_expression("SET checkpoint = :checkpoint ADD version :one")
+            .expression_attribute_values(":checkpoint", AttributeValue::S(checkpoint.into()))
+            .expression_attribute_values(":one", AttributeValue::N("1".into()))
+            .send()
+            .await
+            .unwrap();
     }
 
     /// Our leases, [in short](in_short).

@@ -52,7 +52,7 @@ async fn a_kcl_fleet_that_runs_or_starts_stops_a_copy_either_way() {
     assert_eq!(scene.writes_to(STORE), 0);
     refused(IMPORT, ("UpdateItem", 1), "already out of date").await;
 
-    scene.rewind(0, "20").await;
+    scene.set_checkpoint(0, "20").await;
     refused(EXPORT, ("Scan", 2), running).await;
     assert_eq!(scene.writes_to(TABLE), 0);
     refused(EXPORT, ("UpdateItem", 1), "has changed since the watch").await;
@@ -109,7 +109,7 @@ async fn a_row_that_cannot_be_converted_is_named_with_its_descendants_and_the_re
         &["Created 3", "1 left out"],
     );
     scene.admin().await.add_keys(["tenant-7"]).await.unwrap();
-    scene.rewind(5, "page 7").await;
+    scene.set_checkpoint(5, "page 7").await;
     let faults = [named("tenant-7", ""), named(&scene.key(5), r#"its checkpoint "page 7""#)];
     scene.expect(&format!("{EXPORT} --kcl-table back"), 1, &faults.each_ref().map(String::as_str));
     let theirs = ["0 3", "2 TRIM_HORIZON after 0", "4 AT_TIMESTAMP after 1"];
