@@ -32,10 +32,10 @@ impl Admin {
         &self,
         kind: EventKind,
         keys: &[Key],
-        decide: impl Fn(&LeaseRow, EventItem) -> Result<Option<Edit>> + Sync,
+        decide: impl Fn(&Key, &LeaseRow, EventItem) -> Result<Option<Edit>> + Sync,
     ) -> Result<usize> {
         let decide = |key: &Key, row: Option<&LeaseRow>| match row.filter(|row| !row.deleted) {
-            Some(row) => decide(row, EventItem::of(key)),
+            Some(row) => decide(key, row, EventItem::of(key)),
             None => Ok(None),
         };
         self.edit_many(kind, keys, decide).await

@@ -114,6 +114,10 @@ impl Admin {
                 "write the label as a name and a value, such as zone=a".into(),
             ));
         }
+        self.matching_keys(filter).await
+    }
+
+    pub(super) async fn matching_keys(&self, filter: &LeaseFilter) -> Result<Vec<Key>> {
         let fleet = self.fleet_snapshot().await?;
         Ok(fleet.matching(filter).into_iter().map(|lease| lease.key.clone()).collect())
     }

@@ -72,16 +72,14 @@ impl Admin {
     ) -> Result<usize> {
         let edit = LabelEdit::Merge(changes);
         check_labels(&edit.applied_to(&Labels::new()))?;
-        self.edit_existing(EventKind::Labelled, keys, |row, item| edit.write(row, item)).await
+        self.edit_existing(EventKind::Labelled, keys, |_, row, item| edit.write(row, item)).await
     }
 
     /// Returns how many leases it changed. Keys that do not exist are passed over.
     pub(super) async fn label_many(&self, edits: &BTreeMap<Key, LabelEdit>) -> Result<usize> {
-        let decide = |key: &Key, row: Option<&LeaseRow>| match row.filter(|row| !row.deleted) {
-            Some(row) => edits[key].write(row, EventItem::of(key)),
-            None => Ok(None),
-        };
-        self.edit_many(EventKind::Labelled, &Vec::from_iter(edits.keys().cloned()), decide).await
+        let keys = Vec::from_iter(edits.keys().cloned());
+        let decide = |key: &Key, row: &LeaseRow, item| edits[key].write(row, item);
+        self.edit_existing(EventKind::Labelled, &keys, decide).await
     }
 
     /// Those that some lease has, or that are required.

@@ -30,11 +30,11 @@ impl Admin {
     }
 
     pub(crate) async fn pause_keys(&self, keys: &[Key]) -> Result<usize> {
-        self.edit_existing(EventKind::Paused, keys, pausing).await
+        self.edit_existing(EventKind::Paused, keys, |_, row, item| pausing(row, item)).await
     }
 
     pub(crate) async fn resume_keys(&self, keys: &[Key]) -> Result<usize> {
-        self.edit_existing(EventKind::Resumed, keys, resuming).await
+        self.edit_existing(EventKind::Resumed, keys, |_, row, item| resuming(row, item)).await
     }
 
     /// Lets only a worker of this name hold the lease. While there is none, the lease does not run.

@@ -63,10 +63,7 @@ impl Admin {
     }
 
     pub(crate) async fn all_leases_matching(&self, filter: &LeaseFilter) -> Result<Vec<LeaseInfo>> {
-        let keys = {
-            let fleet = self.fleet_snapshot().await?;
-            Vec::from_iter(fleet.matching(filter).into_iter().map(|it| it.key.clone()))
-        };
+        let keys = self.matching_keys(filter).await?;
         let mut all = Vec::with_capacity(keys.len());
         for page in keys.chunks(MAX_PAGE) {
             all.extend(self.read_leases(page).await?);
