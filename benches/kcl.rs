@@ -1,5 +1,13 @@
 //! How long a killed Java worker's shards wait, under Java's leader and under Leasehold's:
 //! `tests/kcl/peer/setup.sh && cargo bench --bench kcl`. Every timer is at its default.
+//!
+//! Each kill has a new fleet of three KCL 3.1.3 workers and 12 shards, on the DynamoDB emulator.
+//! The victim is the fullest worker that does not lead, and the kills are spread over a Java
+//! leader's interval. A wait runs from SIGKILL until another worker initializes the shard.
+//!
+//! Leasehold sees within a scan or two that a counter has stood still for 10 s, and the rest is the
+//! receiver's discoverer, which runs every 10 s. A Java leader looks every 20 s, and can assign to
+//! a dead worker until that worker's row is 60 s old.
 
 #[path = "../tests/support"]
 #[allow(dead_code, reason = "the tests use the rest")]

@@ -1,4 +1,8 @@
 //! What many schedules cost one `leasehold run`: `cargo bench --bench schedules`. Linux only.
+//!
+//! It holds 10,000 leases on SQLite, whose command appends a line to a file, and is watched for two
+//! minutes once each has run. The worker, which also leads, and its watchdog are counted, and the
+//! commands are not. Most of the resident size that is not anonymous is the binary's own pages.
 
 #[path = "support/cpu.rs"]
 mod cpu;

@@ -1,4 +1,4 @@
-//! The formula of `docs/cost.md`, against what a proxy counts of real workers.
+//! The formula of `docs/benchmarks.md`, against what a proxy counts of real workers.
 
 use std::time::{Duration, Instant};
 
@@ -196,7 +196,7 @@ async fn shifting_loads_are_billed_by_the_formula() {
 
 #[test]
 fn the_examples_in_the_docs_follow_from_the_formula() {
-    let page = include_str!("../docs/cost.md");
+    let page = include_str!("../docs/benchmarks.md");
     for (workers, leases, lease_seconds) in [
         (3.0, 12.0, 10.0),
         (3.0, 120.0, 10.0),
@@ -214,6 +214,6 @@ fn the_examples_in_the_docs_follow_from_the_formula() {
         let row = format!(
             "| {workers} | {leases} | {lease_seconds} s | {write:.0} | {read:.0} | ${at_rest:.0} | ${shifting:.0} | ${kcl:.0} |"
         );
-        assert!(page.contains(&row), "docs/cost.md lacks the row\n{row}");
+        assert!(page.contains(&row), "docs/benchmarks.md lacks the row\n{row}");
     }
 }

@@ -1,6 +1,10 @@
 //! The dashboard of a large fleet: `cargo bench --bench console`.
 //!
 //! The workers are real, and share this process and an in-memory store.
+//!
+//! Their handlers are idle, and report no load. Requests come over loopback, three a second. Store
+//! calls are counted over 20 s, which may hold one refresh more or less, so 10% is allowed. A real
+//! store adds its latency to each refresh, and a server's first page waits for every lease.
 
 mod counting;
 mod crowd;

@@ -1,6 +1,40 @@
 //! Leasehold and the Kinesis Client Library, side by side: `cargo bench --bench fleet`. Linux only.
 //!
 //! Both run as real processes, on the same emulator and counting proxy, through the same trials.
+//!
+//! It installs KCL with `tests/kcl/peer/setup.sh`, and exits with 1 if a target is missed. Leave
+//! the machine alone meanwhile: a JVM that is short of CPU makes KCL look several times slower.
+//!
+//! Each worker prints when its work on a lease begins and ends, and failovers, gaps and overlaps
+//! come from those lines. The tables and leases exist beforehand. Except in a cold start, KCL's
+//! leases are dealt out evenly, and 15 s pass before anything is measured.
+//!
+//! - A failover runs from SIGSTOP, which stands in for a lost machine, until the victim's last
+//!   lease runs again. One run stops a Leasehold worker just after its beat, which is the worst
+//!   moment. KCL's kills are spread over its 20 s pass.
+//! - A gap runs from the end of the work on a lease until it begins again. Those of moves are
+//!   pooled over the newcomer's trial and the shifting load.
+//! - In a rolling restart each worker gets SIGTERM in turn, and starts again under the same name. A
+//!   KCL worker can then resume its own leases, so most of its gap is the exit and the JVM's start.
+//! - A newcomer replaces the killed worker. Its time includes the start of its process.
+//! - Rest is a minute of steady load with no checkpoints. KCL renews in bursts, so a minute can
+//!   hold 5% more than its mean.
+//! - Under shifting load, 20 of one worker's leases carry four times the load for a minute, and
+//!   then 20 of another's. Leasehold runs `utilization-aware` there, and otherwise `count-based`.
+//! - Memory and CPU are the most of any worker. Leasehold's compile their policies, with no cache.
+//!   The JVMs have a heap of 192 MB, the serial collector and only the first-tier compiler.
+//!
+//! Each lease yields a record every 3 s, or every 20 s in the larger fleets. KCL polls a stand-in
+//! for Kinesis for it, which its CPU and memory include, while Leasehold's handler only counts it.
+//! Both report a made-up CPU metric that follows their records' sizes. KCL's CloudWatch metrics are
+//! off.
+//!
+//! KCL's writes follow its failover time, so when it is tuned that stays at 10 s, and `tune` in
+//! `tests/kcl/peer/Worker.java` changes the other settings. KCL 3.1.3 has no setting for its
+//! leader's lock of 120 s, or for a taker's pass of twice the failover time.
+//!
+//! The emulator is on loopback without TLS, so a call costs less than one to the service does. That
+//! favours the short lease duration most, whose calls time out after a quarter of it.
 
 #[path = "../support/beat.rs"]
 mod beat;

@@ -1,5 +1,18 @@
 //! The Kinesis reader beside KCL 3.1.3, on the same stand-in:
 //! `tests/kcl/peer/setup.sh && cargo bench --bench kinesis`. Linux only.
+//!
+//! One process reads 8 shards of 200-byte records. Under steady load each shard gets 1,000 records
+//! a second, and is polled once a second. When catching up, each has more waiting than can be read,
+//! and is asked for 2,000 records five times a second. So the load sets the rate.
+//!
+//! Both handlers only count, and checkpoint each batch on the DynamoDB emulator, or once a second
+//! by fan-out. Ours uses the library, so a child's pipe and JSON are not measured. KCL runs as a
+//! taker, with the JVM's defaults or with a small heap, and its fan-out is not measured. A target
+//! is judged against whichever of those two does better.
+//!
+//! Each consumer warms up for `--seconds`, and is measured for as long again. CPU is the whole
+//! process's, and memory is its peak resident size. The stand-in has no TLS, and pushes every 20
+//! ms.
 
 mod consumer;
 #[path = "../support/cpu.rs"]

@@ -1,6 +1,41 @@
 //! Leasehold beside etcd, ZooKeeper, an advisory lock and `flock`: `cargo bench --bench peers`.
 //!
-//! It needs Linux, and starts Debian's servers on loopback. docs/peers.md gives the method.
+//! It needs Linux, and starts Debian's servers on loopback.
+//!
+//! It exits with 1 if a target is missed. Releases are judged by their medians, and faults and
+//! moves by the worst run.
+//!
+//! Each server is a single node without TLS. PostgreSQL, ZooKeeper, etcd and SQLite sync every
+//! change of holder under `TMPDIR`, which should be on a disk. The DynamoDB emulator keeps its
+//! table in memory, so its times show only Leasehold's polling. ZooKeeper has a tick of 200 ms,
+//! which ends sessions more promptly than its default does, and only the JVM's first-tier compiler.
+//!
+//! Every holder is a process, and a trial fails if two holdings overlap. A fleet has 3 workers,
+//! with 120 leases in the library and 12 under `leasehold run`.
+//!
+//! - A release in a library runs from just before the call that releases until the waiter's call
+//!   returns. Each lock has two processes, which first contend for 5 s. In each of 60 rounds every
+//!   lock changes hands once, in a random order. ZooKeeper's recipe is Curator's.
+//! - A release between commands runs from the end of one child to the start of the next, over 30
+//!   rounds. The child is a `bash` that calls `date` at each end, and the figure includes that.
+//! - A kill runs from SIGKILL until the last of the work runs elsewhere. `run` and `permit` are
+//!   killed alone, and must stop their children. A peer is killed with its child.
+//! - A lost machine is SIGSTOP to the holder and its descendants. Two of Leasehold's three runs
+//!   come just after a beat, which is the worst moment. A peer's moment is random, so its worst may
+//!   be longer. A wait ends after 15 s.
+//! - An operator's move runs from the call of `Admin::move_lease`, in another process, until the
+//!   handler starts. There are 12, with rebalancing frozen.
+//! - Rest is a minute, after 30 s to settle. CPU and memory are the most of any worker, and CPU
+//!   includes the watchdog.
+//! - For checkpoints, one worker holds 300 leases that each checkpoint without pause for 10 s.
+//!
+//! Several trials are set up together, and their faults come 0.4 s apart. So a quick recovery runs
+//! alone, and the waits for a timeout overlap.
+//!
+//! etcd and ZooKeeper tell a waiter as part of the commit, while Leasehold makes three round trips:
+//! the write, the hint and the waiter's reads. They also count a session from a keep-alive that may
+//! be 3.3 s old, where a beat is at most 1 s old and must first be read. PostgreSQL frees a lost
+//! machine's advisory lock when TCP keep-alives fail, which takes over two hours by default.
 
 #[path = "../support/beat.rs"]
 mod beat;

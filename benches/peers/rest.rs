@@ -21,7 +21,7 @@ use crate::verdict::Bound::AtMost;
 const WARM_UP: Duration = Duration::from_secs(30);
 /// The slowest timers come round a whole number of times in it.
 const WINDOW: Duration = Duration::from_secs(60);
-/// What KCL's renewals cost a month at its defaults, for 120 leases. See docs/cost.md.
+/// What KCL's renewals cost a month at its defaults, for 120 leases. See docs/benchmarks.md.
 const KCL_DOLLARS: f64 = 59.0;
 const AT_KCL_COST: Program = Program::Library(Duration::from_millis(1_200));
 

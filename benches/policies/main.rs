@@ -1,6 +1,14 @@
 //! The cost of a policy call, and the stock policies beside the Java library's. Prints Markdown.
 //!
 //! Each argument is the path of a trace to play too.
+//!
+//! A trace is played on workers with 20 leases each, with a round each 30 s. The Java algorithm
+//! shuffles, so its figures are the medians of 21 seeds. It runs under Leasehold's budget of moves,
+//! which the library does not have, and "dropped" counts the moves that this cost it.
+//!
+//! The time of a call is the median of seven, with 100 leases a worker. A component's includes
+//! making a fresh instance and copying the fleet into it. With preferences on, each tenant has ten
+//! leases, which prefer one of three zones and are spread over workers.
 
 mod balance;
 mod cost;

@@ -1,6 +1,12 @@
 //! A fleet of processes on a real PostgreSQL, in real time: `cargo bench --bench postgres`.
 //!
 //! It starts its own server on loopback, and needs Linux and the package `postgresql`.
+//!
+//! `pgbench` first runs with no fleet, and its best rate with 4, 16, 64 or 200 clients is the one
+//! to compare with; the target for checkpoints is half of it. A worker's waiting checkpoints share
+//! a commit, and `pgbench`'s updates do not. `leasehold.checkpoint` is called by 16 clients beside
+//! the fleet at rest. A failover runs from the loss of a worker's machine until all its leases have
+//! other holders.
 
 #[path = "../../tests/postgres/programs.rs"]
 mod programs;

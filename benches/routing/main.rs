@@ -1,6 +1,16 @@
 //! Deploys, lookups and the proxy: `cargo bench --bench routing`.
 //!
-//! It needs Linux, and Debian's nginx, wrk and postgresql. docs/routing.md gives the method.
+//! It needs Linux, and Debian's nginx, wrk and postgresql.
+//!
+//! - In a deploy, three workers hold 30 rooms that take 5 s to load. One new worker starts and one
+//!   old one gets SIGTERM, until all are replaced. A request is due each millisecond, and is timed
+//!   from then. Each answer has its room's count, so one that is lost or carried out twice shows.
+//!   There are three deploys on each store.
+//! - A lookup is the mean of five million, over keys in random order.
+//! - For throughput, wrk keeps 64 connections busy for 8 s, with small requests to three servers.
+//!   The router and nginx, which hashes the path, take turns, and their medians are compared. wrk
+//!   and the servers share the cores with the proxy, which narrows the gap.
+//! - A router's reads at rest are added up by a proxy for 30 s.
 
 mod deploy;
 mod idle_reads;

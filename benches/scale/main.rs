@@ -1,4 +1,19 @@
 //! Fleets of up to a million leases, in virtual time: `cargo bench --bench scale`. Linux only.
+//!
+//! The workers are the real code at the default lease duration, with keys of 20 bytes. The store is
+//! a model of DynamoDB: the same partition keys and pages, its rules for units, 5 ms a call and 10
+//! µs a row, 128 concurrent writes and no hints. A partition key refuses calls for the rest of any
+//! second in which it has served 1,000 write or 3,000 read units. There is no burst credit, no
+//! quota for the table, and none of the SDK's CPU time. The million has no refusals, and 0.2 ms a
+//! call: its 10,000 workers would need 250% of the writes that the members' keys allow.
+//!
+//! - A cold start begins with the keys stored, and all workers start within one second.
+//! - A victim is killed just after its beat, which is the worst moment. A failover is the longest
+//!   of three.
+//! - A round includes its calls to the store. Those that call a policy are timed under shifting
+//!   load: each lease draws a new load every 30 s, between one and two times a base, and 90 s pass
+//!   first. Lopsided load then triples it on every other worker.
+//! - The leader's memory is the peak resident size of a real process, through five failovers.
 
 mod fleet;
 mod footprint;

@@ -2,6 +2,8 @@
 //!
 //! A copy notes a digest of what it wrote, by which the next one
 //! tells which side an operator has changed.
+//!
+//! That side's value is kept, and it is a conflict if both have changed.
 
 use std::collections::BTreeMap;
 

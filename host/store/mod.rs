@@ -2,6 +2,14 @@
 //!
 //! Implement [`Backend`], wrap it with [`Store::new`](crate::Store::new), and check it with
 //! [`contract::run`]. Workers, permits and `Admin` then use it like a built-in store.
+//!
+//! Numbers are exact 64-bit integers, and keys and text are compared byte for byte. Rows can have
+//! 300 KB. Return [`StoreError::unavailable`] for what may pass, and [`StoreError::unusable`] for
+//! what needs a person. A panic counts as unavailable.
+//!
+//! To decide a write, call [`Written::evaluate`] inside a transaction or a compare-and-swap, or
+//! translate [`Condition::predicates`] and [`Change::mutations`] for the database. A later release
+//! may add to both: return [`StoreError::unsupported`] for one that you do not know.
 
 mod backend;
 pub(crate) mod blob;

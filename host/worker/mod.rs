@@ -1,4 +1,9 @@
 //! A worker: it joins the fleet, runs its loops as that member, and joins again after a lapse.
+//!
+//! With the lease duration D, a worker that leaves waits up to 0.3 D for the leader to name
+//! receivers, and gives them 0.15 D of notice. Its handlers then have the handoff timeout and the
+//! stopping margin. With an address it stays for 0.3 D more. The documented grace period, the
+//! handoff timeout plus 1.5 D, leaves the rest for its last writes.
 
 mod assignment_watcher;
 mod edit_watcher;

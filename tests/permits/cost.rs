@@ -1,4 +1,4 @@
-//! The formula for permits in `docs/cost.md`, against what a proxy counts.
+//! The formula for permits in `docs/benchmarks.md`, against what a proxy counts.
 
 use std::time::{Duration, Instant};
 

@@ -21,7 +21,7 @@ pub struct Units {
 }
 
 impl Units {
-    /// For this many a second over 30 days, at the on-demand prices that docs/cost.md gives.
+    /// For this many a second over 30 days, at the on-demand prices that docs/benchmarks.md gives.
     pub fn dollars_a_month(self) -> f64 {
         (self.write * 0.625 + self.read * 0.125) * 30.0 * 86_400.0 / 1e6
     }

@@ -1,4 +1,8 @@
 //! Deciding which side's row of a lease is kept. Checkpoints are opaque, and are never ordered.
+//!
+//! A row is replaced by one that descends from it, unless that undoes its progress. If neither
+//! descends from the other they conflict, unless they say the same or the target's is unused. A
+//! rewind counts as progress once a worker has taken the lease at the new checkpoint.
 
 use std::cmp::Ordering;
 

@@ -1,4 +1,7 @@
 //! The two migration rows: who decides where leases go, and where the other rows live.
+//!
+//! During KCL 3.5's move to a single table, the lock stays in the side table until the move is
+//! complete. Our workers report wherever Java's do.
 
 use std::fmt;
 

@@ -1,4 +1,9 @@
 //! What KCL stores, and each write that we make there. There is no I/O here.
+//!
+//! We add four attributes, which Java ignores. `leaseholdLatestAt` is the time that `LATEST` stands
+//! for, `leaseholdTrouble` has a lease's failures, stall and backlog, `leaseholdHandoff` tells one
+//! handoff from the next, and `leaseholdWorker` marks our workers' rows. Otherwise we change only
+//! attributes that KCL defines, keep all others, and add no row that KCL would not.
 
 #[allow(missing_docs, reason = "it is public only through `unstable`")]
 mod item;

@@ -1,4 +1,7 @@
 //! Matching the source's streams with the target's, whose keys may be formatted differently.
+//!
+//! A row whose creation time is before that of its stream belongs to a deleted stream, and is left
+//! out. A made-up time that no stream could have, such as 1, is kept.
 
 use super::leases::{LeasesByStream, StreamLeases};
 use super::report::SkippedRow;

@@ -1,4 +1,6 @@
 //! Opening a connection to whichever of the hosts is the primary.
+//!
+//! `load_balance_hosts` has no effect.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};

@@ -1,4 +1,7 @@
 //! Receiving hints with `LISTEN`, on a connection that also runs statements.
+//!
+//! A pooler whose own settings give it our `application_name` cannot be told from a server.
+//! `tcp_user_timeout`, which ends a frozen listener's session, does not apply to a Unix socket.
 
 use std::sync::Arc;
 

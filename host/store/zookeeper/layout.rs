@@ -1,4 +1,12 @@
-//! Where rows are kept, and as what bytes. This is a stored format: see docs/zookeeper.md.
+//! Where rows are kept, and as what bytes. This is a stored format.
+//!
+//! A row is the node `ROOT/APP#KIND/BUCKET/NAME`, whose data is `{"key": KEY, "attributes":
+//! {...}}`. `NAME` is the SHA-256 of the key in hexadecimal. `BUCKET` is its first two digits for
+//! leases, and its first for other kinds. Empty buckets stay. Each row has one empty child with a
+//! random name, its marker, which is made and deleted with it, and which every write tests.
+//!
+//! A list of children takes 68 bytes a row, so it would reach a server's limit of 1 MB at 3.9
+//! million leases, or 240,000 rows of another kind. Servers keep every node in their heap.
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};

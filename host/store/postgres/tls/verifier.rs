@@ -1,4 +1,6 @@
 //! Checking a server's certificate as libpq does, where that differs from a web browser.
+//!
+//! A certificate that is verified must be X.509 version 3, or be the root itself.
 
 use std::sync::Arc;
 
