@@ -235,12 +235,15 @@ impl Builder {
 
     /// Where this worker takes requests, such as `http://10.0.0.7:8080`. A
     /// [`Directory`](crate::Directory) gives it for each lease that the worker holds.
+    ///
+    /// It has up to 256 bytes and no path, and is not `0.0.0.0`. Its scheme is `http` if it is left
+    /// out, and may be `https`, or `h2c` for a server that speaks only HTTP/2.
     pub fn address(self, address: impl Into<String>) -> Self {
         Self { address: Some(address.into()), ..self }
     }
 
     /// How long one call of `prepare` may take. It is also how long this worker waits for others'
-    /// warm-ups when it shuts down. 30 s by default.
+    /// warm-ups when it shuts down. 30 s by default, and at most 24 hours.
     pub fn prepare_timeout(self, prepare_timeout: Duration) -> Self {
         Self { prepare_timeout, ..self }
     }

@@ -17,7 +17,7 @@ pub(super) enum Command {
     ///
     /// Exits with 0 once it is stored, 4 if the lease is lost, and 5 if the store did not answer.
     Checkpoint {
-        /// What the next holder gets as LEASEHOLD_CHECKPOINT
+        /// What the next holder gets as LEASEHOLD_CHECKPOINT; put `--` before a value such as -h
         #[arg(allow_hyphen_values = true)]
         value: String,
     },

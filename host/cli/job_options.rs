@@ -16,6 +16,9 @@ pub(super) struct JobOptions {
     restart_on_relabel: bool,
 
     /// A shell command to run before a lease moves here, while its holder works on; it gets no token
+    ///
+    /// It gets LEASEHOLD_APP_NAME, LEASEHOLD_KEY, LEASEHOLD_LABELS and LEASEHOLD_CHECKPOINT, and exits
+    /// with 0 when it is ready. If the move is called off, it gets SIGTERM and then SIGKILL.
     #[arg(long, env = "LEASEHOLD_PREPARE", value_name = "CMD")]
     prepare: Option<OsString>,
 

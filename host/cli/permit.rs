@@ -34,10 +34,14 @@ pub(super) struct Options {
     size: Option<u32>,
 
     /// Give up, with exit status 4, if no id comes within this time; 0s does not queue at all
+    ///
+    /// It also limits the wait for an unavailable store. Opening the store may always take 5s.
     #[arg(long, env = "LEASEHOLD_TIMEOUT", value_name = "TIME", value_parser = duration)]
     timeout: Option<Duration>,
 
     /// When the pool is resized, stop the command, and run it again under the new size
+    ///
+    /// It then queues with no timeout. Without this, the resizing is logged and the command runs on.
     #[arg(long, env = "LEASEHOLD_RESTART_ON_RESIZE", value_parser = clap::builder::BoolishValueParser::new())]
     restart_on_resize: bool,
 

@@ -32,6 +32,8 @@ pub(super) struct Options {
     listen: SocketAddr,
 
     /// Where a request has its key: header:NAME, path:INDEX (from 0), query:NAME or cookie:NAME
+    ///
+    /// In /rooms/lobby, path:1 is lobby. All but a header are percent-decoded.
     #[arg(long, env = "LEASEHOLD_ROUTE_KEY", value_name = "SOURCE")]
     key: KeySource,
 
@@ -52,6 +54,8 @@ pub(super) struct Options {
     max_held: u32,
 
     /// How much of one request's body is kept, so that it can be sent to the next holder
+    ///
+    /// A larger body is still forwarded, and gets 503 only if it has to be sent again.
     #[arg(long, env = "LEASEHOLD_ROUTE_MAX_REPLAY_BYTES", value_name = "SIZE", value_parser = size, default_value = "1MiB")]
     max_replay_bytes: u32,
 

@@ -24,11 +24,13 @@ pub(super) struct ScheduleOptions {
     #[arg(long, env = "LEASEHOLD_CATCH_UP", value_parser = clap::builder::BoolishValueParser::new())]
     catch_up: bool,
 
-    /// Delay each lease's runs by its own part of this time
+    /// Delay each lease's runs by its own part of this time, which with --every is at most the interval
     #[arg(long, env = "LEASEHOLD_SPREAD", value_name = "TIME", value_parser = duration)]
     spread: Option<Duration>,
 
     /// Stop a run that lasts this long, and count it as failed
+    ///
+    /// The command gets SIGTERM, and SIGKILL after the handoff timeout.
     #[arg(long, env = "LEASEHOLD_TIME_LIMIT", value_name = "TIME", value_parser = above_zero)]
     time_limit: Option<Duration>,
 

@@ -37,7 +37,10 @@ const SHORTEST_POLL: Duration = Duration::from_millis(10);
 ///
 /// It can be a few beats out of date, so the holder has the last word. One that answers 421 has
 /// done nothing: call [`wait_for_change`](Self::wait_for_change) with a short timeout, and send the
-/// request again.
+/// request again. The timeout is for a holder that is still loading, whose route does not change.
+///
+/// On DynamoDB it follows the leader's list of changes alone, so with no worker running it learns
+/// only of the keys that it is asked to wait for or refresh.
 #[derive(Clone)]
 pub struct Directory(Arc<DirectoryState>);
 

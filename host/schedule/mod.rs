@@ -59,6 +59,8 @@ impl Schedule {
 
     /// Five fields as in a crontab, or six with the seconds first, in an IANA time zone such as
     /// `UTC`. A new lease first runs at the next time that matches.
+    ///
+    /// Zones come from the machine's `zoneinfo`, or else from a copy in the binary.
     pub fn cron(expression: &str, time_zone: &str) -> Result<Self> {
         Calendar::cron(expression, time_zone).map(Self::on)
     }

@@ -2,6 +2,7 @@
 
 mod child_api;
 mod descendants;
+mod guides;
 mod job_control;
 mod languages;
 mod open_files;
@@ -9,7 +10,6 @@ mod output;
 mod permit_command;
 mod process_one;
 mod proof_of_death;
-mod recipes;
 mod relabelling;
 mod schedules;
 mod sidecar;

@@ -1,4 +1,4 @@
-"""The checks of the five rules in docs/sidecar.md. Each runs under every condition."""
+"""The checks of the five rules in docs/clients.md. Each runs under every condition."""
 
 from collections.abc import Callable
 from time import monotonic as now
