@@ -11,7 +11,7 @@ use super::Admin;
 use crate::fleet::rows::Settings;
 use crate::history::{EventItem, EventKind};
 use crate::placement::{DryRun, PlacementState, PolicyContext};
-use crate::policy::{Activation, Policy, Preview, Snapshot, reference};
+use crate::policy::{Activation, Policy, Preview, Snapshot};
 use crate::{Error, Result};
 
 const KEPT_ACTIVATIONS: usize = 100;
@@ -51,9 +51,13 @@ impl Admin {
     /// They appear in [`PolicyStatus::shadow`](super::PolicyStatus::shadow).
     pub async fn shadow_policy(&self, policy: &str, settings: Option<Value>) -> Result<Activation> {
         let (activation, _) = self.load_and_validate(policy, settings).await?;
-        self.store_if_stock(activation.digest).await?;
-        self.set_shadow(Some(&activation)).await?;
+        self.start_shadowing(&activation).await?;
         Ok(activation)
+    }
+
+    pub(super) async fn start_shadowing(&self, candidate: &Activation) -> Result<()> {
+        self.store_if_stock(candidate.digest).await?;
+        self.set_shadow(Some(candidate)).await
     }
 
     /// Stops running the candidate.
@@ -76,9 +80,7 @@ impl Admin {
     /// Returns to the policy and settings that were active before. A second call undoes the first.
     /// No component is read, so a damaged one cannot block it.
     pub async fn rollback_policy(&self) -> Result<Activation> {
-        let previous = self.read_settings().await?.previous.ok_or_else(|| {
-            Error::Conflict("no other policy has been active, so there is none to return to".into())
-        })?;
+        let previous = self.read_settings().await?.previous.ok_or_else(nothing_to_return_to)?;
         self.set_active(EventKind::RolledBack, &previous).await?;
         Ok(previous)
     }
@@ -99,7 +101,7 @@ impl Admin {
         self.shared.source.placement().await
     }
 
-    async fn load_and_validate(
+    pub(super) async fn load_and_validate(
         &self,
         policy: &str,
         settings: Option<Value>,
@@ -120,7 +122,7 @@ impl Admin {
         self.edit_settings(EventKind::Shadowed, item, shadowed).await
     }
 
-    async fn set_active(&self, kind: EventKind, policy: &Activation) -> Result<()> {
+    pub(super) async fn set_active(&self, kind: EventKind, policy: &Activation) -> Result<()> {
         let item = |before: &Settings| history_item("policy", Some(&before.active()), Some(policy));
         let rollback = kind == EventKind::RolledBack;
         self.edit_settings(kind, item, |settings| self.with_active(settings, policy, rollback))
@@ -157,6 +159,9 @@ impl Admin {
 }
 
 fn history_item(role: &str, from: Option<&Activation>, to: Option<&Activation>) -> EventItem {
-    let describe = |it: &Activation| format!("{} {}", reference(&it.name, it.digest), it.settings);
-    EventItem::of(role).was(from.map(describe)).now(to.map(describe))
+    EventItem::of(role).was(from).now(to)
+}
+
+pub(super) fn nothing_to_return_to() -> Error {
+    Error::Conflict("no other policy has been active, so there is none to return to".into())
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::health::{MAX_EXAMPLES, counted};
+use super::health::MAX_EXAMPLES;
+use super::wording::counted;
 use super::{Concern, Health, ListedLease, RawSnapshot};
 use crate::lease::Lag;
 use crate::member::DEFAULT_LEASE_DURATION;

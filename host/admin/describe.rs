@@ -108,6 +108,7 @@ impl<'a> Describer<'a> {
             leases,
             warnings: self.warnings(),
             write_blocker: None,
+            has_only_pools: false,
             details: BTreeMap::new(),
         }
     }
@@ -142,9 +143,11 @@ impl<'a> Describer<'a> {
 
     fn worker(&self, id: MemberId, WorkerView { row, report, .. }: &WorkerView) -> WorkerInfo {
         let leads = self.leader().is_some() && self.view.leadership.holder() == Some(id);
+        let is_alive = self.states[&id] != WorkerState::Dead;
+        let metrics = report.as_ref().filter(|_| is_alive).map(|report| report.metrics.clone());
         WorkerInfo {
             leader: leads,
-            standby: row.standby && !leads,
+            standby: row.standby && is_alive && !leads,
             capacity: row.capacity,
             max_leases: row.max_leases,
             lease_duration_ms: Some(row.duration_ms),
@@ -152,7 +155,7 @@ impl<'a> Describer<'a> {
             beats: Some(row.beats),
             beat_at_ms: Some(row.beat_at_ms),
             labels: report.as_ref().map(|report| report.labels.clone()).unwrap_or_default(),
-            metrics: report.as_ref().map(|report| report.metrics.clone()).unwrap_or_default(),
+            metrics: metrics.unwrap_or_default(),
             ..WorkerInfo::new(row.name.clone(), id.to_string(), self.states[&id])
         }
     }
@@ -204,9 +207,7 @@ impl<'a> Describer<'a> {
             (None, _) => Some(self.why_unheld(lease)),
             (Some(owner), LeaseState::Stalled) if has_schedules(owner) && next.is_some() => Some((
                 "its scheduled run is overdue, and its move waits for the run in progress".into(),
-                Some(
-                    "To cut that run short, pause and resume the lease. A time limit would end it.",
-                ),
+                Some("To cut that run short, restart the lease. A time limit would end it."),
             )),
             (Some(owner), LeaseState::Stalled) if has_schedules(owner) => Some((
                 "its scheduled run is overdue".into(),
@@ -217,7 +218,7 @@ impl<'a> Describer<'a> {
             )),
             (_, LeaseState::Stalled) => Some((
                 "work is waiting and its handler makes no progress".into(),
-                Some("Look at that worker's logs. Moving the lease restarts its handler."),
+                Some("Look at that worker's logs. If its handler is stuck, restart it."),
             )),
             (_, LeaseState::Held) => self.why_unmoved(key, row),
             _ => None,
@@ -236,6 +237,7 @@ impl<'a> Describer<'a> {
             schedule: self.schedule(key, row, owner),
             load: lease.load,
             pin: row.pin.clone(),
+            requested: row.requested_destination().filter(|&to| self.living(Some(to)).is_some()),
             parents: row.parents.clone(),
             labels: row.labels.clone(),
             ..LeaseInfo::new(key.clone(), state)
@@ -301,7 +303,7 @@ impl<'a> Describer<'a> {
     fn why_unheld(&self, lease: LeaseLocation) -> Diagnosis {
         let LeaseLocation { key, row, .. } = lease;
         if row.finished {
-            let remedy = Some("To run it again, pause, rewind and resume it.");
+            let remedy = Some("To run it again, rewind and resume it.");
             return ("it is finished".into(), remedy);
         } else if row.paused {
             return ("it is paused".into(), Some("Resume it."));

@@ -1,12 +1,18 @@
 //! Draining a worker, and waiting until it is empty.
 
+use std::collections::BTreeMap;
 use std::future::ready;
 use std::time::Duration;
 
-use super::{Admin, Drain, FleetSnapshot, ListedLease, WorkerState, format_labels};
+use super::health::MAX_EXAMPLES;
+use super::wording::counted;
+use super::{
+    Admin, Concern, Drain, FleetSnapshot, Health, ListedLease, WorkerInfo, WorkerState,
+    format_labels,
+};
 use crate::fleet::rows::{Requirements, Settings};
 use crate::history::{EventItem, EventKind};
-use crate::names::WorkerName;
+use crate::names::{Labels, WorkerName};
 use crate::{Error, Result};
 
 const MAX_DRAINS: usize = 1_000;
@@ -64,6 +70,14 @@ impl Admin {
             self.workers_named(worker).await?;
         }
         self.drain(worker).await?;
+        self.drain_progress(worker, wait).await
+    }
+
+    pub(crate) async fn drain_progress(
+        &self,
+        worker: &str,
+        wait: Option<Duration>,
+    ) -> Result<Drain> {
         if let Some(timeout) = wait {
             self.await_empty(worker, timeout).await?;
         }
@@ -87,14 +101,11 @@ fn is_on_worker(lease: &ListedLease, worker: &str) -> bool {
 }
 
 fn not_drained(fleet: &FleetSnapshot, worker: &str, left: &[&ListedLease]) -> Error {
-    let pinned = left.iter().find(|lease| lease.pin().is_some_and(|pin| **pin == *worker));
     let why = if fleet.drain_of(worker).is_none() {
         "it is not being drained".into()
-    } else if let Some(lease) = pinned {
-        format!("{:?} is pinned there", lease.key)
-    } else if let Some((lease, needs)) = needed_nowhere_else(fleet, left) {
-        format!("{:?} requires {needs}, and no worker in service has that", lease.key)
-    } else if left.iter().any(|lease| lease.destination().is_some_and(|to| **to != *worker)) {
+    } else if let Some(obstacle) = fleet.drain_obstacle(worker, left) {
+        obstacle
+    } else if left.iter().any(|lease| is_leaving(lease, worker)) {
         "its handlers are still stopping".into()
     } else if fleet.status.leader.is_none() {
         "there is no leader".into()
@@ -104,15 +115,79 @@ fn not_drained(fleet: &FleetSnapshot, worker: &str, left: &[&ListedLease]) -> Er
     Error::Conflict(format!("{worker} still has {} of its leases: {why}", left.len()))
 }
 
-/// A lease whose required labels no worker has that takes leases, with those labels.
-fn needed_nowhere_else<'a>(
-    fleet: &FleetSnapshot,
-    leases: &[&'a ListedLease],
-) -> Option<(&'a ListedLease, String)> {
-    let requirements = Requirements::new(&fleet.status.requirements).ok()?;
-    leases.iter().find_map(|&lease| {
-        let needs = format_labels(&requirements.among(lease.labels()))?;
-        let mut open = fleet.workers.iter().filter(|worker| worker.state == WorkerState::Live);
-        (!open.any(|it| requirements.are_met(lease.labels(), &it.labels))).then_some((lease, needs))
-    })
+fn is_leaving(lease: &ListedLease, worker: &str) -> bool {
+    lease.destination().is_some_and(|to| **to != *worker)
+}
+
+impl FleetSnapshot {
+    /// Gives each drain that cannot finish its obstacle, and makes that a concern.
+    pub(super) fn note_blocked_drains(&mut self) {
+        let unfinished = self.status.drains.iter().filter(|drain| drain.leases_left > 0);
+        let mut held = BTreeMap::from_iter(unfinished.map(|it| (it.worker.clone(), Vec::new())));
+        if held.is_empty() {
+            return;
+        }
+        for lease in self.leases.iter() {
+            if let Some(leases) = lease.owner().and_then(|owner| held.get_mut(owner)) {
+                leases.push(lease);
+            }
+        }
+        let obstacle = |it: &Drain| self.drain_obstacle(&it.worker, held.get(&it.worker)?);
+        let obstacles = Vec::from_iter(self.status.drains.iter().map(obstacle));
+        for (drain, obstacle) in self.status.drains.iter_mut().zip(obstacles) {
+            drain.obstacle = obstacle;
+        }
+        let blocked = self.status.drains.iter().filter(|drain| drain.obstacle.is_some());
+        let blocked = Vec::from_iter(blocked);
+        self.status.concerns.extend(blocked.first().map(|first| Concern {
+            cause: first.obstacle.clone(),
+            workers: blocked.iter().take(MAX_EXAMPLES).map(|it| it.worker.clone()).collect(),
+            ..Concern::new(
+                Health::Warning,
+                counted(blocked.len(), "drain", "drains") + " cannot finish",
+            )
+        }));
+    }
+
+    /// What keeps some of these leases on their worker, however long its drain lasts.
+    pub(super) fn drain_obstacle(&self, worker: &str, left: &[&ListedLease]) -> Option<String> {
+        let mut staying = left.iter().filter(|lease| !is_leaving(lease, worker)).peekable();
+        staying.peek()?;
+        let is_pinned = |lease: &&&ListedLease| lease.pin().is_some_and(|pin| **pin == *worker);
+        if let Some(lease) = staying.clone().find(is_pinned) {
+            return Some(format!("{:?} is pinned there", lease.key));
+        }
+        let others = || self.workers_in_service().filter(|it| *it.name != *worker);
+        let requirements = self.requirements();
+        let unmet = staying.find_map(|lease| {
+            Some((&lease.key, unmet_needs(&requirements, lease.labels(), others())?))
+        });
+        if let Some((key, needs)) = unmet {
+            Some(format!("{key:?} requires {needs}, and no worker in service has that"))
+        } else if others().next().is_none() {
+            Some("no other worker is in service".into())
+        } else if others().all(|it| it.max_leases.is_some_and(|cap| it.leases >= cap as usize)) {
+            Some("every other worker is at its cap".into())
+        } else {
+            None
+        }
+    }
+
+    pub(super) fn workers_in_service(&self) -> impl Iterator<Item = &WorkerInfo> {
+        self.workers.iter().filter(|worker| worker.state == WorkerState::Live)
+    }
+
+    pub(super) fn requirements(&self) -> Requirements {
+        Requirements::new(&self.status.requirements).unwrap_or_default()
+    }
+}
+
+/// The required labels among `labels`, if none of these workers has them all.
+pub(super) fn unmet_needs<'a>(
+    requirements: &Requirements,
+    labels: &Labels,
+    mut workers: impl Iterator<Item = &'a WorkerInfo>,
+) -> Option<String> {
+    let needs = format_labels(&requirements.among(labels))?;
+    (!workers.any(|worker| requirements.are_met(labels, &worker.labels))).then_some(needs)
 }

@@ -6,7 +6,7 @@ use super::Admin;
 use super::queries::no_such_lease;
 use crate::Result;
 use crate::fleet::editor::{Decide, Edit, decode, edit_leases};
-use crate::history::{EventItem, EventKind};
+use crate::history::{EventItem, EventKind, MAX_ITEMS};
 use crate::lease::LeaseRow;
 use crate::names::Key;
 use crate::store::Kind;
@@ -54,7 +54,7 @@ impl Admin {
             let mut made = Vec::new();
             outcome = self.edit_batch(batch, keys.len() > 1, &decide, &mut made).await;
             count += made.len();
-            items.extend(made.into_iter().take(BATCH - items.len()));
+            items.extend(made.into_iter().take(MAX_ITEMS - items.len()));
             if outcome.is_err() {
                 break;
             }

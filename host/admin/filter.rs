@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::info::states;
+use super::spelling::fold;
 use super::{Admin, FleetSnapshot, LeaseState, ListedLease};
 use crate::names::Key;
 use crate::{Error, Result};
@@ -16,7 +17,7 @@ pub struct LeaseFilter {
     /// Their key, exactly.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
-    /// Text in the key or in a label's `name=value`, in any letter case.
+    /// Text in the key or in a label's `name=value`, in any letter case, spacing or Unicode form.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub search: Option<String>,
     /// One of their labels, exactly, as `name=value`.
@@ -54,11 +55,11 @@ states! {
 
 impl LeaseFilter {
     pub(crate) fn matcher(&self) -> impl Fn(&ListedLease) -> bool {
-        let search = self.search.as_ref().map(|search| search.trim().to_lowercase());
+        let search = self.search.as_deref().map(fold);
         move |lease| {
             let labels = || lease.labels().iter().map(|(name, value)| format!("{name}={value}"));
             let is_found = |search: &String| {
-                let is_in = |text: &str| text.to_lowercase().contains(search);
+                let is_in = |text: &str| fold(text).contains(search);
                 is_in(&lease.key) || labels().any(|label| is_in(&label))
             };
             let has_label = |label: &String| {
@@ -105,7 +106,7 @@ impl Admin {
     /// The leases that a change by this filter is for.
     pub(crate) async fn keys_to_change(&self, filter: &LeaseFilter) -> Result<Vec<Key>> {
         // An unset shell variable must not select every lease.
-        if filter.search.as_ref().is_some_and(|it| it.trim().is_empty()) {
+        if filter.search.as_ref().is_some_and(|it| fold(it).is_empty()) {
             return Err(Error::Invalid(
                 "the text to search for is blank; give some, or leave it out".into(),
             ));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::{
-    Busiest, Drain, FleetBacklog, LeaseInfo, ListedLease, PolicyStatus, Status, WorkerInfo,
+    Busiest, Drain, FleetBacklog, Health, LeaseInfo, ListedLease, PolicyStatus, Status, WorkerInfo,
     WorkerState, health,
 };
 use crate::Result;
@@ -63,6 +63,8 @@ pub(crate) struct RawSnapshot {
     pub warnings: Vec<String>,
     /// What holds the lock that blocks all writes to the store.
     pub write_blocker: Option<String>,
+    /// The store is used for permits alone, which need no worker.
+    pub has_only_pools: bool,
     pub details: BTreeMap<String, String>,
 }
 
@@ -82,11 +84,10 @@ impl FleetSnapshot {
         mark_duplicate_names(&mut raw.workers);
         let leases = raw.leases.iter().collect();
         let concerns = health::concerns(&raw, leases);
-        let (health, verdict) = health::verdict(&concerns, leases);
         let status = Status {
             app: app.to_owned(),
-            health,
-            verdict,
+            health: Health::Good,
+            verdict: String::new(),
             concerns,
             workers: raw.workers.iter().filter(|it| it.state != WorkerState::Dead).count(),
             leases,
@@ -101,7 +102,11 @@ impl FleetSnapshot {
             details: raw.details,
             read_at_ms: raw.read_at_ms,
         };
-        Self { status, workers: raw.workers, leases: raw.leases }
+        let mut fleet = Self { status, workers: raw.workers, leases: raw.leases };
+        fleet.note_blocked_drains();
+        (fleet.status.health, fleet.status.verdict) =
+            health::verdict(&fleet.status.concerns, leases);
+        fleet
     }
 
     pub fn lease(&self, key: &str) -> Option<&ListedLease> {
@@ -164,6 +169,7 @@ fn drains(raw: &RawSnapshot) -> Vec<Drain> {
             running: named().any(|worker| worker.state != WorkerState::Dead),
             leases_at_start,
             leases_left: named().map(|worker| worker.leases).sum(),
+            obstacle: None,
         }
     };
     raw.drains.iter().map(drain).collect()

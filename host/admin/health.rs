@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::wording::counted;
 use super::{
     Concern, Health, LeaseCounts, LeaseState, ListedLease, RawSnapshot, WorkerInfo, WorkerState,
 };
@@ -56,7 +57,7 @@ impl Concern {
 
 fn leader_concern(raw: &RawSnapshot) -> Option<Concern> {
     let runnable = |lease: &ListedLease| lease.state == LeaseState::Unheld;
-    if raw.workers.iter().all(|worker| worker.state == WorkerState::Dead) {
+    if raw.workers.iter().all(|worker| worker.state == WorkerState::Dead) && !raw.has_only_pools {
         let health = if raw.leases.iter().any(runnable) { Health::Bad } else { Health::Warning };
         return Some(Concern::new(health, "No worker is running".into()));
     }
@@ -128,7 +129,7 @@ fn worker_concerns(workers: &[WorkerInfo]) -> impl Iterator<Item = Concern> {
     let silent = concern(
         |worker| worker.state == WorkerState::Silent,
         |count| counted(count, "worker has", "workers have") + " gone silent",
-        "unless it beats again, its leases move when they run out",
+        "the leases of a worker that does not beat again move when they run out",
     );
     let duplicate_names = concern(
         |worker| worker.shares_name,
@@ -138,7 +139,7 @@ fn worker_concerns(workers: &[WorkerInfo]) -> impl Iterator<Item = Concern> {
     let set_aside = concern(
         |worker| worker.state == WorkerState::SetAside,
         |count| counted(count, "worker is", "workers are") + " set aside",
-        "it fails leases that others can run, and gets no more until it passes a probe or restarts",
+        "a worker that fails leases which others can run gets no more until it passes a probe or restarts",
     );
     silent.into_iter().chain(set_aside).chain(duplicate_names)
 }
@@ -149,8 +150,4 @@ fn failing(count: usize) -> String {
 
 fn without_a_holder(count: usize) -> String {
     counted(count, "lease has", "leases have") + " no holder"
-}
-
-pub(super) fn counted(count: usize, one: &str, many: &str) -> String {
-    format!("{count} {}", if count == 1 { one } else { many })
 }

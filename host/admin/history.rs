@@ -1,12 +1,13 @@
 //! Recording what operators do, and reading what has happened.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde::Serialize;
 
 use super::queries::decode_cursor;
 use super::{Admin, FleetSnapshot, LeaseInfo, Listing};
-use crate::history::{Event, EventItem, EventKind, EventLog, PendingPage, Ring, Subject};
+use crate::history::{Event, EventItem, EventKind, EventLog, PendingPage, Subject};
 use crate::names::Key;
 use crate::{Error, Result};
 
@@ -40,6 +41,16 @@ pub enum Topic {
     Lease(String),
     /// What happened to the workers of this name, and the moves to and from them.
     Worker(String),
+}
+
+/// Counts the things that were changed through one handle.
+#[derive(Clone, Default)]
+pub(crate) struct Tally(Arc<AtomicUsize>);
+
+impl Tally {
+    pub fn count(&self) -> usize {
+        self.0.load(Ordering::Relaxed)
+    }
 }
 
 impl Topic {
@@ -104,15 +115,26 @@ impl Admin {
         self.shared.event_log.get(read).await
     }
 
+    pub(crate) fn with_tally(&self) -> (Self, Tally) {
+        let (mut admin, tally) = (self.clone(), Tally::default());
+        admin.tallies.push(tally.clone());
+        (admin, tally)
+    }
+
     /// Call this once a change is made. `items` may be the first of `count`.
     pub(super) async fn record(&self, kind: EventKind, count: usize, items: Vec<EventItem>) {
+        for Tally(changed) in &self.tallies {
+            changed.fetch_add(count, Ordering::Relaxed);
+        }
         let event = Event::new(self.client().env.wall_ms(), kind, items);
         let event = Event { by: self.operator.as_deref().map(str::to_owned), count, ..event };
         let first = event.items.first().map(|item| item.subject.as_str());
         tracing::info!(by = event.by, change = %kind, count, first, "an operator changed the fleet");
-        let mut page = PendingPage::of_events(Ring::Operators, vec![event]);
-        if let Err(error) = page.write(self.client()).await {
-            tracing::warn!(%error, "the change is made, but is missing from the history");
+        for mut page in PendingPage::of_change(event) {
+            if let Err(error) = page.write(self.client()).await {
+                tracing::warn!(%error, "the change is made, but is missing from the history");
+                break;
+            }
         }
         self.shared.event_log.invalidate().await;
     }
@@ -125,9 +147,19 @@ impl EventLog {
         limit: usize,
         cursor: Option<&str>,
     ) -> Result<Listing<Event>> {
+        self.page_of(|event| topic.filter_event(event), limit, cursor)
+    }
+
+    /// `select` gives the part of an event that is wanted, if any is.
+    pub(crate) fn page_of(
+        &self,
+        select: impl Fn(&Event) -> Option<Event>,
+        limit: usize,
+        cursor: Option<&str>,
+    ) -> Result<Listing<Event>> {
         let before = decode_cursor(cursor)?;
         let older = self.events.iter().filter(|(key, _)| before.as_ref().is_none_or(|it| key < it));
-        let rest = older.filter_map(|(key, event)| Some((key, topic.filter_event(event)?)));
+        let rest = older.filter_map(|(key, event)| Some((key, select(event)?)));
         let Listing { items, next } = Listing::first(limit, rest, |(key, _)| key.to_string())?;
         Ok(Listing { items: items.into_iter().map(|(_, event)| event).collect(), next })
     }

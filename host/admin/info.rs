@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::ScheduleInfo;
 use crate::lease::{Address, Failure, Lag};
-use crate::names::{Checkpoint, Key, Labels, Token, WorkerName};
+use crate::names::{Checkpoint, Key, Labels, MemberId, Token, WorkerName};
 
 /// One lease. Times are in milliseconds since the Unix epoch, by the clock of whoever wrote them.
 #[derive(Clone, Debug, Serialize)]
@@ -62,6 +62,9 @@ pub struct LeaseInfo {
     pub labels: Labels,
     /// Facts for people that only this fleet's protocol has.
     pub details: BTreeMap<String, String>,
+    /// The member that an operator has asked for, until the next take.
+    #[serde(skip)]
+    pub(crate) requested: Option<MemberId>,
 }
 
 impl LeaseInfo {
@@ -91,6 +94,7 @@ impl LeaseInfo {
             parents: Vec::new(),
             labels: Labels::new(),
             details: BTreeMap::new(),
+            requested: None,
         }
     }
 

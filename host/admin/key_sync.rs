@@ -1,11 +1,11 @@
 //! Making the fleet's keys, and their labels, match a list.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
-use unicode_normalization::UnicodeNormalization;
 
 use super::editing::distinct_keys;
+use super::spelling::near_duplicates;
 use super::{Admin, LabelEdit, LeaseState, ListedLease};
 use crate::names::{Key, Labels, check_labels};
 use crate::{Error, Result};
@@ -76,11 +76,16 @@ impl Admin {
 
     /// Adds, relabels and then removes exactly the keys that the plan names.
     pub async fn sync(&self, plan: &SyncPlan) -> Result<()> {
-        self.add_missing(&distinct_keys(&plan.add)?, &[], &plan.labels).await?;
+        self.apply_sync(plan).await.map(drop)
+    }
+
+    /// Returns how many keys it added, and how many it removed.
+    pub(super) async fn apply_sync(&self, plan: &SyncPlan) -> Result<(usize, usize)> {
+        let added = self.add_missing(&distinct_keys(&plan.add)?, &[], &plan.labels).await?;
         let edits =
             plan.relabel.iter().map(|it| (it.key.clone(), LabelEdit::between(&it.from, &it.to)));
         self.label_many(&edits.collect()).await?;
-        self.remove_keys(&plan.remove).await.map(drop)
+        Ok((added, self.remove_keys(&plan.remove).await?))
     }
 }
 
@@ -128,19 +133,11 @@ fn plan(mut wanted: KeyList, present: &[ListedLease]) -> Result<SyncPlan> {
 }
 
 fn check_spelling(add: &[Key], remove: &[Key]) -> Result<()> {
-    let removed: HashMap<_, _> = remove.iter().map(|key| (normalize(key), key)).collect();
-    let near_duplicate = add.iter().find_map(|key| Some((key, removed.get(&normalize(key))?)));
-    if let Some((new, old)) = near_duplicate {
+    if let Some((new, old)) = near_duplicates(&Vec::from_iter(add), remove.iter()).first() {
         return Err(Error::Invalid(format!(
             "the list has {new:?} where the fleet has {old:?}, and they differ only in letter case, \
              spacing or Unicode form; spell it as the fleet does, or remove the old key first"
         )));
     }
     Ok(())
-}
-
-fn normalize(key: &str) -> String {
-    // Zero-width spaces and byte order marks come along when text is pasted.
-    let visible = |&letter: &char| !letter.is_whitespace() && !"\u{200b}\u{feff}".contains(letter);
-    key.nfkc().filter(visible).flat_map(char::to_lowercase).collect()
 }

@@ -90,8 +90,14 @@ impl Admin {
     }
 }
 
-/// Such as `tier=gold, zone=a`. `None` if there are none.
+/// Such as `tier=gold, zone=a`. `None` if there are none. A value that would be misread is quoted.
 pub(crate) fn format_labels(labels: &Labels) -> Option<String> {
-    let pairs: Vec<_> = labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
-    (!pairs.is_empty()).then(|| pairs.join(", "))
+    let pair = |(name, value): (&String, &String)| {
+        if value.contains(',') || value.starts_with('"') || value.trim() != value {
+            format!("{name}={}", serde_json::json!(value))
+        } else {
+            format!("{name}={value}")
+        }
+    };
+    (!labels.is_empty()).then(|| Vec::from_iter(labels.iter().map(pair)).join(", "))
 }

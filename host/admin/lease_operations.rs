@@ -8,6 +8,9 @@ use crate::names::{Key, MemberId, Token, WorkerName};
 use crate::store::Change;
 use crate::{Error, Result};
 
+/// A leader that has read a request has written its assignments within this many beats.
+const BEATS_TO_ACT: u32 = 2;
+
 impl Admin {
     /// Asks a lease's handler to stop, and keeps the lease from running until it is resumed.
     pub async fn pause(&self, key: &str) -> Result<()> {
@@ -65,10 +68,16 @@ impl Admin {
     }
 
     /// Asks the leader to hand a lease over to this worker, also while rebalancing is frozen.
-    /// The policy may move it on after six lease durations; a [pin](Self::pin) lasts.
+    /// The policy may move it on after six lease durations; a [pin](Self::pin) lasts. An earlier
+    /// request for another worker is withdrawn, and waited for if the leader has acted on it.
     pub async fn move_lease(&self, key: &str, worker: &str) -> Result<()> {
-        let lease = self.lease(key).await?;
+        let mut lease = self.lease(key).await?;
         let named = self.eligible_among(&lease, self.workers_named(worker).await?).await?;
+        if lease.requested.is_some_and(|to| named.iter().all(|it| it.id != to.to_string())) {
+            // A request that would be refused anyway must not cost the earlier one.
+            choose_destination(&LeaseInfo { state: LeaseState::Held, ..lease }, &named)?;
+            lease = self.withdraw_move(key).await?;
+        }
         let Some(to) = choose_destination(&lease, &named)? else { return Ok(()) };
         self.edit_one(EventKind::MoveRequested, key, |row, item| {
             let request = MoveRequest { to, after: row.token.map_or(0, Token::get) };
@@ -77,6 +86,27 @@ impl Admin {
             Ok((row.move_request != Some(request)).then_some((write, item)))
         })
         .await
+    }
+
+    /// Returns the lease once it is at rest, or after a lease duration. A take makes every request
+    /// obsolete, so a new one must not race with the move that the old one began.
+    async fn withdraw_move(&self, key: &str) -> Result<LeaseInfo> {
+        self.edit_one(EventKind::MoveWithdrawn, key, |row, item| {
+            let write = row.operator_write(Change::default().remove("move_request"));
+            Ok(row.requested_destination().map(|_| (write, item)))
+        })
+        .await?;
+        let (env, timing) = (&self.client().env, self.shared.timing);
+        let give_up = env.now() + timing.lease;
+        env.sleep(timing.beat() * BEATS_TO_ACT).await;
+        loop {
+            self.invalidate_caches().await;
+            let lease = self.lease(key).await?;
+            if lease.destination.is_none() || env.now() >= give_up {
+                return Ok(lease);
+            }
+            env.sleep(timing.beat()).await;
+        }
     }
 }
 

@@ -17,6 +17,9 @@ mod labels;
 mod lease_operations;
 mod listed_lease;
 mod native_fleet;
+#[cfg(feature = "http")]
+#[cfg_attr(not(feature = "cli"), allow(dead_code))]
+pub(crate) mod operation;
 mod policies;
 mod pools;
 mod queries;
@@ -26,10 +29,12 @@ mod rewind;
 mod schedules;
 mod settings;
 mod shards;
+pub(crate) mod spelling;
 mod status;
 mod stream_catalog;
 mod ttl_cache;
 mod unmet_requirements;
+pub(crate) mod wording;
 
 use std::fmt;
 use std::sync::Arc;
@@ -42,6 +47,7 @@ pub use self::backlog::FleetBacklog;
 pub(crate) use self::backlog::format_span;
 pub use self::filter::{LeaseFilter, LeaseOrder};
 pub(crate) use self::fleet_snapshot::{FleetSnapshot, FleetSource, RawSnapshot};
+use self::history::Tally;
 pub use self::history::{Explanation, Topic};
 pub(crate) use self::import::ImportedLease;
 pub use self::info::{LeaseInfo, LeaseState, Listing, WorkerInfo, WorkerState};
@@ -53,9 +59,8 @@ pub(crate) use self::labels::{LabelEdit, format_labels};
 pub(crate) use self::listed_lease::ListedLease;
 use self::native_fleet::NativeFleet;
 pub use self::policies::PolicyInfo;
-pub(crate) use self::queries::{cursor_after, no_such_lease};
+pub(crate) use self::queries::no_such_lease;
 pub use self::replay::{ReplayPlan, ReplayedLease};
-pub(crate) use self::rewind::not_paused;
 pub use self::schedules::{CurrentRun, ScheduleInfo};
 pub use self::status::{
     Busiest, Concern, Drain, Health, LeaseCounts, PolicyState, PolicyStatus, Status,
@@ -88,6 +93,7 @@ pub struct Admin {
     operator: Option<Arc<str>>,
     progress: Option<Arc<dyn Fn(usize) + Send + Sync>>,
     catalog: Option<Arc<dyn StreamCatalog>>,
+    tallies: Vec<Tally>,
 }
 
 struct AdminState {
@@ -147,7 +153,13 @@ impl Admin {
             sandbox,
             source,
         };
-        Self { shared: Arc::new(shared), operator: None, progress: None, catalog: None }
+        Self {
+            shared: Arc::new(shared),
+            operator: None,
+            progress: None,
+            catalog: None,
+            tallies: Vec::new(),
+        }
     }
 
     /// A handle whose changes the [history](Self::history) attributes to this operator.
@@ -196,6 +208,7 @@ impl Admin {
     async fn invalidate_caches(&self) {
         self.shared.fleet_snapshot.invalidate().await;
         self.shared.policies.invalidate().await;
+        self.shared.pools.invalidate().await;
     }
 }
 

@@ -72,7 +72,10 @@ impl FleetSource for NativeFleet {
         described.take_if(|(old, _)| *old != cache_key);
         let (_, leases) = described.get_or_insert_with(|| (cache_key, describer.leases()));
         let snapshot = describer.raw_snapshot(Arc::clone(leases));
-        Ok(RawSnapshot { write_blocker: write_blocker.clone(), ..snapshot })
+        let has_only_pools = snapshot.leases.is_empty()
+            && snapshot.workers.is_empty()
+            && !self.client.list_all(Kind::Pools).await?.is_empty();
+        Ok(RawSnapshot { write_blocker: write_blocker.clone(), has_only_pools, ..snapshot })
     }
 
     async fn read_leases(&self, keys: &[Key]) -> Result<Vec<LeaseInfo>> {

@@ -112,6 +112,12 @@ impl Admin {
     /// Removes one version or, given a name alone, all of them. Returns what was removed.
     /// Nothing is removed if any of them is active, previous, shadowing or built in.
     pub async fn remove_policy(&self, policy: &str) -> Result<Vec<PolicyInfo>> {
+        let removed = self.removable_versions(policy).await?;
+        self.discard(&removed).await?;
+        Ok(removed)
+    }
+
+    pub(crate) async fn removable_versions(&self, policy: &str) -> Result<Vec<PolicyInfo>> {
         self.shared.source.admit(EventKind::Discarded, &[]).await?;
         let removed = if policy.contains('@') {
             vec![self.policy(policy).await?]
@@ -137,21 +143,23 @@ impl Admin {
             let version = reference(&info.name, info.digest);
             return Err(Error::Conflict(format!("{version} {obstacle}")));
         }
-        for info in &removed {
+        Ok(removed)
+    }
+
+    pub(super) async fn discard(&self, removed: &[PolicyInfo]) -> Result<()> {
+        for info in removed {
             self.client().delete(Kind::Policies, &info.row_key(), &Condition::default()).await?;
         }
         self.invalidate_caches().await;
         let items = removed.iter().map(PolicyInfo::as_item).collect();
         self.record(EventKind::Discarded, removed.len(), items).await;
-        Ok(removed)
+        Ok(())
     }
 
     /// Never empty, and newest first.
     async fn versions(&self, policy: &str) -> Result<Vec<PolicyInfo>> {
-        let (name, digits) = policy.split_once('@').unwrap_or((policy, ""));
-        let (all, digits) = (self.read_policies().await?, digits.to_lowercase());
-        let fits =
-            |it: &&PolicyInfo| *it.name == *name && it.digest.to_string().starts_with(&digits);
+        let all = self.read_policies().await?;
+        let fits = |it: &&PolicyInfo| is_version(policy, &it.name, it.digest);
         let versions: Vec<_> = all.iter().filter(fits).cloned().collect();
         if versions.is_empty() {
             let mut names: Vec<_> = all.iter().map(|it| it.name.as_str()).collect();
@@ -230,4 +238,10 @@ impl Admin {
         let outcome = self.client().env.blocking(job).await;
         Ok(outcome.unwrap_or_else(|| Err(PolicyFailure::crashed()))?)
     }
+}
+
+/// Whether `policy`, which is a name with or without the first digits of a digest, fits this version.
+pub(super) fn is_version(policy: &str, name: &PolicyName, digest: Digest) -> bool {
+    let (wanted, digits) = policy.split_once('@').unwrap_or((policy, ""));
+    **name == *wanted && digest.to_string().starts_with(&digits.to_lowercase())
 }

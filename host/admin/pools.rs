@@ -30,9 +30,11 @@ impl Admin {
     }
 
     async fn set_pool_size(&self, name: &str, size: u32, overlap: Overlap) -> Result<()> {
+        let ends_a_wait =
+            overlap == Overlap::Allowed && self.pool(name).await?.resizing_from.is_some();
         let old = permit::resize(self.client(), &PoolName::new(name)?, size, overlap).await?;
         self.shared.pools.invalidate().await;
-        if old != size {
+        if old != size || ends_a_wait {
             let item = EventItem::of(name).was(Some(old)).now(Some(size));
             self.record(EventKind::Resized, 1, vec![item]).await;
         }

@@ -146,7 +146,7 @@ impl<T> Listing<T> {
     }
 }
 
-pub(crate) fn cursor_after(sort_key: &str) -> String {
+fn cursor_after(sort_key: &str) -> String {
     BASE64_URL_SAFE_NO_PAD.encode(sort_key)
 }
 

@@ -107,7 +107,7 @@ fn paused<'a>(key: &Key, row: &'a LeaseRow) -> Result<&'a LeaseRow> {
     Some(row).filter(|row| row.paused).ok_or_else(|| not_paused(key))
 }
 
-pub(crate) fn not_paused(key: &Key) -> Error {
+pub(super) fn not_paused(key: &Key) -> Error {
     Error::Conflict(format!("the lease {key:?} is not paused; pause it before you rewind it"))
 }
 

@@ -28,7 +28,7 @@ impl Admin {
         self.edit_settings(kind, |_| EventItem::of("rebalancing"), set).await
     }
 
-    pub(super) async fn read_settings(&self) -> Result<Settings> {
+    pub(crate) async fn read_settings(&self) -> Result<Settings> {
         let row = self.client().get(Kind::Control, Settings::KEY).await?;
         Settings::from_row(row.as_ref()).map_err(|fault| {
             let message = format!(

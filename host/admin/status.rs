@@ -95,6 +95,8 @@ pub struct Drain {
     pub leases_at_start: usize,
     /// How many it holds now.
     pub leases_left: usize,
+    /// Why it cannot finish, if it cannot.
+    pub obstacle: Option<String>,
 }
 
 impl Drain {

@@ -39,7 +39,9 @@ pub(super) fn list(events: &[Event]) -> String {
     let rows = events.iter().map(|event| {
         let mut items: Vec<_> = event.items.iter().take(ITEMS_SHOWN).map(item).collect();
         let rest = event.count.saturating_sub(items.len());
-        if rest > 0 {
+        if items.is_empty() {
+            items.push(format!("{rest} that are not listed"));
+        } else if rest > 0 {
             items.push(format!("{rest} more"));
         }
         let cause = event.by.as_ref().or(event.reason.as_ref());

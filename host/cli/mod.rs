@@ -3,6 +3,7 @@
 mod child_commands;
 mod copying;
 mod demo;
+mod guard;
 mod history;
 mod inapplicable_flags;
 mod input;
@@ -37,9 +38,11 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::runtime::Builder;
 
+use self::guard::Guard;
 use self::logging::LogFormat;
 use self::options::{FleetOptions, IfMissing};
 use self::output::OutputFormat;
+use crate::admin::operation::Operation;
 use crate::supervisor::{init, own_binary, prepare_signals, share_one_heap, stdio, watchdog};
 use crate::{Cause, Error, Result};
 
@@ -102,9 +105,9 @@ enum Command {
     /// Show or set the labels that a worker must share with a lease to run it
     Requirements(WithFormat<requirements::Command>),
     /// Stop the policy from moving leases; failover goes on
-    Freeze(OutputFormat),
+    Freeze(FreezeOptions),
     /// Let the policy move leases again
-    Thaw(OutputFormat),
+    Thaw(FreezeOptions),
     /// List moves, joins, deaths and what operators did, newest first
     History(history::Options),
     /// Copy an application to another store, or print PostgreSQL's schema
@@ -121,6 +124,14 @@ enum Command {
 struct WithFormat<C: Subcommand> {
     #[command(subcommand)]
     command: C,
+    #[command(flatten)]
+    format: OutputFormat,
+}
+
+#[derive(clap::Args)]
+struct FreezeOptions {
+    #[command(flatten)]
+    guard: Guard,
     #[command(flatten)]
     format: OutputFormat,
 }
@@ -208,8 +219,8 @@ fn execute(command: Command, fleet: &FleetOptions) -> Result<ExitCode> {
             Command::Shards(it) => shards::run(it.command, it.format, fleet).await?,
             Command::Pool(it) => pool::run(it.command, it.format, fleet).await?,
             Command::Requirements(it) => requirements::run(it.command, it.format, fleet).await?,
-            Command::Freeze(format) => set_frozen(true, fleet, format).await?,
-            Command::Thaw(format) => set_frozen(false, fleet, format).await?,
+            Command::Freeze(options) => set_frozen(true, options, fleet).await?,
+            Command::Thaw(options) => set_frozen(false, options, fleet).await?,
             Command::History(options) => history::run(options, fleet).await?,
             Command::Store(it) => return store::run(it.command, it.format, fleet).await,
             Command::Kinesis(it) => kinesis::run(it.command, it.format, fleet).await?,
@@ -224,17 +235,11 @@ fn execute(command: Command, fleet: &FleetOptions) -> Result<ExitCode> {
     outcome
 }
 
-async fn set_frozen(frozen: bool, fleet: &FleetOptions, format: OutputFormat) -> Result<()> {
+async fn set_frozen(frozen: bool, options: FreezeOptions, fleet: &FleetOptions) -> Result<()> {
     let admin = fleet.admin(IfMissing::Refuse).await?;
-    let message = if frozen {
-        admin.freeze().await?;
-        "Rebalancing is frozen until `leasehold thaw`."
-    } else {
-        admin.thaw().await?;
-        "The policy may move leases."
-    };
-    format.print(&serde_json::json!({ "frozen": frozen }), |_| message.into());
-    Ok(())
+    let operation = if frozen { Operation::Freeze {} } else { Operation::Thaw {} };
+    let as_json = async |_: &_| Ok(serde_json::json!({ "frozen": frozen }));
+    options.guard.perform(&admin, operation, options.format, as_json).await
 }
 
 fn print_completions(shell: clap_complete::Shell) {

@@ -23,6 +23,10 @@ pub(super) struct OutputFormat {
 }
 
 impl OutputFormat {
+    pub fn is_json(self) -> bool {
+        self.json
+    }
+
     pub fn print<T: Serialize>(self, value: &T, as_text: impl FnOnce(&T) -> String) {
         if self.json {
             let json = serde_json::to_string_pretty(value).expect("it is plain data");

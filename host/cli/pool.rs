@@ -1,8 +1,10 @@
 //! `leasehold pool`.
 
+use super::guard::{Guard, report};
 use super::options::{FleetOptions, IfMissing};
 use super::output::{OutputFormat, ago, or_dash, table};
 use crate::Result;
+use crate::admin::operation::Operation;
 use crate::permit::PoolInfo;
 
 #[derive(clap::Subcommand)]
@@ -18,6 +20,8 @@ pub(super) enum Command {
         /// Grant ids under the new size at once; only for a pool that does not split work by its size
         #[arg(long)]
         overlap: bool,
+        #[command(flatten)]
+        guard: Guard,
     },
 }
 
@@ -30,15 +34,13 @@ pub(super) async fn run(
     match command {
         Command::List => format.print(&admin.pools().await?, |pools| list(pools)),
         Command::Show { name } => format.print(&admin.pool(&name).await?, describe),
-        Command::Resize { name, size, overlap } => {
-            if overlap {
-                admin.resize_pool_with_overlap(&name, size).await?;
-            } else {
-                admin.resize_pool(&name, size).await?;
+        Command::Resize { name, size, overlap, guard } => {
+            let operation = Operation::Resize { pool: name.clone(), size, overlap };
+            if let Some(mut outcome) = guard.make(&admin, operation, format).await? {
+                let pool = admin.pool(&name).await?;
+                outcome.message = format!("{} {}", outcome.message, resizing(&pool).trim_end());
+                report(&outcome, &pool, format);
             }
-            format.print(&admin.pool(&name).await?, |pool| {
-                format!("The size of {name} is now {size}.\n{}", resizing(pool))
-            });
         }
     }
     Ok(())

@@ -2,12 +2,13 @@
 
 use serde_json::json;
 
-use super::input::Confirmation;
+use super::guard::{Guard, print_dry_run, report};
 use super::options::{FleetOptions, IfMissing};
 use super::output::{OutputFormat, note, one_line, or_dash, table};
+use crate::Result;
 use crate::admin::format_labels;
+use crate::admin::operation::Proposal;
 use crate::info::{AffectedLease, RequirementsEffect};
-use crate::{Admin, Result};
 
 const LEASES_SHOWN: usize = 25;
 
@@ -20,16 +21,13 @@ pub(super) enum Command {
         /// A label's name, such as region
         #[arg(value_name = "LABEL", required = true, value_delimiter = ',')]
         labels: Vec<String>,
-        /// Only show what it would do
-        #[arg(long)]
-        dry_run: bool,
         #[command(flatten)]
-        confirmation: Confirmation,
+        guard: Guard,
     },
     /// Require no label, so that any lease may run on any worker
     Clear {
         #[command(flatten)]
-        confirmation: Confirmation,
+        guard: Guard,
     },
 }
 
@@ -38,39 +36,37 @@ pub(super) async fn run(
     format: OutputFormat,
     fleet: &FleetOptions,
 ) -> Result<()> {
-    let (labels, dry_run, confirmation) = match command {
+    let (labels, guard) = match command {
         Command::Show => {
             let labels = fleet.admin(IfMissing::Refuse).await?.requirements().await?;
             format.print(&json!({ "labels": labels }), |_| in_force(&labels));
             return Ok(());
         }
-        Command::Set { labels, dry_run, confirmation } => (labels, dry_run, confirmation),
-        Command::Clear { confirmation } => (Vec::new(), false, confirmation),
+        Command::Set { labels, guard } => (labels, guard),
+        Command::Clear { guard } => (Vec::new(), guard),
     };
     // They may be set before the first worker starts, so that no lease ever runs in the wrong place.
-    let may_create = !dry_run && !labels.is_empty();
+    let may_create = !guard.dry_run && !labels.is_empty();
     let admin =
         fleet.admin(if may_create { IfMissing::Announce } else { IfMissing::Refuse }).await?;
-    let effect = admin.preview_requirements(&labels).await?;
-    let text = describe(&effect);
-    if dry_run {
-        format.print(&effect, |_| text + "Nothing was changed.");
+    let mut agreed = None;
+    loop {
+        let effect = admin.preview_requirements(&labels).await?;
+        let (proposal, text) = (Proposal::to_require(effect.clone()), describe(&effect));
+        if guard.dry_run {
+            print_dry_run(&proposal, &effect, format, |_| text + "Nothing was changed.");
+            return Ok(());
+        } else if agreed != Some(proposal.fingerprint()) {
+            note(text.trim_end());
+            if proposal.needs_consent && guard.asks() {
+                guard.confirmation.ask("Change the requirements?")?;
+                agreed = Some(proposal.fingerprint());
+                continue;
+            }
+        }
+        report(&guard.carry_out(&admin, proposal).await?, &effect, format);
         return Ok(());
     }
-    note(text.trim_end());
-    if !(effect.moved.is_empty() && effect.stranded.is_empty() && effect.lifted.is_empty()) {
-        confirmation.ask("Change the requirements?")?;
-    }
-    admin.set_requirements(&labels).await?;
-    format.print(&effect, |effect| in_force(&effect.labels));
-    Ok(())
-}
-
-/// The required labels of a lease that no worker can take. It is advice, so a failure gives `None`.
-pub(super) async fn unmet_needs(admin: &Admin, key: &str) -> Option<String> {
-    let required = admin.requirements().await.ok().filter(|labels| !labels.is_empty())?;
-    let stranded = admin.preview_requirements(required).await.ok()?.stranded;
-    format_labels(&stranded.iter().find(|lease| *lease.key == *key)?.needs)
 }
 
 fn in_force(labels: &[String]) -> String {

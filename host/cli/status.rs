@@ -89,7 +89,8 @@ fn summary(status: &Status) -> String {
     fields(rows)
 }
 
-pub(super) fn drain(Drain { worker, running, leases_at_start, leases_left }: &Drain) -> String {
+pub(super) fn drain(drain: &Drain) -> String {
+    let Drain { worker, running, leases_at_start, leases_left, .. } = drain;
     match (running, leases_left) {
         (false, _) => format!("{worker}, which is not running"),
         (true, 0) => format!("{worker}, which is empty"),

@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::input::Confirmation;
+use super::guard::{Guard, report};
 use super::options::{FleetOptions, IfMissing, duration};
 use super::output::{OutputFormat, ago, fields, or_dash, table, with_progress};
 use super::status;
 use crate::admin::format_labels;
-use crate::info::{Drain, WorkerInfo};
-use crate::{Admin, Result};
+use crate::admin::operation::Operation;
+use crate::admin::wording::{amount, percent};
+use crate::info::WorkerInfo;
+use crate::{Admin, Result, WorkerName};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -20,7 +22,7 @@ pub(super) enum Command {
     Show { name: String },
     /// Move every lease off a worker, and give it no more
     Drain {
-        name: String,
+        name: WorkerName,
         /// Return only once it holds nothing
         #[arg(long)]
         wait: bool,
@@ -28,10 +30,14 @@ pub(super) enum Command {
         #[arg(long, value_name = "TIME", value_parser = duration, default_value = "5m", requires = "wait")]
         timeout: Duration,
         #[command(flatten)]
-        confirmation: Confirmation,
+        guard: Guard,
     },
     /// Let a drained worker have leases again
-    Undrain { name: String },
+    Undrain {
+        name: WorkerName,
+        #[command(flatten)]
+        guard: Guard,
+    },
 }
 
 pub(super) async fn run(
@@ -45,13 +51,13 @@ pub(super) async fn run(
         Command::Show { name } => format.print(&admin.workers_named(&name).await?, |workers| {
             Vec::from_iter(workers.iter().map(describe)).join("\n")
         }),
-        Command::Drain { name, wait, timeout, confirmation } => {
-            let drain = drain(&admin, &name, wait.then_some(timeout), confirmation).await?;
-            format.print(&drain, |drain| format!("Draining {}.", status::drain(drain)));
+        Command::Drain { name, wait, timeout, guard } => {
+            drain(&admin, name, wait.then_some(timeout), &guard, format).await?
         }
-        Command::Undrain { name } => {
-            admin.undrain(&name).await?;
-            format.print(&json!({ "undrained": name }), |_| format!("{name} may have leases."));
+        Command::Undrain { name, guard } => {
+            let operation = Operation::Undrain { worker: name.clone() };
+            let as_json = async |_: &_| Ok(json!({ "undrained": name }));
+            guard.perform(&admin, operation, format, as_json).await?
         }
     }
     Ok(())
@@ -59,20 +65,23 @@ pub(super) async fn run(
 
 async fn drain(
     admin: &Admin,
-    name: &str,
+    name: WorkerName,
     wait: Option<Duration>,
-    confirmation: Confirmation,
-) -> Result<Drain> {
-    let held = match admin.workers_named(name).await {
-        Ok(named) => named.iter().map(|worker| worker.leases).sum(),
-        Err(crate::Error::NotFound(_)) if wait.is_none() => {
-            confirmation
-                .ask(&format!("No worker is named {name}. Drain the name all the same?"))?;
-            0
-        }
-        Err(error) => return Err(error),
-    };
-    with_progress(admin, "Draining", held).drain_and_wait(name, wait).await
+    guard: &Guard,
+    format: OutputFormat,
+) -> Result<()> {
+    let mut held = 0;
+    if wait.is_some() {
+        held = admin.workers_named(&name).await?.iter().map(|worker| worker.leases).sum();
+    }
+    let operation = Operation::Drain { worker: name.clone() };
+    let Some(mut outcome) = guard.make(admin, operation, format).await? else { return Ok(()) };
+    let drain = with_progress(admin, "Draining", held).drain_progress(&name, wait).await?;
+    let progress = format!("Draining {}.", status::drain(&drain));
+    outcome.message =
+        if outcome.changed { progress } else { format!("{} {progress}", outcome.message) };
+    report(&outcome, &drain, format);
+    Ok(())
 }
 
 pub(super) fn list(workers: &[WorkerInfo]) -> String {
@@ -85,8 +94,8 @@ pub(super) fn list(workers: &[WorkerInfo]) -> String {
             worker.state.to_string(),
             or_dash(worker.role()),
             worker.leases.to_string(),
-            format!("{:.1}", worker.load),
-            or_dash(worker.metrics.get("cpu").map(|cpu| format!("{cpu:.0}%"))),
+            amount(worker.load),
+            or_dash(worker.metrics.get("cpu").copied().map(percent)),
             format_labels(&worker.labels).unwrap_or_default(),
         ]
     });
@@ -105,12 +114,12 @@ fn describe(worker: &WorkerInfo) -> String {
         ("Beats", beats.map(|(beats, at_ms)| format!("{beats}, the last {}", ago(at_ms)))),
         ("Leases", Some(worker.leases.to_string())),
         ("Cap", worker.max_leases.map(|cap| cap.to_string())),
-        ("Load", Some(format!("{:.1}", worker.load))),
-        ("Capacity", Some(worker.capacity.to_string())),
+        ("Load", Some(amount(worker.load))),
+        ("Capacity", Some(amount(worker.capacity))),
         ("Labels", format_labels(&worker.labels)),
     ];
     let rows = rows.into_iter().filter_map(|(name, value)| Some((name, value?)));
-    let metrics = worker.metrics.iter().map(|(name, value)| (name.as_str(), format!("{value:.2}")));
+    let metrics = worker.metrics.iter().map(|(name, value)| (name.as_str(), amount(*value)));
     let details = worker.details.iter().map(|(name, value)| (name.as_str(), value.clone()));
     fields(rows.chain(metrics).chain(details))
 }

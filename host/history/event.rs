@@ -4,6 +4,9 @@ use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
+/// About what an item takes as JSON besides its text.
+pub(super) const ITEM_OVERHEAD: usize = 32;
+
 /// Something that happened to a fleet.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
@@ -21,7 +24,8 @@ pub struct Event {
     pub worker_id: Option<String>,
     /// To how many things it happened.
     pub count: usize,
-    /// Those things, or only the first if there are very many.
+    /// Those things, or only the first if there are very many. In the history of one lease, an event
+    /// with none is a change that was too large to list, and may have included that lease.
     pub items: Vec<EventItem>,
 }
 
@@ -104,6 +108,7 @@ kinds! {
     Resumed(Lease) = "resumed",
     Rewound(Lease) = "rewound",
     MoveRequested(Lease) = "asked to move",
+    MoveWithdrawn(Lease) = "move withdrawn",
     RunRequested(Lease) = "asked to run",
     Pinned(Lease) = "pinned",
     Unpinned(Lease) = "unpinned",
@@ -149,7 +154,12 @@ impl Event {
             _ => self.kind.subject() == subject && item.subject == name,
         });
         let items: Vec<_> = items.cloned().collect();
-        (!items.is_empty()).then(|| Self {
+        let unlisted = self.count.saturating_sub(self.items.len());
+        let may_concern_it = unlisted > 0
+            && (subject, self.kind.subject()) == (Subject::Lease, Subject::Lease)
+            && self.kind.is_operator_action();
+        (!items.is_empty() || may_concern_it).then(|| Self {
+            count: if items.is_empty() { unlisted } else { items.len() },
             by: self.by.clone(),
             reason: self.reason.clone(),
             worker_id: self.worker_id.clone(),
@@ -173,6 +183,8 @@ impl EventItem {
 
     /// Its approximate size as JSON.
     pub(super) fn bytes(&self) -> usize {
-        32 + self.subject.len() + self.old.iter().chain(&self.new).map(String::len).sum::<usize>()
+        ITEM_OVERHEAD
+            + self.subject.len()
+            + self.old.iter().chain(&self.new).map(String::len).sum::<usize>()
     }
 }

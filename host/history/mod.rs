@@ -21,6 +21,10 @@ pub(crate) const PAGES: u64 = 500;
 pub(crate) const COUNTS: &str = "counts";
 /// A page holds at most this much of its events' text.
 const PAGE_BYTES: usize = 96 * 1024;
+/// One change takes at most this many pages, so that it cannot evict many others.
+const PAGES_PER_CHANGE: usize = 25;
+/// No more items than this fit in those pages.
+pub(crate) const MAX_ITEMS: usize = PAGES_PER_CHANGE * PAGE_BYTES / event::ITEM_OVERHEAD;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Ring {
@@ -70,6 +74,27 @@ impl PendingPage {
             event.items.retain(|item| room.checked_sub(item.bytes()).map(|it| room = it).is_some());
         }
         Self::new(ring, &events)
+    }
+
+    /// An operator's change. One that needs several pages is an event on each, and the last of those
+    /// counts the items that did not fit.
+    pub fn of_change(mut event: Event) -> Vec<Self> {
+        let (mut rest, mut pages) = (std::mem::take(&mut event.items), Vec::new());
+        while pages.len() + 1 < PAGES_PER_CHANGE {
+            let sizes = rest.iter().scan(0, |total, item| {
+                *total += item.bytes();
+                Some(*total)
+            });
+            let count = sizes.take_while(|&total| total <= PAGE_BYTES).count().max(1);
+            if count >= rest.len() {
+                break;
+            }
+            let part = Event { count, items: rest.drain(..count).collect(), ..event.clone() };
+            pages.push(Self::of_events(Ring::Operators, vec![part]));
+            event.count -= count;
+        }
+        pages.push(Self::of_events(Ring::Operators, vec![Event { items: rest, ..event }]));
+        pages
     }
 
     pub fn of_sample(sample: BalanceSample) -> Self {

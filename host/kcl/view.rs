@@ -169,7 +169,7 @@ impl KclView {
         spent.map(|(lease, _)| lease.key.clone()).collect()
     }
 
-    fn requested(&self, key: &Key) -> Option<MemberId> {
+    pub fn requested(&self, key: &Key) -> Option<MemberId> {
         self.operator.leases.get(key)?.requested_destination()
     }
 

@@ -34,7 +34,7 @@ pub(crate) fn identify(bytes: &[u8]) -> Result<Digest, PolicyFailure> {
              wasm-component-ld, or wrap it with `wasm-tools component new`"
         }
         [0, b'a', b's', b'm', ..] => return Ok(Digest::of(bytes)),
-        _ => "the file is not WebAssembly (curl must send it with --data-binary @FILE)",
+        _ => "the file is not WebAssembly",
     }))
 }
 

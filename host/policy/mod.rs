@@ -66,6 +66,12 @@ impl Activation {
     }
 }
 
+impl std::fmt::Display for Activation {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{} {}", reference(&self.name, self.digest), self.settings)
+    }
+}
+
 /// How people name one version of a policy.
 pub(crate) fn reference(name: &PolicyName, digest: Digest) -> String {
     format!("{name}@{}", digest.short())

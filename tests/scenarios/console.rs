@@ -112,3 +112,16 @@ fn the_history_stops_growing_and_keeps_the_newest() {
     let story = world.history(Topic::Operators);
     assert_eq!((story.len(), &*story[0].1, &*story[499].1), (500, "20", "519"));
 }
+
+#[test]
+fn a_change_that_is_too_large_to_list_is_in_the_history_of_each_lease_that_it_may_concern() {
+    let world = world_with(0);
+    let key = |number: usize| format!("{number:01000}");
+    world.operate(async move |admin| admin.add_keys((0..2_500).map(key)).await).unwrap();
+
+    let added = |subject| vec![(EventKind::Added, subject)];
+    assert_eq!(world.history(Topic::Lease(key(2_499))), added(String::new()));
+    assert_eq!(world.history(Topic::Lease(key(2_000)))[..1], added(key(2_000)));
+    let all = world.operate(async |admin| admin.history(&Topic::Operators, 100, None).await);
+    assert_eq!(all.unwrap().items.iter().map(|event| event.count).sum::<usize>(), 2_500);
+}

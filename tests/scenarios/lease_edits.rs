@@ -255,3 +255,25 @@ fn a_lease_that_is_failing_moving_stalled_or_unheld_can_be_moved() {
         assert_ne!(lease_row(&world)["move_request"], before["move_request"]);
     }
 }
+
+#[test]
+fn the_later_of_two_moves_stands_however_soon_it_follows() {
+    for (delay, later) in (0..8).flat_map(|it| [(it, "first"), (it, "third")]) {
+        let mut world = world_with(1);
+        world.operate(async |admin| admin.freeze().await).unwrap();
+        world.start("first");
+        world.run_for(D / 2);
+        for name in ["second", "third"] {
+            world.start(name);
+        }
+        world.run_for(D);
+
+        move_to(&world, "second").unwrap();
+        world.run_for(BEAT / 2 * delay);
+        move_to(&world, later).unwrap();
+        world.run_for(D * 2);
+
+        let lease = world.operate(async |admin| admin.lease("key-0").await).unwrap();
+        assert_eq!(lease.owner.as_deref(), Some(later), "after {delay} half beats");
+    }
+}

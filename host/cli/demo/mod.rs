@@ -1,5 +1,6 @@
 //! `leasehold demo`: real worker processes with simulated load, and requests through a router.
 
+mod heat;
 mod processes;
 mod traffic;
 mod worker;

@@ -3,20 +3,19 @@
 use std::collections::BTreeMap;
 use std::process::Stdio;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
 use axum::extract::State;
-use axum::http::StatusCode;
 use axum::routing::post;
-use axum::{Extension, Router};
+use axum::{Extension, Json, Router};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::Deserialize;
-use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 use tokio::sync::Mutex;
 
+use super::heat;
+use crate::admin::operation::Outcome;
 use crate::cli::cannot;
-use crate::console::{EmptyResponse, Params};
+use crate::console::{Params, Problem};
 use crate::member::Timing;
 use crate::runtime::job_control::{StopGuard, defer_stops};
 use crate::store::open::Location;
@@ -25,7 +24,8 @@ use crate::{Admin, Error, Key, Result};
 
 pub(super) const MAX_WORKERS: usize = 64;
 const ZONES: [&str; 2] = ["east", "west"];
-const HOT_KEY_DURATION: Duration = Duration::from_secs(120);
+
+type Answer = Result<Json<Outcome>, Problem>;
 
 pub(super) struct Processes {
     join: Vec<String>,
@@ -38,8 +38,6 @@ pub(super) struct Processes {
 struct DemoState {
     started: usize,
     workers: BTreeMap<String, Child>,
-    /// Lines for each worker's standard input, kept for workers that start later.
-    hot_keys: BTreeMap<Key, String>,
 }
 
 impl Processes {
@@ -52,7 +50,7 @@ impl Processes {
             .route("/demo/add", post(add))
             .route("/demo/kill", post(kill))
             .route("/demo/freeze", post(freeze))
-            .route("/demo/heat", post(heat))
+            .route("/demo/heat", post(heat_up))
             .with_state(self)
     }
 
@@ -70,8 +68,7 @@ impl Processes {
         command.args(&self.join[1..]).args(["--attached", "--name", &name, "--zone", zone]);
         command.env("LEASEHOLD_STORE", self.store.expose());
         let started = command.stdin(Stdio::piped()).kill_on_drop(true).spawn();
-        let mut child = started.map_err(cannot("start a worker"))?;
-        write_input(&mut child, &state.hot_keys.values().cloned().collect::<String>()).await;
+        let child = started.map_err(cannot("start a worker"))?;
         state.started += 1;
         Ok(state.workers.entry(name).or_insert(child).id())
     }
@@ -84,14 +81,6 @@ impl Processes {
             child.wait().await
         });
         futures_util::future::join_all(exits).await;
-    }
-}
-
-/// Ignores a dead worker, and times out so that a frozen one does not block the rest.
-async fn write_input(child: &mut Child, lines: &str) {
-    if let Some(input) = &mut child.stdin {
-        let _ =
-            tokio::time::timeout(Duration::from_secs(1), input.write_all(lines.as_bytes())).await;
     }
 }
 
@@ -112,22 +101,29 @@ struct WorkerParam {
     name: String,
 }
 
-async fn add(demo: State<Arc<Processes>>) -> EmptyResponse {
-    Ok(demo.add().await.map(|_| StatusCode::NO_CONTENT)?)
+async fn add(demo: State<Arc<Processes>>) -> Answer {
+    demo.add().await?;
+    Ok(Json(Outcome::changed("A worker is starting.".into())))
 }
 
-async fn kill(demo: State<Arc<Processes>>, Params(worker): Params<WorkerParam>) -> EmptyResponse {
-    let child = demo.state.lock().await.workers.remove(&worker.name);
-    let mut child = child.ok_or_else(|| unknown_worker(&worker.name))?;
-    Ok(child.kill().await.map(|()| StatusCode::NO_CONTENT).map_err(cannot("kill it"))?)
+async fn kill(
+    demo: State<Arc<Processes>>,
+    Params(WorkerParam { name }): Params<WorkerParam>,
+) -> Answer {
+    let child = demo.state.lock().await.workers.remove(&name);
+    child.ok_or_else(|| unknown_worker(&name))?.kill().await.map_err(cannot("kill it"))?;
+    Ok(Json(Outcome::changed(format!("{name} is killed, and its leases move."))))
 }
 
-async fn freeze(demo: State<Arc<Processes>>, Params(worker): Params<WorkerParam>) -> EmptyResponse {
+async fn freeze(demo: State<Arc<Processes>>, Params(worker): Params<WorkerParam>) -> Answer {
     let (name, store) = (worker.name, demo.store.clone());
     let database_lock = tokio::task::spawn_blocking(move || lock_database(&store)).await;
     let state = demo.state.lock().await;
     signal(state.workers.get(&name).ok_or_else(|| unknown_worker(&name))?, Signal::STOP)?;
     drop(state);
+    let message = format!(
+        "{name} is frozen for longer than its leases last. Then it wakes, and finds them gone."
+    );
     tokio::spawn(async move {
         // A signal takes a moment to stop every thread.
         tokio::time::sleep(demo.timing.fast_poll()).await;
@@ -135,7 +131,7 @@ async fn freeze(demo: State<Arc<Processes>>, Params(worker): Params<WorkerParam>
         tokio::time::sleep(demo.timing.lease * 3).await;
         demo.state.lock().await.workers.get(&name).map(|child| signal(child, Signal::CONT))
     });
-    Ok(StatusCode::NO_CONTENT)
+    Ok(Json(Outcome::changed(message)))
 }
 
 /// A worker that was frozen in the middle of a write to SQLite would block all the others.
@@ -152,21 +148,8 @@ struct KeyParam {
     key: Option<Key>,
 }
 
-async fn heat(
-    demo: State<Arc<Processes>>,
-    admin: Extension<Admin>,
-    Params(param): Params<KeyParam>,
-) -> EmptyResponse {
-    let fleet = admin.fleet_snapshot().await?;
-    let random_key = || fastrand::choice(fleet.leases.iter()).map(|lease| lease.key.clone());
-    let key =
-        param.key.or_else(random_key).ok_or_else(|| Error::Conflict("there is no lease".into()))?;
-    let until = (SystemTime::now() + HOT_KEY_DURATION).duration_since(SystemTime::UNIX_EPOCH);
-    let line = format!("{} {key}\n", until.unwrap_or_default().as_secs());
-    let mut state = demo.state.lock().await;
-    for child in state.workers.values_mut() {
-        write_input(child, &line).await;
-    }
-    state.hot_keys.insert(key, line);
-    Ok(StatusCode::NO_CONTENT)
+async fn heat_up(admin: Extension<Admin>, Params(param): Params<KeyParam>) -> Answer {
+    let key = heat::heat_up(&admin, param.key).await?;
+    let message = format!("{key} has at least five times its usual load for two minutes.");
+    Ok(Json(Outcome { key: Some(key), ..Outcome::changed(message) }))
 }

@@ -1,21 +1,18 @@
 //! One worker of the demo, and its simulated work. Each tenant counts its requests.
 
-use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use axum::routing::get;
 use axum::{Extension, Router};
-use tokio::io::{AsyncBufReadExt, BufReader};
 
-use super::Options;
+use super::{Options, heat};
 use crate::cli::options::{FleetOptions, IfMissing};
 use crate::cli::output::print_line;
 use crate::cli::serve::accept_connections;
 use crate::listener::Listener;
-use crate::runtime::lock;
 use crate::serve::{Admitted, ServeLayer};
 use crate::supervisor::Signals;
 use crate::{Coordinator, HandlerResult, Lease, Result};
@@ -26,11 +23,8 @@ const STEPS_PER_CHECKPOINT: u64 = 40;
 const LOADING: Duration = Duration::from_secs(1);
 /// Loading only sleeps, so any number can at once.
 const MAX_WARM_UPS: u32 = 1_000;
-/// About five times what a key usually has.
-const HOT_DEMAND: f64 = 110.0;
-
-/// Until which second of the Unix epoch each key is hot.
-static HOT_KEYS: Mutex<BTreeMap<String, u64>> = Mutex::new(BTreeMap::new());
+/// About what a key usually has.
+const MEAN_DEMAND: f64 = 22.0;
 
 type RequestCount = Arc<AtomicU64>;
 
@@ -63,22 +57,14 @@ pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
     }
     tokio::select! {
         _ = signals.next() => {}
-        () = read_hot_keys(), if options.attached => {}
+        () = input_closed(), if options.attached => {}
     }
     worker.shutdown().await;
     Ok(())
 }
 
-/// Each line of standard input is a time and a key. Returns when the demo closes it.
-async fn read_hot_keys() {
-    let mut lines = BufReader::new(tokio::io::stdin()).lines();
-    while let Ok(Some(line)) = lines.next_line().await {
-        if let Some((until, key)) = line.split_once(' ')
-            && let Ok(until) = until.parse()
-        {
-            lock(&HOT_KEYS).insert(key.to_owned(), until);
-        }
-    }
+async fn input_closed() {
+    let _ = tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await;
 }
 
 async fn count_request(Extension(tenant): Extension<Admitted<RequestCount>>) -> String {
@@ -104,9 +90,10 @@ async fn simulate_load(lease: &Lease, count: &AtomicU64) -> HandlerResult {
     let mut steps = 0_u64;
     while tokio::time::timeout(STEP, lease.stop_requested()).await.is_err() {
         let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH)?;
-        let hot =
-            lock(&HOT_KEYS).get(lease.key().as_str()).is_some_and(|&until| now.as_secs() < until);
-        let demand = if hot { HOT_DEMAND } else { demand(lease.key(), now) };
+        let mut demand = demand(lease.key(), now);
+        if heat::is_hot(&lease.current_labels(), now) {
+            demand = 5.0 * demand.max(MEAN_DEMAND);
+        }
         lease.record_load(demand * STEP.as_secs_f64());
         steps += 1;
         if steps.is_multiple_of(STEPS_PER_CHECKPOINT) {

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::key_file::FormatOption;
-use crate::admin::Added;
 use crate::cli::input::label;
 use crate::cli::options::{FleetOptions, IfMissing};
 use crate::cli::output::{OutputFormat, note, with_progress};
@@ -46,17 +45,16 @@ pub(super) async fn run(
             leases.insert(key, labels);
         }
     }
+    // The comparison reads every lease, which plain keys are not worth.
+    if leases.keys().any(|key| !key.is_ascii()) {
+        admin.lookalikes(leases.keys()).await?.into_iter().for_each(note);
+    }
     let outcome =
         with_progress(&admin, "Adding", leases.len()).add_labelled(&leases, &parents).await?;
     let existing = leases.len() - outcome.added;
     if existing > 0 && !parents.is_empty() {
         note("Only a new lease gets parents. To change those of another, remove it first.");
     }
-    output.print(&outcome, |Added { added, relabelled }| match relabelled {
-        0 => format!("Added {added}; {existing} existed already."),
-        _ => format!(
-            "Added {added}; {existing} existed already, and {relabelled} of those got new labels."
-        ),
-    });
+    output.print(&outcome, |it| it.summary(leases.len()));
     Ok(())
 }

@@ -9,14 +9,14 @@ mod sync;
 
 use serde_json::json;
 
-use self::selection::{FilterOptions, LeaseChange, Selection};
-use super::input::{Confirmation, label};
+use self::selection::{FilterOptions, Selection};
+use super::guard::Guard;
+use super::input::label;
 use super::kinesis::StreamAddresses;
 use super::options::{FleetOptions, IfMissing};
-use super::output::{OutputFormat, note};
-use crate::admin::not_paused;
-use crate::info::{EventKind, LeaseState};
-use crate::{Admin, Error, Key, LeaseFilter, LeaseOrder, Result};
+use super::output::OutputFormat;
+use crate::admin::operation::{LabelChanges, Operation, Outcome, Target};
+use crate::{Admin, Error, Key, LeaseFilter, LeaseOrder, Result, WorkerName};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -38,7 +38,7 @@ pub(super) enum Command {
         #[arg(required = true)]
         keys: Vec<Key>,
         #[command(flatten)]
-        confirmation: Confirmation,
+        guard: Guard,
     },
     /// Make the keys, and their labels, match a list
     Sync(sync::Options),
@@ -52,11 +52,15 @@ pub(super) enum Command {
         #[arg(long, value_name = "NAME")]
         remove: Vec<String>,
         #[command(flatten)]
+        guard: Guard,
+        #[command(flatten)]
         selection: Selection,
     },
     /// Stop a lease, or all that match, until it is resumed
     Pause {
         key: Option<Key>,
+        #[command(flatten)]
+        guard: Guard,
         #[command(flatten)]
         selection: Selection,
     },
@@ -64,17 +68,13 @@ pub(super) enum Command {
     Resume {
         key: Option<Key>,
         #[command(flatten)]
+        guard: Guard,
+        #[command(flatten)]
         selection: Selection,
     },
     /// Pause, rewind and resume a lease, or all that match; or undo that
     Replay(replay::Options),
-    #[command(flatten)]
-    Edit(EditCommand),
-}
-
-#[derive(clap::Subcommand)]
-pub(super) enum EditCommand {
-    /// Set or clear the checkpoint of a paused lease
+    /// Set or clear the checkpoint of a paused or finished lease
     Rewind {
         key: Key,
         /// For a Kinesis shard: a record's checkpoint, oldest, latest, a span ago or a time
@@ -86,22 +86,36 @@ pub(super) enum EditCommand {
         #[command(flatten)]
         streams: StreamAddresses,
         #[command(flatten)]
-        confirmation: Confirmation,
+        guard: Guard,
     },
     /// Run a scheduled lease once more, as soon as no run of it is in progress
     #[command(alias = "run-now")]
-    Run { key: Key },
+    Run(OneLease),
+    /// Stop a lease's handler, and start it again
+    Restart(OneLease),
     /// Hand a lease over to another worker, once
-    Move { key: Key, worker: String },
+    Move {
+        key: Key,
+        worker: WorkerName,
+        #[command(flatten)]
+        guard: Guard,
+    },
     /// Let only the worker of this name hold a lease
     Pin {
         key: Key,
-        worker: String,
+        worker: WorkerName,
         #[command(flatten)]
-        confirmation: Confirmation,
+        guard: Guard,
     },
     /// Let the policy place a lease again
-    Unpin { key: Key },
+    Unpin(OneLease),
+}
+
+#[derive(clap::Args)]
+pub(super) struct OneLease {
+    key: Key,
+    #[command(flatten)]
+    guard: Guard,
 }
 
 pub(super) async fn run(
@@ -110,49 +124,85 @@ pub(super) async fn run(
     fleet: &FleetOptions,
 ) -> Result<()> {
     let admin = || fleet.admin(IfMissing::Refuse);
+    let edit = async |guard: Guard, leases: Target, operation| {
+        edit(&admin().await?, &guard, leases, operation, format).await
+    };
     match command {
         Command::List { filter, sort } => {
             let filter = LeaseFilter { order: sort, ..filter.to_filter() };
-            format.print(&admin().await?.all_leases_matching(&filter).await?, |it| show::list(it))
+            format.print(&admin().await?.all_leases_matching(&filter).await?, |it| show::list(it));
+            Ok(())
         }
         Command::Explain { key } => {
-            format.print(&admin().await?.explain(&key).await?, show::explanation)
+            format.print(&admin().await?.explain(&key).await?, show::explanation);
+            Ok(())
         }
-        Command::Add(options) => add::run(options, fleet, format).await?,
-        Command::Remove { keys, confirmation } => {
-            remove(&admin().await?, keys, confirmation, format).await?
+        Command::Add(options) => add::run(options, fleet, format).await,
+        Command::Remove { keys, guard } => {
+            let as_json = async |done: &Outcome| Ok(json!({ "removed": done.count }));
+            guard.perform(&admin().await?, Operation::Remove { keys }, format, as_json).await
         }
-        Command::Sync(options) => sync::run(options, fleet, format).await?,
-        Command::Label { mut words, remove, selection } => {
+        Command::Sync(options) => sync::run(options, fleet, format).await,
+        Command::Label { mut words, remove, guard, selection } => {
             let key =
                 (!selection.is_given() && !words.is_empty()).then(|| Key::new(words.remove(0)));
-            let (selected, change) =
+            let (leases, labels) =
                 (selection.or_key(key.transpose()?)?, labelling(&words, remove)?);
-            change.apply(&admin().await?, selected, selection.confirmation, format).await?
+            edit(guard, leases.clone(), Operation::Label { leases, labels }).await
         }
-        Command::Pause { key, selection } => {
-            let selected = selection.or_key(key)?;
-            LeaseChange::Pause
-                .apply(&admin().await?, selected, selection.confirmation, format)
-                .await?
+        Command::Pause { key, guard, selection } => {
+            let leases = selection.or_key(key)?;
+            edit(guard, leases.clone(), Operation::Pause { leases }).await
         }
-        Command::Resume { key, selection } => {
-            let selected = selection.or_key(key)?;
-            LeaseChange::Resume
-                .apply(&admin().await?, selected, selection.confirmation, format)
-                .await?
+        Command::Resume { key, guard, selection } => {
+            let leases = selection.or_key(key)?;
+            edit(guard, leases.clone(), Operation::Resume { leases }).await
         }
-        Command::Replay(options) => replay::run(options, &admin().await?, format).await?,
-        Command::Edit(command) => {
-            let admin = admin().await?;
-            let (key, outcome) = edit(&admin, command).await?;
-            format.print(&admin.lease(&key).await?, |_| format!("{key} {outcome}."));
+        Command::Replay(options) => replay::run(options, &admin().await?, format).await,
+        Command::Rewind { key, checkpoint, streams, guard, .. } => {
+            let (admin, lease) = (streams.attach_to(&admin().await?), Target::One(key.clone()));
+            self::edit(&admin, &guard, lease, Operation::Rewind { key, checkpoint }, format).await
+        }
+        Command::Run(OneLease { key, guard }) => {
+            edit(guard, Target::One(key.clone()), Operation::Run { key }).await
+        }
+        Command::Restart(OneLease { key, guard }) => {
+            edit(guard, Target::One(key.clone()), Operation::Restart { key }).await
+        }
+        Command::Move { key, worker, guard } => {
+            edit(guard, Target::One(key.clone()), Operation::Move { key, worker }).await
+        }
+        Command::Pin { key, worker, guard } => {
+            edit(guard, Target::One(key.clone()), Operation::Pin { key, worker }).await
+        }
+        Command::Unpin(OneLease { key, guard }) => {
+            edit(guard, Target::One(key.clone()), Operation::Unpin { key }).await
         }
     }
-    Ok(())
 }
 
-fn labelling(set: &[String], remove: Vec<String>) -> Result<LeaseChange> {
+/// With `--json` it prints the lease, or for a filter how many leases it changed.
+async fn edit(
+    admin: &Admin,
+    guard: &Guard,
+    leases: Target,
+    operation: Operation,
+    format: OutputFormat,
+) -> Result<()> {
+    match leases {
+        Target::One(key) => {
+            guard.perform(admin, operation, format, async |_| admin.lease(&key).await).await
+        }
+        Target::Matching(_) => {
+            let as_json = async |done: &Outcome| {
+                Ok(json!({ "matched": done.matched, "changed": done.count }))
+            };
+            guard.perform(admin, operation, format, as_json).await
+        }
+    }
+}
+
+fn labelling(set: &[String], remove: Vec<String>) -> Result<LabelChanges> {
     if set.is_empty() && remove.is_empty() {
         return Err(Error::Invalid("no label is named; give NAME=VALUE, or --remove NAME".into()));
     }
@@ -161,78 +211,5 @@ fn labelling(set: &[String], remove: Vec<String>) -> Result<LeaseChange> {
         Err(remedy) => Err(Error::Invalid(format!("{text:?} is not a label; {remedy}"))),
     });
     let unset = remove.into_iter().map(|name| Ok((name, None)));
-    unset.chain(set).collect::<Result<_>>().map(LeaseChange::Label)
-}
-
-async fn remove(
-    admin: &Admin,
-    keys: Vec<Key>,
-    confirmation: Confirmation,
-    format: OutputFormat,
-) -> Result<()> {
-    // A misspelt key must be an error, and not look like a successful removal.
-    for key in &keys {
-        admin.lease(key).await?;
-    }
-    confirmation.ask(&format!("Remove {}? Checkpoints go too.", keys.join(", ")))?;
-    let removed = admin.remove_keys(&keys).await?;
-    format.print(&json!({ "removed": removed }), |_| format!("Removed {removed}."));
-    Ok(())
-}
-
-/// Returns the key, and a description of its new state.
-async fn edit(admin: &Admin, command: EditCommand) -> Result<(Key, String)> {
-    Ok(match command {
-        EditCommand::Rewind { key, checkpoint, streams, confirmation, .. } => {
-            let (admin, lease) = (streams.attach_to(admin), admin.lease(&key).await?);
-            let checkpoint = match checkpoint {
-                Some(text) => Some(admin.check_checkpoint(&key, &text).await?),
-                None => None,
-            };
-            let is_stopped = matches!(lease.state, LeaseState::Paused | LeaseState::Finished);
-            if !is_stopped && admin.allows(EventKind::Rewound) {
-                return Err(not_paused(&key));
-            }
-            let [old, new] = [lease.checkpoint.as_deref(), checkpoint.as_deref()]
-                .map(|it| it.map_or_else(|| "no checkpoint".into(), |it| format!("{it:?}")));
-            confirmation.ask(&format!("Rewind {key} from {old} to {new}?"))?;
-            if let (Some(owner), LeaseState::Paused) = (lease.owner, lease.state) {
-                note(format!("Waiting for {owner} to let go."));
-            }
-            admin.rewind(&key, checkpoint.as_deref()).await?;
-            (key, format!("is rewound to {new}, and paused until you resume it"))
-        }
-        EditCommand::Run { key } => {
-            admin.run_now(&key).await?;
-            let when = match admin.lease(&key).await? {
-                lease if lease.owner.is_none() => "once a worker has taken it",
-                lease
-                    if lease
-                        .schedule
-                        .as_ref()
-                        .is_some_and(|it| it.requested && it.running.is_some()) =>
-                {
-                    "once the run in progress has ended"
-                }
-                _ => "now",
-            };
-            (key, format!("runs {when}"))
-        }
-        EditCommand::Move { key, worker } => {
-            admin.move_lease(&key, &worker).await?;
-            let when = "in a few beats, or after any warm-up or scheduled run in progress";
-            (key, format!("will move to {worker} {when}"))
-        }
-        EditCommand::Pin { key, worker, confirmation } => {
-            if admin.fleet_snapshot().await?.workers_named(&worker).next().is_none() {
-                confirmation
-                    .ask(&format!("No worker is named {worker}. Stop {key} until one is?"))?;
-            }
-            admin.pin(&key, &worker).await?;
-            (key, format!("is pinned to {worker}"))
-        }
-        EditCommand::Unpin { key } => {
-            admin.unpin(&key).await.map(|()| (key, "is not pinned".into()))?
-        }
-    })
+    unset.chain(set).collect::<Result<_>>().map(LabelChanges::Map)
 }

@@ -1,10 +1,12 @@
 //! `leasehold lease replay`.
 
-use super::selection::{Selected, Selection};
+use super::selection::Selection;
+use crate::admin::operation::Proposal;
+use crate::cli::guard::{Guard, print_dry_run};
 use crate::cli::kinesis::StreamAddresses;
 use crate::cli::output::{OutputFormat, note, or_dash, table};
 use crate::info::ReplayPlan;
-use crate::{Admin, Error, Key, LeaseFilter, Result};
+use crate::{Admin, Error, Key, Result};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -21,9 +23,8 @@ pub(in crate::cli) struct Options {
     /// Give the leases of the latest replay their old checkpoints
     #[arg(long, conflicts_with_all = ["to", "key"])]
     undo: bool,
-    /// Show what would be done, and change nothing
-    #[arg(long)]
-    dry_run: bool,
+    #[command(flatten)]
+    guard: Guard,
     #[command(flatten)]
     streams: StreamAddresses,
     #[command(flatten)]
@@ -31,18 +32,10 @@ pub(in crate::cli) struct Options {
 }
 
 pub(super) async fn run(options: Options, admin: &Admin, format: OutputFormat) -> Result<()> {
-    let Options { key, to, dry_run, streams, selection, .. } = options;
+    let Options { key, to, guard, streams, selection, .. } = options;
     let admin = streams.attach_to(admin);
-    let plan = match to {
-        Some(to) => {
-            let filter = match selection.or_key(key)? {
-                Selected::One(key) => {
-                    LeaseFilter { key: Some(key.to_string()), ..LeaseFilter::default() }
-                }
-                Selected::Matching(filter) => filter,
-            };
-            admin.plan_replay(&filter, &to).await?
-        }
+    let plan = match &to {
+        Some(to) => admin.plan_replay(&selection.or_key(key)?.into(), to).await?,
         None if selection.is_given() => {
             return Err(Error::Invalid(
                 "--undo is for the whole of the latest replay; leave out the filter".into(),
@@ -50,13 +43,15 @@ pub(super) async fn run(options: Options, admin: &Admin, format: OutputFormat) -
         }
         None => admin.plan_undo().await?,
     };
-    if dry_run {
-        format.print(&plan, |plan| format!("{}Nothing was changed.", details(plan)));
+    let proposal = Proposal::to_replay(plan.clone(), to.as_deref());
+    guard.check(&proposal)?;
+    if guard.dry_run {
+        print_dry_run(&proposal, &plan, format, |it| details(it) + "Nothing was changed.");
         return Ok(());
-    } else if !selection.confirmation.yes {
+    } else if guard.asks() {
         note(details(&plan).trim_end());
+        guard.confirmation.ask(&format!("Pause, rewind and resume {}?", subject(&plan)))?;
     }
-    selection.confirmation.ask(&format!("Pause, rewind and resume {}?", subject(&plan)))?;
     note("Waiting for the holders to let go.");
     let done = admin.replay(&plan).await.inspect_err(|_| {
         note("The replay has not finished, and leases may be paused. Repeat this command to continue it.");

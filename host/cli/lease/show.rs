@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::admin::wording::amount;
 use crate::admin::{format_labels, format_span};
 use crate::cli::history;
 use crate::cli::output::{ago, fields, one_line, or_dash, table, time};
@@ -23,7 +24,7 @@ pub(super) fn list(leases: &[LeaseInfo]) -> String {
             Some(lease.key.to_string()),
             Some(lease.state.to_string()),
             Some(or_dash(lease.owner.as_ref())),
-            Some(or_dash(lease.load.map(|load| format!("{load:.1}")))),
+            Some(or_dash(lease.load.map(amount))),
             has_backlog.then(|| or_dash(lease.backlog)),
             has_behind.then(|| or_dash(lease.behind_ms.map(format_span))),
             Some(or_dash(lease.checkpoint.as_deref().map(shortened))),
@@ -123,7 +124,7 @@ pub(super) fn explanation(
             "Checkpoint",
             lease.checkpoint.as_ref().map(|it| format!("{it}{}", since(lease.checkpoint_at_ms))),
         ),
-        ("Load", lease.load.map(|load| format!("{load:.1}"))),
+        ("Load", lease.load.map(amount)),
         ("Backlog", lease.backlog.map(|it| it.to_string())),
         (
             "Behind",

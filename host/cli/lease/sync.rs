@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use super::key_file::FormatOption;
-use crate::admin::format_labels;
-use crate::cli::input::Confirmation;
+use crate::admin::operation::Proposal;
+use crate::cli::guard::{Guard, listed, print_dry_run, report};
 use crate::cli::options::{FleetOptions, IfMissing};
-use crate::cli::output::{OutputFormat, note, with_progress};
-use crate::info::{Relabelling, SyncPlan};
-use crate::{Error, Key, Result};
+use crate::cli::output::{OutputFormat, note};
+use crate::info::SyncPlan;
+use crate::{Error, Result};
 
 const KEYS_SHOWN: usize = 50;
 
@@ -19,9 +19,6 @@ pub(in crate::cli) struct Options {
     file: PathBuf,
     #[command(flatten)]
     format: FormatOption,
-    /// Show all that would change, and change nothing
-    #[arg(long)]
-    dry_run: bool,
     /// Change nothing, and exit with 4, if more keys than this would go [default with --yes: half of them]
     #[arg(long, value_name = "N")]
     max_removals: Option<usize>,
@@ -29,7 +26,7 @@ pub(in crate::cli) struct Options {
     #[arg(long)]
     allow_empty: bool,
     #[command(flatten)]
-    confirmation: Confirmation,
+    guard: Guard,
 }
 
 pub(super) async fn run(
@@ -44,33 +41,29 @@ pub(super) async fn run(
         let message = "the list has no keys; to remove every lease, add --allow-empty";
         return Err(Error::Invalid(message.into()));
     }
-    let admin = fleet.admin(if options.dry_run { IfMissing::Refuse } else { IfMissing::Announce });
+    let guard = &options.guard;
+    let admin = fleet.admin(if guard.dry_run { IfMissing::Refuse } else { IfMissing::Announce });
     let admin = admin.await?;
     let plan = admin.plan_sync_to(file.spelled_as_in(&admin).await?).await?;
-    let (added, removed, relabelled) = (plan.add.len(), plan.remove.len(), plan.relabel.len());
-    let kept = match relabelled {
-        0 => plan.keep.to_string(),
-        _ => format!("{}, {relabelled} of them with new labels", plan.keep),
-    };
-    let refusal = options.refusal(&plan);
-    if options.dry_run {
-        output.print(&plan, |_| {
-            let additions = listed(plan.add.iter().map(|key| addition(&plan, key)), usize::MAX);
-            let changes = losses(&plan, usize::MAX);
-            format!("{additions}{changes}Would add {added}, remove {removed} and keep {kept}.")
+    let (proposal, refusal) = (Proposal::to_sync(plan.clone()), options.refusal(&plan));
+    if guard.dry_run {
+        print_dry_run(&proposal, &plan, output, |plan| {
+            let changes = listed(plan.additions(), usize::MAX) + &losses(plan, usize::MAX);
+            let (added, removed) = (plan.add.len(), plan.remove.len());
+            format!("{changes}Would add {added}, remove {removed} and keep {}.", plan.kept())
         });
         return refusal
             .map_or(Ok(()), |it| Err(Error::Conflict(format!("it would be refused: {it}"))));
     }
-    if let Some(question) = question(removed, relabelled) {
+    if !(plan.remove.is_empty() && plan.relabel.is_empty()) {
         note(losses(&plan, KEYS_SHOWN).trim_end());
         if let Some(refusal) = refusal {
             return Err(Error::Conflict(format!("nothing was changed: {refusal}")));
+        } else if guard.asks() {
+            guard.confirmation.ask(&proposal.question)?;
         }
-        options.confirmation.ask(&question)?;
     }
-    with_progress(&admin, "Syncing", added + relabelled + removed).sync(&plan).await?;
-    output.print(&plan, |_| format!("Added {added}, removed {removed} and kept {kept}."));
+    report(&guard.carry_out(&admin, proposal).await?, &plan, output);
     Ok(())
 }
 
@@ -80,7 +73,9 @@ impl Options {
         let (removed, present) = (plan.remove.len(), plan.remove.len() + plan.keep);
         let excess = match self.max_removals {
             Some(cap) if removed > cap => format!("more than --max-removals {cap}"),
-            None if self.confirmation.yes && removed > plan.keep => "over half of them".to_owned(),
+            None if self.guard.confirmation.yes && removed > plan.keep => {
+                "over half of them".to_owned()
+            }
             _ => return None,
         };
         Some(format!(
@@ -90,42 +85,7 @@ impl Options {
     }
 }
 
-fn question(removed: usize, relabelled: usize) -> Option<String> {
-    Some(match (removed, relabelled) {
-        (0, 0) => return None,
-        (_, 0) => format!("Remove these {removed}, with their checkpoints?"),
-        (0, _) => format!("Change the labels of these {relabelled}?"),
-        _ => format!(
-            "Change the labels of {relabelled}, and remove {removed} with their checkpoints?"
-        ),
-    })
-}
-
-fn addition(plan: &SyncPlan, key: &Key) -> String {
-    match plan.labels.get(key).and_then(format_labels) {
-        Some(labels) => format!("+ {key}: {labels}"),
-        None => format!("+ {key}"),
-    }
-}
-
 /// The changes that overwrite or forget something.
 fn losses(plan: &SyncPlan, limit: usize) -> String {
-    let removals = plan.remove.iter().map(|key| format!("- {key}"));
-    listed(plan.relabel.iter().map(relabelling), limit) + &listed(removals, limit)
-}
-
-fn relabelling(Relabelling { key, from, to }: &Relabelling) -> String {
-    let set = to.iter().filter_map(|(name, new)| match from.get(name) {
-        None => Some(format!("{name}={new} (new)")),
-        Some(old) => (old != new).then(|| format!("{name}={new} (was {old})")),
-    });
-    let gone = from.iter().filter(|&(name, _)| !to.contains_key(name));
-    let gone = gone.map(|(name, old)| format!("no {name} (was {old})"));
-    format!("~ {key}: {}", Vec::from_iter(set.chain(gone)).join(", "))
-}
-
-fn listed(lines: impl ExactSizeIterator<Item = String>, limit: usize) -> String {
-    let rest = (lines.len() > limit)
-        .then(|| format!("and {} more; --dry-run lists them", lines.len() - limit));
-    lines.take(limit).chain(rest).map(|line| line + "\n").collect()
+    listed(plan.relabellings(), limit) + &listed(plan.removals(), limit)
 }

@@ -12,9 +12,10 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use super::input::Confirmation;
+use super::guard::Guard;
 use super::options::{FleetOptions, IfMissing};
 use super::output::OutputFormat;
+use crate::admin::operation::Operation;
 use crate::{Admin, Error, Result};
 
 #[derive(clap::Subcommand)]
@@ -54,7 +55,7 @@ pub(super) enum FleetCommand {
         #[command(flatten)]
         arg: PolicyArg,
         #[command(flatten)]
-        confirmation: Confirmation,
+        guard: Guard,
     },
     /// Show what a policy would do to the fleet until it settles, and change nothing
     Preview(PolicyWithSettings),
@@ -67,11 +68,25 @@ pub(super) enum FleetCommand {
         /// Stop running it
         #[arg(long, conflicts_with_all = ["policy", "settings"])]
         stop: bool,
+        #[command(flatten)]
+        guard: Guard,
     },
     /// Put a policy in charge of the whole fleet
-    Activate(PolicyWithSettings),
+    Activate {
+        #[command(flatten)]
+        choice: PolicyWithSettings,
+        #[command(flatten)]
+        guard: Guard,
+    },
     /// Return to the policy and settings that were active before
-    Rollback,
+    Rollback {
+        /// The policy that you expect to return to, which makes the command safe to repeat
+        policy: Option<String>,
+        #[command(flatten)]
+        settings: SettingsArg,
+        #[command(flatten)]
+        guard: Guard,
+    },
     /// List the latest activations
     History,
     /// Save the fleet as a policy sees it, for `leasehold policy simulate --snapshot`
@@ -129,6 +144,7 @@ pub(super) async fn run(
 
 async fn run_on_fleet(command: FleetCommand, admin: &Admin, format: OutputFormat) -> Result<()> {
     use FleetCommand::*;
+    let active = async |_: &_| Ok(admin.read_settings().await?.active());
     match command {
         Upload { name, file } => {
             let component = files::read_component(&file)?;
@@ -140,23 +156,21 @@ async fn run_on_fleet(command: FleetCommand, admin: &Admin, format: OutputFormat
         }
         Show(arg) => format.print(&admin.policy(&arg.policy).await?, show::describe),
         Download { arg, file } => files::write(&file, &admin.download_policy(&arg.policy).await?)?,
-        Remove { arg, confirmation } => {
-            confirmation.ask(&format!("Remove the policy {}?", arg.policy))?;
-            format.print(&admin.remove_policy(&arg.policy).await?, |it| show::removed(it))
+        Remove { arg, guard } => {
+            let removed = admin.removable_versions(&arg.policy).await?;
+            let operation = Operation::RemovePolicy { policy: arg.policy };
+            guard.perform(admin, operation, format, async |_| Ok(removed)).await?
         }
         Preview(PolicyWithSettings { arg, settings }) => {
             let preview = admin.preview_policy(&arg.policy, settings.settings).await?;
             format.print(&preview, show::preview);
         }
-        Shadow { stop: true, .. } => {
-            admin.stop_shadowing().await?;
-            format.print(&Value::Null, |_| show::shadow(None));
+        Shadow { stop: true, guard, .. } => {
+            guard.perform(admin, Operation::StopShadowing {}, format, async |_| Ok(())).await?
         }
-        Shadow { policy: Some(policy), settings, .. } => {
-            let shadow = admin.shadow_policy(&policy, settings.settings).await?;
-            format.print(&shadow, |it| {
-                show::activated(it, "shadowing; `leasehold policy shadow` shows its plans")
-            });
+        Shadow { policy: Some(policy), settings: SettingsArg { settings }, guard, .. } => {
+            let shadow = async |_: &_| Ok(admin.read_settings().await?.shadow);
+            guard.perform(admin, Operation::Shadow { policy, settings }, format, shadow).await?
         }
         Shadow { settings: SettingsArg { settings: Some(_) }, .. } => {
             return Err(Error::Invalid("name the policy that these settings are for".into()));
@@ -164,12 +178,12 @@ async fn run_on_fleet(command: FleetCommand, admin: &Admin, format: OutputFormat
         Shadow { .. } => {
             format.print(&admin.status().await?.policy.shadow, |it| show::shadow(it.as_ref()))
         }
-        Activate(PolicyWithSettings { arg, settings }) => {
-            let active = admin.activate_policy(&arg.policy, settings.settings).await?;
-            format.print(&active, |it| show::activated(it, "active"));
+        Activate { choice: PolicyWithSettings { arg, settings }, guard } => {
+            let operation = Operation::Activate { policy: arg.policy, settings: settings.settings };
+            guard.perform(admin, operation, format, active).await?
         }
-        Rollback => {
-            format.print(&admin.rollback_policy().await?, |it| show::activated(it, "active again"))
+        Rollback { policy, settings: SettingsArg { settings }, guard } => {
+            guard.perform(admin, Operation::RollBack { policy, settings }, format, active).await?
         }
         Record(options) => record::run(options, admin, format).await?,
         History => format.print(&admin.policy_history().await?, |it| show::history(it)),

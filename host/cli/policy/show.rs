@@ -11,14 +11,6 @@ pub(super) fn uploaded(policy: &PolicyInfo) -> String {
     format!("Stored {reference}. See what it would do with `leasehold policy preview {name}`.")
 }
 
-pub(super) fn activated(policy: &Activation, what: &str) -> String {
-    format!("{} is now {what}.", reference(&policy.name, policy.digest))
-}
-
-pub(super) fn removed(policies: &[PolicyInfo]) -> String {
-    policies.iter().map(|it| format!("Removed {}.\n", reference(&it.name, it.digest))).collect()
-}
-
 pub(super) fn list(policies: &[PolicyInfo], status: &PolicyStatus) -> String {
     let roles = [
         ("active", Some((&status.active.name, status.active.digest))),

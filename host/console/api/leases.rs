@@ -10,7 +10,8 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::{Caller, Paging, Reply};
-use crate::admin::{Added, LabelEdit, key_list};
+use crate::admin::Added;
+use crate::admin::operation::{Keys, ListedKey, Operation};
 use crate::console::{EmptyResponse, JsonBody, Params, Problem};
 use crate::info::{Explanation, LeaseInfo, LeaseState, Listing, SyncPlan};
 use crate::names::check_labels;
@@ -127,23 +128,10 @@ struct KeyList {
     max_removals: usize,
 }
 
-#[derive(Deserialize, ToSchema)]
-#[serde(untagged, deny_unknown_fields, expecting = "a key, or an object with `key` and `labels`")]
-enum ListedKey {
-    /// Its labels stay as they are.
-    Plain(String),
-    /// It is to have exactly these labels.
-    Labelled { key: String, labels: Labels },
-}
-
 /// Make the keys, and their labels, match a list
 #[utoipa::path(post, path = "/leases/sync", request_body = KeyList, responses((status = OK, body = SyncPlan)))]
 async fn sync_leases(admin: Caller, JsonBody(list): JsonBody<KeyList>) -> Reply<SyncPlan> {
-    let entries = list.keys.into_iter().map(|listed| match listed {
-        ListedKey::Plain(key) => (key, LabelEdit::NONE),
-        ListedKey::Labelled { key, labels } => (key, LabelEdit::Replace(labels)),
-    });
-    let plan = admin.plan_sync_to(key_list(entries)?).await?;
+    let plan = admin.plan_sync_to(Keys::List(list.keys).into_list()?).await?;
     if !list.dry_run {
         let removals = plan.remove.len();
         if removals > list.max_removals {
@@ -189,17 +177,17 @@ async fn explain(admin: Caller, query: Params<KeyQuery>) -> Reply<Explanation> {
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct LabelChanges {
+struct NewLabels {
     /// A value of null removes that label. Labels that are not named stay.
     labels: BTreeMap<String, Option<String>>,
 }
 
 /// Set or remove a lease's labels
-#[utoipa::path(post, path = "/lease/label", params(KeyQuery), request_body = LabelChanges, responses((status = OK, body = LeaseInfo)))]
+#[utoipa::path(post, path = "/lease/label", params(KeyQuery), request_body = NewLabels, responses((status = OK, body = LeaseInfo)))]
 async fn label(
     admin: Caller,
     query: Params<KeyQuery>,
-    JsonBody(changes): JsonBody<LabelChanges>,
+    JsonBody(changes): JsonBody<NewLabels>,
 ) -> Reply<LeaseInfo> {
     admin.label(&query.key, changes.labels).await?;
     lease(admin, query).await
@@ -228,14 +216,16 @@ struct Rewind {
     checkpoint: Option<String>,
 }
 
-/// Set or clear the checkpoint of a paused lease, once its holder has let go
+/// Set or clear the checkpoint of a paused or finished lease, once its holder has let go
 #[utoipa::path(post, path = "/lease/rewind", params(KeyQuery), request_body = Rewind, responses((status = OK, body = LeaseInfo)))]
 async fn rewind(
     admin: Caller,
     query: Params<KeyQuery>,
     JsonBody(to): JsonBody<Rewind>,
 ) -> Reply<LeaseInfo> {
-    admin.rewind(&query.key, to.checkpoint.as_deref()).await?;
+    admin
+        .perform(Operation::Rewind { key: Key::new(&query.key)?, checkpoint: to.checkpoint })
+        .await?;
     lease(admin, query).await
 }
 

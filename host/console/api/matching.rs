@@ -9,10 +9,10 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::{Caller, Reply};
+use super::{Caller, Reply, detached};
 use crate::console::JsonBody;
 use crate::info::ReplayPlan;
-use crate::{Admin, Cause, Error, LeaseFilter};
+use crate::{Admin, LeaseFilter};
 
 pub(super) fn routes() -> OpenApiRouter {
     OpenApiRouter::new()
@@ -98,13 +98,11 @@ async fn undo_replay(admin: Caller, JsonBody(body): JsonBody<UndoRequest>) -> Re
     carry_out(admin.0, plan, body.dry_run).await
 }
 
-/// It has a task of its own, so that a caller who hangs up leaves no lease paused.
 async fn carry_out(admin: Admin, plan: ReplayPlan, dry_run: bool) -> Reply<ReplayPlan> {
     if dry_run {
         return Ok(Json(plan));
     }
-    let done = tokio::spawn(async move { admin.replay(&plan).await }).await;
-    Ok(Json(done.map_err(|error| Error::System(Cause::of("the replay was cut short", error)))??))
+    Ok(Json(detached(async move { admin.replay(&plan).await }).await?))
 }
 
 /// Serde would take a list for the filter's fields, and an empty one would match every lease.

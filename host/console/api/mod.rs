@@ -1,5 +1,6 @@
 //! The REST routes. Each is one call to [`Admin`], and describes itself in the OpenAPI document.
 
+mod changes;
 mod directory;
 mod fleet;
 mod leases;
@@ -7,6 +8,7 @@ mod matching;
 mod policies;
 mod requirements;
 
+use axum::middleware::from_fn;
 use axum::routing::get;
 use axum::{Extension, Json, Router};
 use serde::{Deserialize, Deserializer};
@@ -16,10 +18,9 @@ use utoipa::{IntoParams, OpenApi};
 use utoipa_axum::router::OpenApiRouter;
 
 pub(crate) use self::directory::routes as directory_routes;
-pub(super) use self::policies::Choice;
 use super::problem::{Problem, ProblemDetails};
 use crate::info::{LeaseState, Listing};
-use crate::{Admin, LeaseOrder};
+use crate::{Admin, Cause, Error, LeaseOrder};
 
 /// An `Admin` that records changes under the caller's name.
 type Caller = Extension<Admin>;
@@ -36,6 +37,7 @@ struct ApiDoc;
 
 pub(super) fn routes() -> Router {
     let routes = fleet::routes()
+        .merge(changes::routes())
         .merge(leases::routes())
         .merge(matching::routes())
         .merge(policies::routes())
@@ -45,6 +47,7 @@ pub(super) fn routes() -> Router {
     let (router, mut description) = all.split_for_parts();
     add_common_parts(&mut description);
     let description = std::sync::Arc::new(description);
+    let router = router.route_layer(from_fn(changes::say_if_changed));
     router.route("/api/v1/openapi.json", get(async move || Json(description)))
 }
 
@@ -79,6 +82,14 @@ struct Paging {
     limit: usize,
     /// The `next` of the page before
     cursor: Option<String>,
+}
+
+/// Runs a change on a task of its own, so that a caller who hangs up leaves no lease paused.
+async fn detached<T: Send + 'static>(
+    change: impl Future<Output = crate::Result<T>> + Send + 'static,
+) -> crate::Result<T> {
+    let done = tokio::spawn(change).await;
+    done.map_err(|error| Error::System(Cause::of("the change was cut short", error)))?
 }
 
 fn single_page<T>(items: Vec<T>) -> Json<Listing<T>> {

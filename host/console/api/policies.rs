@@ -16,6 +16,7 @@ use utoipa_axum::routes;
 
 use super::{Caller, Reply, single_page};
 use crate::Error;
+use crate::admin::operation::Operation;
 use crate::console::extract::read_body;
 use crate::console::{EmptyResponse, JsonBody, Problem};
 use crate::info::{
@@ -24,6 +25,7 @@ use crate::info::{
 use crate::policy::MAX_COMPONENT_BYTES;
 use crate::runtime::memory;
 
+const CURL_DEFAULT: &str = "application/x-www-form-urlencoded";
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A permit for each byte of the uploads that are in memory, where they wait for the compiler.
@@ -82,7 +84,12 @@ async fn upload(admin: Caller, path: Path<PolicyPath>, request: Request) -> Repl
         left @ ..MAX_COMPONENT_BYTES => ("for the memory that is left, the component", left),
         _ => ("the component", MAX_COMPONENT_BYTES),
     };
+    let is_form = request.headers().get(header::CONTENT_TYPE).is_some_and(|it| it == CURL_DEFAULT);
     let component = read_body(request, noun, limit, UPLOAD_TIMEOUT).await?;
+    if is_form && !component.starts_with(b"\0asm") {
+        let advice = "the body is not WebAssembly; curl must send it with --data-binary @FILE";
+        return Err(Error::Invalid(advice.into()).into());
+    }
     Ok(Json(admin.upload_policy(&path.name, component).await?))
 }
 
@@ -124,13 +131,13 @@ async fn preview(
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub(in crate::console) struct Choice {
+struct Choice {
     /// A name, for its latest upload, or NAME@DIGEST.
     #[schema(example = "count-based")]
-    pub name: String,
+    name: String,
     /// The policy's settings. Without them it has its defaults.
     #[schema(value_type = Option<Object>)]
-    pub settings: Option<Value>,
+    settings: Option<Value>,
 }
 
 /// The active policy, and its state
@@ -145,10 +152,21 @@ async fn activate(admin: Caller, JsonBody(choice): JsonBody<Choice>) -> Reply<Ac
     Ok(Json(admin.activate_policy(&choice.name, choice.settings).await?))
 }
 
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct RollbackTarget {
+    /// The policy that you expect to return to, which makes the request safe to repeat.
+    name: Option<String>,
+    /// The settings that you expect it to have.
+    #[schema(value_type = Option<Object>)]
+    settings: Option<Value>,
+}
+
 /// Return to the policy and settings that were active before
-#[utoipa::path(post, path = "/policy/rollback", responses((status = OK, body = Activation)))]
-async fn rollback(admin: Caller) -> Reply<Activation> {
-    Ok(Json(admin.rollback_policy().await?))
+#[utoipa::path(post, path = "/policy/rollback", request_body = Option<RollbackTarget>, responses((status = OK, body = Activation)))]
+async fn rollback(admin: Caller, JsonBody(to): JsonBody<RollbackTarget>) -> Reply<Activation> {
+    admin.perform(Operation::RollBack { policy: to.name, settings: to.settings }).await?;
+    Ok(Json(admin.read_settings().await?.active()))
 }
 
 /// The last hundred activations, newest first

@@ -46,6 +46,7 @@ impl WatchedFleet {
                 checkpoint: Checkpoint::new(lease.checkpoint.to_string()).ok(),
                 load: lease.bytes_a_second(),
                 pin: view.pin(key),
+                requested: view.requested(key),
                 parents: lease.parent_keys().collect(),
                 labels: lease.stream_label(),
                 details: details(lease, stopped.then(|| observation.still_for(view.now))),

@@ -44,6 +44,7 @@ impl WatchedFleet {
             ),
             warnings: self.warnings(migration, keys.len()),
             write_blocker: None,
+            has_only_pools: false,
             details: present([
                 ("KCL mode", Some(mode_in_words(migration))),
                 ("KCL tables", Some(self.layout_in_words(migration))),

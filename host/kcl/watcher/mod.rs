@@ -138,7 +138,8 @@ impl FleetSource for Watcher {
             Activated | RolledBack | Shadowed | Frozen | Thawed => {
                 self.role == WatcherRole::Leading
             }
-            Pinned | Unpinned | MoveRequested | Drained | Undrained | Uploaded | Discarded => false,
+            Pinned | Unpinned | MoveRequested | MoveWithdrawn | Drained | Undrained | Uploaded
+            | Discarded => false,
             Required => {
                 let message = "on a KCL table, workers have no labels, so none can be required";
                 return Err(Error::Conflict(message.into()));

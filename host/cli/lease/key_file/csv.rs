@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use csv::StringRecord;
 use itertools::{Itertools, Position};
 
-use super::{Line, trimmed};
+use super::Line;
 use crate::Key;
 use crate::admin::LabelEdit;
+use crate::admin::operation::trimmed;
 use crate::csv_table::CsvTable;
 use crate::names::check_attribute_name;
 

@@ -6,6 +6,7 @@ mod json_lines;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use crate::admin::operation::nonblank_lines;
 use crate::admin::{KeyList, LabelEdit, MAX_LEASES};
 use crate::cli::input::{invalid, read_text};
 use crate::names::check_labels;
@@ -64,11 +65,11 @@ impl KeyFile {
         let format = format.map_or_else(|| check_is_plain(text).map(|()| ListFormat::Lines), Ok)?;
         let plain = |line| Ok((Key::new(line).map_err(|it| it.to_string())?, LabelEdit::NONE));
         let keys = match format {
-            _ if lines(text).next().is_none() => KeyList::new(),
-            ListFormat::Lines => collect(lines(text).map(|(at, line)| (at, plain(line))))?,
+            _ if nonblank_lines(text).next().is_none() => KeyList::new(),
+            ListFormat::Lines => collect(nonblank_lines(text).map(|(at, line)| (at, plain(line))))?,
             ListFormat::Csv => collect(csv::KeyTable::new(text)?.lines())?,
             ListFormat::Jsonl => {
-                collect(lines(text).map(|(at, line)| (at, json_lines::parse(line))))?
+                collect(nonblank_lines(text).map(|(at, line)| (at, json_lines::parse(line))))?
             }
         };
         Ok(Self { format, keys })
@@ -84,21 +85,11 @@ impl KeyFile {
     }
 }
 
-/// The lines that are not blank, trimmed, each with its number.
-fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let lines = text.lines().flat_map(|line| line.split('\r')).map(trimmed);
-    (1..).zip(lines).filter(|(_, line)| !line.is_empty())
-}
-
-/// Concatenated files keep their byte order marks.
-fn trimmed(text: &str) -> &str {
-    text.trim_matches(|it: char| it.is_whitespace() || it == '\u{feff}')
-}
-
 /// Read as plain lines, a table from a pipe would replace every key with a whole row.
 fn check_is_plain(text: &str) -> Result<(), String> {
-    let is_json =
-        lines(text).next().is_some_and(|(_, it)| it.starts_with('{') && it.contains("\"key\""));
+    let is_json = nonblank_lines(text)
+        .next()
+        .is_some_and(|(_, it)| it.starts_with('{') && it.contains("\"key\""));
     let (name, flag) = match () {
         () if is_json => ("JSON Lines", "jsonl"),
         () if csv::has_header(text) => ("a table with a header", "csv"),

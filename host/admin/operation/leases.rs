@@ -1,0 +1,234 @@
+//! Proposals for leases that exist.
+
+use std::collections::BTreeMap;
+
+use super::keys::relabelling;
+use super::{Proposal, Target};
+use crate::admin::drains::unmet_needs;
+use crate::admin::rewind::not_paused;
+use crate::admin::wording::plural;
+use crate::admin::{Admin, LabelEdit, LeaseInfo, LeaseState, WorkerState, format_labels};
+use crate::names::{Key, Labels, WorkerName, check_labels};
+use crate::{Error, Result};
+
+impl Admin {
+    pub(super) async fn propose_pause(&self, target: Target) -> Result<Proposal> {
+        let proposal = match target {
+            Target::One(key) => {
+                self.lease(&key).await?;
+                Proposal::new(format!("Pause {key}?"), async move |admin| {
+                    admin.pause(&key).await?;
+                    Ok(format!("{key} is paused."))
+                })
+            }
+            Target::Matching(filter) => {
+                let keys = self.keys_to_change(&filter).await?;
+                Proposal::for_each("Pause", keys, async |admin, keys| admin.pause_keys(&keys).await)
+            }
+        };
+        Ok(proposal.or_unchanged("it was paused already"))
+    }
+
+    pub(super) async fn propose_resume(&self, target: Target) -> Result<Proposal> {
+        let key = match target {
+            Target::One(key) => key,
+            Target::Matching(filter) => {
+                let keys = self.keys_to_change(&filter).await?;
+                let resume = async |admin: Admin, keys: Vec<_>| admin.resume_keys(&keys).await;
+                return Ok(
+                    Proposal::for_each("Resume", keys, resume).or_unchanged("none was paused")
+                );
+            }
+        };
+        let (done, unchanged) = match self.lease(&key).await?.state {
+            LeaseState::Finished => (
+                "is not paused, but it is finished; rewind it to run it again",
+                "it is finished, and not paused; rewind it to run it again",
+            ),
+            _ => ("may run", "it was not paused"),
+        };
+        let proposal = Proposal::new(format!("Resume {key}?"), async move |admin| {
+            admin.resume(&key).await?;
+            Ok(format!("{key} {done}."))
+        });
+        Ok(proposal.or_unchanged(unchanged))
+    }
+
+    pub(super) async fn propose_label(
+        &self,
+        target: Target,
+        changes: BTreeMap<String, Option<String>>,
+    ) -> Result<Proposal> {
+        let edit = LabelEdit::Merge(changes.clone());
+        check_labels(&edit.applied_to(&Labels::new()))?;
+        let (keys, is_one) = match target {
+            Target::One(key) => (vec![self.lease(&key).await?.key], true),
+            Target::Matching(filter) => (self.keys_to_change(&filter).await?, false),
+        };
+        let (fleet, mut details, mut stranded) = (self.fleet_snapshot().await?, vec![], vec![]);
+        let requirements = fleet.requirements();
+        for lease in keys.iter().filter_map(|key| fleet.lease(key)) {
+            let labels = edit.applied_to(lease.labels());
+            if labels != *lease.labels() {
+                details.push(relabelling(&lease.key, lease.labels(), &labels));
+                stranded.extend(
+                    unmet_needs(&requirements, &labels, fleet.workers_in_service()).map(|needs| {
+                        format!(
+                            "No worker can take {} with {needs}, so it stops, and waits for one.",
+                            lease.key
+                        )
+                    }),
+                );
+            }
+        }
+        let proposal = match keys.first().cloned().filter(|_| is_one) {
+            Some(key) => {
+                Proposal::new(format!("Change the labels of {key}?"), async move |admin| {
+                    admin.label(&key, changes).await?;
+                    Ok(match format_labels(&admin.lease(&key).await?.labels) {
+                        Some(labels) => format!("{key} is labelled {labels}."),
+                        None => format!("{key} has no labels now."),
+                    })
+                })
+            }
+            None => Proposal::for_each("Label", keys, async move |admin, keys| {
+                admin.label_keys(&keys, changes).await
+            }),
+        };
+        let mut proposal = proposal.warnings(stranded).or_unchanged("the labels were so already");
+        proposal.details = details;
+        Ok(proposal)
+    }
+
+    pub(super) async fn propose_rewind(&self, key: Key, to: Option<String>) -> Result<Proposal> {
+        let lease = self.lease(&key).await?;
+        let checkpoint = match to {
+            Some(text) => Some(self.check_checkpoint(&key, &text).await?),
+            None => None,
+        };
+        let is_finished = lease.state == LeaseState::Finished;
+        if lease.state != LeaseState::Paused && !is_finished {
+            return Err(not_paused(&key));
+        }
+        let [old, new] = [lease.checkpoint.as_deref(), checkpoint.as_deref()]
+            .map(|it| it.map_or_else(|| "no checkpoint".into(), |it| format!("{it:?}")));
+        let details = [format!("From: {old}"), format!("To:   {new}")];
+        let warnings = [
+            (checkpoint.is_none() && lease.checkpoint.is_some())
+                .then_some("This clears its checkpoint, so its work starts from the beginning."),
+            is_finished.then_some("It is finished, and this reopens it."),
+        ];
+        let stopping = lease.owner.as_ref().map(|owner| {
+            format!(
+                "The rewind waits for {owner} to let go, and the history keeps its last checkpoint."
+            )
+        });
+        let proposal = Proposal::new(format!("Rewind {key}?"), async move |admin| {
+            if is_finished {
+                admin.pause(&key).await?;
+            }
+            admin.rewind(&key, checkpoint.as_deref()).await?;
+            Ok(format!("{key} is rewound to {new:.200}, and paused until you resume it."))
+        });
+        Ok(proposal
+            .details(details)
+            .warnings(warnings.into_iter().flatten().map(str::to_owned))
+            .notes(stopping)
+            .or_unchanged("that is its checkpoint already")
+            .needs_consent(true))
+    }
+
+    pub(super) async fn propose_restart(&self, key: Key) -> Result<Proposal> {
+        let LeaseInfo { owner, state, .. } = self.lease(&key).await?;
+        if owner.is_none() || state == LeaseState::Paused {
+            return Err(Error::Conflict(format!(
+                "the lease {key:?} is {state}, so it has no handler to restart"
+            )));
+        }
+        let proposal =
+            Proposal::new(format!("Restart the handler of {key}?"), async move |admin| {
+                admin.pause(&key).await?;
+                let released = admin.await_release(std::slice::from_ref(&key)).await;
+                admin.resume(&key).await?;
+                released.map(|_| format!("The handler of {key} has stopped, and starts again."))
+            });
+        let steps = "The lease is paused until its handler has stopped, and then runs from its \
+                     last checkpoint.";
+        Ok(proposal.notes([steps.to_owned()]))
+    }
+
+    pub(super) async fn propose_pin(&self, key: Key, worker: WorkerName) -> Result<Proposal> {
+        let (lease, fleet) = (self.lease(&key).await?, self.fleet_snapshot().await?);
+        let is_absent = fleet.workers_named(&worker).all(|it| it.state == WorkerState::Dead);
+        let absence =
+            is_absent.then(|| format!("No worker is named {worker}, so {key} stops until one is."));
+        let is_pinned = lease.pin.as_ref() == Some(&worker);
+        let proposal = Proposal::new(format!("Pin {key} to {worker}?"), async move |admin| {
+            admin.pin(&key, &worker).await?;
+            Ok(format!("{key} is pinned to {worker}."))
+        });
+        Ok(proposal
+            .details(lease.pin.map(|old| format!("It is pinned to {old} now.")))
+            .warnings(absence)
+            .notes(["It will run only while a worker of that name does.".to_owned()])
+            .needless_if(is_pinned, "it is pinned there already")
+            .needs_consent(is_absent))
+    }
+}
+
+impl Proposal {
+    /// `change` answers how many of the keys needed it.
+    fn for_each<F: Future<Output = Result<usize>> + Send + 'static>(
+        verb: &str,
+        keys: Vec<Key>,
+        change: impl FnOnce(Admin, Vec<Key>) -> F + Send + Sync + 'static,
+    ) -> Self {
+        let (matched, details) = (keys.len(), Vec::from_iter(keys.iter().map(Key::to_string)));
+        let mut proposal =
+            Self::new(format!("{verb} {}?", plural(matched, "lease")), async move |admin| {
+                Ok(format!("Changed {} of the {matched} that matched.", change(admin, keys).await?))
+            });
+        proposal.matched = matched;
+        proposal.details(details).needless_if(matched == 0, "no lease matches").needs_consent(true)
+    }
+
+    pub(super) fn to_run(key: Key) -> Self {
+        Self::new(format!("Run {key} once more?"), async move |admin| {
+            admin.run_now(&key).await?;
+            let LeaseInfo { owner, schedule, .. } = admin.lease(&key).await?;
+            let when = if owner.is_none() {
+                "once a worker has taken it"
+            } else if schedule.is_some_and(|it| it.requested && it.running.is_some()) {
+                "once the run in progress has ended"
+            } else {
+                "now"
+            };
+            Ok(format!("{key} runs {when}."))
+        })
+    }
+
+    pub(super) fn to_move(key: Key, worker: WorkerName) -> Self {
+        let proposal = Self::new(format!("Move {key} to {worker}?"), async move |admin| {
+            admin.move_lease(&key, &worker).await?;
+            Ok(if admin.lease(&key).await?.owner.as_ref() == Some(&worker) {
+                format!("{key} is on {worker}.")
+            } else {
+                format!(
+                    "{key} will move to {worker} in a few beats, or after any warm-up or scheduled \
+                     run in progress."
+                )
+            })
+        });
+        proposal.or_unchanged(
+            "it is on that worker, or on its way there; restart it if its handler is stuck",
+        )
+    }
+
+    pub(super) fn to_unpin(key: Key) -> Self {
+        let proposal = Self::new(format!("Unpin {key}?"), async move |admin| {
+            admin.unpin(&key).await?;
+            Ok(format!("{key} is not pinned any more."))
+        });
+        proposal.or_unchanged("it was not pinned")
+    }
+}
