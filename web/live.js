@@ -1,6 +1,7 @@
 // Follows the page's own URL as a stream of events, and says so when what it shows is out of date.
 
 import { morph } from "./morph.js";
+import { steadily } from "./steady.js";
 import { withMovingTiles } from "./tiles.js";
 
 /** The server sends an event at least every two seconds. */
@@ -41,6 +42,10 @@ function showState(state, problem) {
 }
 
 function show(update) {
+  steadily(() => draw(update));
+}
+
+function draw(update) {
   skewMs = update.now_ms - Date.now();
   withMovingTiles(() => {
     for (const part of ["top", "body"]) {

@@ -8,7 +8,7 @@ function identity(node) {
 /** Whether the viewer, and not the server, decides this attribute once it is on the page. */
 function isViewers(element, name) {
   const typedInto = element.closest("form")?.dataset.touched !== undefined;
-  const isEntry = name === "value" ? element.matches("input") : name === "selected" || name === "checked";
+  const isEntry = name === "value" ? element.matches("input:not([type=hidden])") : name === "selected" || name === "checked";
   return ["open", "tabindex", "aria-busy", "data-touched"].includes(name) || (typedInto && isEntry);
 }
 

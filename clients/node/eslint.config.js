@@ -9,6 +9,7 @@ export default [
     languageOptions: { globals: globals.node },
     rules: { eqeqeq: "error", "prefer-const": "error" },
   },
+  { files: ["web/*.js"], languageOptions: { globals: globals.browser } },
   ...typescript.configs.recommendedTypeChecked.map((config) => ({ ...config, files: ["**/*.ts"] })),
   {
     files: ["**/*.ts"],

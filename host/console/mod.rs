@@ -25,7 +25,10 @@ pub(crate) use self::extract::{JsonBody, Params};
 pub(crate) use self::problem::{EmptyResponse, Problem};
 pub(crate) use self::unread_body::discard_unread_body;
 #[allow(unused_imports, reason = "only the binary uses them")]
-pub(crate) use self::{api::directory_routes, dashboard::DemoTraffic};
+pub(crate) use self::{
+    api::directory_routes,
+    dashboard::{DemoTraffic, HOT_LABEL},
+};
 use crate::Admin;
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
@@ -80,6 +83,7 @@ where
         .merge(health)
         .layer(map_request(discard_unread_body))
         .layer(map_response(Problem::from_plain_error))
+        .layer(from_fn(dashboard::show_problems_as_pages))
         .layer(always(header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY))
         .layer(always(header::X_CONTENT_TYPE_OPTIONS, "nosniff"))
         .layer(always(header::REFERRER_POLICY, "same-origin"))

@@ -12,13 +12,13 @@ pub(crate) struct Problem(pub StatusCode, pub String);
 pub(crate) type EmptyResponse = Result<StatusCode, Problem>;
 
 /// What went wrong, as RFC 9457 describes.
-#[derive(serde::Serialize, utoipa::ToSchema)]
+#[derive(Clone, serde::Serialize, utoipa::ToSchema)]
 #[schema(as = Problem)]
 pub(super) struct ProblemDetails {
-    title: &'static str,
+    pub title: &'static str,
     status: u16,
     /// The cause and the remedy.
-    detail: String,
+    pub detail: String,
 }
 
 impl Problem {
@@ -64,7 +64,8 @@ impl IntoResponse for Problem {
             StatusCode::SERVICE_UNAVAILABLE => Some([(header::RETRY_AFTER, "2")]),
             _ => None,
         };
-        let body = axum::Json(ProblemDetails { title, status: status.as_u16(), detail });
-        (status, [(header::CONTENT_TYPE, MEDIA_TYPE)], headers, body).into_response()
+        let details = ProblemDetails { title, status: status.as_u16(), detail };
+        let (for_pages, body) = (axum::Extension(details.clone()), axum::Json(details));
+        (status, [(header::CONTENT_TYPE, MEDIA_TYPE)], headers, for_pages, body).into_response()
     }
 }

@@ -85,7 +85,9 @@ fn a_sync_shows_what_it_would_remove_and_reads_a_list_however_it_was_saved() {
     fs::write(site.path("list"), format!("\u{feff}kept\r\n\r\n  {AWKWARD_KEY}\t\rkept")).unwrap();
 
     let plan = json!({ "add": [AWKWARD_KEY], "remove": ["old"], "keep": 1 });
-    assert_eq!(json_of(&site, "lease sync list --dry-run"), plan);
+    let mut shown = json_of(&site, "lease sync list --dry-run");
+    shown.as_object_mut().unwrap().remove("fingerprint").unwrap();
+    assert_eq!(shown, plan);
     assert!(assert_exit(&site, "lease sync list", 2).starts_with("- old\n"));
     assert!(assert_exit(&site, "lease sync --yes", 2).contains("--allow-empty"));
     fs::write(site.path("damaged"), "kept\nbad\u{7}key\n").unwrap();

@@ -60,3 +60,20 @@ fn the_demo_runs_its_join_command_adds_a_worker_and_ctrl_c_leaves_nothing_behind
     let left = std::fs::read_dir(site.path("")).unwrap().map(|entry| entry.unwrap().path());
     assert_eq!(left.collect::<Vec<_>>(), [] as [std::path::PathBuf; 0]);
 }
+
+#[test]
+fn heating_up_names_a_running_lease_and_reaches_a_worker_that_joined() {
+    let site = Site::sqlite();
+    let (demo, api) = start_demo(&site, "--workers 0 --leases 4");
+    let heat = || api.send("POST", "/demo/heat", &[], "");
+    heat().assert_problem(409, "running");
+
+    let _joiner = follow_advice(&site, &demo, "from another terminal");
+    wait_until("they run", || api.get("/api/v1/status").json()["leases"]["held"] == 4);
+    let key = heat().json()["key"].as_str().unwrap().to_owned();
+
+    wait_until("it is hot, and marked", || {
+        api.get(&super::about("lease", &key)).json()["load"].as_f64() > Some(100.0)
+            && api.get("/").text.contains(&format!(r#" marked" href="lease?key={key}""#))
+    });
+}

@@ -2,6 +2,7 @@
 
 mod access;
 mod browser;
+mod changes;
 mod command_line;
 mod demo;
 mod embedding;

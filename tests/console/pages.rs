@@ -58,21 +58,59 @@ fn a_stream_sends_a_page_once_and_again_only_when_it_changes() {
 }
 
 #[test]
-fn thousands_of_leases_fall_into_runs_that_each_open_a_list() {
+fn thousands_of_leases_are_counted_and_each_is_in_the_history() {
     let site = Site::sqlite();
     let (_server, api) = site.serve();
-    let keys: Vec<_> = (0..1_800).map(|number| format!("key-{number:04}")).collect();
+    let keys: Vec<_> = (0..3_000).map(|number| format!("key-{number:04}")).collect();
     api.post("/api/v1/leases", &json!({ "keys": keys })).json();
 
     let page = api.get("/").text;
-    let runs: Vec<_> = page.split(r#" run" href=""#).skip(1).collect();
-    assert_eq!(runs.len(), 18);
-    let second = runs[1].split('"').next().unwrap().replace("&#38;", "&");
-    let list = api.get(&format!("/{second}")).text;
-    assert_eq!(
-        ["0099", "0100", "0199"].map(|it| list.contains(&format!("key-{it}"))),
-        [false, true, true]
-    );
+    assert_eq!(page.matches(r#"<a class="tile"#).count(), 12);
+    assert!(page.contains(r#"href="leases?state=unheld">3,000 unheld"#), "{page}");
+    let added = api.get(&about("history", "key-2999")).json()["items"][0].take();
+    assert_eq!(added["items"][0]["subject"], "key-2999");
+    let in_full = api.get(&format!("/history?at={}", added["at_ms"])).text;
+    assert!(keys.iter().step_by(100).all(|key| in_full.contains(&format!(">{key}<"))));
+}
+
+#[test]
+fn a_url_as_people_type_it_gives_a_page() {
+    let site = Site::sqlite();
+    site.output("lease add red");
+    let (_server, api) = site.serve();
+    let open = |route| api.send("GET", route, &[("accept", "text/html")], "");
+
+    for (route, status, words) in [
+        ("/leases?state=Unheld", 200, ">red<"),
+        ("/leases?pinned=1", 200, "No lease matches"),
+        ("/overview?state=bogus", 400, "choose from held"),
+        ("/a/b", 404, r#"href="../overview""#),
+    ] {
+        let page = open(route);
+        assert!(page.text.starts_with("<!doctype") && page.text.contains(words), "{}", page.text);
+        assert_eq!(page.status, status);
+    }
+    assert_eq!(open("/leases/?search=red").headers["location"], "../leases?search=red");
+    open("/api/v1/lease?key=blue").assert_problem(404, "no lease");
+}
+
+#[test]
+fn a_busy_pool_comes_before_many_idle_ones_which_can_be_searched_and_paged() {
+    let site = Site::sqlite();
+    for number in 10..32 {
+        site.output(&format!("permit --pool idle-{number} --size 1 -- true"));
+    }
+    let _holder = Process::start(&mut site.leasehold("permit --pool zebra --size 1 -- sleep 600"));
+    let (_server, api) = site.serve();
+    let pools = |route| {
+        let page = api.get(route).text;
+        let names = page.split(r#"name="pool" value=""#).skip(1);
+        Vec::from_iter(names.map(|it| it.split('"').next().unwrap().to_owned()))
+    };
+
+    wait_until("the busy one is first", || pools("/permits")[0] == "zebra");
+    assert_eq!(pools("/permits?cursor=20"), ["idle-29", "idle-30", "idle-31"]);
+    assert_eq!(pools("/permits?search=IDLE-3"), ["idle-30", "idle-31"]);
 }
 
 #[test]

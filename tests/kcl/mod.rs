@@ -1,6 +1,6 @@
 //! Watching, joining and steering a fleet of the Kinesis Client Library.
 
-mod command_line;
+pub mod command_line;
 mod health;
 mod holding;
 mod java;

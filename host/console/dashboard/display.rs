@@ -5,6 +5,7 @@ use std::time::Duration;
 use askama::filters::Safe;
 
 use super::url::{PageId, Query, link};
+use crate::admin::wording;
 use crate::history::Subject;
 use crate::info::{Event, EventKind};
 use crate::runtime::printable_time;
@@ -35,25 +36,25 @@ pub fn backlog(waiting: &u64) -> String {
 }
 
 pub fn count(number: &usize) -> String {
-    match (number / 1000, number % 1000) {
-        (0, units) => units.to_string(),
-        (thousands, units) => format!("{},{units:03}", count(&thousands)),
-    }
+    wording::count(*number)
 }
 
-/// Such as "1 lease" or "1,200 leases".
 pub fn plural(number: &usize, noun: &str) -> String {
-    format!("{} {noun}{}", count(number), if *number == 1 { "" } else { "s" })
+    wording::plural(*number, noun)
 }
 
 pub fn amount(value: &f64) -> String {
-    match value.abs() {
-        0.0 => "0".into(),
-        ..10.0 => format!("{value:.2}"),
-        ..1e4 => format!("{value:.0}"),
-        ..1e6 => format!("{:.0}k", value / 1e3),
-        ..1e9 => format!("{:.1}M", value / 1e6),
-        _ => format!("{value:.1e}"),
+    wording::amount(*value)
+}
+
+pub fn percent(value: &f64) -> String {
+    wording::percent(*value)
+}
+
+pub fn role_meaning(role: &str) -> &'static str {
+    match role {
+        "leader" => "It decides which worker gets which lease",
+        _ => "It follows the fleet, and is ready to take over from the leader",
     }
 }
 
@@ -72,7 +73,7 @@ pub fn worker_link(name: &str) -> String {
 
 pub fn subject_link(event: &Event, name: &str) -> Option<String> {
     match event.kind.subject() {
-        Subject::Lease if event.kind != EventKind::Removed => Some(lease_link(name)),
+        Subject::Lease => Some(lease_link(name)),
         Subject::Worker => Some(worker_link(name)),
         _ => None,
     }

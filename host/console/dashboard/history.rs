@@ -6,10 +6,11 @@ use super::charts::Charts;
 use super::display;
 use super::renderer::{PageContent, PageData};
 use super::url::{PageId, Query, link};
-use crate::info::Event;
+use crate::info::{Event, EventKind};
 use crate::{Result, Topic};
 
 const ROWS: usize = 50;
+const ROWS_IN_FULL: usize = 3;
 
 #[derive(Template)]
 #[template(path = "history.html")]
@@ -22,8 +23,15 @@ struct HistoryPage<'a> {
 
 pub(super) fn render(data: &PageData, query: &Query) -> Result<PageContent> {
     let Query { key, worker, operators, cursor, .. } = query.clone();
-    let topic = Topic::choose(key, worker, operators == Some(true))?;
-    let page = data.event_log.page(&topic, ROWS, cursor.as_deref())?;
+    let (topic, log) = (Topic::choose(key, worker, operators == Some(true))?, &data.event_log);
+    let page = match query.at {
+        Some(at_ms) => {
+            let at_that_time = |event: &Event| (event.at_ms == at_ms).then(|| event.clone());
+            log.page_of(at_that_time, ROWS_IN_FULL, cursor.as_deref())?
+        }
+        None if query.notable.is_some() => log.page_of(notable, ROWS, cursor.as_deref())?,
+        None => log.page(&topic, ROWS, cursor.as_deref())?,
+    };
     let at = |cursor| link(PageId::History, Query { cursor, ..query.clone() });
     let history = HistoryPage {
         query,
@@ -33,4 +41,9 @@ pub(super) fn render(data: &PageData, query: &Query) -> Result<PageContent> {
     };
     PageContent::of("History", &history)?
         .with_top(&Charts::new(&data.event_log, data.fleet.status.read_at_ms))
+}
+
+/// Routine moves would soon hide a death.
+pub(super) fn notable(event: &Event) -> Option<Event> {
+    (event.kind != EventKind::Moved).then(|| event.clone())
 }

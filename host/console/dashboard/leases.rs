@@ -1,11 +1,13 @@
 //! The lease list, and the page of one lease.
 
 use askama::Template;
+use itertools::Itertools;
 
 use super::display;
 use super::renderer::{PageContent, PageData};
 use super::url::{PageId, Query, link};
-use crate::admin::{ListedLease, no_such_lease};
+use crate::admin::spelling::fold;
+use crate::admin::{FleetSnapshot, ListedLease, no_such_lease};
 use crate::info::{Event, Explanation, LeaseInfo, LeaseState, WorkerState};
 use crate::{LeaseFilter, LeaseOrder, Result};
 
@@ -20,6 +22,8 @@ struct LeaseList<'a> {
     matches: usize,
     /// As JSON, for the forms that change what matches.
     filter: String,
+    holders: Vec<&'a str>,
+    unfiltered: String,
     has_backlog: bool,
     has_behind: bool,
     first: Option<String>,
@@ -38,7 +42,8 @@ impl LeaseList<'_> {
 }
 
 pub(super) fn render_list(data: &PageData, query: &Query) -> Result<PageContent> {
-    let filter = LeaseFilter { order: query.sort.unwrap_or_default(), ..query.filter() };
+    let worker = query.worker.as_deref().and_then(|typed| holder_meant(&data.fleet, typed));
+    let filter = LeaseFilter { order: query.sort.unwrap_or_default(), worker, ..query.filter() };
     let backlog = data.fleet.status.backlog.as_ref();
     let page = data.fleet.page_of_leases(&filter, ROWS, query.cursor.as_deref())?;
     let at = |cursor| link(PageId::Leases, Query { cursor, ..query.clone() });
@@ -48,12 +53,29 @@ pub(super) fn render_list(data: &PageData, query: &Query) -> Result<PageContent>
         leases: page.items,
         matches: data.fleet.leases.iter().filter(|lease| matches(lease)).count(),
         filter: serde_json::json!(filter).to_string(),
+        holders: worker_names(&data.fleet).take(WORKERS_OFFERED).collect(),
+        unfiltered: link(PageId::Leases, query.unfiltered()),
         has_backlog: backlog.is_some(),
         has_behind: backlog.is_some_and(|it| it.behind_ms.is_some()),
         first: query.cursor.as_ref().map(|_| at(None)),
         next: page.next.map(|cursor| at(Some(cursor))),
     };
     PageContent::of("Leases", &list)
+}
+
+fn worker_names(fleet: &FleetSnapshot) -> impl Iterator<Item = &str> {
+    fleet.workers.iter().map(|worker| worker.name.as_str()).dedup()
+}
+
+/// The one name that the typed text can mean, or else that text. `None` if it is blank.
+fn holder_meant(fleet: &FleetSnapshot, typed: &str) -> Option<String> {
+    let folded = Some(fold(typed)).filter(|it| !it.is_empty())?;
+    let only =
+        |fits: &dyn Fn(&str) -> bool| worker_names(fleet).filter(|it| fits(it)).exactly_one().ok();
+    let name = only(&|name| name == typed)
+        .or_else(|| only(&|name| fold(name) == folded))
+        .or_else(|| only(&|name| fold(name).contains(&folded)));
+    Some(name.unwrap_or(typed).to_owned())
 }
 
 /// A key, and its state unless it was removed.

@@ -7,7 +7,9 @@ mod leases;
 mod live_updates;
 mod map;
 mod overview;
+mod permits;
 mod policies;
+mod problem_page;
 mod renderer;
 mod sign_in;
 mod url;
@@ -24,7 +26,8 @@ use axum::{Extension, Router};
 use tokio::sync::watch;
 
 use self::live_updates::LiveUpdates;
-pub(crate) use self::overview::DemoTraffic;
+pub(crate) use self::overview::{DemoTraffic, HOT_LABEL};
+pub(super) use self::problem_page::show_problems_as_pages;
 use self::renderer::{PageState, Renderer};
 pub(super) use self::sign_in::{public_routes, to_sign_in};
 use self::url::{PageId, PageUrl, Query};
@@ -39,6 +42,10 @@ pub(super) fn routes(admin: Admin, demo: Option<watch::Receiver<DemoTraffic>>) -
     router = router.route("/", get(show).layer(Extension(PageId::Overview)));
     for page in PageId::ALL {
         router = router.route(&format!("/{}", page.path()), get(show).layer(Extension(page)));
+        let without_slash = async move |Params(query): Params<Query>| {
+            Redirect::to(&format!("../{}", PageUrl { page, query }))
+        };
+        router = router.route(&format!("/{}/", page.path()), get(without_slash));
     }
     router.with_state(Arc::new(LiveUpdates::new(Renderer { admin, demo })))
 }

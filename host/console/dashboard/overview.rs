@@ -2,14 +2,16 @@
 
 use askama::Template;
 
-use super::display;
 use super::map::Map;
 use super::renderer::{PageContent, PageData};
-use super::url::Query;
+use super::url::{PageId, Query, link};
+use super::{display, history};
+use crate::Result;
 use crate::info::{Event, Health, LeaseState, Status, WorkerState};
-use crate::{Result, Topic};
 
-const LATEST_EVENTS: usize = 5;
+const LATEST_EVENTS: usize = 6;
+/// The demo gives this label to a lease that it has heated up, and the map marks that.
+pub(crate) const HOT_LABEL: &str = "hot-until";
 
 #[derive(Template)]
 #[template(path = "verdict.html")]
@@ -34,6 +36,7 @@ struct Overview<'a> {
     status: &'a Status,
     query: &'a Query,
     map: Map<'a>,
+    unfiltered: String,
     events: Vec<Event>,
     demo: bool,
 }
@@ -43,8 +46,9 @@ pub(super) fn render(data: &PageData, query: &Query) -> Result<PageContent> {
     let overview = Overview {
         status,
         query,
-        map: Map::new(&data.fleet, query),
-        events: data.event_log.page(&Topic::Everything, LATEST_EVENTS, None)?.items,
+        unfiltered: link(PageId::Overview, query.unfiltered()),
+        map: Map::new(&data.fleet, query, data.demo.map(|_| HOT_LABEL)),
+        events: data.event_log.page_of(history::notable, LATEST_EVENTS, None)?.items,
         demo: data.demo.is_some(),
     };
     let title = if status.health == Health::Good { "Overview" } else { &status.verdict };

@@ -3,11 +3,11 @@
 use askama::Template;
 use axum::Extension;
 use axum::response::Html;
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::renderer::{PageContent, PageData};
 use super::{display, to_html};
-use crate::console::api::Choice;
 use crate::console::{JsonBody, Problem};
 use crate::info::{Event, EventKind, PolicyInfo, PolicyState, PolicyStatus, Preview, WorkerShare};
 use crate::{Admin, Result};
@@ -20,6 +20,7 @@ const WORKERS_DRAWN: usize = 24;
 struct PoliciesPage<'a> {
     status: &'a PolicyStatus,
     frozen: bool,
+    has_leader: bool,
     requirements: &'a [String],
     versions: Vec<PolicyVersion<'a>>,
     shadow_plan: Option<String>,
@@ -42,6 +43,7 @@ pub(super) fn render(data: &PageData) -> Result<PageContent> {
     let events = events.filter(|it| matches!(it.kind, Activated | RolledBack | SetAside));
     let page = PoliciesPage {
         status,
+        has_leader: data.fleet.status.leader.is_some(),
         frozen: data.fleet.status.frozen,
         requirements: &data.fleet.status.requirements,
         versions: data.policies.iter().map(|info| PolicyVersion::new(info, status)).collect(),
@@ -57,15 +59,16 @@ impl<'a> PolicyVersion<'a> {
         let ran = [("active", Some(&status.active)), ("previous", status.previous.as_ref())];
         let ran = ran.into_iter().filter_map(|(role, it)| Some((role, it?)));
         let ran: Vec<_> = ran.filter(|(_, it)| is_it(&it.name, it.digest)).collect();
-        let shadow = status.shadow.iter().filter(|it| is_it(&it.name, it.digest)).map(|_| "shadow");
+        let shadow = status.shadow.as_ref().filter(|it| is_it(&it.name, it.digest));
+        let last = shadow.map(|it| &it.settings).or(ran.first().map(|(_, it)| &it.settings));
         let mut settings = info.default_settings.as_object().cloned().unwrap_or_default();
-        if let Some(last) = ran.first().and_then(|(_, it)| it.settings.as_object()) {
+        if let Some(last) = last.and_then(Value::as_object) {
             settings.extend(last.clone());
         }
         Self {
             info,
             reference: crate::policy::reference(&info.name, info.digest),
-            roles: ran.iter().map(|(role, _)| *role).chain(shadow).collect(),
+            roles: ran.iter().map(|(role, _)| *role).chain(shadow.map(|_| "shadow")).collect(),
             settings: format!("{:#}", Value::Object(settings)),
         }
     }
@@ -138,10 +141,16 @@ impl<'a> PlanPreview<'a> {
     }
 }
 
+#[derive(Deserialize)]
+pub(super) struct Choice {
+    policy: String,
+    settings: Option<Value>,
+}
+
 pub(super) async fn preview(
     Extension(admin): Extension<Admin>,
     JsonBody(choice): JsonBody<Choice>,
 ) -> Result<Html<String>, Problem> {
-    let preview = admin.preview_policy(&choice.name, choice.settings).await?;
+    let preview = admin.preview_policy(&choice.policy, choice.settings).await?;
     Ok(Html(to_html(&PlanPreview::new(&preview))?))
 }

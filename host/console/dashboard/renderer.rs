@@ -8,14 +8,16 @@ use axum::http::StatusCode;
 use tokio::sync::watch;
 
 use super::overview::DemoTraffic;
-use super::url::{PageId, PageUrl};
-use super::{display, history, leases, overview, policies, to_html, worker};
+use super::url::{PageId, PageUrl, Query};
+use super::{display, history, leases, overview, permits, policies, to_html, worker};
 use crate::admin::FleetSnapshot;
 use crate::console::Problem;
 use crate::history::EventLog;
-use crate::info::{LeaseInfo, PolicyInfo};
+use crate::info::{Event, LeaseInfo, PolicyInfo};
 use crate::permit::PoolInfo;
-use crate::{Admin, Error, Key, Result};
+use crate::{Admin, Error, Key, Result, Topic};
+
+const PAST_EVENTS: usize = 20;
 
 pub(super) struct Renderer {
     pub admin: Admin,
@@ -53,15 +55,11 @@ pub(super) struct PageState {
 }
 
 #[derive(Template)]
-#[template(path = "permits.html")]
-struct PermitsPage<'a> {
-    pools: &'a [PoolInfo],
-}
-
-#[derive(Template)]
 #[template(path = "nothing.html")]
 struct ErrorPage<'a> {
     detail: &'a str,
+    /// What is known of a lease that is gone.
+    events: Vec<Event>,
 }
 
 impl Renderer {
@@ -112,17 +110,21 @@ impl PageData {
             PageId::Lease => leases::render_one(self, query),
             PageId::Worker => worker::render(self, query),
             PageId::Policies => policies::render(self),
-            PageId::Permits => PageContent::of("Permits", &PermitsPage { pools: &self.pools }),
+            PageId::Permits => permits::render(self, query),
             PageId::History => history::render(self, query),
         };
-        let (status, content) = rendered.map_or_else(error_page, |it| (StatusCode::OK, Some(it)));
+        let (status, content) = rendered
+            .map_or_else(|error| self.error_page(error, query), |it| (StatusCode::OK, Some(it)));
         PageState { status, content, error: None, read_at_ms: Some(self.fleet.status.read_at_ms) }
     }
-}
 
-fn error_page(error: Error) -> (StatusCode, Option<PageContent>) {
-    let Problem(status, detail) = error.into();
-    (status, PageContent::of("Nothing here", &ErrorPage { detail: &detail }).ok())
+    fn error_page(&self, error: Error, query: &Query) -> (StatusCode, Option<PageContent>) {
+        let Problem(status, detail) = error.into();
+        let past =
+            |key: &String| self.event_log.page(&Topic::Lease(key.clone()), PAST_EVENTS, None).ok();
+        let events = query.key.as_ref().and_then(past).map(|it| it.items).unwrap_or_default();
+        (status, PageContent::of("Nothing here", &ErrorPage { detail: &detail, events }).ok())
+    }
 }
 
 impl PageContent {

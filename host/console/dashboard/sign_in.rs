@@ -21,12 +21,15 @@ use crate::console::{Params, Problem};
 
 const SESSION_LIFETIME: Duration = Duration::days(30);
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const ASSETS: [(&str, &str, &str); 6] = [
+const ASSETS: [(&str, &str, &str); 9] = [
     ("style.css", "text/css; charset=utf-8", include_str!("../../../web/style.css")),
     ("icon.svg", "image/svg+xml", include_str!("../../../web/icon.svg")),
     ("live.js", SCRIPT, include_str!("../../../web/live.js")),
     ("morph.js", SCRIPT, include_str!("../../../web/morph.js")),
     ("forms.js", SCRIPT, include_str!("../../../web/forms.js")),
+    ("changes.js", SCRIPT, include_str!("../../../web/changes.js")),
+    ("policies.js", SCRIPT, include_str!("../../../web/policies.js")),
+    ("steady.js", SCRIPT, include_str!("../../../web/steady.js")),
     ("tiles.js", SCRIPT, include_str!("../../../web/tiles.js")),
 ];
 

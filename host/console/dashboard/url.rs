@@ -1,11 +1,12 @@
 //! Page URLs, which hold all the state of a view.
 
 use std::fmt;
+use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::info::LeaseState;
-use crate::{LeaseFilter, LeaseOrder};
+use crate::{Error, LeaseFilter, LeaseOrder};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum PageId {
@@ -58,15 +59,25 @@ impl PageId {
 }
 
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Query {
     pub key: Option<String>,
     pub worker: Option<String>,
     pub search: Option<String>,
     pub label: Option<String>,
+    #[serde(deserialize_with = "word")]
     pub state: Option<LeaseState>,
+    #[serde(deserialize_with = "switch")]
     pub pinned: Option<bool>,
+    #[serde(deserialize_with = "word")]
     pub sort: Option<LeaseOrder>,
+    #[serde(deserialize_with = "switch")]
     pub operators: Option<bool>,
+    /// Leaves the leader's moves out of the history.
+    #[serde(deserialize_with = "switch")]
+    pub notable: Option<bool>,
+    /// The time of the events to list in full.
+    pub at: Option<u64>,
     /// The label that workers are grouped by.
     pub group: Option<String>,
     pub colour: Option<String>,
@@ -77,11 +88,32 @@ pub(super) struct Query {
     pub cursor: Option<String>,
 }
 
+/// People type these, so their letter case does not matter.
+fn word<'de, D: Deserializer<'de>, T: FromStr<Err = Error>>(
+    input: D,
+) -> Result<Option<T>, D::Error> {
+    String::deserialize(input)?.parse().map(Some).map_err(de::Error::custom)
+}
+
+fn switch<'de, D: Deserializer<'de>>(input: D) -> Result<Option<bool>, D::Error> {
+    match String::deserialize(input)?.trim().to_lowercase().as_str() {
+        "true" | "1" | "yes" | "on" => Ok(Some(true)),
+        "false" | "0" | "no" | "off" => Ok(None),
+        other => Err(de::Error::custom(format!("{other:?} is neither true nor false"))),
+    }
+}
+
 impl Query {
     pub fn filter(&self) -> LeaseFilter {
         let Self { search, label, state, worker, pinned, .. } = self.clone();
         let (search, pinned) = (search.filter(|it| !it.trim().is_empty()), pinned == Some(true));
         LeaseFilter { search, label, state, worker, pinned, ..LeaseFilter::default() }
+    }
+
+    /// The same view of every lease.
+    pub fn unfiltered(&self) -> Self {
+        let Self { group, colour, sort, .. } = self.clone();
+        Self { group, colour, sort, ..Self::default() }
     }
 
     pub fn is_filtering(&self) -> bool {

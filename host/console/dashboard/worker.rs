@@ -3,10 +3,10 @@
 use askama::Template;
 
 use super::display;
-use super::map::{Tile, Tiler};
+use super::map::{Tiler, Tiles};
 use super::renderer::{PageContent, PageData};
 use super::url::Query;
-use crate::info::{Drain, Event, WorkerInfo};
+use crate::info::{Drain, Event, WorkerInfo, WorkerState};
 use crate::{Result, Topic, WorkerName};
 
 const EVENTS: usize = 20;
@@ -22,6 +22,10 @@ struct WorkerSummary<'a> {
 }
 
 impl WorkerSummary<'_> {
+    fn is_alive(&self) -> bool {
+        self.workers.iter().any(|worker| worker.state != WorkerState::Dead)
+    }
+
     fn has_name_conflict(&self) -> bool {
         self.workers.len() > 1 && self.workers[0].shares_name
     }
@@ -31,7 +35,7 @@ impl WorkerSummary<'_> {
 #[template(path = "worker-leases.html")]
 struct HeldLeases<'a> {
     name: &'a str,
-    tiles: Vec<Tile>,
+    tiles: Tiles,
     events: Vec<Event>,
 }
 
@@ -42,7 +46,7 @@ pub(super) fn render(data: &PageData, query: &Query) -> Result<PageContent> {
     let held: Vec<_> = fleet.leases.iter().filter(|it| it.owner() == Some(name)).collect();
     let holdings = HeldLeases {
         name,
-        tiles: Tiler::new(fleet, query, [&held[..]].into_iter()).tiles(&held, Some(name)),
+        tiles: Tiler::new(fleet, query, None, [&held[..]].into_iter()).tiles(&held, Some(name)),
         events: data.event_log.page(&Topic::Worker(name.to_string()), EVENTS, None)?.items,
     };
     let workers = fleet.workers_named(name).take(MAX_WORKERS).collect();

@@ -1,5 +1,27 @@
 //! The dashboard in a real browser. Screenshots are left in `target/tmp/`.
 
+/// Runs each of these on SQLite and on PostgreSQL.
+macro_rules! on_sqlite_and_postgres {
+    ($($claim:ident,)*) => {$(
+        mod $claim {
+            #[test]
+            #[ignore = "needs chromium and chromedriver on PATH"]
+            fn on_sqlite() {
+                super::$claim(crate::support::site::Site::sqlite());
+            }
+
+            #[test]
+            #[ignore = "needs chromium and chromedriver on PATH, and a PostgreSQL server"]
+            fn on_postgres() {
+                super::$claim(crate::postgres::Cluster::start().site());
+            }
+        }
+    )*};
+}
+
+mod confirming;
+mod looking;
+mod steadiness;
 mod webdriver;
 
 use std::collections::BTreeMap;
@@ -113,7 +135,7 @@ fn a_policy_is_uploaded_previewed_activated_and_rolled_back() {
 
     browser.type_into("#upload [type=file]", site.path("idle.wasm").to_str().unwrap());
     browser.click("#upload button");
-    browser.click("#choice option[value^='idle@']");
+    browser.await_text("#outcome", "is selected above");
     browser.click("#try");
     browser.await_text("#preview", "worker-2");
     await_active("utilization-aware");
@@ -126,9 +148,9 @@ fn a_policy_is_uploaded_previewed_activated_and_rolled_back() {
 
     let abroad = serde_json::json!({ "keys": ["abroad"], "labels": { "region": "moon" } });
     assert_eq!(api.post("/api/v1/leases", &abroad).json()["added"], 1);
-    browser.type_into("#require input", "region, gpu");
+    browser.type_into("#require [name=labels]", "region, gpu");
     browser.click("#require button");
-    browser.await_text("#confirm pre", "abroad waits for region=moon");
+    browser.await_text("#confirm", "abroad waits for region=moon");
     browser.click("#confirm [value=yes]");
     browser.await_text("#requirements", "A lease that has gpu or region runs only");
     browser.assert_no_complaints();
@@ -147,13 +169,13 @@ fn an_operator_signs_in_and_rewinds_a_lease() {
     let browser = Browser::open(&site, &page);
     browser.type_into("[name=token]", &format!("{ADMIN_TOKEN}\n"));
     browser.await_text("#state", "held");
-    browser.type_into("#rewind input", "offset 41");
+    browser.type_into("#rewind textarea", "offset 41");
     browser.click("#pause button");
     browser.await_text("#why", "Not running: it is paused");
     browser.click_and_confirm("#rewind button");
     browser.await_text("#checkpoint", "offset 41");
     browser.assert_fits_every_screen("lease");
-    browser.click("#resume button");
+    browser.click("#pause [value=resume]");
 
     wait_until("its child resumes from there", || worker.stdout().contains("from [offset 41]"));
     browser.assert_no_complaints();
@@ -184,14 +206,14 @@ fn the_leases_that_a_typed_filter_matches_are_paused_replayed_and_restored() {
     await_column("state", json!(["paused", "paused"]));
     assert_ne!(api.get(&about("lease", "blue")).json()["state"], "paused");
 
-    browser.type_into("#replay input", "oldest");
+    browser.type_into("#replay [name=to]", "oldest");
     browser.click("#replay button");
-    browser.await_text("#confirm pre", "red-1 (was paused, and is resumed)");
+    browser.await_text("#details-shown", "red-1 (was paused, and is resumed)");
     browser.click("#confirm [value=yes]");
-    browser.await_text("#outcome", "They are rewound");
+    browser.await_text("#outcome", "Rewound 2 leases");
     await_column("checkpoint", json!([null, null]));
     browser.click("#undo button");
-    browser.await_text("#confirm pre", "red-1 (paused afterwards)");
+    browser.await_text("#details-shown", "red-1 (paused afterwards)");
     browser.click("#confirm [value=yes]");
     await_column("checkpoint", json!(["offset 41", null]));
     browser.assert_no_complaints();

@@ -44,7 +44,7 @@ impl Browser {
         let reply = Http::new(sessions.clone()).post("", &wishes).json();
         let id = reply["value"]["sessionId"].as_str().unwrap();
         let browser = Self { session: Http::new(format!("{sessions}/{id}")), _driver: driver };
-        browser.call("/url", json!({ "url": url }));
+        browser.go_to(url);
         browser
     }
 
@@ -65,7 +65,39 @@ impl Browser {
 
     #[track_caller]
     pub fn click(&self, selector: &str) {
+        self.await_settled();
         self.act_on(selector, "click", json!({}));
+    }
+
+    /// For a moment after a click, the page ignores another in the same place.
+    #[track_caller]
+    pub fn await_settled(&self) {
+        let is_settled = "!document.querySelector('body[data-settling]')";
+        wait_for("the page has settled", || (self.evaluate(is_settled) == true).then_some(()));
+    }
+
+    /// Moves the pointer there, and clicks once after each of these pauses.
+    #[track_caller]
+    pub fn point_and_click(&self, selector: &str, pauses_ms: &[u32]) {
+        self.await_settled();
+        let area =
+            self.evaluate(&format!("document.querySelector({selector:?}).getBoundingClientRect()"));
+        let [x, y] = ["x", "y"].map(|axis| area[axis].as_f64().unwrap() as u32 + 10);
+        let mut actions = vec![json!({ "type": "pointerMove", "x": x, "y": y })];
+        for pause in pauses_ms {
+            actions.push(json!({ "type": "pause", "duration": pause }));
+            actions
+                .extend(["pointerDown", "pointerUp"].map(|it| json!({ "type": it, "button": 0 })));
+        }
+        self.call(
+            "/actions",
+            json!({ "actions": [{ "type": "pointer", "id": "mouse", "actions": actions }] }),
+        );
+    }
+
+    #[track_caller]
+    pub fn go_to(&self, url: &str) {
+        self.call("/url", json!({ "url": url }));
     }
 
     /// A file input takes the file's path.

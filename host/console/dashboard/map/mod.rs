@@ -1,13 +1,16 @@
 //! Lays out the lease map, whose size is bounded however large the fleet is.
 
+mod names;
 mod tiles;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use self::tiles::Colouring;
-pub(super) use self::tiles::{Tile, Tiler};
+use self::names::natural_order;
+use self::tiles::{Colouring, HOTTEST};
+pub(super) use self::tiles::{Tiler, Tiles};
 use super::display;
 use super::url::{PageId, Query, link};
+use crate::admin::spelling::fold;
 use crate::admin::{FleetSnapshot, ListedLease};
 use crate::info::{LeaseCounts, LeaseState, WorkerInfo, WorkerState};
 
@@ -20,8 +23,8 @@ const MAX_GROUPS: usize = 24;
 
 pub(super) struct Map<'a> {
     pub groups: Vec<WorkerGroup<'a>>,
-    /// The leases without a holder.
-    pub idle: Vec<Tile>,
+    /// The leases that neither run nor are on their way to a worker.
+    pub idle: Tiles,
     pub idle_count: usize,
     pub matches: usize,
     /// The labels that it can be grouped by.
@@ -47,7 +50,7 @@ pub(super) struct Card<'a> {
     pub percent: f64,
     /// How many of others' leases it warms up for.
     warm_ups: usize,
-    pub tiles: Vec<Tile>,
+    pub tiles: Tiles,
 }
 
 pub(super) struct Bucket<'a> {
@@ -57,6 +60,8 @@ pub(super) struct Bucket<'a> {
     pub workers: usize,
     pub leases: usize,
     pub troubled: usize,
+    /// How many of its leases have the hottest colour.
+    pub hot: usize,
     /// The style of each worker, unless there are very many.
     pub cells: Vec<&'static str>,
 }
@@ -65,7 +70,8 @@ pub(super) struct Bucket<'a> {
 type WorkerLeases<'a> = (&'a WorkerInfo, Vec<&'a ListedLease>);
 
 impl<'a> Map<'a> {
-    pub fn new(fleet: &'a FleetSnapshot, query: &Query) -> Self {
+    /// The leases that have the label `marking` are marked.
+    pub fn new(fleet: &'a FleetSnapshot, query: &Query, marking: Option<&str>) -> Self {
         let labels = groupable_labels(&fleet.workers);
         let wanted = query.group.as_deref().unwrap_or("zone");
         let grouped_by = labels.iter().copied().find(|&label| label == wanted);
@@ -76,9 +82,11 @@ impl<'a> Map<'a> {
             })
         };
         let (mut holders, mut idle) = search(fleet, query);
+        holders.sort_by_cached_key(|&(worker, _)| natural_order(&worker.name));
+        let [from, to] = [&query.from, &query.to].map(|it| it.as_deref().map(natural_order));
         holders.retain(|(worker, _)| {
-            query.from.as_ref().is_none_or(|from| *worker.name >= **from)
-                && query.to.as_ref().is_none_or(|to| *worker.name <= **to)
+            from.as_ref().is_none_or(|from| natural_order(&worker.name) >= *from)
+                && to.as_ref().is_none_or(|to| natural_order(&worker.name) <= *to)
                 && (query.within.is_none() || grouped_by.is_none() || title(worker) == query.within)
         });
         let mut back_link = None;
@@ -93,7 +101,7 @@ impl<'a> Map<'a> {
         let in_buckets =
             holders.len() > MAX_CARDS && (query.from.is_none() || query.from != query.to);
         let tiled = lists.take(if in_buckets { 0 } else { MAX_CARDS }).chain([&idle[..]]);
-        let tiler = Tiler::new(fleet, query, tiled);
+        let tiler = Tiler::new(fleet, query, marking, tiled);
         let builder = GroupBuilder::new(fleet, query, &tiler, in_buckets.then_some(holders.len()));
         holders.truncate(if in_buckets { usize::MAX } else { MAX_CARDS });
 
@@ -123,16 +131,20 @@ fn groupable_labels(workers: &[WorkerInfo]) -> Vec<&str> {
     values.into_iter().filter(|(_, it)| it.len() <= MAX_GROUPS).map(|(name, _)| name).collect()
 }
 
-/// The workers that match or hold a match, and the matches that have no holder.
+fn is_found(name: &str, search: &str) -> bool {
+    fold(name).contains(&fold(search))
+}
+
+/// The workers that match or hold a match, and the other matches. A lease between two holders is
+/// with the next.
 fn search<'a>(
     fleet: &'a FleetSnapshot,
     query: &Query,
 ) -> (Vec<WorkerLeases<'a>>, Vec<&'a ListedLease>) {
     let filters = [query.filter(), Query { search: None, ..query.clone() }.filter()];
     let [matches, matches_but_for_search] = filters.each_ref().map(|it| it.matcher());
-    let search_text = query.search.as_ref().map(|search| search.trim().to_lowercase());
     let name_matches = |worker: &WorkerInfo| {
-        search_text.as_ref().is_some_and(|it| worker.name.to_lowercase().contains(it))
+        filters[0].search.as_ref().is_some_and(|it| is_found(&worker.name, it))
     };
 
     let mut holders: Vec<WorkerLeases> = fleet.workers.iter().map(|it| (it, Vec::new())).collect();
@@ -142,9 +154,14 @@ fn search<'a>(
         .enumerate()
         .map(|(at, it)| (&*it.id, (at, name_matches(it))))
         .collect();
+    let by_name: HashMap<_, _> = fleet.workers.iter().map(|it| (&it.name, &*it.id)).collect();
+    let next_holder = |lease: &ListedLease| {
+        let is_passing = matches!(lease.state, LeaseState::Moving | LeaseState::Failing);
+        by_name.get(lease.destination().filter(|_| is_passing)?).copied()
+    };
     let mut idle = Vec::new();
     for lease in fleet.leases.iter() {
-        match lease.owner_id().and_then(|id| by_id.get(id)) {
+        match lease.owner_id().or_else(|| next_holder(lease)).and_then(|id| by_id.get(id)) {
             Some(&(at, true)) if matches_but_for_search(lease) => holders[at].1.push(lease),
             Some(&(at, false)) if matches(lease) => holders[at].1.push(lease),
             None if matches(lease) => idle.push(lease),
@@ -222,6 +239,9 @@ impl<'a> GroupBuilder<'a> {
             workers: holders.len(),
             leases: holders.iter().map(|(_, leases)| leases.len()).sum(),
             troubled: cells.iter().filter(|&&cell| cell == "troubled").count(),
+            hot: (holders.iter().flat_map(|(_, leases)| leases))
+                .filter(|lease| self.tiler.colouring.heat(lease) == Some(HOTTEST))
+                .count(),
             cells: if cells.len() <= 3 * SMALLEST_BUCKET { cells } else { Vec::new() },
         }
     }
@@ -241,7 +261,7 @@ impl<'a> GroupBuilder<'a> {
         } else if let by_lag @ (Colouring::Backlog { .. } | Colouring::TimeBehind) =
             self.tiler.colouring
         {
-            by_lag.heat(leases).unwrap_or_default()
+            leases.iter().filter_map(|lease| by_lag.heat(lease)).max().unwrap_or("h0")
         } else {
             tiles::heat(self.tiler.weight(worker) / self.mean)
         }
@@ -252,7 +272,7 @@ impl Card<'_> {
     pub fn facts(&self) -> String {
         let WorkerInfo { leases, load, metrics, .. } = self.worker;
         let load = (*load > 0.0).then(|| format!(" · load {}", display::amount(load)));
-        let cpu = metrics.get("cpu").map(|cpu| format!(" · CPU {cpu:.0}%"));
+        let cpu = metrics.get("cpu").map(|cpu| format!(" · CPU {}", display::percent(cpu)));
         let warm_ups = (self.warm_ups > 0).then(|| format!(" · warming up for {}", self.warm_ups));
         [Some(display::plural(leases, "lease")), warm_ups, load, cpu]
             .into_iter()

@@ -1,17 +1,30 @@
-//! The map's tiles: one for each lease or, if there are too many, for each range of keys.
+//! The map's tiles: one for each lease or, if there are too many, for those that most need a look.
 
-use crate::admin::{FleetSnapshot, ListedLease, cursor_after};
+use std::collections::BTreeMap;
+
+use super::names::Abbreviator;
+use crate::admin::{FleetSnapshot, ListedLease};
 use crate::console::dashboard::display;
 use crate::console::dashboard::url::{PageId, Query, link};
 use crate::info::{LeaseState, WorkerInfo};
 
 /// About how much of a page its tiles may take.
 const PAGE_BYTES: usize = 220_000;
-const MAX_RUNS: usize = 18;
-/// The leases without a holder, and the workers of a small fleet, may need very many tiles.
-const MAX_TILES_PER_CARD: usize = 400;
+/// For texts of up to so many columns: the tiles' class, and how many of them a card may have.
+const SIZES: [(usize, &str, usize); 4] =
+    [(4, "narrow", 300), (8, "medium", 120), (13, "wide", 80), (usize::MAX, "widest", 60)];
+/// How many tiles a card has when it cannot have all.
+const SAMPLE: usize = 12;
 const HEATS: [&str; 5] = ["h0", "h1", "h2", "h3", "h4"];
+pub(super) const HOTTEST: &str = HEATS[4];
 const BEHIND_STEPS_MS: [u64; 4] = [10_000, 60_000, 600_000, 3_600_000];
+
+pub(in crate::console::dashboard) struct Tiles {
+    pub size: &'static str,
+    pub shown: Vec<Tile>,
+    /// If some leases have no tile: how many are in each state, and the link to their list.
+    pub counts: Vec<(LeaseState, usize, String)>,
+}
 
 pub(in crate::console::dashboard) struct Tile {
     pub link: String,
@@ -23,6 +36,10 @@ pub(in crate::console::dashboard) struct Tile {
 pub(in crate::console::dashboard) struct Tiler<'a> {
     pub colouring: Colouring,
     query: &'a Query,
+    /// The leases that have this label are marked.
+    marking: Option<&'a str>,
+    abbreviator: Abbreviator,
+    size: &'static str,
     max_tiles: usize,
 }
 
@@ -58,22 +75,23 @@ impl Colouring {
         }
     }
 
-    /// By the mean load of these leases, or by the worst lag.
-    pub fn heat(self, leases: &[&ListedLease]) -> Option<&'static str> {
-        let lags = || leases.iter().filter_map(|lease| lease.lag());
+    fn measure(self, lease: &ListedLease) -> f64 {
+        match self {
+            Self::State => 0.0,
+            Self::Load { .. } => lease.load.unwrap_or_default(),
+            Self::Backlog { .. } => lease.lag().map_or(0, |it| it.backlog) as f64,
+            Self::TimeBehind => lease.lag().and_then(|it| it.behind_ms).unwrap_or_default() as f64,
+        }
+    }
+
+    pub fn heat(self, lease: &ListedLease) -> Option<&'static str> {
+        let measure = self.measure(lease);
         match self {
             Self::State => None,
-            Self::Load { mean } => {
-                let load: f64 = leases.iter().filter_map(|lease| lease.load).sum();
-                Some(heat(load / leases.len() as f64 / mean))
-            }
-            Self::Backlog { mean } => {
-                Some(heat(lags().map(|it| it.backlog).max().unwrap_or_default() as f64 / mean))
-            }
-            Self::TimeBehind => {
-                let worst = lags().filter_map(|it| it.behind_ms).max().unwrap_or_default();
-                Some(HEATS[BEHIND_STEPS_MS.into_iter().filter(|&step| worst >= step).count()])
-            }
+            Self::Load { mean } | Self::Backlog { mean } => Some(heat(measure / mean)),
+            Self::TimeBehind => Some(
+                HEATS[BEHIND_STEPS_MS.into_iter().filter(|&step| measure >= step as f64).count()],
+            ),
         }
     }
 }
@@ -83,14 +101,20 @@ impl<'a> Tiler<'a> {
     pub fn new<'l>(
         fleet: &FleetSnapshot,
         query: &'a Query,
+        marking: Option<&'a str>,
         lists: impl Iterator<Item = &'l [&'l ListedLease]> + Clone,
     ) -> Self {
-        let tiled = || lists.clone().filter(|list| list.len() <= MAX_TILES_PER_CARD);
-        let bytes: usize = tiled().flatten().map(|lease| 75 + 2 * lease.key.len()).sum();
+        let abbreviator = Abbreviator::new(&fleet.leases);
+        let widest = lists.clone().flatten().map(|it| abbreviator.width(&it.key)).max();
+        let fits = |&(columns, ..): &(usize, _, _)| widest.unwrap_or_default() <= columns;
+        let (_, size, most) = SIZES.into_iter().find(fits).unwrap_or(SIZES[0]);
+        let tiled = || lists.clone().map(|list| &list[..list.len().min(most)]);
+        let bytes: usize = tiled().flatten().map(|lease| 110 + 2 * lease.key.len()).sum();
         let room = tiled().map(<[_]>::len).sum::<usize>() * PAGE_BYTES / bytes.max(1);
         let max_tiles =
-            if bytes <= PAGE_BYTES { MAX_TILES_PER_CARD } else { room / tiled().count() };
-        Self { colouring: Colouring::choose(fleet, query), query, max_tiles }
+            if bytes <= PAGE_BYTES { most } else { (room / tiled().count()).clamp(1, most) };
+        let colouring = Colouring::choose(fleet, query);
+        Self { colouring, query, marking, abbreviator, size, max_tiles }
     }
 
     pub fn weight(&self, worker: &WorkerInfo) -> f64 {
@@ -98,28 +122,55 @@ impl<'a> Tiler<'a> {
         (if by_load { worker.load } else { worker.leases as f64 }) / worker.capacity
     }
 
-    pub fn tiles(&self, leases: &[&ListedLease], holder: Option<&str>) -> Vec<Tile> {
-        if leases.len() <= self.max_tiles {
-            return leases.iter().map(|lease| self.tile(lease)).collect();
+    pub fn tiles(&self, leases: &[&ListedLease], holder: Option<&str>) -> Tiles {
+        let (mut shown, mut counts) = (leases.to_vec(), Vec::new());
+        if leases.len() > self.max_tiles {
+            let sample = SAMPLE.min(self.max_tiles);
+            shown.select_nth_unstable_by(sample, |one, other| {
+                let [first, second] = [one, other].map(|it| self.urgency(it));
+                (second.0.cmp(&first.0).then(second.1.total_cmp(&first.1)))
+                    .then(one.key.cmp(&other.key))
+            });
+            shown.truncate(sample);
+            // In any other order they would change places with each report.
+            shown.sort_by_key(|lease| &lease.key);
+            counts = self.counts(leases, holder);
         }
-        // Leases without a holder can be listed only by state, so a run has one state.
-        let mut kinds = vec![(self.query.state, leases.to_vec())];
-        if holder.is_none() {
-            let of = |state| leases.iter().copied().filter(|it| it.state == state).collect();
-            kinds = LeaseState::ALL.iter().map(|&state| (Some(state), of(state))).collect();
+        Tiles {
+            size: self.size,
+            shown: shown.into_iter().map(|it| self.tile(it)).collect(),
+            counts,
         }
-        let mut tiles = Vec::new();
-        for (state, leases) in kinds {
-            let mut query = Query { worker: holder.map(str::to_owned), state, ..Query::default() };
-            (query.search, query.pinned) = (self.query.search.clone(), self.query.pinned);
-            query.label.clone_from(&self.query.label);
-            let runs = MAX_RUNS.min(self.max_tiles.max(1));
-            for run in leases.chunks(leases.len().div_ceil(runs).max(1)) {
-                tiles.push(self.run(run, query.clone()));
-                query.cursor = run.last().map(|lease| cursor_after(&lease.key));
-            }
+    }
+
+    fn urgency(&self, lease: &ListedLease) -> (u8, f64) {
+        use LeaseState::{Failing, Stalled, Unheld, Unreadable};
+        let is_troubled = matches!(lease.state, Failing | Stalled | Unheld | Unreadable);
+        let rank = if is_troubled { 2 } else { self.is_marked(lease).into() };
+        (rank, self.colouring.measure(lease))
+    }
+
+    fn is_marked(&self, lease: &ListedLease) -> bool {
+        self.marking.is_some_and(|label| lease.labels().contains_key(label))
+    }
+
+    /// A lease that is only on its way to the holder is not in that holder's list.
+    fn counts(
+        &self,
+        leases: &[&ListedLease],
+        holder: Option<&str>,
+    ) -> Vec<(LeaseState, usize, String)> {
+        let mut counts = BTreeMap::<_, usize>::new();
+        for lease in leases.iter().filter(|it| it.owner().is_some() == holder.is_some()) {
+            *counts.entry(lease.state).or_default() += 1;
         }
-        tiles
+        let Query { search, label, pinned, .. } = self.query.clone();
+        // The map also finds a worker by its name, and then shows all its leases.
+        let search = search.filter(|text| !holder.is_some_and(|name| super::is_found(name, text)));
+        let query =
+            Query { worker: holder.map(str::to_owned), search, label, pinned, ..Query::default() };
+        let list = |state| link(PageId::Leases, Query { state: Some(state), ..query.clone() });
+        counts.into_iter().map(|(state, count)| (state, count, list(state))).collect()
     }
 
     fn tile(&self, lease: &ListedLease) -> Tile {
@@ -137,30 +188,18 @@ impl<'a> Tiler<'a> {
             }),
             lease.pin().map(|_| ", pinned".to_owned()),
         ];
-        let pin = if lease.pin().is_some() { " pinned" } else { "" };
+        let heat = self.colouring.heat(lease).filter(|_| lease.state == LeaseState::Held);
+        let styles = [
+            Some(heat.unwrap_or(lease.state.as_str())),
+            lease.pin().map(|_| " pinned"),
+            self.is_marked(lease).then_some(" marked"),
+        ];
         Tile {
             link: display::lease_link(&lease.key),
-            style: self.style(lease.state, &[lease]) + pin,
-            text: key_suffix(&lease.key),
+            style: styles.into_iter().flatten().collect(),
+            text: self.abbreviator.text(&lease.key),
             title: facts.into_iter().flatten().collect(),
         }
-    }
-
-    fn run(&self, run: &[&ListedLease], query: Query) -> Tile {
-        let state = run.iter().map(|lease| lease.state).max().unwrap_or(LeaseState::Held);
-        let (first, last) = (&run[0].key, &run[run.len() - 1].key);
-        let count = display::plural(&run.len(), "lease");
-        Tile {
-            link: link(PageId::Leases, query),
-            style: self.style(state, run) + " run",
-            text: display::count(&run.len()),
-            title: format!("{count}, from {first:.60} to {last:.60}"),
-        }
-    }
-
-    fn style(&self, state: LeaseState, leases: &[&ListedLease]) -> String {
-        let heat = self.colouring.heat(leases).filter(|_| state == LeaseState::Held);
-        heat.unwrap_or(state.as_str()).to_owned()
     }
 }
 
@@ -168,10 +207,4 @@ impl<'a> Tiler<'a> {
 pub(super) fn heat(against_the_mean: f64) -> &'static str {
     let steps = [0.35, 0.7, 1.4, 2.8].into_iter().filter(|&step| against_the_mean >= step);
     HEATS[steps.count()]
-}
-
-/// What fits on a tile: the end of the key, which is where keys usually differ.
-fn key_suffix(key: &str) -> String {
-    let tail = key.rsplit(['-', '_', '/', ':', '.', ' ']).find(|it| !it.is_empty()).unwrap_or(key);
-    tail.chars().skip(tail.chars().count().saturating_sub(4)).collect()
 }
