@@ -16,6 +16,9 @@ const TOKEN_CHARS: std::ops::RangeInclusive<usize> = 16..=1_024;
 ///
 /// By default there is no token, so whoever can connect can change the fleet, and only requests
 /// for `localhost` or an IP address are answered. With a token, every request needs one.
+///
+/// The router does not own its connections, so unlike `leasehold serve` it cannot tell one account
+/// of a machine from another. On a shared machine, set a token or put your own check before it.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Access {
@@ -30,7 +33,7 @@ pub(super) enum AccessRole {
     Admin,
 }
 
-/// A token is kept, compared and stored in a browser's cookie only as this hash.
+/// A token is kept and compared only as this hash.
 #[derive(Clone)]
 pub(crate) struct TokenHash([u8; 32]);
 
@@ -55,14 +58,6 @@ impl TokenHash {
     pub fn from_bearer(headers: &HeaderMap) -> Option<Self> {
         let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
         scheme.eq_ignore_ascii_case("bearer").then(|| Self::of(token))
-    }
-
-    pub fn from_hex(text: &str) -> Option<Self> {
-        hex::FromHex::from_hex(text).ok().map(Self)
-    }
-
-    pub fn to_hex(&self) -> String {
-        hex::encode(self.0)
     }
 
     pub fn matches(&self, known: Option<&Self>) -> bool {

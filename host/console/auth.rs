@@ -3,61 +3,70 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use axum::body::Body;
 use axum::extract::{ConnectInfo, Request, State};
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use cookie::Cookie;
+use futures_util::StreamExt;
 
 use super::access::{AccessRole, TokenHash};
-use super::{Access, Problem};
+use super::sessions::{Session, Sessions};
+use super::{Access, Problem, session_cookie};
 use crate::Admin;
 
 const OPERATOR_HEADER: &str = "leasehold-operator";
+const MAX_NAME_CHARS: usize = 64;
 
 pub(super) struct Authenticator {
-    pub admin: Admin,
+    admin: Admin,
     pub access: Access,
+    pub sessions: Sessions,
 }
 
 #[derive(Clone)]
 pub(super) struct Principal {
     pub role: AccessRole,
+    /// The caller's own claim, for the history.
+    pub name: Option<String>,
+    /// Whether the caller is signed in, and so can sign out.
     pub has_cookie: bool,
-}
-
-/// The content of the sign-in cookie.
-pub(super) struct SessionCookie {
-    pub hash: TokenHash,
-    pub operator: String,
-}
-
-impl SessionCookie {
-    pub fn encode(&self) -> String {
-        format!("{}.{}", self.hash.to_hex(), hex::encode(&self.operator))
-    }
-
-    fn decode(text: &str) -> Option<Self> {
-        let (hash, operator) = text.split_once('.')?;
-        let operator = String::from_utf8(hex::decode(operator).ok()?).ok()?;
-        Some(Self { hash: TokenHash::from_hex(hash)?, operator })
-    }
+    /// If not, signing in only gives a name.
+    #[expect(dead_code, reason = "the layout does not show it yet")]
+    pub requires_token: bool,
 }
 
 impl Authenticator {
-    /// Cookies ignore ports, and one host may serve several fleets.
-    pub fn cookie_name(&self) -> String {
-        format!("leasehold-{}", self.admin.app())
+    pub fn new(admin: Admin, access: Access) -> Self {
+        Self { sessions: Sessions::new(admin.client().env.clone()), admin, access }
     }
 
-    fn session(&self, request: &Request) -> Option<SessionCookie> {
-        let lines = request.headers().get_all(header::COOKIE).iter();
-        let lines = lines.map(|line| String::from_utf8_lossy(line.as_bytes()));
-        let cookies = lines.flat_map(Cookie::split_parse).flatten();
-        let ours = cookies.filter(|cookie| cookie.name() == self.cookie_name());
-        let mut sessions = ours.filter_map(|cookie| SessionCookie::decode(cookie.value()));
-        sessions.find(|session| self.access.role_of(Some(&session.hash)).is_some())
+    pub fn sign_out(&self, headers: &HeaderMap) {
+        session_cookie::ids_in(headers).into_iter().for_each(|id| self.sessions.close(id));
     }
+
+    fn session(&self, headers: &HeaderMap) -> Option<Session> {
+        session_cookie::ids_in(headers).into_iter().find_map(|id| self.sessions.get(id))
+    }
+
+    /// A request's headers count before its session.
+    fn principal(&self, request: &Request, session: Option<&Session>) -> Option<Principal> {
+        let role = match (TokenHash::from_bearer(request.headers()), session) {
+            (None, Some(session)) => session.role,
+            (hash, _) => self.access.role_of(hash.as_ref())?,
+        };
+        let name = header_of(request, OPERATOR_HEADER).and_then(operator_name);
+        Some(Principal {
+            role,
+            name: name.or_else(|| session?.name.clone()),
+            has_cookie: session.is_some(),
+            requires_token: self.access.requires_token(),
+        })
+    }
+}
+
+pub(super) fn operator_name(typed: &str) -> Option<String> {
+    Some(String::from_iter(typed.trim().chars().take(MAX_NAME_CHARS))).filter(|it| !it.is_empty())
 }
 
 pub(super) fn header_of(request: &Request, name: impl header::AsHeaderName) -> Option<&str> {
@@ -78,29 +87,41 @@ pub(super) async fn require_role(
     mut request: Request,
     next: Next,
 ) -> Response {
-    let (hash, session) = (TokenHash::from_bearer(request.headers()), auth.session(&request));
-    let Some(role) = auth.access.role_of(hash.as_ref().or(session.as_ref().map(|it| &it.hash)))
-    else {
+    let session = auth.session(request.headers());
+    let Some(principal) = auth.principal(&request, session.as_ref()) else {
         return to_sign_in(&request).unwrap_or_else(|| {
             let detail = "this needs a valid token; send it as `Authorization: Bearer TOKEN`";
             Problem(StatusCode::UNAUTHORIZED, detail.into()).into_response()
         });
     };
-    if role < AccessRole::Admin && !request.method().is_safe() {
+    if principal.role < AccessRole::Admin && !request.method().is_safe() {
         let detail = "a viewer may only look; this needs the admin token";
         return Problem(StatusCode::FORBIDDEN, detail.into()).into_response();
     }
 
-    let name = header_of(&request, OPERATOR_HEADER).or(session.as_ref().map(|it| &*it.operator));
-    let name: String =
-        name.filter(|it| !it.is_empty()).unwrap_or("someone").chars().take(64).collect();
+    let name = principal.name.as_deref().unwrap_or("someone");
     let operator = match request.extensions().get::<ConnectInfo<SocketAddr>>() {
         Some(ConnectInfo(peer)) => format!("{name} over HTTP from {}", peer.ip()),
         None => format!("{name} over HTTP"),
     };
     request.extensions_mut().insert(auth.admin.acting_as(&operator));
-    request.extensions_mut().insert(Principal { role, has_cookie: session.is_some() });
-    next.run(request).await
+    request.extensions_mut().insert(principal);
+    let response = next.run(request).await;
+    match session {
+        Some(session) if is_event_stream(&response) => {
+            cut_off(response, auth.sessions.end_of(session))
+        }
+        _ => response,
+    }
+}
+
+fn is_event_stream(response: &Response) -> bool {
+    let kind = response.headers().get(header::CONTENT_TYPE);
+    kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"))
+}
+
+fn cut_off(response: Response, end: impl Future<Output: Send> + Send + 'static) -> Response {
+    response.map(|body| Body::from_stream(body.into_data_stream().take_until(end)))
 }
 
 pub(super) async fn require_same_origin(request: Request, next: Next) -> Response {

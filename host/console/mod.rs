@@ -7,6 +7,8 @@ mod dashboard;
 pub(crate) mod extract;
 mod metrics;
 mod problem;
+mod session_cookie;
+mod sessions;
 mod unread_body;
 
 use std::sync::Arc;
@@ -62,7 +64,7 @@ where
 {
     let always =
         |name, value| SetResponseHeaderLayer::if_not_present(name, HeaderValue::from_static(value));
-    let auth = Arc::new(auth::Authenticator { admin: admin.clone(), access });
+    let auth = Arc::new(auth::Authenticator::new(admin.clone(), access));
     let health = Router::new()
         .route("/healthz", get(|| async { "ok\n" }))
         .route("/readyz", get(ready))

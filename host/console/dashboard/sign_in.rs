@@ -5,21 +5,18 @@ use std::sync::Arc;
 use askama::Template;
 use axum::Router;
 use axum::extract::{Request, State};
-use axum::http::{Method, StatusCode, header};
+use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
-use cookie::time::Duration;
-use cookie::{Cookie, SameSite};
 use serde::Deserialize;
 
 use super::url::PageUrl;
 use super::{base_of, to_html};
 use crate::console::access::TokenHash;
-use crate::console::auth::{Authenticator, SessionCookie, header_of};
+use crate::console::auth::{Authenticator, header_of, operator_name};
 use crate::console::extract::{BODY_TIMEOUT, MIB, read_body};
-use crate::console::{Params, Problem};
+use crate::console::{Params, Problem, session_cookie};
 
-const SESSION_LIFETIME: Duration = Duration::days(30);
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const ASSETS: [(&str, &str, &str); 9] = [
     ("style.css", "text/css; charset=utf-8", include_str!("../../../web/style.css")),
@@ -66,35 +63,40 @@ struct SignInFields {
 #[template(path = "sign-in.html")]
 struct SignInPage {
     fields: SignInFields,
+    requires_token: bool,
     refused: bool,
 }
 
-async fn show_form(Params(fields): Params<SignInFields>) -> Result<Html<String>, Problem> {
-    Ok(Html(to_html(&SignInPage { fields, refused: false })?))
+async fn show_form(
+    auth: State<Arc<Authenticator>>,
+    Params(fields): Params<SignInFields>,
+) -> Result<Html<String>, Problem> {
+    let requires_token = auth.access.requires_token();
+    Ok(Html(to_html(&SignInPage { fields, requires_token, refused: false })?))
 }
 
-async fn sign_in(auth: State<Arc<Authenticator>>, request: Request) -> Result<Response, Problem> {
-    let secure = header_of(&request, header::ORIGIN).is_some_and(|it| it.starts_with("https:"));
+async fn sign_in(
+    auth: State<Arc<Authenticator>>,
+    headers: HeaderMap,
+    request: Request,
+) -> Result<Response, Problem> {
     let body = read_body(request, "the form", MIB, BODY_TIMEOUT).await?;
     let fields: SignInFields = serde_urlencoded::from_bytes(&body).unwrap_or_default();
-    let hash = TokenHash::of(&fields.token);
-    if auth.access.role_of(Some(&hash)).is_none() {
-        let form = to_html(&SignInPage { fields, refused: true })?;
+    let Some(role) = auth.access.role_of(Some(&TokenHash::of(&fields.token))) else {
+        let form = to_html(&SignInPage { fields, requires_token: true, refused: true })?;
         return Ok((StatusCode::FORBIDDEN, Html(form)).into_response());
-    }
-    let session = SessionCookie { hash, operator: fields.name.trim().chars().take(64).collect() };
-    // With no path, a cookie holds for the folder of this route, wherever that is mounted.
-    let cookie = Cookie::build((auth.cookie_name(), session.encode()))
-        .http_only(true)
-        .same_site(SameSite::Lax)
-        .secure(secure)
-        .max_age(SESSION_LIFETIME);
+    };
+    // The browser is about to forget its old cookie, and could then never sign that one out.
+    auth.sign_out(&headers);
+    let id = auth.sessions.open(role, operator_name(&fields.name));
+    let cookie = session_cookie::setting(&headers, id);
     // The URL is rebuilt from its parts, so it cannot redirect to another site.
     let next = PageUrl::parse(&fields.next).unwrap_or_default().to_string();
-    Ok(([(header::SET_COOKIE, cookie.to_string())], Redirect::to(&next)).into_response())
+    Ok(([(header::SET_COOKIE, cookie)], Redirect::to(&next)).into_response())
 }
 
-async fn sign_out(State(auth): State<Arc<Authenticator>>) -> impl IntoResponse {
-    let cookie = Cookie::build(auth.cookie_name()).removal();
-    ([(header::SET_COOKIE, cookie.to_string())], Redirect::to("sign-in"))
+async fn sign_out(auth: State<Arc<Authenticator>>, headers: HeaderMap) -> impl IntoResponse {
+    auth.sign_out(&headers);
+    let next = if auth.access.requires_token() { "sign-in" } else { "overview" };
+    ([(header::SET_COOKIE, session_cookie::removal(&headers))], Redirect::to(next))
 }
