@@ -3,6 +3,7 @@
 mod child_commands;
 mod copying;
 mod demo;
+mod empty_variables;
 mod guard;
 mod history;
 mod inapplicable_flags;
@@ -140,6 +141,9 @@ struct FreezeOptions {
 pub fn main() -> ExitCode {
     use Command::{Route, Run, Serve, Sidecar};
     let mut cli = Arguments::command();
+    if let Err(error) = empty_variables::check(&cli) {
+        return fail(&error);
+    }
     let matches = cli
         .try_get_matches_from_mut(std::env::args_os())
         .unwrap_or_else(|error| usage_error::exit(error));
@@ -154,10 +158,12 @@ pub fn main() -> ExitCode {
         .and_then(|code| {
             output::check_written().map(|()| code).map_err(cannot("write the output"))
         });
-    outcome.unwrap_or_else(|error| {
-        output::note(format!("error: {error}"));
-        ExitCode::from(exit_code(&error))
-    })
+    outcome.unwrap_or_else(|error| fail(&error))
+}
+
+fn fail(error: &Error) -> ExitCode {
+    output::note(format!("error: {error}"));
+    ExitCode::from(exit_code(error))
 }
 
 /// A long-running command must not depend on the signal state that it inherits, or block on the

@@ -149,7 +149,8 @@ impl FleetOptions {
         let variable = |name| std::env::var(name).ok().filter(|it| !it.is_empty());
         let account =
             || variable("SUDO_USER").or(variable("USER")).or_else(|| whoami::username().ok());
-        let name = self.operator.clone().or_else(account).unwrap_or_else(|| "someone".into());
+        let given = self.operator.clone().filter(|it| !it.trim().is_empty());
+        let name = given.or_else(account).unwrap_or_else(|| "someone".into());
         format!("{name} on {}", rustix::system::uname().nodename().to_string_lossy())
     }
 }

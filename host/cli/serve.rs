@@ -5,25 +5,29 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::extract::{ConnectInfo, Request};
 use axum::http::StatusCode;
-use axum::middleware::map_request;
+use axum::middleware::{Next, from_fn, map_request};
+use axum::response::Response;
 use axum::routing::get;
+use axum::{Extension, Router};
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 use tokio::sync::{Semaphore, SetOnce};
 use tokio::time::{Instant, timeout_at};
 
+use super::empty_variables::refuse_if_empty;
 use super::input::token;
 use super::options::{FleetOptions, IfMissing, address};
 use super::output::print_line;
 use super::{kcl, startup};
 use crate::console::{Demo, Problem, console, discard_unread_body};
-use crate::listener::Listener;
+use crate::listener::{Caller, Listener};
 use crate::supervisor::Signals;
 use crate::{Access, Admin, Error, Result};
 
+const ADMIN_TOKEN_VARIABLE: &str = "LEASEHOLD_ADMIN_TOKEN";
+const VIEWER_TOKEN_VARIABLE: &str = "LEASEHOLD_VIEWER_TOKEN";
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
 /// For this long requests wait for the console, so that a normal start rejects none.
 const STARTUP_GRACE: Duration = Duration::from_secs(3);
@@ -55,7 +59,7 @@ pub(super) struct Options {
     )]
     allowed_hosts: Vec<String>,
 
-    /// Listen beyond this machine with no token, although whoever can connect can change the fleet
+    /// With no token, serve other accounts and machines too, although they can change the fleet
     #[arg(long, env = "LEASEHOLD_ALLOW_UNAUTHENTICATED", value_parser = clap::builder::BoolishValueParser::new())]
     allow_unauthenticated: bool,
 }
@@ -70,7 +74,8 @@ impl Options {
     /// Serves health probes at once, and everything else after [`Server::start`].
     pub async fn bind(&self) -> Result<Server> {
         let (address, access) = (self.listen.unwrap_or(DEFAULT_ADDRESS), self.access()?);
-        if !address.ip().is_loopback() && !access.requires_token() && !self.allow_unauthenticated {
+        let own_account_only = !access.requires_token() && !self.allow_unauthenticated;
+        if own_account_only && !address.ip().is_loopback() {
             return Err(Error::Invalid(format!(
                 "whoever can reach {address} could change the fleet; set LEASEHOLD_ADMIN_TOKEN, listen \
                  on 127.0.0.1, or accept that with --allow-unauthenticated"
@@ -78,19 +83,26 @@ impl Options {
         }
         let listener = Listener::bind(address).await?;
         let server = Server { url: listener.url.clone(), access, console: Arc::default() };
-        tokio::spawn(accept_connections(listener, deferred_router(Arc::clone(&server.console))));
+        let mut router = deferred_router(Arc::clone(&server.console));
+        if own_account_only {
+            router = router
+                .layer(from_fn(refuse_other_accounts))
+                .layer(map_request(discard_unread_body));
+        }
+        tokio::spawn(accept_connections(listener, router));
         Ok(server)
     }
 
     fn access(&self) -> Result<Access> {
+        [ADMIN_TOKEN_VARIABLE, VIEWER_TOKEN_VARIABLE].into_iter().try_for_each(refuse_if_empty)?;
         let mut access = Access::default();
         for host in &self.allowed_hosts {
             access = access.allow_host(host)?;
         }
-        if let Some(token) = token("LEASEHOLD_ADMIN_TOKEN", self.admin_token_file.as_deref())? {
+        if let Some(token) = token(ADMIN_TOKEN_VARIABLE, self.admin_token_file.as_deref())? {
             access = access.admin_token(&token)?;
         }
-        if let Some(token) = token("LEASEHOLD_VIEWER_TOKEN", self.viewer_token_file.as_deref())? {
+        if let Some(token) = token(VIEWER_TOKEN_VARIABLE, self.viewer_token_file.as_deref())? {
             access = access.viewer_token(&token)?;
         }
         Ok(access)
@@ -126,6 +138,17 @@ pub(super) async fn accept_connections(mut listener: Listener, router: Router) {
             });
         }
     }
+}
+
+async fn refuse_other_accounts(
+    caller: Extension<Caller>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    if !matches!(request.uri().path(), "/healthz" | "/readyz") {
+        caller.require_own_account(ADMIN_TOKEN_VARIABLE).await?;
+    }
+    Ok(next.run(request).await)
 }
 
 /// Until the console exists, the process is alive and not ready: restarting it would not help.

@@ -1,11 +1,12 @@
 //! `leasehold sidecar`: a local HTTP API whose clients are workers.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::process::{Signal, getpid, kill_process};
 
+use super::empty_variables::refuse_if_empty;
 use super::input::token;
 use super::options::{FleetOptions, IfMissing, address};
 use super::output::print_line;
@@ -13,7 +14,7 @@ use super::startup;
 use super::worker_options::{ShardOptions, WorkerOptions, hand_over};
 use crate::console::access::TokenHash;
 use crate::loopback::LocalServer;
-use crate::sidecar::{SessionTiming, Sidecar};
+use crate::sidecar::{Admission, SessionTiming, Sidecar, TOKEN_VARIABLE};
 use crate::supervisor::{FileLimit, Signals};
 use crate::{Admin, Error, Result, Store};
 
@@ -27,9 +28,13 @@ pub(super) struct Options {
     listen: SocketAddr,
 
     /// A file with the token that a client must send to attach; or set LEASEHOLD_SIDECAR_TOKEN.
-    /// Without one, any program on this machine can
+    /// Without one, on Linux only this account and root can
     #[arg(long, env = "LEASEHOLD_SIDECAR_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
+
+    /// With no token, let every account on this machine attach
+    #[arg(long, env = "LEASEHOLD_SIDECAR_ALLOW_UNAUTHENTICATED", value_parser = clap::builder::BoolishValueParser::new())]
+    allow_unauthenticated: bool,
 
     /// For a program that starts its own sidecar: print only the address, and shut down when
     /// standard input closes
@@ -47,7 +52,8 @@ pub(super) struct Options {
 }
 
 pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
-    let Options { listen, token_file, for_parent, shards, streams, worker } = options;
+    let Options { listen, token_file, allow_unauthenticated, for_parent, shards, streams, worker } =
+        options;
     fleet.location()?;
     worker.builder(Store::memory(), fleet)?.check()?;
     let timeouts = SessionTiming {
@@ -59,12 +65,11 @@ pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
                      at least 200ms";
         return Err(Error::Invalid(fault.into()));
     }
-    let token = token("LEASEHOLD_SIDECAR_TOKEN", token_file.as_deref())?;
-    let token_hash = token.map(|token| TokenHash::new("sidecar", &token)).transpose()?;
+    let admission = admission(token_file.as_deref(), allow_unauthenticated)?;
     FileLimit::raise();
     let server = LocalServer::bind(listen).await?;
     let (url, mut signals) = (server.url().to_owned(), Signals::to_stop()?);
-    let sidecar = Sidecar::start(server, timeouts, token_hash);
+    let sidecar = Sidecar::start(server, timeouts, admission);
     if for_parent {
         print_line(&url);
         tokio::spawn(terminate_when_input_closes());
@@ -90,6 +95,15 @@ pub(super) async fn run(options: Options, fleet: &FleetOptions) -> Result<()> {
         Err(error) = shards.add(&admin) => Err(error),
     };
     outcome.and(hand_over(sidecar.shutdown(), &mut signals).await)
+}
+
+fn admission(token_file: Option<&Path>, allow_unauthenticated: bool) -> Result<Admission> {
+    refuse_if_empty(TOKEN_VARIABLE)?;
+    Ok(match token(TOKEN_VARIABLE, token_file)? {
+        Some(token) => Admission::Token(TokenHash::new("sidecar", &token)?),
+        None if allow_unauthenticated => Admission::Anyone,
+        None => Admission::OwnAccount,
+    })
 }
 
 /// The input closes however the parent ends.

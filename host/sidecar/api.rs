@@ -8,15 +8,15 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::routing::{delete, get, post};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::session::{PollCursor, PollResponse};
 use super::{AttachRequest, Attachment, Sidecar};
-use crate::console::access::TokenHash;
 use crate::console::extract::parse_json;
 use crate::console::{EmptyResponse, Problem, directory_routes};
+use crate::listener::Caller;
 use crate::loopback::{LocalServer, Secret};
 use crate::runtime::millis;
 
@@ -39,22 +39,13 @@ pub(super) fn routes(sidecar: Arc<Sidecar>, server: &LocalServer) -> Router {
         .nest("/v1", server.with_bounded_share(directory))
 }
 
-fn check_token(sidecar: &Sidecar, headers: &HeaderMap) -> Result<(), Problem> {
-    if let Some(expected) = &sidecar.token_hash
-        && !expected.matches(TokenHash::from_bearer(headers).as_ref())
-    {
-        let detail = "this sidecar needs its token; send it as `Authorization: Bearer TOKEN`";
-        return Err(Problem(StatusCode::UNAUTHORIZED, detail.into()));
-    }
-    Ok(())
-}
-
 async fn open_directory(
     sidecar: SidecarState,
+    caller: Extension<Caller>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    check_token(&sidecar, request.headers())?;
+    sidecar.admission.check(&caller, request.headers()).await?;
     let detail = "this sidecar is waiting for its store; its log says why";
     let admin = sidecar
         .admin
@@ -66,10 +57,11 @@ async fn open_directory(
 
 async fn attach(
     sidecar: SidecarState,
+    caller: Extension<Caller>,
     headers: HeaderMap,
     body: Bytes,
 ) -> Result<(StatusCode, Json<Value>), Problem> {
-    check_token(&sidecar, &headers)?;
+    sidecar.admission.check(&caller, &headers).await?;
     let Attachment { client, name, app } =
         sidecar.attach(parse_json::<AttachRequest>(&body)?).await?;
     let attached = json!({

@@ -1,5 +1,6 @@
 //! A local HTTP API through which a program in any language holds many leases.
 
+mod admission;
 mod api;
 mod client;
 mod session;
@@ -13,10 +14,10 @@ use serde::Deserialize;
 use tokio::sync::{Semaphore, SetOnce};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::admission::{Admission, TOKEN_VARIABLE};
 use self::client::AttachedClient;
 pub(crate) use self::session::SessionTiming;
 use crate::console::Problem;
-use crate::console::access::TokenHash;
 use crate::loopback::{HoldingRegistry, LocalServer, Secret};
 use crate::member::default_name;
 use crate::policy::Sandbox;
@@ -33,8 +34,7 @@ pub(crate) struct Sidecar {
     /// For the directory. It is set with the defaults.
     admin: SetOnce<Admin>,
     timeouts: SessionTiming,
-    /// The token that a client must send to attach.
-    token_hash: Option<TokenHash>,
+    admission: Admission,
     clients: Mutex<HashMap<Secret, Arc<AttachedClient>>>,
     attachments: AtomicU64,
     slots: Arc<Semaphore>,
@@ -84,16 +84,12 @@ impl AttachRequest {
 
 impl Sidecar {
     /// Clients wait to attach until [`admit_clients`](Self::admit_clients).
-    pub fn start(
-        server: LocalServer,
-        timeouts: SessionTiming,
-        token_hash: Option<TokenHash>,
-    ) -> Arc<Self> {
+    pub fn start(server: LocalServer, timeouts: SessionTiming, admission: Admission) -> Arc<Self> {
         let sidecar = Arc::new(Self {
             defaults: SetOnce::new(),
             admin: SetOnce::new(),
             timeouts,
-            token_hash,
+            admission,
             clients: Mutex::default(),
             attachments: AtomicU64::new(0),
             slots: Arc::new(Semaphore::new(MAX_CLIENTS as usize)),

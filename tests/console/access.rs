@@ -114,7 +114,8 @@ fn a_token_file_may_be_saved_in_any_usual_way() {
 fn a_token_that_would_protect_nothing_is_refused_and_not_repeated() {
     let site = Site::sqlite();
     for (admin, viewer, cause) in [
-        ("", VIEWER_TOKEN, "16 to 1,024"),
+        ("", VIEWER_TOKEN, "LEASEHOLD_ADMIN_TOKEN is set but empty"),
+        (ADMIN_TOKEN, " ", "LEASEHOLD_VIEWER_TOKEN is set but empty"),
         ("short secret", VIEWER_TOKEN, "16 to 1,024"),
         ("a secret that has\ntwo lines", VIEWER_TOKEN, "one line"),
         (ADMIN_TOKEN, ADMIN_TOKEN, "must differ"),

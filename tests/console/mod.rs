@@ -1,6 +1,7 @@
 //! The operator's console: pages, REST, the command line and metrics, on real processes.
 
 mod access;
+mod accounts;
 mod browser;
 mod changes;
 mod command_line;
@@ -15,6 +16,7 @@ mod openapi;
 mod operations;
 mod pages;
 mod rest;
+mod sessions;
 mod stream;
 
 use crate::support::http::Http;

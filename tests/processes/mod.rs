@@ -4,6 +4,7 @@ mod bad_input;
 mod children;
 mod crowd;
 mod disk;
+mod empty_variables;
 pub mod lock_workload;
 mod lost_store;
 pub mod permit_faults;

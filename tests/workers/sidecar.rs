@@ -235,7 +235,11 @@ fn web_pages_foreign_hosts_and_strangers_are_refused() {
         http.send("POST", "/v1/clients", headers, "").assert_problem(401, "needs its token");
     }
     assert_exits(&mut site.leasehold("sidecar --listen 0.0.0.0:0"), 2, "listen on 127.0.0.1");
-    assert_exits(site.leasehold("sidecar").env("LEASEHOLD_SIDECAR_TOKEN", ""), 2, "16 to 1,024");
+    for (token, cause) in
+        [("", "LEASEHOLD_SIDECAR_TOKEN is set but empty"), ("short", "16 to 1,024")]
+    {
+        assert_exits(site.leasehold("sidecar").env("LEASEHOLD_SIDECAR_TOKEN", token), 2, cause);
+    }
 }
 
 #[test]

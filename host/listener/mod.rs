@@ -1,5 +1,8 @@
 //! The binary's TCP listener and HTTP connections, for the console, the loopback API and the proxy.
 
+mod caller;
+mod socket_owner;
+
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -13,6 +16,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
+pub(crate) use self::caller::Caller;
 use crate::{Cause, Error, Result};
 
 /// For a request's line and headers. It closes idle connections too.
@@ -62,11 +66,14 @@ impl Listener {
 }
 
 impl Connection {
-    /// Returns when the connection closes. Each request carries `extension`.
+    /// Returns when the connection closes. Each request carries `extension` and a [`Caller`].
     pub async fn serve(self, router: Router, extension: impl Copy + Send + Sync + 'static) {
+        let Ok(server) = self.stream.local_addr() else { return };
+        let caller = Caller::new(self.peer, server);
         let router = TowerToHyperService::new(router);
         let service = service_fn(move |mut request: Request<Incoming>| {
             request.extensions_mut().insert(extension);
+            request.extensions_mut().insert(caller.clone());
             router.call(request)
         });
         let connection = http1::Builder::new()
