@@ -32,7 +32,6 @@ pub(super) struct Principal {
     /// Whether the caller is signed in, and so can sign out.
     pub has_cookie: bool,
     /// If not, signing in only gives a name.
-    #[expect(dead_code, reason = "the layout does not show it yet")]
     pub requires_token: bool,
 }
 

@@ -34,10 +34,14 @@ fn a_dialog_that_has_gone_stale_asks_again_or_changes_nothing(site: Site) {
     browser.click(YES);
     browser.await_text("#outcome", "Added 0, removed 1 and kept 1.");
 
+    browser.click("#give-name");
+    browser.type_into("[name=name]", "night shift\n");
+    browser.await_text("#operator", "night shift");
     browser.go_to(&format!("{}/lease?key=kept", api.url));
     browser.type_into("#label [name=labels]", "zone=a, team=b\n");
     browser.await_text("#outcome", "kept is labelled team=b, zone=a.");
     assert_eq!(json_of(&site, "lease list")[0]["labels"], json!({ "team": "b", "zone": "a" }));
+    browser.await_text("#past", "by night shift");
     browser.await_settled();
     browser.type_into("#label [name=labels]", "absent=\n");
     browser.await_text("#outcome", "Nothing changed");

@@ -48,10 +48,10 @@ fn tiles_tell_keys_apart_and_a_removed_checkpoint_can_be_copied_back(site: Site)
 fn a_hot_lease_and_a_failing_one_have_tiles_among_thousands(site: Site) {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let handler = async |lease: leasehold::Lease| {
-        if *lease.key() == *"tenant-3456" {
+        if lease.key().as_str() == "tenant-3456" {
             return Err("out of luck".into());
         }
-        let load = if *lease.key() == *"tenant-2345" { 5.0 } else { 1.0 };
+        let load = if lease.key().as_str() == "tenant-2345" { 5.0 } else { 1.0 };
         let pause = std::time::Duration::from_secs(1);
         while tokio::time::timeout(pause, lease.stop_requested()).await.is_err() {
             lease.record_load(load);
