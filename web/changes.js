@@ -33,16 +33,21 @@ const readers = {
   optional: (text) => text || null,
   list: (text) => [text],
   names: (text) => text.split(",").flatMap((name) => name.trim() || []),
-  json(text) {
-    try {
-      return JSON.parse(text.trim() || "null");
-    } catch (error) {
-      throw new Error(`that is not JSON: ${/** @type {Error} */ (error).message}`, {
-        cause: error,
-      });
-    }
-  },
 };
+
+/**
+ * The text itself is sent, because a round trip would turn 20.0 into 20.
+ * @param {string} text
+ * @returns {string}
+ */
+function checkedJson(text) {
+  try {
+    JSON.parse(text);
+    return text;
+  } catch (error) {
+    throw new Error(`that is not JSON: ${/** @type {Error} */ (error).message}`, { cause: error });
+  }
+}
 
 /**
  * @param {Field} field
@@ -57,12 +62,20 @@ function read(field) {
 }
 
 /**
+ * A form's fields as a JSON object, with the operation if there is one.
  * @param {HTMLFormElement} form
- * @returns {Record<string, unknown>}
+ * @param {string} [operation]
+ * @returns {string}
  */
-export function fieldsOf(form) {
+export function asJson(form, operation) {
   const fields = /** @type {NodeListOf<Field>} */ (form.querySelectorAll("[name]:not(button)"));
-  return Object.fromEntries([...fields].map((field) => [field.name, read(field)]));
+  const members = [...fields].map((field) => {
+    const isJson = field.dataset.as === "json";
+    const value = isJson ? checkedJson(field.value.trim() || "null") : JSON.stringify(read(field));
+    return `"${field.name}":${value}`;
+  });
+  if (operation) members.push(`"operation":"${operation}"`);
+  return `{${members.join(",")}}`;
 }
 
 /**
@@ -96,13 +109,12 @@ function tell(text, tone, key) {
  * Returns a success, or the reply that a change is outdated.
  * @param {string} method
  * @param {string} url
- * @param {File | object} body
+ * @param {File | string} [body]
  * @returns {Promise<Response>}
  */
 export async function send(method, url, body) {
-  const [type, content] =
-    body instanceof File ? ["application/wasm", body] : ["application/json", JSON.stringify(body)];
-  const request = { method, headers: { "content-type": type }, body: content };
+  const type = body instanceof File ? "application/wasm" : "application/json";
+  const request = { method, headers: { "content-type": type }, body };
   const reply = await fetch(url, request).catch(() => {
     throw new Error("the server did not answer, so the change may or may not have been made");
   });
@@ -135,7 +147,7 @@ function agrees({ question, details, warnings, notes }, verb, isAgain) {
 
 /**
  * Returns nothing if the operator declines.
- * @param {object} operation
+ * @param {string} operation as JSON
  * @param {string} caption of its button
  * @returns {Promise<Outcome | undefined>}
  */
@@ -185,11 +197,11 @@ document.addEventListener("submit", (event) => {
   if (!(form instanceof HTMLFormElement && button instanceof HTMLButtonElement)) return;
   if (form.dataset.demo) {
     event.preventDefault();
-    submit(form, async () => (await send("POST", `demo/${form.dataset.demo}`, {})).json());
+    submit(form, async () => (await send("POST", `demo/${form.dataset.demo}`)).json());
   } else if (form.dataset.change !== undefined && button.value) {
     event.preventDefault();
     const caption = button.textContent ?? "";
-    submit(form, () => change({ operation: button.value, ...fieldsOf(form) }, caption));
+    submit(form, () => change(asJson(form, button.value), caption));
   }
 });
 

@@ -1,7 +1,7 @@
 // @ts-check
 // The policies page: uploading, choosing and previewing a policy.
 
-import { fieldsOf, send, submit } from "./changes.js";
+import { asJson, send, submit } from "./changes.js";
 
 /**
  * The settings that were typed, by policy.
@@ -58,7 +58,7 @@ async function upload(form) {
 async function preview(form) {
   // What was previewed must stay selected when someone else activates a policy.
   form.dataset.touched = "";
-  workshop().preview.innerHTML = await (await send("POST", "preview", fieldsOf(form))).text();
+  workshop().preview.innerHTML = await (await send("POST", "preview", asJson(form))).text();
 }
 
 document.addEventListener("submit", (event) => {

@@ -18,7 +18,6 @@ mod lease_operations;
 mod listed_lease;
 mod native_fleet;
 #[cfg(feature = "http")]
-#[cfg_attr(not(feature = "cli"), allow(dead_code))]
 pub(crate) mod operation;
 mod policies;
 mod pools;

@@ -50,7 +50,7 @@ fn the_commands_change_what_a_filter_matches_and_never_all_by_mistake() {
         ("pause", "no lease is named"),
         ("pause a --all", "not both"),
         ("pause --search ' ' --yes", "is blank"),
-        ("pause --label stream=orders", "Pause a, b?"),
+        ("pause --label stream=orders", "a\nb\nPause 2 leases?"),
         ("label --all --yes", "no label is named"),
         ("label --all --yes a", "is not a label"),
         ("replay --all --to 10m --yes", "not a Kinesis shard"),

@@ -46,7 +46,7 @@ fn the_command_line_shows_what_a_requirement_strands_and_asks_first() {
 
     let mut label = Process::start(&mut site.leasehold("lease label b region=mars"));
     assert_eq!(label.exit_code(), Some(0));
-    assert_says(label.stderr(), "No worker can take it with region=mars");
+    assert_says(label.stderr(), "No worker can take b with region=mars");
 
     site.output("requirements clear --yes");
     wait_until("both run again", || holders(&site) == ["us", "us"]);

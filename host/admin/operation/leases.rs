@@ -116,6 +116,8 @@ impl Admin {
         let warnings = [
             (checkpoint.is_none() && lease.checkpoint.is_some())
                 .then_some("This clears its checkpoint, so its work starts from the beginning."),
+            (checkpoint.as_deref().is_some_and(|it| it.trim() != it))
+                .then_some("The new checkpoint begins or ends with a space or a line break."),
             is_finished.then_some("It is finished, and this reopens it."),
         ];
         let stopping = lease.owner.as_ref().map(|owner| {

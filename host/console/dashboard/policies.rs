@@ -126,7 +126,7 @@ impl<'a> PlanPreview<'a> {
     }
 
     fn percent(&self, share: &WorkerShare) -> String {
-        format!("{:.1}%", 100.0 * self.weight(share) / self.heaviest)
+        format!("{:.1}%", self.weight(share) / self.heaviest * 100.0)
     }
 
     fn ratios(&self) -> [String; 2] {

@@ -50,14 +50,14 @@ fn a_dialog_that_has_gone_stale_asks_again_or_changes_nothing(site: Site) {
     browser.type_into("[name=size]", "04\n");
     browser.await_text("#confirm", "Resize crawlers from 2 to 4?");
 
-    site.output(r#"policy shadow utilization-aware --settings '{"metric":"load"}'"#);
+    site.output(r#"policy shadow utilization-aware --settings '{"idle-below":20.0}'"#);
     browser.go_to(&format!("{}/policies", api.url));
     browser.await_text("#shadow", "No leader is there");
     browser.click("#promote button");
-    browser.await_text("#details-shown", r#"{"metric":"load"}"#);
+    browser.await_text("#details-shown", r#"{"idle-below":20.0}"#);
     browser.click(YES);
     browser.await_text("#active-policy", "utilization-aware");
-    assert_eq!(site.status()["policy"]["settings"], json!({ "metric": "load" }));
+    assert_eq!(site.status()["policy"]["settings"], json!({ "idle-below": 20.0 }));
 
     browser.click("#rollback button");
     browser.await_text("#confirm", "Return the whole fleet to count-based?");

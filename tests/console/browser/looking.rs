@@ -94,10 +94,10 @@ fn the_pages_of_a_kcl_table_show_its_leases_and_offer_no_change() {
         .filter((it) => it.checkVisibility()).map((it) => it.value)";
 
     for (page, query, words) in [
-        ("overview", "", "java-1"),
+        ("overview", "", "2 leases"),
         ("leases", "", "shardId-000000000001"),
         ("lease", "?key=shardId-000000000000", "41"),
-        ("worker", "?worker=java-1", "0000"),
+        ("worker", "?worker=java-1", "Recent events"),
         ("policies", "", "No leader runs it"),
         ("history", "", "Nothing has been recorded"),
     ] {

@@ -213,7 +213,7 @@ impl<'a> GroupBuilder<'a> {
     fn group<'w>(&self, title: Option<String>, holders: &[WorkerLeases<'w>]) -> WorkerGroup<'w> {
         let card = |(worker, leases): &WorkerLeases<'w>| Card {
             worker,
-            percent: 100.0 * self.tiler.weight(worker) / self.heaviest,
+            percent: self.tiler.weight(worker) / self.heaviest * 100.0,
             warm_ups: self.warm_ups.get(worker.name.as_str()).copied().unwrap_or_default(),
             tiles: self.tiler.tiles(leases, Some(&worker.name)),
         };

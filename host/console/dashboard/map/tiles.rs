@@ -119,7 +119,8 @@ impl<'a> Tiler<'a> {
 
     pub fn weight(&self, worker: &WorkerInfo) -> f64 {
         let by_load = matches!(self.colouring, Colouring::Load { .. });
-        (if by_load { worker.load } else { worker.leases as f64 }) / worker.capacity
+        let amount = if by_load { worker.load } else { worker.leases as f64 };
+        (amount / worker.capacity).min(f64::MAX)
     }
 
     pub fn tiles(&self, leases: &[&ListedLease], holder: Option<&str>) -> Tiles {
