@@ -45,7 +45,7 @@ spec:
       serviceAccountName: billing-console # with iam/operator.json, or iam/viewer.json
       containers:
         - name: console
-          image: leasehold:0.1.0
+          image: leasehold:0.2.0
           args: [serve, --listen, "0.0.0.0:8080"]
           env:
             - { name: AWS_REGION, value: us-east-1 }
