@@ -8,7 +8,7 @@ x-store: &store
   PGPASSWORD: ${POSTGRES_PASSWORD:?}
 
 x-client: &client
-  # The router and the console exit until the first worker has created the schema.
+  # The router exits until a worker or the console has created the schema.
   restart: unless-stopped
   depends_on:
     postgres: { condition: service_healthy }
