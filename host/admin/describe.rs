@@ -119,6 +119,7 @@ impl<'a> Describer<'a> {
         let unreadable = view.leases.invalid_keys() + view.members.unreadable();
         let warnings = [
             leaderless.then(|| "There is no leader, so nothing moves until one is elected; if this lasts, the workers' logs say why".into()),
+            super::old_workers::warning(view, self.now_ms),
             (unreadable > 0).then(|| format!("Rows that cannot be read: {unreadable}")),
             (view.settings_fault.as_ref())
                 .map(|fault| format!("The fleet's settings cannot be read: {fault}")),

@@ -19,6 +19,7 @@ mod listed_lease;
 mod native_fleet;
 #[cfg(feature = "http")]
 pub(crate) mod operation;
+mod old_workers;
 mod policies;
 mod pools;
 mod queries;

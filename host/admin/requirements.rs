@@ -33,17 +33,23 @@ impl Admin {
 
     /// Requires these labels, and no others. A lease on a worker that lacks one is asked to stop
     /// within a few beats, with no warm-up.
+    ///
+    /// It is refused while a worker of 0.1.0 runs. Once a label is required, none can start.
     pub async fn set_requirements(
         &self,
         labels: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<()> {
         let requirements = Requirements::new(labels)?;
+        if !requirements.is_empty() {
+            self.refuse_beside_old_workers("would ignore a requirement").await?;
+        }
         let list = |it: &Requirements| (!it.is_empty()).then(|| it.names().join(", "));
         let item = |old: &Settings| {
             EventItem::of("labels").was(list(&old.requirements)).now(list(&requirements))
         };
         let set = |old| ready(Ok(Settings { requirements: requirements.clone(), ..old }));
-        self.edit_settings(EventKind::Required, item, set).await
+        self.edit_settings(EventKind::Required, item, set).await?;
+        self.bar_old_leaders(!requirements.is_empty()).await
     }
 
     /// Those of `named` that may run the lease. It fails if that leaves none of them.

@@ -68,6 +68,7 @@ impl Admin {
     /// Asks for a scheduled lease to run once more, as soon as no run of it is in progress. That
     /// uses up no period. If a run is due by then anyway, it serves for both.
     pub async fn run_now(&self, key: &str) -> Result<()> {
+        self.refuse_beside_old_workers("would ignore a request for a run").await?;
         let asked_ms = self.client().env.wall_ms();
         let has_schedule = self.lease(key).await?.schedule.is_some();
         let earlier = self.read_row(&key.parse()?).await?.and_then(|row| row.run_request_ms);

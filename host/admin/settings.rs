@@ -67,7 +67,7 @@ impl Admin {
         let mut replaced = None;
         for _ in 0..MAX_RACES {
             let present = self.read_settings().await?;
-            let mut edited = edit(present.clone()).await?;
+            let mut edited = edit(present.clone()).await?.in_lowest_format();
             if edited == present {
                 return Ok(replaced);
             }

@@ -48,9 +48,16 @@ pub(super) fn incomplete_copy_from(side: &Snapshot) -> Option<&str> {
 fn unmarked(side: &Snapshot) -> Row {
     match side.row(Kind::Control, Settings::KEY) {
         Some(row) if incomplete_copy_from(side).is_none() => row.clone(),
-        Some(row) => edited(row, Change::default().set("format", FORMAT).remove(COPYING)),
-        None => edited(&Row::default(), Change::to(&Settings::default()).set("format", FORMAT)),
+        Some(row) => without_mark(row),
+        None => edited(&Row::default(), Change::to(&Settings::default().in_lowest_format())),
     }
+}
+
+/// The mark has replaced the row's format, so that is worked out again.
+fn without_mark(marked: &Row) -> Row {
+    let row = edited(marked, Change::default().set("format", FORMAT).remove(COPYING));
+    let format = row.decode().map_or(FORMAT, |it: Settings| it.in_lowest_format().format);
+    edited(&row, Change::default().set("format", format))
 }
 
 pub(super) fn decode(name: &str, side: &Snapshot) -> Result<Settings> {

@@ -14,6 +14,8 @@ use crate::store::{Change, Condition, Digest};
 pub(crate) struct MemberRow {
     pub name: WorkerName,
     pub role: MemberRole,
+    /// The release of Leasehold that it runs. 0.1.0 states none.
+    pub release: Option<String>,
     pub duration_ms: u64,
     pub capacity: f64,
     pub max_leases: Option<u32>,
@@ -76,10 +78,13 @@ pub(crate) fn stated_duration(duration_ms: u64) -> Duration {
 }
 
 impl MemberRow {
+    pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
+
     pub fn claimant(name: WorkerName, timing: Timing, epoch: Option<u64>, now_ms: u64) -> Self {
         Self {
             name,
             role: MemberRole::Claimant,
+            release: Some(Self::RELEASE.into()),
             duration_ms: millis(timing.lease),
             capacity: 0.0,
             max_leases: None,

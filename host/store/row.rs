@@ -10,8 +10,8 @@ use serde_json::{Map, Value};
 
 use super::{StoreError, StoreResult};
 
-/// The version of the stored format. A row that names a later one is left alone.
-pub(crate) const FORMAT: u64 = 1;
+/// The latest stored format. A row that names a later one is left alone.
+pub(crate) const FORMAT: u64 = 2;
 
 /// The attributes of one row.
 #[derive(Clone, Debug, Default, PartialEq)]

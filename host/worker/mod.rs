@@ -194,6 +194,7 @@ impl Worker {
         let row = MemberRow {
             name: config.name.clone(),
             role: MemberRole::Worker,
+            release: Some(MemberRow::RELEASE.into()),
             duration_ms: millis(config.timing.lease),
             capacity: config.capacity,
             max_leases: config.max_leases,

@@ -215,7 +215,7 @@ fn an_unreadable_row_is_reported_and_still_holds_up_its_children() {
     old.output("lease add damaged newer spoilt");
     old.output("lease add child --parent damaged");
     put(&old, Kind::Leases, "damaged", json!({ "version": "many" }));
-    put(&old, Kind::Leases, "newer", json!({ "format": 2 }));
+    put(&old, Kind::Leases, "newer", json!({ "format": 3 }));
     put(&new, Kind::Leases, "spoilt", json!({ "by": "hand" }));
     put(&old, Kind::Pools, "pool", json!({ "format": 3 }));
     put(&old, Kind::Policies, &format!("policy@{}", "0".repeat(64)), json!({ "by": "hand" }));
@@ -223,7 +223,7 @@ fn an_unreadable_row_is_reported_and_still_holds_up_its_children() {
     put(&old, Kind::Control, "novel", json!({ "by": "hand" }));
     let named = [
         r#""damaged" of leases"#,
-        r#""newer" of leases: the source's row cannot be read (it is in format 2"#,
+        r#""newer" of leases: the source's row cannot be read (it is in format 3"#,
         r#""spoilt" of leases: the target's row"#,
         r#""pool" of pools"#,
         r#"00" of policies"#,

@@ -197,3 +197,24 @@ fn an_application_can_be_copied_under_another_name_in_its_own_store() {
     let listed = site.output("lease list --app new");
     assert!(listed.contains("red") && !listed.contains("blue"), "{listed}");
 }
+
+#[test]
+fn a_copy_leaves_its_target_closed_to_old_workers_only_if_a_label_is_required() {
+    let format = |site: &Site| rows(site, Kind::Control)["settings"]["format"].clone();
+    let (source, target) = (Site::sqlite(), Site::sqlite());
+    source.output("lease add red");
+    target.output("lease add blue");
+    // The target keeps its own settings, and loses only the mark of an incomplete copy.
+    for (change, expected) in [("requirements set zone --yes", 2), ("freeze", 1)] {
+        target.output("requirements clear --yes");
+        target.output(change);
+        let mark = json!({ "format": 1_000_000, "copying": "elsewhere" });
+        put(&target, Kind::Control, "settings", mark);
+        expect(&mut copy(&source, &target, ""), 0, &[]);
+        assert_eq!(format(&target), expected);
+    }
+    let fresh = Site::sqlite();
+    source.output("requirements set zone --yes");
+    expect(&mut copy(&source, &fresh, ""), 0, &[]);
+    assert_eq!(format(&fresh), 2);
+}

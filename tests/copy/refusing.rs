@@ -73,10 +73,10 @@ fn a_source_that_is_missing_empty_or_newer_is_an_error() {
     source.output("lease add red");
     expect(&mut copy(&source, &target, "--app misspelt"), 3, &["check --store and --app"]);
     expect(&mut copy(&source, &target, "--kcl-table java"), 2, &["leave out --kcl-table"]);
-    put(&source, Kind::Control, "settings", json!({ "format": 2, "version": 1 }));
-    expect(&mut copy(&source, &target, ""), 1, &["the source's row", "format 2"]);
+    put(&source, Kind::Control, "settings", json!({ "format": 3, "version": 1 }));
+    expect(&mut copy(&source, &target, ""), 1, &["the source's row", "format 3"]);
     assert!(!target.path(SQLITE_FILE).exists());
-    expect(&mut copy(&with_a_key(), &source, ""), 1, &["the target's row", "format 2"]);
+    expect(&mut copy(&with_a_key(), &source, ""), 1, &["the target's row", "format 3"]);
 }
 
 #[test]

@@ -226,7 +226,7 @@ fn a_blob_stays_while_a_member_the_settings_or_a_policys_row_refers_to_it() {
         .unwrap();
     world.erase(Kind::Policies);
     let uploaded = by_hand::put_document(&world, "a component");
-    by_hand::set(&world, Kind::Policies, &format!("uploaded@{uploaded}"), json!({ "format": 2 }));
+    by_hand::set(&world, Kind::Policies, &format!("uploaded@{uploaded}"), json!({ "format": 3 }));
     let leader = Leader::start(world);
 
     leader.run_passes(PASSES_TO_COLLECT + 1);

@@ -22,9 +22,9 @@ fn a_foreign_row_a_mistyped_attribute_and_a_newer_format_stop_nothing_else() {
     for kind in [Kind::Leases, Kind::Members, Kind::Control, Kind::Blobs, Kind::Policies] {
         world.edit(kind, "foreign", "colour", "blue");
     }
-    world.edit(Kind::Members, "00000000000000ff", "format", 2);
+    world.edit(Kind::Members, "00000000000000ff", "format", 3);
     world.edit(Kind::Leases, "key-0", "paused", "yes");
-    world.edit(Kind::Leases, "key-1", "format", 2);
+    world.edit(Kind::Leases, "key-1", "format", 3);
     world.edit(Kind::Leases, "key-2", "note", "from a later release");
     world.run_for(D * 2);
     let damaged = |world: &World| {
@@ -40,7 +40,7 @@ fn a_foreign_row_a_mistyped_attribute_and_a_newer_format_stop_nothing_else() {
     assert_eq!(damaged(&world), before);
     assert_eq!(world.rows(Kind::Leases)["key-2"].0["note"], "from a later release");
     assert!(world.why("key-0").contains("expected a boolean"));
-    assert!(world.why("key-1").contains("format 2"));
+    assert!(world.why("key-1").contains("format 3"));
     let status = world.operate(async |admin| admin.status().await).unwrap();
     assert_eq!(status.leases.unreadable, 3);
     assert_eq!(status.concerns.last().unwrap().summary, "Rows that cannot be read: 1");

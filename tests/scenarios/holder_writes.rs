@@ -68,7 +68,7 @@ fn a_holder_stops_when_its_row_shows_an_earlier_version() {
 
 #[test]
 fn a_holder_leaves_alone_a_row_that_is_no_longer_its_own() {
-    let changes = [json!({"holder": NOBODY}), json!({"token": 1}), json!({"format": 2})];
+    let changes = [json!({"holder": NOBODY}), json!({"token": 1}), json!({"format": 3})];
     for change in changes.map(Some).into_iter().chain([None]) {
         let (world, worker) = lone_holder(|it| it, idle);
         match &change {

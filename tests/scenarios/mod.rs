@@ -27,6 +27,7 @@ mod lost_takes;
 mod lost_writes;
 mod measurements;
 mod mirroring;
+mod old_workers;
 mod operating;
 mod pauses;
 mod permit_rows;

@@ -88,7 +88,7 @@ fn an_unreadable_member_loses_its_id_and_keeps_its_row() {
     let id = only_member(&world);
     world.crash(holder.0);
 
-    edit(&world, Kind::Members, &id, &json!({"format": 2}));
+    edit(&world, Kind::Members, &id, &json!({"format": 3}));
     let _permit = next.acquire(&world, D * 2);
     world.run_for(BEAT);
 

@@ -142,3 +142,12 @@ fn the_old_values_outlast_the_collection_of_garbage() {
         old
     );
 }
+
+#[test]
+fn old_workers_cannot_start_until_a_replay_has_finished() {
+    let world = interrupted_in("rewinding");
+    let format = || by_hand::get(&world, Kind::Control, "settings")["format"].clone();
+    assert_eq!(format(), 2);
+    world.operate(replay).unwrap();
+    assert_eq!(format(), 1);
+}

@@ -51,7 +51,7 @@ fn a_row_that_is_missing_or_unreadable_must_be_seen_so_for_the_duration_of_the_t
         let (mut world, worker) = paused_but_held(D * 3);
         let id = only_member(&world);
         world.crash(worker);
-        edit(&world, Kind::Members, &id, &json!({"format": 2}));
+        edit(&world, Kind::Members, &id, &json!({"format": 3}));
         is_missing.then(|| world.erase_row(Kind::Members, &id));
         let calls = route_all(&world, is_probe, Fate::slow_reply(SLOW));
 
@@ -74,7 +74,7 @@ fn a_member_of_a_later_release_keeps_its_lease_while_its_row_keeps_changing() {
     let rewind = start_rewind(&world);
 
     for pulse in 0..20 {
-        edit(&world, Kind::Members, &id, &json!({"format": 2, "pulse": pulse}));
+        edit(&world, Kind::Members, &id, &json!({"format": 3, "pulse": pulse}));
         world.run_for(BEAT);
     }
 
@@ -167,7 +167,7 @@ fn an_unreadable_member_is_a_concern_until_its_row_is_deleted() {
     edit(&world, Kind::Members, NOBODY, &json!({"role": "newer"}));
     assert_eq!(concerns(), [""; 0]);
 
-    edit(&world, Kind::Members, NOBODY, &json!({"format": 2}));
+    edit(&world, Kind::Members, NOBODY, &json!({"format": 3}));
     world.run_for(BEAT * 2);
     assert_eq!(concerns(), ["Rows that cannot be read: 1"]);
 

@@ -41,6 +41,7 @@ pub fn add_member(world: &World, number: u64, attributes: Value) -> String {
         "name": format!("member-{number}"), "role": "worker", "duration_ms": 3_600_000,
         "capacity": 1.0, "joined_at_ms": now_ms, "beats": 0, "beat_at_ms": now_ms,
         "leaving": false, "assignment_version": 0, "standby": false, "ended": false,
+        "release": env!("CARGO_PKG_VERSION"),
     });
     set(world, Kind::Members, &id(number), row);
     set(world, Kind::Members, &id(number), attributes);

@@ -85,6 +85,7 @@ impl Admin {
                 other => Err(unfinished(other)),
             };
         }
+        self.refuse_beside_old_workers("would delete a replay's record as the leader").await?;
         let matched = BTreeSet::from_iter(self.keys_to_change(&filter).await?);
         let time = self.time_of(moment, &matched).await?;
         let time_ms =

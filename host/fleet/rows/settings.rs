@@ -13,6 +13,9 @@ use crate::store::{
     Change, Client, Condition, Digest, FORMAT, Kind, Row, SETTINGS, Unreadable, refuse_newer_format,
 };
 
+/// The only one that 0.1.0 opens.
+const FIRST_FORMAT: u64 = 1;
+
 /// What operators have decided for the whole fleet.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Settings {
@@ -64,7 +67,15 @@ impl Settings {
     pub const KEY: &str = SETTINGS;
 
     pub fn from_row(row: Option<&Row>) -> Result<Self, Unreadable> {
-        row.map_or_else(|| Ok(Self { format: FORMAT, ..Self::default() }), Row::decode)
+        row.map_or_else(|| Ok(Self::default().in_lowest_format()), Row::decode)
+    }
+
+    /// The format keeps 0.1.0 out only while it would break a requirement, or delete the record of
+    /// an unfinished replay. Otherwise a fleet can be downgraded.
+    pub fn in_lowest_format(self) -> Self {
+        let is_replaying = self.replay.is_some_and(|it| it.stage != ReplayStage::Done);
+        let needs_latest = !self.requirements.is_empty() || is_replaying;
+        Self { format: if needs_latest { FORMAT } else { FIRST_FORMAT }, ..self }
     }
 
     pub fn active(&self) -> Activation {
@@ -82,12 +93,12 @@ impl Settings {
     }
 }
 
-/// Refuses a store in a newer format. If `record` is set, a new store is marked with ours.
+/// Refuses a store in a newer format. If `record` is set, a new store is given its settings.
 pub(crate) async fn check_format(client: &Client, record: bool) -> Result<()> {
     let row = client.get(Kind::Control, Settings::KEY).await?;
     refuse_newer_format(row.as_ref())?;
     if record && row.is_none() {
-        let change = Change::to(&Settings { format: FORMAT, ..Settings::default() });
+        let change = Change::to(&Settings::default().in_lowest_format());
         client
             .write_idempotent(Kind::Control, Settings::KEY, &Condition::absent(), &change)
             .await?;
