@@ -16,6 +16,7 @@ mod tls;
 use std::process::Command;
 
 pub use self::cluster::Cluster;
+pub use self::programs::program;
 use crate::support::process::Process;
 
 /// The command fails with this code, and one line that has all these words.

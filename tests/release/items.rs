@@ -4,6 +4,7 @@ use std::path::Path;
 
 use leasehold::store::Kind;
 use serde_json::{Value, json};
+use tokio::runtime::Runtime;
 
 use crate::simulation::snapshot::KINDS;
 use crate::store::rows::Rows;
@@ -32,13 +33,20 @@ pub fn rows_in(file: &Path) -> Vec<Stored> {
     rows.map(Result::unwrap).map(stored).collect()
 }
 
+/// Writes the rows to the site's store, as this release does.
+pub fn put_all(site: &Site, rows: &[Stored]) {
+    Runtime::new().unwrap().block_on(async {
+        let store = Rows::of(&site.store().await);
+        for row in rows {
+            store.beside(&row.app, row.kind).put(&row.key, row.attributes.clone()).await;
+        }
+    });
+}
+
 /// What this release writes to DynamoDB for these rows, an item a line.
-pub async fn dump(rows: Vec<Stored>) -> String {
+pub fn dump(rows: &[Stored]) -> String {
     let site = Site::dynamodb();
-    let store = site.store().await;
-    for row in rows {
-        Rows::of(&store).beside(&row.app, row.kind).put(&row.key, row.attributes).await;
-    }
+    put_all(&site, rows);
     let scan = call(&site, "Scan", &json!({ "TableName": TABLE }));
     assert_eq!(scan["LastEvaluatedKey"], Value::Null, "a fixture fits one page");
     scan["Items"].as_array().unwrap().iter().map(|item| format!("{item}\n")).collect()

@@ -8,9 +8,9 @@ use leasehold::store::Kind;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::items::{Stored, dump, rows_in};
+use super::items::{self, Stored, rows_in};
 use super::opening::{assert_shows, show};
-use super::{ITEMS, POLICY, SHOWN, SQLITE, fixture_of};
+use super::{ITEMS, NODES, POLICY, SHOWN, SQL, SQLITE, fixture_of, nodes, other_apps, sql};
 use crate::simulation::snapshot::KINDS;
 use crate::support::process::Process;
 use crate::support::site::{LEASEHOLD, SQLITE_FILE, Site};
@@ -32,24 +32,28 @@ const WORK: &str = r#"
     "$0" load 5; "$0" checkpoint "within $LEASEHOLD_KEY"; exec sleep 600"#;
 
 /// With `LEASEHOLD_TEST_SAVE_FIXTURE` set, this also writes the fixture of this version.
-#[tokio::test]
-async fn a_fleet_leaves_every_kind_of_row_and_the_manual_names_all_that_they_hold() {
+#[test]
+fn a_fleet_leaves_every_kind_of_row_and_the_manual_names_all_that_they_hold() {
     let (site, fixture) = (Site::sqlite(), fixture_of(env!("CARGO_PKG_VERSION")));
     fs::copy(fixture.join(POLICY), site.path(POLICY)).unwrap();
+    other_apps::live_and_crash(&site);
     let tokens = live_and_crash(&site);
     lead_a_kcl_fleet(&site);
 
     let rows = rows(&site);
     assert!(KINDS.iter().all(|&kind| rows.iter().any(|row| row.kind == kind)));
     assert_documented(&rows);
-    let views = VIEWS.map(|(command, fields)| (command, only(fields, &show(&site, command))));
-    let shown = json!({ "views": BTreeMap::from(views), "tokens": tokens });
+    let views = (VIEWS.into_iter().chain(other_apps::VIEWS))
+        .map(|(command, fields)| (command, only(fields, &show(&site, command))));
+    let shown = json!({ "views": BTreeMap::from_iter(views), "tokens": tokens });
     assert_shows(&site, &shown);
 
-    let items = dump(rows).await;
+    let items = items::dump(&rows);
     if std::env::var_os("LEASEHOLD_TEST_SAVE_FIXTURE").is_some() {
         fs::write(fixture.join(SHOWN), format!("{shown:#}\n")).unwrap();
         fs::write(fixture.join(ITEMS), items).unwrap();
+        fs::write(fixture.join(SQL), sql::dump(&rows)).unwrap();
+        fs::write(fixture.join(NODES), nodes::dump(&rows)).unwrap();
         save_as_one_file(&site.path(SQLITE_FILE), &fixture.join(SQLITE));
     }
 }
@@ -61,12 +65,7 @@ fn live_and_crash(site: &Site) -> BTreeMap<String, u64> {
         let mut command = site.leasehold(&format!("run {flags} -- sh -c"));
         Process::start(command.args([WORK, LEASEHOLD]))
     };
-    let await_attribute = |kind: Kind, key: &str, attribute: &str| {
-        wait_until(&format!("{kind:?} {key:?} has {attribute}"), || {
-            let mut rows = rows(site).into_iter().filter(|it| it.kind == kind && it.key == key);
-            rows.any(|row| !row.attributes[attribute].is_null())
-        });
-    };
+    let await_attribute = |kind, key, name| await_row_with(site, ("default", kind, key), name);
     operate(&[
         "lease add east-1 east-2 east-3 paused removed forgotten finished --label zone=east",
         "lease add pinned --label zone=east",
@@ -117,6 +116,13 @@ fn lead_a_kcl_fleet(site: &Site) {
     let _leader =
         Process::start(command.env("LEASEHOLD_STORE", store).env("LEASEHOLD_APP", "java"));
     wait_until("it posts a bulletin", || rows(site).iter().any(|row| row.key == "kcl-leader"));
+}
+
+pub fn await_row_with(site: &Site, (app, kind, key): (&str, Kind, &str), attribute: &str) {
+    wait_until(&format!("{kind:?} {key:?} of {app} has {attribute}"), || {
+        let is_it = |row: &Stored| (&*row.app, row.kind, &*row.key) == (app, kind, key);
+        rows(site).iter().any(|row| is_it(row) && !row.attributes[attribute].is_null())
+    });
 }
 
 fn rows(site: &Site) -> Vec<Stored> {

@@ -6,12 +6,14 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::items::restore;
-use super::{ITEMS, POLICY, SHOWN, SQLITE, fixtures};
+use super::{
+    ITEMS, NODES, POLICY, SHOWN, SQL, SQLITE, fixtures, fixtures_since_0_2, nodes, other_apps, sql,
+};
 use crate::support::process::Process;
 use crate::support::site::{SQLITE_FILE, Site};
 use crate::support::wait::wait_until;
 
-const WORK: &str =
+pub const WORK: &str =
     r#"echo "runs $LEASEHOLD_KEY $LEASEHOLD_TOKEN $LEASEHOLD_CHECKPOINT"; exec sleep 600"#;
 
 #[test]
@@ -31,6 +33,22 @@ async fn a_dynamodb_store_shows_what_it_did_and_its_fleet_carries_on() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL"]
+fn a_postgres_store_shows_what_it_did_and_its_fleet_carries_on() {
+    for fixture in fixtures_since_0_2() {
+        open_and_run(&sql::restore(&fixture.join(SQL)), &fixture);
+    }
+}
+
+#[test]
+#[ignore = "needs Java and ZooKeeper"]
+fn a_zookeeper_store_shows_what_it_did_and_its_fleet_carries_on() {
+    for fixture in fixtures_since_0_2() {
+        open_and_run(&nodes::restore(&fs::read_to_string(fixture.join(NODES)).unwrap()), &fixture);
+    }
+}
+
+#[test]
 fn a_built_policy_keeps_the_contract_and_can_be_uploaded() {
     for fixture in fixtures() {
         let site = Site::sqlite();
@@ -46,6 +64,9 @@ fn open_and_run(site: &Site, fixture: &Path) {
     assert_shows(site, &shown);
     site.output("policy download zones stored.wasm");
     assert!(fs::read(site.path("stored.wasm")).unwrap() == fs::read(fixture.join(POLICY)).unwrap());
+    if fixtures_since_0_2().iter().any(|it| it == fixture) {
+        other_apps::carry_on(site, &shown);
+    }
 
     site.output("lease add removed forgotten --label zone=east");
     site.output("thaw");
@@ -100,7 +121,7 @@ fn open_and_run(site: &Site, fixture: &Path) {
 }
 
 #[track_caller]
-fn assert_rose(shown: &Value, key: &str, token: &str) {
+pub fn assert_rose(shown: &Value, key: &str, token: &str) {
     let before = shown["tokens"][key].as_u64().unwrap();
     assert!(token.parse::<u64>().unwrap() > before, "{key}: {token} after {before}");
 }

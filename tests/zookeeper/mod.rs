@@ -11,4 +11,5 @@ mod rig;
 mod server;
 mod tls;
 
+pub use self::rig::plain_client;
 pub use self::server::ZooKeeper;
