@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::memory;
-use crate::support::site::SQLITE_FILE;
-use crate::torment::Fleet;
+use crate::store::Store;
+use crate::support::process::Process;
 
 const PERIODS: usize = 6;
 /// The first half is for caches and the history to fill. After it, a gauge may rise this much.
@@ -14,23 +14,18 @@ const ALLOWANCE: f64 = 1.05;
 pub struct Gauges(BTreeMap<String, Vec<f64>>);
 
 impl Gauges {
-    pub fn read(&mut self, fleet: &Fleet) {
-        let [leader, follower] = &fleet.elders;
-        for (name, process) in
-            [("leader", leader), ("worker", follower), ("console", &fleet.console)]
-        {
-            self.note(format!("The {name}'s memory, MiB"), memory::mib(process.pid(), "VmRSS"));
-            let descriptors = std::fs::read_dir(format!("/proc/{}/fd", process.pid())).unwrap();
-            self.note(format!("The {name}'s file descriptors"), descriptors.count() as f64);
+    pub fn read_process(&mut self, name: &str, process: &Process) {
+        self.note(format!("The {name}'s memory, MiB"), memory::mib(process.pid(), "VmRSS"));
+        let descriptors = std::fs::read_dir(format!("/proc/{}/fd", process.pid())).unwrap();
+        self.note(format!("The {name}'s file descriptors"), descriptors.count() as f64);
+    }
+
+    pub fn read_store(&mut self, store: &Store) {
+        self.note("The store's rows, but for history".into(), store.rows_but_for_history());
+        self.note("The store's files, MiB".into(), store.mib());
+        if let Some(connections) = store.connections() {
+            self.note("The store's connections".into(), connections);
         }
-        let database = rusqlite::Connection::open(fleet.site.path(SQLITE_FILE)).unwrap();
-        // The history's three rings take long to fill. They count towards the size of the files.
-        let count = "SELECT count(*) FROM leasehold_rows WHERE collection NOT LIKE '%#history'";
-        let rows = database.query_row(count, [], |row| row.get(0)).unwrap();
-        self.note("The store's rows, but for history".into(), rows);
-        let files = ["", "-wal"].map(|suffix| fleet.site.path(&format!("{SQLITE_FILE}{suffix}")));
-        let bytes: u64 = files.iter().map(|file| file.metadata().unwrap().len()).sum();
-        self.note("The store's files, MiB".into(), bytes as f64 / 1024.0 / 1024.0);
     }
 
     fn note(&mut self, name: String, value: f64) {

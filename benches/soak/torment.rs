@@ -1,4 +1,4 @@
-//! A fleet of real processes on SQLite, and what is done to it.
+//! A fleet of real processes, and what is done to it.
 
 use std::collections::VecDeque;
 
@@ -29,7 +29,7 @@ pub struct Tally {
     viewers: u32,
 }
 
-pub struct Fleet {
+pub struct Fleet<'a> {
     /// These are never killed, so that what they leak can add up. The first leads unless it lapses.
     pub elders: [Process; 2],
     pub console: Process,
@@ -38,22 +38,20 @@ pub struct Fleet {
     admin: Admin,
     runtime: Runtime,
     pub tally: Tally,
-    pub site: Site,
+    site: &'a Site,
 }
 
 fn start_worker(site: &Site, name: &str) -> Process {
-    let mut command = site.worker(name, SHARDS, OBEDIENT);
-    command.env("LEASEHOLD_LEASE_DURATION", "1s").env("LEASEHOLD_STOP_MARGIN", "200ms");
-    Process::start(&mut command)
+    Process::start(&mut crate::with_timing(site.worker(name, SHARDS, OBEDIENT)))
 }
 
-impl Fleet {
-    pub fn start() -> Self {
-        let (site, runtime) = (Site::sqlite(), Runtime::new().unwrap());
-        let leader = start_worker(&site, "elder-0");
+impl<'a> Fleet<'a> {
+    pub fn start(site: &'a Site) -> Self {
+        let runtime = Runtime::new().unwrap();
+        let leader = start_worker(site, "elder-0");
         site.journal().await_even(SHARDS, &["elder-0"]);
-        let elders = [leader, start_worker(&site, "elder-1")];
-        let mortals = (0..MORTALS).map(|n| start_worker(&site, &format!("first-{n}"))).collect();
+        let elders = [leader, start_worker(site, "elder-1")];
+        let mortals = (0..MORTALS).map(|n| start_worker(site, &format!("first-{n}"))).collect();
         let ((console, api), admin) = (site.serve(), runtime.block_on(site.admin()));
         Self { elders, console, mortals, api, admin, runtime, tally: Tally::default(), site }
     }
@@ -93,7 +91,7 @@ impl Fleet {
         victim.signal(signal);
         victim.exit_code();
         *count += 1;
-        self.mortals.push_back(start_worker(&self.site, &format!("mortal-{turn}")));
+        self.mortals.push_back(start_worker(self.site, &format!("mortal-{turn}")));
     }
 
     /// Each upload is a component never seen before, and replaces the one before it.
