@@ -17,9 +17,9 @@ mod labels;
 mod lease_operations;
 mod listed_lease;
 mod native_fleet;
+mod old_workers;
 #[cfg(feature = "http")]
 pub(crate) mod operation;
-mod old_workers;
 mod policies;
 mod pools;
 mod queries;

@@ -24,6 +24,7 @@ pub(crate) fn amount(value: f64) -> String {
     match value.abs() {
         0.0 => "0".into(),
         ..10.0 => format!("{value:.2}"),
+        1e3..1e4 if value > 0.0 => count(value.round() as usize),
         ..1e4 => format!("{value:.0}"),
         ..1e6 => format!("{:.0}k", value / 1e3),
         ..1e9 => format!("{:.1}M", value / 1e6),

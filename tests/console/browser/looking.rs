@@ -59,11 +59,9 @@ fn a_hot_lease_and_a_failing_one_have_tiles_among_thousands(site: Site) {
         Ok(())
     };
     let _worker = runtime.block_on(async {
-        let worker =
-            leasehold::Coordinator::builder(site.store().await).start(handler).await.unwrap();
         let keys = (0..5_000).map(|number| format!("tenant-{number:04}"));
-        worker.admin().add_keys(keys).await.unwrap();
-        worker
+        site.admin().await.add_keys(keys).await.unwrap();
+        leasehold::Coordinator::builder(site.store().await).start(handler).await.unwrap()
     });
     let (_server, api) = site.serve();
     let browser = Browser::open(&site, &api.url);
