@@ -37,6 +37,7 @@ pub(super) struct Describer<'a> {
     labelled_workers: LabelledWorkers<'a>,
     /// Why a lease that the leader has not placed has no holder.
     unplaced: (&'static str, Option<&'static str>),
+    is_locked: bool,
 }
 
 /// Everything that the descriptions of the leases depend on.
@@ -54,8 +55,16 @@ impl<'a> Describer<'a> {
         });
         let (failed_warm_ups, unplaced) = (failed_warm_ups.collect(), ("", None));
         let labelled_workers = LabelledWorkers::new(view, &states);
-        let mut describer =
-            Self { view, now_ms, states, declined, failed_warm_ups, labelled_workers, unplaced };
+        let mut describer = Self {
+            view,
+            now_ms,
+            states,
+            declined,
+            failed_warm_ups,
+            labelled_workers,
+            unplaced,
+            is_locked: false,
+        };
         let reports = describer.living_workers().filter_map(|worker| worker.report.as_deref());
         describer.declined = reports.flat_map(|report| &report.declined).collect();
         describer.unplaced = describer.why_unplaced();
@@ -81,6 +90,7 @@ impl<'a> Describer<'a> {
     }
 
     pub fn with_locked_store(mut self, is_locked: bool) -> Self {
+        self.is_locked = is_locked;
         if is_locked {
             let remedy = Some("The status says what holds the lock. Let that go on, or end it.");
             self.unplaced = ("the store is locked, so no worker can beat", remedy);
@@ -208,7 +218,7 @@ impl<'a> Describer<'a> {
             (None, _) => Some(self.why_unheld(lease)),
             (Some(owner), LeaseState::Stalled) if has_schedules(owner) && next.is_some() => Some((
                 "its scheduled run is overdue, and its move waits for the run in progress".into(),
-                Some("To cut that run short, restart the lease. A time limit would end it."),
+                Some("To cut that run short, restart its handler. A time limit would end it."),
             )),
             (Some(owner), LeaseState::Stalled) if has_schedules(owner) => Some((
                 "its scheduled run is overdue".into(),
@@ -310,6 +320,8 @@ impl<'a> Describer<'a> {
             return ("it is paused".into(), Some("Resume it."));
         } else if let Some(parent) = self.view.leases.awaited_parent(row) {
             return (format!("it waits for its parent {parent} to finish"), None);
+        } else if self.is_locked {
+            return (self.unplaced.0.into(), self.unplaced.1);
         } else if let Some(diagnosis) = self.labelled_workers.why_none_takes(lease) {
             return diagnosis;
         } else if let Some(worker) = self.living(lease.destination()) {

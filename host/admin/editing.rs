@@ -12,7 +12,7 @@ use crate::names::Key;
 use crate::store::Kind;
 
 /// Keys are announced in batches, so that work starts before a long list is stored.
-const BATCH: usize = 1_000;
+pub(super) const BATCH: usize = 1_000;
 
 impl Admin {
     /// Edits one lease, which must exist.

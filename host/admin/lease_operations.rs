@@ -1,5 +1,6 @@
 //! Pausing, moving and pinning leases.
 
+use super::rewind::RELEASE_TIMEOUT;
 use super::{Admin, LeaseFilter, LeaseInfo, LeaseState, WorkerInfo, WorkerState};
 use crate::fleet::editor::Edit;
 use crate::history::{EventItem, EventKind};
@@ -40,6 +41,20 @@ impl Admin {
         self.edit_existing(EventKind::Resumed, keys, |_, row, item| resuming(row, item)).await
     }
 
+    /// Asks a lease's present handler to stop, within the handoff timeout. The lease then runs again
+    /// from its last checkpoint, under a new token.
+    pub async fn restart(&self, key: &str) -> Result<()> {
+        self.shared.source.allows(EventKind::RestartRequested)?;
+        self.refuse_beside_old_workers("would ignore a restart").await?;
+        // It is fixed here, so that a write which is repeated cannot stop a later holding.
+        let token = restartable(&self.lease(key).await?)?;
+        self.edit_one(EventKind::RestartRequested, key, |row, item| {
+            let write = row.announced_write(Change::default().set("restart_token", token));
+            Ok((row.token == Some(token) && !row.is_asked_to_restart()).then_some((write, item)))
+        })
+        .await
+    }
+
     /// Lets only a worker of this name hold the lease. While there is none, the lease does not run.
     /// It is refused if that worker is running and lacks a [required label](Self::set_requirements).
     pub async fn pin(&self, key: &str, worker: &str) -> Result<()> {
@@ -69,14 +84,17 @@ impl Admin {
 
     /// Asks the leader to hand a lease over to this worker, also while rebalancing is frozen.
     /// The policy may move it on after six lease durations; a [pin](Self::pin) lasts. An earlier
-    /// request for another worker is withdrawn, and waited for if the leader has acted on it.
+    /// request for another worker is withdrawn, or waited for if its handoff has begun.
     pub async fn move_lease(&self, key: &str, worker: &str) -> Result<()> {
         let mut lease = self.lease(key).await?;
         let named = self.eligible_among(&lease, self.workers_named(worker).await?).await?;
         if lease.requested.is_some_and(|to| named.iter().all(|it| it.id != to.to_string())) {
             // A request that would be refused anyway must not cost the earlier one.
-            choose_destination(&LeaseInfo { state: LeaseState::Held, ..lease }, &named)?;
-            lease = self.withdraw_move(key).await?;
+            choose_destination(&LeaseInfo { state: LeaseState::Held, ..lease.clone() }, &named)?;
+            if lease.destination.is_none() {
+                self.withdraw_move(key).await?;
+            }
+            lease = self.await_arrival(key).await?;
         }
         let Some(to) = choose_destination(&lease, &named)? else { return Ok(()) };
         self.edit_one(EventKind::MoveRequested, key, |row, item| {
@@ -88,26 +106,52 @@ impl Admin {
         .await
     }
 
-    /// Returns the lease once it is at rest, or after a lease duration. A take makes every request
-    /// obsolete, so a new one must not race with the move that the old one began.
-    async fn withdraw_move(&self, key: &str) -> Result<LeaseInfo> {
+    /// Returns once a leader that had read the request has acted on it.
+    async fn withdraw_move(&self, key: &str) -> Result<()> {
         self.edit_one(EventKind::MoveWithdrawn, key, |row, item| {
             let write = row.operator_write(Change::default().remove("move_request"));
             Ok(row.requested_destination().map(|_| (write, item)))
         })
         .await?;
+        self.client().env.sleep(self.shared.timing.beat() * BEATS_TO_ACT).await;
+        Ok(())
+    }
+
+    /// A take makes every request obsolete, so a new one must not race with a handoff.
+    async fn await_arrival(&self, key: &str) -> Result<LeaseInfo> {
         let (env, timing) = (&self.client().env, self.shared.timing);
-        let give_up = env.now() + timing.lease;
-        env.sleep(timing.beat() * BEATS_TO_ACT).await;
+        let give_up = env.now() + timing.lease + RELEASE_TIMEOUT;
         loop {
             self.invalidate_caches().await;
             let lease = self.lease(key).await?;
-            if lease.destination.is_none() || env.now() >= give_up {
-                return Ok(lease);
+            match &lease.destination {
+                Some(next) if lease.state == LeaseState::Moving && env.now() >= give_up => {
+                    return Err(Error::Conflict(format!(
+                        "the lease {key:?} cannot move: it is still on its way to {next}; move \
+                         it once it has arrived"
+                    )));
+                }
+                Some(_) if lease.state == LeaseState::Moving => env.sleep(timing.beat()).await,
+                _ => return Ok(lease),
             }
-            env.sleep(timing.beat()).await;
         }
     }
+}
+
+/// The token of the holding that a restart would stop.
+pub(super) fn restartable(lease: &LeaseInfo) -> Result<Token> {
+    let LeaseInfo { key, state, owner, token, .. } = lease;
+    let token = token.filter(|_| owner.is_some() && *state != LeaseState::Paused);
+    let advice = match state {
+        LeaseState::Paused => "; resume it",
+        LeaseState::Failing | LeaseState::Moving => "; it starts again by itself",
+        _ => "",
+    };
+    token.ok_or_else(|| {
+        Error::Conflict(format!(
+            "the lease {key:?} is {state}, and has no handler to restart{advice}"
+        ))
+    })
 }
 
 fn pausing(row: &LeaseRow, item: EventItem) -> Result<Option<Edit>> {

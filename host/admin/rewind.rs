@@ -13,7 +13,7 @@ use crate::shard_model::{Cursor, rewind_target, shard_in};
 use crate::{Error, Result};
 
 /// How long to wait for a holder to let go, on top of that holder's lease duration.
-const RELEASE_TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const RELEASE_TIMEOUT: Duration = Duration::from_secs(30);
 const KINESIS_TIMEOUT: Duration = Duration::from_secs(10);
 /// No sequence number of the real service is shorter.
 const MIN_SEQUENCE_DIGITS: usize = 21;

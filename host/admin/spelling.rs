@@ -1,7 +1,5 @@
 //! Comparing text as people see it, whatever its letter case, spacing or Unicode form.
 
-use std::collections::HashMap;
-
 use itertools::Itertools;
 use unicode_normalization::UnicodeNormalization;
 
@@ -26,6 +24,7 @@ pub(super) fn near_duplicates<'a>(
     old: impl Iterator<Item = &'a Key>,
 ) -> Vec<(&'a Key, &'a Key)> {
     let outline = |key: &Key| fold(key).replace(' ', "");
-    let new: HashMap<_, _> = new.iter().map(|&key| (outline(key), key)).collect();
-    old.filter_map(|key| Some((*new.get(&outline(key))?, key))).collect()
+    let new = new.iter().map(|&key| (outline(key), key)).into_group_map();
+    let similar = |key| new.get(&outline(key)).into_iter().flatten().map(move |&it| (it, key));
+    old.flat_map(similar).collect()
 }

@@ -110,6 +110,7 @@ kinds! {
     MoveRequested(Lease) = "asked to move",
     MoveWithdrawn(Lease) = "move withdrawn",
     RunRequested(Lease) = "asked to run",
+    RestartRequested(Lease) = "asked to restart",
     Pinned(Lease) = "pinned",
     Unpinned(Lease) = "unpinned",
     Drained(Worker) = "drained",

@@ -48,7 +48,9 @@ pub(crate) struct LeaseRow {
     pub move_request: Option<MoveRequest>,
     /// When an operator last asked for a run outside the schedule. It only rises.
     pub run_request_ms: Option<u64>,
-    /// Its labels or its `run_request_ms` have changed since the latest take.
+    /// An operator has asked the holding under this token to stop, so that another begins.
+    pub restart_token: Option<Token>,
+    /// Its labels, `run_request_ms` or `restart_token` have changed since the latest take.
     #[serde(default)]
     pub edited: bool,
     #[serde(default)]
@@ -103,6 +105,7 @@ impl LeaseRow {
             pin: None,
             move_request: None,
             run_request_ms: None,
+            restart_token: None,
             edited: false,
             paused: false,
             finished: false,
@@ -122,6 +125,10 @@ impl LeaseRow {
     pub fn requested_destination(&self) -> Option<MemberId> {
         let token = self.token.map_or(0, Token::get);
         self.move_request.filter(|request| request.after == token).map(|request| request.to)
+    }
+
+    pub fn is_asked_to_restart(&self) -> bool {
+        self.restart_token.is_some() && self.restart_token == self.token
     }
 
     /// The address that the present holder has given, with its token.

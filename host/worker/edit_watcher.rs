@@ -71,6 +71,9 @@ impl<'a> EditFollower<'a> {
     /// `row` must have been read after `entry` was pending. The handler is stopped, and never sees
     /// the labels, if they require another worker.
     pub async fn pass_on(&mut self, entry: u64, row: &LeaseRow, grant: &Grant) {
+        if row.is_asked_to_restart() {
+            grant.request_stop();
+        }
         match RequirementCheck::new(self.membership).verdict(row).await {
             Some(true) => grant.pass_on_edits(row),
             Some(false) => grant.request_stop(),

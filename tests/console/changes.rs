@@ -42,6 +42,11 @@ fn a_change_is_refused_once_it_would_do_something_else_than_was_shown() {
             &["lease remove old --yes", "lease add new"][..],
         ),
         (json!({ "operation": "pause", "leases": { "search": "red" } }), &["lease add red-2"]),
+        (json!({ "operation": "resume", "leases": {} }), &["lease pause red-2"]),
+        (
+            json!({ "operation": "remove", "keys": ["red-1"] }),
+            &["lease remove red-1 --yes", "lease add red-1"],
+        ),
         (json!({ "operation": "replay", "leases": {}, "to": "oldest" }), &["lease add red-3"]),
         (
             json!({ "operation": "rewind", "key": "kept", "checkpoint": null }),
@@ -67,6 +72,10 @@ fn a_change_is_refused_once_it_would_do_something_else_than_was_shown() {
     }
     api.post("/api/v1/changes?expect=", &json!({ "operation": "freeze" }))
         .assert_problem(400, "expect");
+    for guard in ["dry_run=true", "expect=abc"] {
+        api.post(&format!("/api/v1/freeze?{guard}"), &json!({}))
+            .assert_problem(400, "no parameter");
+    }
     let sync = make(&api, json!({ "operation": "sync", "keys": ["kept"] }));
     assert_eq!(sync, json!({ "changed": true, "message": "Added 0, removed 5 and kept 1." }));
 }

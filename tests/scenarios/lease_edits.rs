@@ -183,7 +183,7 @@ fn a_move_that_cannot_be_made_is_refused_with_the_reason() {
     (0..2).for_each(|_| move_to(&world, "free").unwrap());
     assert_eq!(calls.count(writes_lease), 1);
     world.run_for(BEAT * 3);
-    assert_refused("worker", "it is on its way from there");
+    assert_refused("worker", "it is still on its way to free");
     world.operate(async |admin| admin.pause("key-0").await).unwrap();
     assert_refused("free", "it is paused");
     world.operate(async |admin| admin.pin("key-0", "worker").await).unwrap();
@@ -276,4 +276,23 @@ fn the_later_of_two_moves_stands_however_soon_it_follows() {
         let lease = world.operate(async |admin| admin.lease("key-0").await).unwrap();
         assert_eq!(lease.owner.as_deref(), Some(later), "after {delay} half beats");
     }
+}
+
+#[test]
+fn a_restart_ends_one_holding_even_if_its_handler_hangs_and_no_later_one() {
+    let (mut world, _) = lone_holder(|it| it.handoff_timeout(D), Work::hang);
+    let token = |world: &World| lease_row(world)["token"].as_u64().unwrap();
+    world.operate(async |admin| admin.freeze().await).unwrap();
+    world.start("other");
+    let first = token(&world);
+
+    world.operate(async |admin| admin.restart("key-0").await).unwrap();
+    world.run_for(D * 3);
+    let second = token(&world);
+    assert!(second > first && lease_row(&world)["holder"].is_string());
+
+    let labels = [("tier".to_owned(), Some("gold".to_owned()))].into();
+    world.operate(async move |admin| admin.label("key-0", labels).await).unwrap();
+    world.run_for(D * 3);
+    assert_eq!(token(&world), second);
 }

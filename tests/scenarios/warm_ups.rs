@@ -86,6 +86,15 @@ fn operators_see_what_is_warming_and_where() {
     assert_eq!((world.status().leases.warming, world.status().health), (1, Health::Good));
 }
 
+#[test]
+fn a_move_back_during_a_warm_up_is_refused_and_not_ignored() {
+    let (world, ..) = warming(Preparing::Hangs);
+
+    let refusal = world.operate(async |admin| admin.move_lease(KEY, "giver").await).unwrap_err();
+
+    assert!(refusal.to_string().contains("it is on its way from there"), "{refusal}");
+}
+
 /// The moves to `receiver` and its failed warm-ups, as the history has them.
 fn receivers_history(world: &World) -> Vec<String> {
     world.run_for(BEAT * 2);

@@ -7,6 +7,8 @@ use crate::admin::{Admin, format_labels};
 use crate::names::WorkerName;
 use crate::placement::{AffectedLease, RequirementsEffect};
 
+const MOVES_NAMED: usize = 100;
+
 impl Admin {
     pub(super) async fn propose_drain(&self, worker: WorkerName) -> Result<Proposal> {
         let fleet = self.fleet_snapshot().await?;
@@ -113,6 +115,7 @@ impl Proposal {
             .details(stranded.iter().map(|lease| fate(lease, "waits for")))
             .warnings(stops.into_iter().chain(warnings.iter().map(|it| format!("{it}."))))
             .notes([moves])
+            .notes(moved.iter().take(MOVES_NAMED).map(|lease| fate(lease, "moves to")))
             .or_unchanged("exactly those labels were required already")
             .needs_consent(needs_consent)
     }

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use super::Proposal;
 use crate::Result;
+use crate::admin::editing::BATCH;
 use crate::admin::spelling::near_duplicates;
 use crate::admin::wording::plural;
 use crate::admin::{
     Added, Admin, KeyList, LeaseState, ListedLease, Relabelling, ReplayPlan, SyncPlan,
     format_labels, no_such_lease,
 };
-use crate::names::{Key, Labels};
+use crate::names::{Incarnation, Key, Labels};
 
 impl Admin {
     pub(super) async fn propose_add(&self, list: KeyList) -> Result<Proposal> {
@@ -75,15 +76,32 @@ impl Admin {
                 keys.iter().map(removal).collect(),
             ),
         };
-        let proposal = Proposal::new(question, async move |admin| {
+        let incarnations = self.incarnations(&keys).await?;
+        let mut proposal = Proposal::new(question, async move |admin| {
             Ok(format!("Removed {}.", plural(admin.remove_keys(&keys).await?, "lease")))
         });
+        proposal.incarnations = incarnations;
         Ok(proposal.details(details).warnings(children).needs_consent(true))
+    }
+
+    pub(crate) async fn propose_sync(&self, plan: SyncPlan) -> Result<Proposal> {
+        let incarnations = self.incarnations(&plan.remove).await?;
+        let mut proposal = Proposal::to_sync(plan);
+        proposal.incarnations = incarnations;
+        Ok(proposal)
+    }
+
+    async fn incarnations(&self, keys: &[Key]) -> Result<Vec<Incarnation>> {
+        let mut all = Vec::with_capacity(keys.len());
+        for batch in keys.chunks(BATCH) {
+            all.extend(self.read_rows(batch).await?.into_values().map(|row| row.incarnation));
+        }
+        Ok(all)
     }
 }
 
 impl Proposal {
-    pub fn to_sync(plan: SyncPlan) -> Self {
+    fn to_sync(plan: SyncPlan) -> Self {
         let (added, removed) = (plan.add.len(), plan.remove.len());
         let question = match plan.relabel.len() {
             0 => format!("Add {added}, and remove {removed} with their checkpoints?"),

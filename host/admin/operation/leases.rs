@@ -4,42 +4,51 @@ use std::collections::BTreeMap;
 
 use super::keys::relabelling;
 use super::{Proposal, Target};
+use crate::Result;
 use crate::admin::drains::unmet_needs;
+use crate::admin::lease_operations::restartable;
 use crate::admin::rewind::not_paused;
 use crate::admin::wording::plural;
-use crate::admin::{Admin, LabelEdit, LeaseInfo, LeaseState, WorkerState, format_labels};
+use crate::admin::{
+    Admin, LabelEdit, LeaseFilter, LeaseInfo, LeaseState, WorkerState, format_labels,
+};
 use crate::names::{Key, Labels, WorkerName, check_labels};
-use crate::{Error, Result};
 
 impl Admin {
-    pub(super) async fn propose_pause(&self, target: Target) -> Result<Proposal> {
-        let proposal = match target {
-            Target::One(key) => {
-                self.lease(&key).await?;
-                Proposal::new(format!("Pause {key}?"), async move |admin| {
-                    admin.pause(&key).await?;
-                    Ok(format!("{key} is paused."))
-                })
-            }
-            Target::Matching(filter) => {
-                let keys = self.keys_to_change(&filter).await?;
-                Proposal::for_each("Pause", keys, async |admin, keys| admin.pause_keys(&keys).await)
-            }
-        };
+    pub(super) async fn propose_pause(&self, key: Key) -> Result<Proposal> {
+        self.lease(&key).await?;
+        let proposal = Proposal::new(format!("Pause {key}?"), async move |admin| {
+            admin.pause(&key).await?;
+            Ok(format!("{key} is paused."))
+        });
         Ok(proposal.or_unchanged("it was paused already"))
     }
 
-    pub(super) async fn propose_resume(&self, target: Target) -> Result<Proposal> {
-        let key = match target {
-            Target::One(key) => key,
-            Target::Matching(filter) => {
-                let keys = self.keys_to_change(&filter).await?;
-                let resume = async |admin: Admin, keys: Vec<_>| admin.resume_keys(&keys).await;
-                return Ok(
-                    Proposal::for_each("Resume", keys, resume).or_unchanged("none was paused")
-                );
-            }
-        };
+    /// It names only the leases that need the change, so a pause that is made meanwhile counts.
+    pub(super) async fn propose_pausing(
+        &self,
+        filter: &LeaseFilter,
+        pause: bool,
+    ) -> Result<Proposal> {
+        let (mut keys, fleet) = (self.keys_to_change(filter).await?, self.fleet_snapshot().await?);
+        let is_in = |key: &Key, state| fleet.lease(key).is_some_and(|it| it.state == state);
+        // A finished lease's state does not say whether it is paused.
+        let finished = keys.iter().filter(|key| is_in(key, LeaseState::Finished)).cloned();
+        let finished = self.read_rows(&Vec::from_iter(finished)).await?;
+        let matched = keys.len();
+        keys.retain(|key| {
+            finished.get(key).map_or_else(|| is_in(key, LeaseState::Paused), |row| row.paused)
+                != pause
+        });
+        let details = Vec::from_iter(keys.iter().map(Key::to_string));
+        let verb = if pause { "Pause" } else { "Resume" };
+        let proposal = Proposal::for_each(verb, matched, keys, async move |admin, keys| {
+            if pause { admin.pause_keys(&keys).await } else { admin.resume_keys(&keys).await }
+        });
+        Ok(proposal.details(details))
+    }
+
+    pub(super) async fn propose_resume(&self, key: Key) -> Result<Proposal> {
         let (done, unchanged) = match self.lease(&key).await?.state {
             LeaseState::Finished => (
                 "is not paused, but it is finished; rewind it to run it again",
@@ -65,11 +74,13 @@ impl Admin {
             Target::One(key) => (vec![self.lease(&key).await?.key], true),
             Target::Matching(filter) => (self.keys_to_change(&filter).await?, false),
         };
-        let (fleet, mut details, mut stranded) = (self.fleet_snapshot().await?, vec![], vec![]);
+        let fleet = self.fleet_snapshot().await?;
         let requirements = fleet.requirements();
+        let (mut changing, mut details, mut stranded) = (Vec::new(), Vec::new(), Vec::new());
         for lease in keys.iter().filter_map(|key| fleet.lease(key)) {
             let labels = edit.applied_to(lease.labels());
             if labels != *lease.labels() {
+                changing.push(lease.key.clone());
                 details.push(relabelling(&lease.key, lease.labels(), &labels));
                 stranded.extend(
                     unmet_needs(&requirements, &labels, fleet.workers_in_service()).map(|needs| {
@@ -91,13 +102,11 @@ impl Admin {
                     })
                 })
             }
-            None => Proposal::for_each("Label", keys, async move |admin, keys| {
+            None => Proposal::for_each("Label", keys.len(), changing, async move |admin, keys| {
                 admin.label_keys(&keys, changes).await
             }),
         };
-        let mut proposal = proposal.warnings(stranded).or_unchanged("the labels were so already");
-        proposal.details = details;
-        Ok(proposal)
+        Ok(proposal.details(details).warnings(stranded).or_unchanged("the labels were so already"))
     }
 
     pub(super) async fn propose_rewind(&self, key: Key, to: Option<String>) -> Result<Proposal> {
@@ -141,22 +150,15 @@ impl Admin {
     }
 
     pub(super) async fn propose_restart(&self, key: Key) -> Result<Proposal> {
-        let LeaseInfo { owner, state, .. } = self.lease(&key).await?;
-        if owner.is_none() || state == LeaseState::Paused {
-            return Err(Error::Conflict(format!(
-                "the lease {key:?} is {state}, so it has no handler to restart"
-            )));
-        }
+        restartable(&self.lease(&key).await?)?;
         let proposal =
             Proposal::new(format!("Restart the handler of {key}?"), async move |admin| {
-                admin.pause(&key).await?;
-                let released = admin.await_release(std::slice::from_ref(&key)).await;
-                admin.resume(&key).await?;
-                released.map(|_| format!("The handler of {key} has stopped, and starts again."))
+                admin.restart(&key).await?;
+                Ok(format!("The handler of {key} is asked to stop, and then starts again."))
             });
-        let steps = "The lease is paused until its handler has stopped, and then runs from its \
-                     last checkpoint.";
-        Ok(proposal.notes([steps.to_owned()]))
+        let steps = "One that does not stop is ended after the handoff timeout. The next starts \
+                     from the last checkpoint.";
+        Ok(proposal.notes([steps.to_owned()]).or_unchanged("it has been asked to restart already"))
     }
 
     pub(super) async fn propose_pin(&self, key: Key, worker: WorkerName) -> Result<Proposal> {
@@ -179,23 +181,26 @@ impl Admin {
 }
 
 impl Proposal {
-    /// `change` answers how many of the keys needed it.
+    /// `keys` are those of the matches that need the change. `change` answers how many still did.
     fn for_each<F: Future<Output = Result<usize>> + Send + 'static>(
         verb: &str,
+        matched: usize,
         keys: Vec<Key>,
         change: impl FnOnce(Admin, Vec<Key>) -> F + Send + Sync + 'static,
     ) -> Self {
-        let (matched, details) = (keys.len(), Vec::from_iter(keys.iter().map(Key::to_string)));
-        let mut proposal =
-            Self::new(format!("{verb} {}?", plural(matched, "lease")), async move |admin| {
-                Ok(format!("Changed {} of the {matched} that matched.", change(admin, keys).await?))
-            });
+        let (question, is_needless) =
+            (format!("{verb} {}?", plural(keys.len(), "lease")), keys.is_empty());
+        let mut proposal = Self::new(question, async move |admin| {
+            Ok(format!("Changed {} of the {matched} that matched.", change(admin, keys).await?))
+        });
         proposal.matched = matched;
-        proposal.details(details).needless_if(matched == 0, "no lease matches").needs_consent(true)
+        let why = if matched == 0 { "no lease matches" } else { "those that match are so already" };
+        proposal.needless_if(is_needless, why).needs_consent(true)
     }
 
     pub(super) fn to_run(key: Key) -> Self {
         Self::new(format!("Run {key} once more?"), async move |admin| {
+            let was_asked = admin.lease(&key).await?.schedule.is_some_and(|it| it.requested);
             admin.run_now(&key).await?;
             let LeaseInfo { owner, schedule, .. } = admin.lease(&key).await?;
             let when = if owner.is_none() {
@@ -205,7 +210,12 @@ impl Proposal {
             } else {
                 "now"
             };
-            Ok(format!("{key} runs {when}."))
+            let once = if was_asked {
+                " An earlier request was waiting, and one run serves both."
+            } else {
+                ""
+            };
+            Ok(format!("{key} runs {when}.{once}"))
         })
     }
 

@@ -102,7 +102,8 @@ impl Operation {
         match self {
             Self::Add { .. } => EventKind::Added,
             Self::Remove { .. } | Self::Sync { .. } => EventKind::Removed,
-            Self::Pause { .. } | Self::Restart { .. } => EventKind::Paused,
+            Self::Pause { .. } => EventKind::Paused,
+            Self::Restart { .. } => EventKind::RestartRequested,
             Self::Resume { .. } => EventKind::Resumed,
             Self::Label { .. } => EventKind::Labelled,
             Self::Rewind { .. } | Self::Replay { .. } | Self::UndoReplay {} => EventKind::Rewound,
@@ -133,9 +134,13 @@ impl Admin {
         match operation {
             Add { keys } => self.propose_add(keys.into_list()?).await,
             Remove { keys } => self.propose_remove(keys).await,
-            Sync { keys } => Ok(Proposal::to_sync(self.plan_sync_to(keys.into_list()?).await?)),
-            Pause { leases } => self.propose_pause(leases).await,
-            Resume { leases } => self.propose_resume(leases).await,
+            Sync { keys } => self.propose_sync(self.plan_sync_to(keys.into_list()?).await?).await,
+            Pause { leases: Target::One(key) } => self.propose_pause(key).await,
+            Resume { leases: Target::One(key) } => self.propose_resume(key).await,
+            Pause { leases: Target::Matching(filter) } => self.propose_pausing(&filter, true).await,
+            Resume { leases: Target::Matching(filter) } => {
+                self.propose_pausing(&filter, false).await
+            }
             Label { leases, labels } => self.propose_label(leases, labels.into_map()?).await,
             Rewind { key, checkpoint } => self.propose_rewind(key, checkpoint).await,
             Replay { leases, to } => {

@@ -113,7 +113,7 @@ fn rollback_target(
         _ if is_active => Ok(active.clone()),
         Some(previous) if is_named(&previous) => Ok(previous),
         Some(previous) => Err(Error::Conflict(format!(
-            "a rollback would now return to {previous}; name that, or activate the one you want"
+            "the policy has been swapped since, and a rollback would now return to {previous}"
         ))),
         None => Err(nothing_to_return_to()),
     }

@@ -5,7 +5,7 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::names::Key;
+use crate::names::{Incarnation, Key};
 use crate::store::Digest;
 use crate::{Admin, Result};
 
@@ -31,6 +31,9 @@ pub(crate) struct Proposal {
     /// How many leases it is for, if a filter or a list chose them.
     #[serde(skip)]
     pub matched: usize,
+    /// Those of the leases that it removes. A key that has been added again is another lease.
+    #[serde(skip)]
+    pub(super) incarnations: Vec<Incarnation>,
     #[serde(skip)]
     why_unchanged: &'static str,
     #[serde(skip)]
@@ -78,6 +81,7 @@ impl Proposal {
             needless: None,
             needs_consent: false,
             matched: 0,
+            incarnations: Vec::new(),
             why_unchanged: "it was so already",
             action: Box::new(|admin| action(admin).boxed()),
         }
@@ -113,7 +117,8 @@ impl Proposal {
 
     /// Two proposals have the same one only if an operator would be shown the same change.
     pub fn fingerprint(&self) -> String {
-        let shown = (&self.question, &self.details, &self.warnings, &self.needless);
+        let shown =
+            (&self.question, &self.details, &self.warnings, &self.needless, &self.incarnations);
         Digest::of(serde_json::json!(shown).to_string().as_bytes()).short()
     }
 

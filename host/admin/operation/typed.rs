@@ -77,7 +77,8 @@ impl Keys {
 
 /// The lines that are not blank, trimmed, each with its number.
 pub(crate) fn nonblank_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let lines = text.lines().flat_map(|line| line.split('\r')).map(trimmed);
+    let lines =
+        text.lines().flat_map(|line| line.split(['\r', '\u{2028}', '\u{2029}'])).map(trimmed);
     (1..).zip(lines).filter(|(_, line)| !line.is_empty())
 }
 

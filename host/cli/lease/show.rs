@@ -12,7 +12,7 @@ const CHECKPOINT_CHARS: usize = 32;
 
 pub(super) fn list(leases: &[LeaseInfo]) -> String {
     if leases.is_empty() {
-        return "No lease matches. Add some with `leasehold lease add`.".into();
+        return "No lease matches.".into();
     }
     if leases.iter().any(|lease| lease.schedule.is_some()) {
         return schedules(leases);

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use super::key_file::FormatOption;
-use crate::admin::operation::Proposal;
 use crate::cli::guard::{Guard, listed, print_dry_run, report};
 use crate::cli::options::{FleetOptions, IfMissing};
 use crate::cli::output::{OutputFormat, note};
@@ -45,7 +44,7 @@ pub(super) async fn run(
     let admin = fleet.admin(if guard.dry_run { IfMissing::Refuse } else { IfMissing::Announce });
     let admin = admin.await?;
     let plan = admin.plan_sync_to(file.spelled_as_in(&admin).await?).await?;
-    let (proposal, refusal) = (Proposal::to_sync(plan.clone()), options.refusal(&plan));
+    let (proposal, refusal) = (admin.propose_sync(plan.clone()).await?, options.refusal(&plan));
     if guard.dry_run {
         print_dry_run(&proposal, &plan, output, |plan| {
             let changes = listed(plan.additions(), usize::MAX) + &losses(plan, usize::MAX);

@@ -11,6 +11,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::{Caller, Reply, detached};
+use crate::Error;
 use crate::admin::operation::{Operation, Outcome, Proposal, Shown, outdated};
 use crate::admin::wording::count;
 use crate::console::{JsonBody, Params, Problem};
@@ -57,6 +58,19 @@ async fn change(
         async move { admin.propose(operation).await?.carry_out(&admin, Some(&expect)).await };
     let refusal = || Problem(StatusCode::PRECONDITION_FAILED, outdated().to_string());
     Ok(Json(detached(change).await?.ok_or_else(refusal)?))
+}
+
+/// A route that ignored such a parameter would act when its caller meant to be careful.
+pub(super) async fn refuse_stray_guards(request: Request, next: Next) -> Result<Response, Problem> {
+    let (uri, takes_expect) = (request.uri(), request.uri().path().ends_with("/changes"));
+    let mut names =
+        uri.query().unwrap_or_default().split('&').filter_map(|it| it.split('=').next());
+    match names.find(|&name| name == "dry_run" || (name == "expect" && !takes_expect)) {
+        Some(name) => Err(Error::Invalid(format!(
+            "this route has no parameter {name}; to see a change first, use /changes/proposal"
+        )))?,
+        None => Ok(next.run(request).await),
+    }
 }
 
 /// Has the answer to each request that can write say whether it did.

@@ -30,6 +30,7 @@ pub(super) fn routes() -> OpenApiRouter {
         .routes(routes!(pause))
         .routes(routes!(resume))
         .routes(routes!(rewind))
+        .routes(routes!(restart))
         .routes(routes!(run_now))
         .routes(routes!(move_lease))
         .routes(routes!(pin))
@@ -226,6 +227,13 @@ async fn rewind(
     admin
         .perform(Operation::Rewind { key: Key::new(&query.key)?, checkpoint: to.checkpoint })
         .await?;
+    lease(admin, query).await
+}
+
+/// Ask a lease's handler to stop, so that another starts
+#[utoipa::path(post, path = "/lease/restart", params(KeyQuery), responses((status = OK, body = LeaseInfo)))]
+async fn restart(admin: Caller, query: Params<KeyQuery>) -> Reply<LeaseInfo> {
+    admin.restart(&query.key).await?;
     lease(admin, query).await
 }
 

@@ -47,7 +47,9 @@ pub(super) fn routes() -> Router {
     let (router, mut description) = all.split_for_parts();
     add_common_parts(&mut description);
     let description = std::sync::Arc::new(description);
-    let router = router.route_layer(from_fn(changes::say_if_changed));
+    let router = router
+        .route_layer(from_fn(changes::say_if_changed))
+        .route_layer(from_fn(changes::refuse_stray_guards));
     router.route("/api/v1/openapi.json", get(async move || Json(description)))
 }
 

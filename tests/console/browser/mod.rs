@@ -175,7 +175,7 @@ fn an_operator_signs_in_and_rewinds_a_lease() {
     browser.click_and_confirm("#rewind button");
     browser.await_text("#checkpoint", "offset 41");
     browser.assert_fits_every_screen("lease");
-    browser.click("#pause [value=resume]");
+    browser.click("#resume button");
 
     wait_until("its child resumes from there", || worker.stdout().contains("from [offset 41]"));
     browser.assert_no_complaints();

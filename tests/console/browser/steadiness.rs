@@ -25,7 +25,8 @@ fn a_double_click_is_one_change_and_nothing_moves_or_loses_the_focus(site: Site)
     browser.point_and_click("#freeze button", &[0, 250]);
     browser.await_text("#frozen", "Rebalancing is frozen");
     browser.await_settled();
-    assert_eq!((changes(), focus()), (before + 1, "Thaw rebalancing".into()));
+    browser.await_text("#outcome", "Rebalancing is frozen until");
+    assert_eq!((changes(), focus()), (before + 1, "Freeze rebalancing".into()));
 
     browser.evaluate("document.querySelector('[data-worker=b] a.tile').focus()");
     site.freeze_between_writes(&b);
@@ -36,10 +37,18 @@ fn a_double_click_is_one_change_and_nothing_moves_or_loses_the_focus(site: Site)
 
     browser.go_to(&format!("{}/lease?key=shard-0", api.url));
     browser.await_text("#connection", "Live");
+    let places = || {
+        browser.evaluate(
+            "[...document.querySelectorAll('main button')]
+                .map((it) => [it.value, it.getBoundingClientRect().x, it.getBoundingClientRect().y])",
+        )
+    };
+    let places_before = places();
     browser.point_and_click("#pause button", &[0, 80, 300]);
     browser.await_text("#state", "paused");
     browser.await_settled();
-    assert_eq!((changes(), focus()), (before + 2, "Resume".into()));
+    assert_eq!((changes(), focus()), (before + 2, "Pause".into()));
+    assert_eq!(places(), places_before);
 
     site.output("worker drain a");
     browser.go_to(&api.url);

@@ -50,6 +50,8 @@ pub(super) struct Card<'a> {
     pub percent: f64,
     /// How many of others' leases it warms up for.
     warm_ups: usize,
+    /// How many of its tiles are of leases that it has yet to take.
+    arriving: usize,
     pub tiles: Tiles,
 }
 
@@ -215,6 +217,7 @@ impl<'a> GroupBuilder<'a> {
             worker,
             percent: self.tiler.weight(worker) / self.heaviest * 100.0,
             warm_ups: self.warm_ups.get(worker.name.as_str()).copied().unwrap_or_default(),
+            arriving: leases.iter().filter(|lease| lease.owner().is_none()).count(),
             tiles: self.tiler.tiles(leases, Some(&worker.name)),
         };
         let (cards, buckets) = match self.bucket_size {
@@ -274,7 +277,8 @@ impl Card<'_> {
         let load = (*load > 0.0).then(|| format!(" · load {}", display::amount(load)));
         let cpu = metrics.get("cpu").map(|cpu| format!(" · CPU {}", display::percent(cpu)));
         let warm_ups = (self.warm_ups > 0).then(|| format!(" · warming up for {}", self.warm_ups));
-        [Some(display::plural(leases, "lease")), warm_ups, load, cpu]
+        let arriving = (self.arriving > 0).then(|| format!(" · {} to take", self.arriving));
+        [Some(display::plural(leases, "lease")), arriving, warm_ups, load, cpu]
             .into_iter()
             .flatten()
             .collect()
