@@ -70,6 +70,11 @@ impl Applied {
         self.kind == kind && self.after.is_some() && self.was(name) != self.is(name)
     }
 
+    pub fn keeps_the_version(&self) -> bool {
+        let is_same = |name| self.was(name) == self.is(name);
+        is_same("incarnation") && is_same("version")
+    }
+
     pub fn is_beat(&self) -> bool {
         self.changed(Kind::Members, "beats")
     }

@@ -252,7 +252,8 @@ impl Checker {
         match write.kind {
             Kind::Leases => self.lease_written(facts, write),
             Kind::Members => self.member_written(facts, write),
-            Kind::Control if write.key == "leader" => {
+            // An operator sets the format of this row, and does not lead by that.
+            Kind::Control if write.key == "leader" && !write.keeps_the_version() => {
                 facts.writes.unrest += 1;
                 facts.leader = write.is("holder").map(|_| write.by);
             }
