@@ -117,23 +117,18 @@ impl Admin {
         Ok(())
     }
 
-    /// A take makes every request obsolete, so a new one must not race with a handoff.
+    /// A take makes every request obsolete, so a new one must not race with a handoff. One that is
+    /// stuck is not waited for to its end.
     async fn await_arrival(&self, key: &str) -> Result<LeaseInfo> {
         let (env, timing) = (&self.client().env, self.shared.timing);
         let give_up = env.now() + timing.lease + RELEASE_TIMEOUT;
         loop {
             self.invalidate_caches().await;
             let lease = self.lease(key).await?;
-            match &lease.destination {
-                Some(next) if lease.state == LeaseState::Moving && env.now() >= give_up => {
-                    return Err(Error::Conflict(format!(
-                        "the lease {key:?} cannot move: it is still on its way to {next}; move \
-                         it once it has arrived"
-                    )));
-                }
-                Some(_) if lease.state == LeaseState::Moving => env.sleep(timing.beat()).await,
-                _ => return Ok(lease),
+            if lease.state != LeaseState::Moving || env.now() >= give_up {
+                return Ok(lease);
             }
+            env.sleep(timing.beat()).await;
         }
     }
 }

@@ -9,6 +9,8 @@ use crate::support::process::Process;
 use crate::support::site::{LEASEHOLD, Site};
 use crate::support::wait::wait_until;
 
+const SHARD: &str = "123456789012:orders:1700000000:shardId-000000000000";
+
 #[track_caller]
 fn propose(api: &Http, operation: &Value) -> Value {
     api.post("/api/v1/changes/proposal", operation).json()
@@ -78,6 +80,20 @@ fn a_change_is_refused_once_it_would_do_something_else_than_was_shown() {
     }
     let sync = make(&api, json!({ "operation": "sync", "keys": ["kept"] }));
     assert_eq!(sync, json!({ "changed": true, "message": "Added 0, removed 5 and kept 1." }));
+}
+
+#[test]
+fn a_span_ago_is_the_same_change_a_moment_later() {
+    let site = Site::sqlite();
+    site.output(&format!("lease add {SHARD}"));
+    site.output(&format!("lease pause {SHARD}"));
+    let (_server, api) = site.serve();
+    let rewind = json!({ "operation": "rewind", "key": SHARD, "checkpoint": "10m" });
+    let seen = propose(&api, &rewind);
+
+    wait_until("it means another time", || propose(&api, &rewind)["notes"] != seen["notes"]);
+
+    assert_eq!(confirm(&api, &rewind, &seen).json()["changed"], true);
 }
 
 #[test]

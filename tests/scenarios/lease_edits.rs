@@ -183,7 +183,7 @@ fn a_move_that_cannot_be_made_is_refused_with_the_reason() {
     (0..2).for_each(|_| move_to(&world, "free").unwrap());
     assert_eq!(calls.count(writes_lease), 1);
     world.run_for(BEAT * 3);
-    assert_refused("worker", "it is still on its way to free");
+    assert_refused("worker", "it is on its way from there");
     world.operate(async |admin| admin.pause("key-0").await).unwrap();
     assert_refused("free", "it is paused");
     world.operate(async |admin| admin.pin("key-0", "worker").await).unwrap();

@@ -209,7 +209,7 @@ fn the_command_line_rest_and_the_page_show_the_runs_and_can_ask_for_one() {
     for text in [page.clone(), list, site.output("lease explain shard-0")] {
         assert!(text.contains("ucceeded after") && text.contains("-01-01T00:00:00Z"), "{text}");
     }
-    assert!(page.contains("POST api/v1/lease/run?key=shard-0"));
+    assert!(page.contains(r#"name="operation" value="run""#));
     site.output("lease pause shard-0");
     http.post("/api/v1/lease/run?key=shard-0", &Value::Null).assert_problem(409, "resume it first");
 }

@@ -9,9 +9,7 @@ use crate::admin::drains::unmet_needs;
 use crate::admin::lease_operations::restartable;
 use crate::admin::rewind::not_paused;
 use crate::admin::wording::plural;
-use crate::admin::{
-    Admin, LabelEdit, LeaseFilter, LeaseInfo, LeaseState, WorkerState, format_labels,
-};
+use crate::admin::{Admin, LabelEdit, LeaseFilter, LeaseInfo, LeaseState, format_labels};
 use crate::names::{Key, Labels, WorkerName, check_labels};
 
 impl Admin {
@@ -111,17 +109,19 @@ impl Admin {
 
     pub(super) async fn propose_rewind(&self, key: Key, to: Option<String>) -> Result<Proposal> {
         let lease = self.lease(&key).await?;
-        let checkpoint = match to {
-            Some(text) => Some(self.check_checkpoint(&key, &text).await?),
+        let checkpoint = match &to {
+            Some(text) => Some(self.check_checkpoint(&key, text).await?),
             None => None,
         };
         let is_finished = lease.state == LeaseState::Finished;
         if lease.state != LeaseState::Paused && !is_finished {
             return Err(not_paused(&key));
         }
-        let [old, new] = [lease.checkpoint.as_deref(), checkpoint.as_deref()]
+        let [old, typed, new] = [lease.checkpoint.as_deref(), to.as_deref(), checkpoint.as_deref()]
             .map(|it| it.map_or_else(|| "no checkpoint".into(), |it| format!("{it:?}")));
-        let details = [format!("From: {old}"), format!("To:   {new}")];
+        // A span ago means a later position at each look.
+        let details = [format!("From: {old}"), format!("To:   {typed}")];
+        let position = (new != typed).then(|| format!("That is {new}."));
         let warnings = [
             (checkpoint.is_none() && lease.checkpoint.is_some())
                 .then_some("This clears its checkpoint, so its work starts from the beginning."),
@@ -144,7 +144,7 @@ impl Admin {
         Ok(proposal
             .details(details)
             .warnings(warnings.into_iter().flatten().map(str::to_owned))
-            .notes(stopping)
+            .notes(position.into_iter().chain(stopping))
             .or_unchanged("that is its checkpoint already")
             .needs_consent(true))
     }
@@ -163,7 +163,7 @@ impl Admin {
 
     pub(super) async fn propose_pin(&self, key: Key, worker: WorkerName) -> Result<Proposal> {
         let (lease, fleet) = (self.lease(&key).await?, self.fleet_snapshot().await?);
-        let is_absent = fleet.workers_named(&worker).all(|it| it.state == WorkerState::Dead);
+        let is_absent = fleet.workers_named(&worker).next().is_none();
         let absence =
             is_absent.then(|| format!("No worker is named {worker}, so {key} stops until one is."));
         let is_pinned = lease.pin.as_ref() == Some(&worker);
