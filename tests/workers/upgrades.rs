@@ -47,6 +47,6 @@ fn the_demo_adds_a_worker() {
     let demo = Process::start(&mut installed(&site, &demo));
     let http = Http::new(demo.printed_after("Dashboard:"));
     replace(&site);
-    http.post("/demo/add", &json!({})).assert_done();
+    assert_eq!(http.post("/demo/add", &json!({})).json()["changed"], true);
     wait_until("it has joined", || http.get("/api/v1/status").json()["workers"] == 1);
 }
