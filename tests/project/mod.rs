@@ -1,5 +1,6 @@
 //! The code and its manual, as they lie in the checkout.
 
+mod binaries;
 mod layers;
 mod links;
 

@@ -71,13 +71,13 @@ fn build_emulator() -> PathBuf {
     let (profile, folder) =
         if cfg!(debug_assertions) { ("dev", "debug") } else { ("release", "release") };
     let build = (Command::new(env!("CARGO")).args(["build", "--locked", "--profile", profile]))
-        .arg("--target-dir")
+        .args(["--examples", "--target-dir"])
         .arg(&target)
         .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/emulator"))
         .output()
         .unwrap();
     assert!(build.status.success(), "{}", String::from_utf8_lossy(&build.stderr));
-    target.join(folder).join("dynamodb-emulator")
+    target.join(folder).join("examples/dynamodb-emulator")
 }
 
 /// The address of the moto server that ignored tests are given.

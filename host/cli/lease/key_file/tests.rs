@@ -18,7 +18,7 @@ fn a_table_reads_the_same_however_it_was_saved_and_changes_only_its_own_columns(
         "sep=;\rzone;key;tier\rx;a;gold, plus\r;b;\r;b;\r",
         "\tkey\ttier\tzone\n\ta\tgold, plus\tx\n\u{feff}\tkey\ttier\tzone\n\tb\u{a0}\t\t\n",
     ] {
-        let expected = ["a: old=1, tier=gold, plus, zone=x", "b: old=1"];
+        let expected = [r#"a: old=1, tier="gold, plus", zone=x"#, "b: old=1"];
         assert_eq!(outcome(text, Some(Csv)).unwrap(), expected, "{text:?}");
     }
 }
