@@ -56,6 +56,23 @@ async fn only_the_user_who_made_the_store_can_read_or_change_it() {
 
 #[tokio::test]
 #[ignore = "needs ZooKeeper"]
+async fn a_path_made_without_a_user_is_as_private_as_its_parent() {
+    let server = ZooKeeper::single();
+    let (owner, acl) =
+        (plain_client(&server).await, [Acl::new(Permission::ALL, AuthId::new("ip", "127.0.0.1"))]);
+    let restricted = CreateMode::Persistent.with_acls(Acls::new(&acl));
+    owner.create("/leasehold", b"", &restricted).await.unwrap();
+
+    Rows::open(&format!("{}/team/shop", server.url())).await.put("key", json!({})).await;
+
+    let row = node_of("key").replacen("/leasehold", "/leasehold/team/shop", 1);
+    for path in ["/leasehold/team", "/leasehold/team/shop", &row] {
+        assert_eq!(owner.get_acl(path).await.unwrap().0, acl, "{path}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper"]
 async fn new_nodes_get_the_rights_that_the_path_was_given() {
     let server = ZooKeeper::single();
     let owner = plain_client(&server).await;

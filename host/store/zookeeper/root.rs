@@ -48,17 +48,42 @@ impl Root {
 /// Returns the node's ACL, which is another process's if that one was first.
 async fn create_root(client: &Client, settings: &Settings) -> Result<Vec<Acl>, Error> {
     let path = &settings.path;
-    let parent = path.rsplit_once('/').map_or("", |(parent, _)| parent);
-    if !parent.is_empty() && client.check_stat(parent).await?.is_none() {
-        // Other stores, with other users, may share the parent.
-        client.mkdir(parent, &CreateMode::Persistent.with_acls(Acls::anyone_all())).await?;
-    }
+    let parent = parent_of(path);
     let acl = match settings.login {
-        Some(_) => digest_acl(client, parent).await?,
-        None => Acls::anyone_all().to_vec(),
+        Some(_) => {
+            create_shared_parent(client, parent).await?;
+            digest_acl(client, parent).await?
+        }
+        None => inherited_acl(client, parent).await?,
     };
     client.mkdir(path, &CreateMode::Persistent.with_acls(Acls::new(&acl))).await?;
     Ok(client.get_acl(path).await?.0)
+}
+
+/// Other stores, with other users, may share it.
+async fn create_shared_parent(client: &Client, parent: &str) -> Result<(), Error> {
+    if !parent.is_empty() && client.check_stat(parent).await?.is_none() {
+        client.mkdir(parent, &CreateMode::Persistent.with_acls(Acls::anyone_all())).await?;
+    }
+    Ok(())
+}
+
+/// The ACL of the nearest ancestor, unless anyone may create nodes there. ZooKeeper checks only a
+/// node's own ACL, so an open node below a restricted one would be open to all.
+async fn inherited_acl(client: &Client, mut ancestor: &str) -> Result<Vec<Acl>, Error> {
+    while !ancestor.is_empty() && client.check_stat(ancestor).await?.is_none() {
+        ancestor = parent_of(ancestor);
+    }
+    let (mut acl, _) = client.get_acl(if ancestor.is_empty() { "/" } else { ancestor }).await?;
+    acl.retain(|entry| !is_masked(entry));
+    let is_open =
+        acl.iter().any(|it| it.scheme() == "world" && it.permission().has(Permission::CREATE));
+    Ok(if is_open { Acls::anyone_all().to_vec() } else { acl })
+}
+
+/// Empty for a child of the root.
+fn parent_of(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(parent, _)| parent)
 }
 
 /// All rights for the session's user alone, read from a temporary node.
