@@ -6,7 +6,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
 use super::output::print_line;
-use crate::supervisor::{Signals, URL_VARIABLE};
+use crate::supervisor::{SECRET_VARIABLE, Signals, URL_VARIABLE};
 use crate::{Address, Cause, Checkpoint, Error, Labels, Result};
 
 const MAX_RESPONSE_BYTES: usize = 64 * 1024;
@@ -112,9 +112,11 @@ async fn send(
     let socket = TokioIo::new(TcpStream::connect(host).await?);
     let (mut sender, connection) = hyper::client::conn::http1::handshake(socket).await?;
     tokio::spawn(connection);
-    let request =
-        Request::builder().method(method).uri(url.path()).header(header::HOST, host).body(body)?;
-    let (head, body) = sender.send_request(request).await?.into_parts();
+    let mut request = Request::builder().method(method).uri(url.path()).header(header::HOST, host);
+    if let Ok(secret) = std::env::var(SECRET_VARIABLE) {
+        request = request.header(header::AUTHORIZATION, format!("Bearer {secret}"));
+    }
+    let (head, body) = sender.send_request(request.body(body)?).await?.into_parts();
     Ok((head.status, to_bytes(Body::new(body), MAX_RESPONSE_BYTES).await?.into()))
 }
 

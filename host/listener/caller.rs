@@ -13,7 +13,7 @@ use crate::console::Problem;
 
 const ROOT: u32 = 0;
 
-/// A lookup reads a table of every socket, so a flood of them must not take every blocking thread.
+/// A lookup may read a table of every socket, so a flood of them must not take every blocking thread.
 static LOOKUP_SLOTS: Semaphore = Semaphore::const_new(2);
 
 /// Each request of a connection carries the same one.
@@ -32,18 +32,24 @@ impl Caller {
 
     /// Admits this process's account and root. A refusal names the variable for a token.
     pub async fn require_own_account(&self, token_variable: &str) -> Result<(), Problem> {
-        // Other systems do not tell who owns a TCP socket.
-        if !cfg!(target_os = "linux") {
-            return Ok(());
-        }
-        let account = self.account.get_or_init(|| look_up(self.address, self.server)).await;
-        let Some(cause) = why_refused(account, geteuid().as_raw()) else { return Ok(()) };
-        tracing::debug!(%cause, "refused a caller");
+        let Some(cause) = self.why_not_own_account().await else { return Ok(()) };
         let detail = format!(
             "with no token, this server serves only its own account and root, and {cause}; start \
              it with a token in {token_variable} and send that, or with --allow-unauthenticated"
         );
         Err(Problem(StatusCode::FORBIDDEN, detail))
+    }
+
+    /// `None` for this process's account and root.
+    pub async fn why_not_own_account(&self) -> Option<String> {
+        // Other systems do not tell who owns a TCP socket.
+        if !cfg!(target_os = "linux") {
+            return None;
+        }
+        let account = self.account.get_or_init(|| look_up(self.address, self.server)).await;
+        let cause = why_refused(account, geteuid().as_raw())?;
+        tracing::debug!(%cause, "refused a caller");
+        Some(cause)
     }
 }
 

@@ -1,6 +1,8 @@
 //! The binary's TCP listener and HTTP connections, for the console, the loopback API and the proxy.
 
 mod caller;
+#[cfg(target_os = "linux")]
+mod sock_diag;
 mod socket_owner;
 
 use std::io::ErrorKind;

@@ -1,4 +1,4 @@
-//! Finds who owns a TCP socket of this machine, in Linux's tables.
+//! Finds who owns a TCP socket of this machine, on Linux.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, ErrorKind};
@@ -12,6 +12,15 @@ const DEFAULT_OVERFLOW_ID: u32 = 65_534;
 
 /// The user id of the open socket at `local` that is connected to `remote`. This blocks.
 pub(super) fn socket_owner(local: SocketAddr, remote: SocketAddr) -> io::Result<u32> {
+    #[cfg(target_os = "linux")]
+    if let Some(owner) = super::sock_diag::owner(local, remote) {
+        return unambiguous(owner);
+    }
+    unambiguous(owner_in_tables(local, remote)?)
+}
+
+/// This takes milliseconds, but works in sandboxes that have no `sock_diag`.
+fn owner_in_tables(local: SocketAddr, remote: SocketAddr) -> io::Result<u32> {
     for table in TABLES.repeat(ATTEMPTS) {
         let rows = match File::open(table) {
             // A kernel without IPv6 has no table for it.
@@ -20,7 +29,7 @@ pub(super) fn socket_owner(local: SocketAddr, remote: SocketAddr) -> io::Result<
         };
         for row in rows {
             if let Some(owner) = owner_in(&row?, local, remote) {
-                return unambiguous(owner);
+                return Ok(owner);
             }
         }
     }
@@ -72,6 +81,7 @@ mod tests {
     use std::net::{TcpListener, TcpStream};
 
     use super::*;
+    use crate::listener::sock_diag;
 
     #[test]
     fn an_open_socket_has_an_owner_and_a_closed_one_has_none() {
@@ -86,10 +96,18 @@ mod tests {
             let client = TcpStream::connect((connect, server.port())).unwrap();
             let (_accepted, peer) = listener.accept().unwrap();
             let own = rustix::process::geteuid().as_raw();
-            assert_eq!(socket_owner(peer, server).unwrap(), own, "{connect} to {listen}");
+            let owners = || [sock_diag::owner(peer, server), owner_in_tables(peer, server).ok()];
+            assert_eq!(owners(), [Some(own); 2], "{connect} to {listen}");
             drop(client);
-            assert!(socket_owner(peer, server).is_err(), "{connect} to {listen}");
+            assert_eq!(owners(), [None; 2], "{connect} to {listen}");
         }
+    }
+
+    #[test]
+    fn a_listener_is_not_taken_for_a_connection_from_its_port() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let remote = "127.0.0.1:8080".parse().unwrap();
+        assert!(socket_owner(listener.local_addr().unwrap(), remote).is_err());
     }
 
     #[test]

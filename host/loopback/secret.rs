@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The id of a holding or a client. Knowing it is the only authorization needed.
+/// The id of a holding or a client, or a bearer token.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Secret(String);
 

@@ -3,6 +3,7 @@
 //! The children belong to a watchdog process that knows each deadline, so they stop in time even if
 //! this process is frozen or killed. On Linux, the kernel kills them if the watchdog dies too.
 
+mod admission;
 pub(crate) mod init;
 mod input_pipe;
 mod kernel;
@@ -30,9 +31,12 @@ use std::process::{ExitCode, ExitStatus};
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::middleware::from_fn_with_state;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::admission::SECRET_VARIABLE;
+use self::admission::refuse_other_accounts;
 pub(crate) use self::input_pipe::InputPipe;
 pub(crate) use self::kernel::{FileLimit, share_one_heap};
 pub(crate) use self::protocol::{ChildExit, LaunchSpec};
@@ -41,7 +45,8 @@ pub(crate) use self::restart_policy::RestartPolicy;
 pub(crate) use self::signals::{Signals, die_of_interrupt, prepare_signals};
 pub(crate) use self::terminal::TerminalJob;
 pub(crate) use self::watchdog_client::WatchdogClient;
-use crate::loopback::{HoldingRegistry, LocalServer};
+use crate::console::access::TokenHash;
+use crate::loopback::{HoldingRegistry, LocalServer, Secret};
 use crate::names::AppName;
 use crate::runtime::OpenFiles;
 use crate::schedule::ScheduleRunner;
@@ -81,6 +86,7 @@ pub(crate) struct Supervisor {
     app: AppName,
     holdings: HoldingRegistry,
     url: String,
+    secret: Secret,
 }
 
 impl Supervisor {
@@ -88,11 +94,13 @@ impl Supervisor {
         let watchdog = WatchdogClient::start(stop_margin, None)?;
         let server = LocalServer::bind((Ipv4Addr::LOCALHOST, 0).into()).await?;
         let (holdings, url) = (HoldingRegistry::default(), server.url().to_owned());
-        server.start(holdings.routes());
+        let secret = Secret::new();
+        let admission = from_fn_with_state(TokenHash::of(secret.as_str()), refuse_other_accounts);
+        server.start(holdings.routes().route_layer(admission));
         let max_children = watchdog.max_children(job.files_per_child());
         let runner =
             job.schedule.clone().map(|it| ScheduleRunner::new(it.at_most_runs(max_children)));
-        Ok(Arc::new(Self { job, watchdog, runner, app, holdings, url }))
+        Ok(Arc::new(Self { job, watchdog, runner, app, holdings, url, secret }))
     }
 
     pub fn watchdog_files(&self) -> OpenFiles {
@@ -139,6 +147,7 @@ impl Supervisor {
         launch.variables.extend([
             ("LEASEHOLD_TOKEN".to_owned(), lease.token().to_string()),
             (URL_VARIABLE.to_owned(), format!("{}{}", self.url, holding.path())),
+            (SECRET_VARIABLE.to_owned(), self.secret.as_str().to_owned()),
         ]);
         launch.variables.extend_from_slice(extra_variables);
         let terminated = CancellationToken::new();

@@ -1,5 +1,6 @@
-//! With no token, the console and the sidecar serve only their own account and root.
+//! With no token, the console, the sidecar and a child's URL serve only their own account and root.
 
+use std::fs::File;
 use std::io::Write;
 use std::net::TcpStream;
 use std::os::unix::process::CommandExt;
@@ -89,6 +90,28 @@ fn another_account_can_neither_attach_to_a_sidecar_nor_read_its_directory() {
         assert_told_how_to_get_in(&as_stranger(method, &url, route), "LEASEHOLD_SIDECAR_TOKEN");
     }
     assert_status(&as_stranger("GET", &url, "/healthz"), 200);
+}
+
+#[test]
+#[ignore = "needs root and Python"]
+fn another_account_can_use_a_childs_url_only_with_its_secret() {
+    let site = Site::sqlite().with_default_timing();
+    let tell = r#"echo "Secret: $LEASEHOLD_CHILD_SECRET"; echo "URL: $LEASEHOLD_URL"; sleep 600"#;
+    let (worker, url) = start(site.leasehold("run --shards 1 -- sh -c").arg(tell), "URL:");
+    let secret = worker.printed_after("Secret:");
+    for (method, route) in [("POST", "/checkpoint"), ("POST", "/finish"), ("GET", "/labels")] {
+        let reply = as_stranger(method, &url, route);
+        assert_status(&reply, 403);
+        assert!(reply.contains("LEASEHOLD_CHILD_SECRET"), "{reply}");
+    }
+
+    // The stranger may have no right to the binary's folder, so it runs one that is open already.
+    let mut command = Command::new("/proc/self/fd/0");
+    command.stdin(File::open(LEASEHOLD).unwrap()).args(["checkpoint", "mine"]).current_dir("/");
+    command.env_clear().env("LEASEHOLD_URL", &url).env("LEASEHOLD_CHILD_SECRET", secret);
+    let output = command.uid(STRANGER).gid(STRANGER).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    assert!(site.output("lease list --json").contains(r#""mine""#));
 }
 
 #[test]
