@@ -86,22 +86,6 @@ impl Admin {
 
     pub(crate) async fn propose_sync(&self, plan: SyncPlan) -> Result<Proposal> {
         let incarnations = self.incarnations(&plan.remove).await?;
-        let mut proposal = Proposal::to_sync(plan);
-        proposal.incarnations = incarnations;
-        Ok(proposal)
-    }
-
-    async fn incarnations(&self, keys: &[Key]) -> Result<Vec<Incarnation>> {
-        let mut all = Vec::with_capacity(keys.len());
-        for batch in keys.chunks(BATCH) {
-            all.extend(self.read_rows(batch).await?.into_values().map(|row| row.incarnation));
-        }
-        Ok(all)
-    }
-}
-
-impl Proposal {
-    fn to_sync(plan: SyncPlan) -> Self {
         let (added, removed) = (plan.add.len(), plan.remove.len());
         let question = match plan.relabel.len() {
             0 => format!("Add {added}, and remove {removed} with their checkpoints?"),
@@ -114,17 +98,28 @@ impl Proposal {
             Vec::from_iter(plan.removals().chain(plan.relabellings()).chain(plan.additions()));
         let empties = (removed > 0 && added + plan.keep == 0)
             .then(|| "The list has no keys, so every lease goes.".to_owned());
-        let mut proposal = Self::new(question, async move |admin| {
+        let mut proposal = Proposal::new(question, async move |admin| {
             let (added, removed) = admin.apply_sync(&plan).await?;
             Ok(format!("Added {added}, removed {removed} and kept {}.", plan.kept()))
         });
         proposal.matched = details.len();
-        proposal
+        proposal.incarnations = incarnations;
+        Ok(proposal
             .needless_if(details.is_empty(), "the keys match the list")
             .details(details)
-            .warnings(empties)
+            .warnings(empties))
     }
 
+    async fn incarnations(&self, keys: &[Key]) -> Result<Vec<Incarnation>> {
+        let mut all = Vec::with_capacity(keys.len());
+        for batch in keys.chunks(BATCH) {
+            all.extend(self.read_rows(batch).await?.into_values().map(|row| row.incarnation));
+        }
+        Ok(all)
+    }
+}
+
+impl Proposal {
     /// `to` is as it was typed, since a span means a later time at each look. An undoing has none.
     pub fn to_replay(plan: ReplayPlan, to: Option<&str>) -> Self {
         let leases = plural(plan.leases.len(), "lease");
