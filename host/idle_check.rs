@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::Value;
-use tokio::time::{Instant, sleep_until};
 
 use crate::Result;
 use crate::member::{MemberRole, MemberRow, stated_duration};
-use crate::runtime::drift;
+use crate::runtime::{Env, drift};
 use crate::store::{Client, Kind, Row};
 
 /// Several, so that a running fleet is refused well before the watch would end.
@@ -51,14 +50,15 @@ impl Heartbeats {
 
 /// Calls `look` repeatedly for `span`, and stops early if it returns evidence of activity.
 /// Returns what the last call returned.
-pub(crate) async fn watch<T>(
+pub(crate) async fn watch<T, F: Future<Output = Result<(T, Option<String>)>>>(
+    env: &Env,
     span: Duration,
-    look: impl AsyncFn() -> Result<(T, Option<String>)>,
+    look: impl Fn() -> F,
 ) -> Result<(T, Option<String>)> {
-    let (started, mut reads) = (Instant::now(), 0);
+    let (started, mut reads) = (env.now(), 0);
     loop {
         reads += 1;
-        sleep_until(started + (span + drift(span)) * reads / READS).await;
+        env.sleep_until(started + (span + drift(span)) * reads / READS).await;
         let (seen, evidence) = look().await?;
         if evidence.is_some() || reads == READS {
             return Ok((seen, evidence));

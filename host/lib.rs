@@ -57,8 +57,7 @@ mod error;
 mod fleet;
 #[cfg(feature = "fleet")]
 mod history;
-#[cfg(feature = "kcl")]
-#[cfg_attr(not(feature = "cli"), allow(dead_code))]
+#[cfg(feature = "fleet")]
 mod idle_check;
 #[cfg(feature = "kcl")]
 #[cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]

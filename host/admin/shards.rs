@@ -8,6 +8,7 @@ use super::{Admin, MAX_LEASES};
 use crate::fleet::hints::notify_leader;
 use crate::fleet::rows::{Settings, read_floor};
 use crate::history::{EventItem, EventKind};
+use crate::idle_check::{Heartbeats, watch};
 use crate::lease::LeaseRow;
 use crate::routing::{check_shard_count, shard_key};
 use crate::store::Kind;
@@ -28,12 +29,34 @@ impl Admin {
 
     /// Adds the shards' keys and replaces the count, which sends most texts to another shard. No
     /// state moves with them, and no key is removed. Callers with the old count are then refused.
+    ///
+    /// A stored count cannot be changed while a worker runs. After a crash, it takes a lease duration
+    /// to make sure that none does.
     pub async fn set_shards(&self, count: u32) -> Result<()> {
         let shards = Some(valid_count(count)?);
+        if self.shards().await?.is_some_and(|stored| stored != count) {
+            self.refuse_beside_workers().await?;
+        }
         self.add_shard_keys(count).await?;
         let item = |old: &Settings| EventItem::of("shards").was(old.shards).now(shards);
         let set = |settings| ready(Ok(Settings { shards, ..settings }));
         self.edit_settings(EventKind::Resharded, item, set).await
+    }
+
+    /// A text's old shard would keep its state, while another shard served it.
+    async fn refuse_beside_workers(&self) -> Result<()> {
+        let client = self.client();
+        let first = Heartbeats::read(client).await?.of_workers();
+        let look = || async {
+            Ok(((), Heartbeats::read(client).await?.of_workers().activity_since(&first)))
+        };
+        match watch(&client.env, first.longest_duration(), look).await? {
+            ((), None) => Ok(()),
+            ((), Some(evidence)) => Err(Error::Conflict(format!(
+                "another count of shards would give a text two holders, since {evidence}; stop \
+                 every worker first"
+            ))),
+        }
     }
 
     /// Adds shards, and adds them again whenever the store has lost them, as when it is emptied. One

@@ -20,6 +20,8 @@ pub(super) enum Command {
         text: String,
     },
     /// Store the count, and add the keys shard-0 to shard-(N-1)
+    ///
+    /// To change a stored count, stop every worker first.
     Set {
         #[arg(value_name = "N")]
         count: u32,

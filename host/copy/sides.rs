@@ -42,8 +42,8 @@ impl Sides<'_> {
 
     /// Watches both sides for `span`, and returns any evidence that one has been used since `seen`.
     pub async fn watch(self, seen: &Snapshots, span: Duration) -> Result<Option<String>> {
-        let beats = async || Ok(((), self.find(seen, Snapshot::beat_since).await?));
-        match watch(span, beats).await? {
+        let beats = || async { Ok(((), self.find(seen, Snapshot::beat_since).await?)) };
+        match watch(&self.source.env, span, beats).await? {
             ((), None) => self.find(seen, Snapshot::change_since).await,
             ((), evidence) => Ok(evidence),
         }

@@ -1,13 +1,10 @@
 //! Keeping the routes current, by one read of the [`RouteLog`] each beat and on each hint.
 
 use std::collections::BTreeSet;
-use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Deserialize;
-
-use super::table::{RouteTable, route_in};
+use super::table::{RouteTable, route_in, shards_in};
 use crate::Result;
 use crate::names::Key;
 use crate::routing::RouteLog;
@@ -26,12 +23,6 @@ pub(super) struct Follower {
     /// The table has every change that this lists.
     log: Option<RouteLog>,
     loaded_at: Instant,
-}
-
-/// The part of the fleet's settings that callers need.
-#[derive(Deserialize)]
-struct ShardSettings {
-    shards: Option<NonZeroU32>,
 }
 
 impl Follower {
@@ -109,15 +100,14 @@ impl Follower {
         let (client, started) = (&self.client, self.client.env.now());
         let settings = client.get(Kind::Control, SETTINGS).await?;
         refuse_newer_format(settings.as_ref())?;
-        let settings = settings.and_then(|row| row.decode::<ShardSettings>().ok());
-        self.table.set_shards(settings.and_then(|it| it.shards));
+        self.table.set_shards(shards_in(settings.as_ref()), started);
         let mut cursor = None;
         loop {
             let sent = client.env.now();
             let page = client.list(Kind::Leases, cursor.as_deref(), FULL_PAGE).await?;
             let routes = (page.rows.iter())
                 .filter_map(|(key, row)| Some((Key::new(key).ok()?, route_in(Some(row)))));
-            self.table.store(routes.collect(), sent);
+            self.table.update(client, routes.collect(), sent).await?;
             cursor = page.next;
             if cursor.is_none() {
                 break;

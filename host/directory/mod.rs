@@ -102,6 +102,8 @@ impl Directory {
     }
 
     /// As [`shard_of`], but it refuses a count other than the application's stored one.
+    ///
+    /// Call it again once you have a holder, since the count can change while a key has none.
     pub fn shard_of(&self, text: &str, shards: u32) -> Result<Key> {
         Ok(shard_of(text, check_shard_count(self.0.table.shards(), shards)?))
     }

@@ -5,13 +5,14 @@ use std::fmt;
 use std::num::NonZeroU32;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, Weak};
 
+use serde::Deserialize;
 use tokio::sync::watch;
 
 use super::Directory;
 use crate::names::Key;
 use crate::routing::Route;
 use crate::runtime::{Instant, lock};
-use crate::store::{Client, Kind, Row, StoreResult};
+use crate::store::{Client, Kind, Row, SETTINGS, StoreResult};
 
 /// The keys that one subscriber has yet to be told of.
 type UnreportedKeys = Mutex<BTreeSet<Key>>;
@@ -26,6 +27,7 @@ struct Contents {
     /// No route here is [`Route::Unknown`].
     routes: HashMap<Key, Entry>,
     shards: Option<NonZeroU32>,
+    shards_read_at: Instant,
     confirmed_at: Instant,
 }
 
@@ -40,9 +42,23 @@ pub(super) fn route_in(row: Option<&Row>) -> Route {
     row.map_or(Route::Unknown, |row| row.decode().map_or(Route::Unheld, |row| Route::of(&row)))
 }
 
+/// The count of shards in the fleet's settings.
+pub(super) fn shards_in(settings: Option<&Row>) -> Option<NonZeroU32> {
+    #[derive(Deserialize)]
+    struct ShardSettings {
+        shards: Option<NonZeroU32>,
+    }
+    settings?.decode::<ShardSettings>().ok()?.shards
+}
+
 impl RouteTable {
     pub fn new(now: Instant) -> Self {
-        let contents = Contents { routes: HashMap::new(), shards: None, confirmed_at: now };
+        let contents = Contents {
+            routes: HashMap::new(),
+            shards: None,
+            shards_read_at: now,
+            confirmed_at: now,
+        };
         let (subscribers, changed) = Default::default();
         Self { contents: RwLock::new(contents), subscribers, changed }
     }
@@ -67,8 +83,11 @@ impl RouteTable {
         self.read().shards
     }
 
-    pub fn set_shards(&self, shards: Option<NonZeroU32>) {
-        self.write().shards = shards;
+    pub fn set_shards(&self, shards: Option<NonZeroU32>, read_at: Instant) {
+        let mut contents = self.write();
+        if read_at >= contents.shards_read_at {
+            (contents.shards, contents.shards_read_at) = (shards, read_at);
+        }
     }
 
     pub fn confirmed_at(&self) -> Instant {
@@ -88,11 +107,29 @@ impl RouteTable {
         let sent = client.env.now();
         let rows = client.get_many(Kind::Leases, keys).await?;
         let routes = keys.iter().map(|key| (key.clone(), route_in(rows.get(key.as_str()))));
-        self.store(routes.collect(), sent);
+        self.update(client, routes.collect(), sent).await
+    }
+
+    /// The count of shards changes only while no worker runs. So a caller that has the old count is
+    /// refused in time, if the count is read again before a new holder is shown.
+    pub async fn update(
+        &self,
+        client: &Client,
+        routes: Vec<(Key, Route)>,
+        read_at: Instant,
+    ) -> StoreResult<()> {
+        let is_new_holder =
+            |(key, route): &(Key, Route)| route.holder().is_some() && *route != self.route(key);
+        if self.shards().is_some() && routes.iter().any(is_new_holder) {
+            let sent = client.env.now();
+            let settings = client.get(Kind::Control, SETTINGS).await?;
+            self.set_shards(shards_in(settings.as_ref()).or(self.shards()), sent);
+        }
+        self.store(routes, read_at);
         Ok(())
     }
 
-    pub fn store(&self, routes: Vec<(Key, Route)>, read_at: Instant) {
+    fn store(&self, routes: Vec<(Key, Route)>, read_at: Instant) {
         let mut changed = Vec::new();
         let mut contents = self.write();
         for (key, route) in routes {

@@ -87,12 +87,17 @@ impl Proxy {
             return Err(Refusal(Reason::BadAddress, detail.into()));
         }
         let (mut hold, mut was_attempted) = (None, false);
-        loop {
-            let key = self.key_of(&text).map_err(|error| match error {
+        let find_key = || {
+            self.key_of(&text).map_err(|error| match error {
                 Error::Invalid(fault) => bad_request(fault),
                 error => Refusal(Reason::ShardsDiffer, error.to_string()),
-            })?;
+            })
+        };
+        let key = find_key()?;
+        loop {
             let (route, mut obstacle) = (self.directory.lookup(&key), None);
+            // After the lookup, since a new holder may come with another count of shards.
+            find_key()?;
             if let Some(holder) = route.holder() {
                 if std::mem::replace(&mut was_attempted, true) {
                     self.metrics.repeated.inc();

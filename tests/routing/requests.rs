@@ -101,7 +101,7 @@ fn a_key_that_the_map_does_not_have_yet_is_waited_for() {
 #[test]
 fn texts_are_hashed_to_the_stored_count_of_shards_and_another_count_is_refused() {
     let rig = Rig::new();
-    let (_worker, router) = (rig.worker(mirror()), rig.router("--shards 16"));
+    let (worker, router) = (rig.worker(mirror()), rig.router("--shards 16"));
     router.http.get("/abc").assert_problem(503, "no count of shards yet");
 
     rig.site.output("shards set 16");
@@ -116,6 +116,11 @@ fn texts_are_hashed_to_the_stored_count_of_shards_and_another_count_is_refused()
 
     let unasked = Process::start(&mut rig.site.leasehold("shards set 8")).exit_code();
     assert_eq!((unasked, rig.site.output("shards show").as_str()), (Some(2), "16\n"));
+    let mut early = Process::start(&mut rig.site.leasehold("shards set 8 --yes"));
+    assert_eq!((early.exit_code(), rig.site.output("shards show").as_str()), (Some(4), "16\n"));
+    assert!(early.stderr().contains("stop every worker first"));
+
+    rig.runtime.block_on(worker.shutdown());
     rig.site.output("shards set 8 --yes");
     wait_until("it is not ready", || router.status.get("/readyz").status == 503);
     router.http.get("/abc").assert_problem(503, "has 8 shards, and not 16");

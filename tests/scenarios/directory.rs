@@ -167,7 +167,7 @@ fn a_dead_holder_is_not_named_for_ever_if_no_one_can_take_its_lease() {
 }
 
 #[test]
-fn a_caller_with_another_count_of_shards_is_refused_also_after_a_change() {
+fn a_caller_with_another_count_of_shards_is_refused() {
     let (world, [_], _, directory) = serving(1);
     let refusal = |count| directory.shard_of("abc", count).unwrap_err().to_string();
     assert!(refusal(16).contains("no count of shards yet"));
@@ -177,10 +177,45 @@ fn a_caller_with_another_count_of_shards_is_refused_also_after_a_change() {
     let other = world.operate(async |admin| admin.add_shards(17).await).unwrap_err();
     assert_eq!(other.to_string(), refusal(17));
     assert_eq!(world.rows(Kind::Leases).len(), 17);
+}
 
-    world.operate(async |admin| admin.set_shards(17).await).unwrap();
-    world.run_until("it knows", BEAT * 3, |_| directory.shard_of("abc", 16).is_err());
-    assert!(refusal(16).contains("has 17 shards, and not 16"));
+#[test]
+fn the_count_of_shards_changes_only_once_no_worker_runs() {
+    let (mut world, [worker], _, _) = serving(1);
+    let set = |world: &World, count| world.operate(async move |it| it.set_shards(count).await);
+    set(&world, 16).unwrap();
+    set(&world, 16).unwrap();
+
+    let refusal = set(&world, 17).unwrap_err().to_string();
+    assert!(refusal.contains("worker-0") && refusal.contains("stop every worker"), "{refusal}");
+    assert_eq!(world.rows(Kind::Leases).len(), 17);
+
+    world.crash(worker);
+    set(&world, 17).unwrap();
+    assert_eq!(world.operate(async |admin| admin.shards().await).unwrap(), Some(17));
+}
+
+#[test]
+fn a_directory_learns_of_another_count_before_it_shows_a_new_holder() {
+    let (mut world, [worker], caller, directory) = serving(1);
+    world.operate(async |admin| admin.set_shards(2).await).unwrap();
+    world.settle(3);
+    world.run_until("it knows", BEAT * 3, |_| directory.shard_of("abc", 2).is_ok());
+    let key = directory.shard_of("abc", 2).unwrap();
+    world.on_call(move |call| (call.by == caller && call.keys == ["routes"]).then(Fate::denied));
+
+    world.leave(worker);
+    world.run_for(D);
+    world.operate(async |admin| admin.set_shards(3).await).unwrap();
+    world.start("worker-1");
+    world.settle(4);
+    assert!(directory.shard_of("abc", 2).is_ok());
+
+    let asking = directory.clone();
+    let refreshing = world.call(caller, async move { asking.refresh(&key).await });
+    assert!(world.answer(&refreshing, "it is read", BEAT).unwrap().holder().is_some());
+    let refusal = directory.shard_of("abc", 2).unwrap_err().to_string();
+    assert!(refusal.contains("has 3 shards, and not 2"), "{refusal}");
 }
 
 #[test]

@@ -7,6 +7,7 @@ use crate::idle_check::{Heartbeats, watch};
 use crate::kcl::{LeaseRecord, LeaseTable, PLACEHOLDER, Scan};
 use crate::lease::LeaseRow;
 use crate::names::Key;
+use crate::runtime::Env;
 use crate::store::{Kind, Unreadable};
 use crate::{Admin, Result};
 
@@ -46,13 +47,13 @@ impl Endpoints<'_> {
         first: &TransferSnapshot,
         span: Duration,
     ) -> Result<(TransferSnapshot, Option<String>)> {
-        let look = async || {
+        let look = || async {
             let look = self.look().await?;
             let evidence =
                 look.table_activity_since(first).or_else(|| look.store_activity_since(first));
             Ok((look, evidence))
         };
-        watch(span, look).await
+        watch(&Env::on_current_runtime(), span, look).await
     }
 }
 
