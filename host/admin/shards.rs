@@ -93,7 +93,8 @@ impl Admin {
         self.add_shard_keys(count).await?;
         match self.store_first_count(count).await {
             Ok(Some(stored)) if stored.get() != count => tracing::info!(
-                "texts are still hashed to {stored} shards; `leasehold shards set {count}` changes that"
+                "texts are still hashed to {stored} shards; to change that, stop the workers and run \
+                 `leasehold shards set {count}`"
             ),
             // Settings that cannot be read stop no worker.
             Err(error @ Error::StoreUnusable(_)) => {

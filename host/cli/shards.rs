@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::input::Confirmation;
 use super::options::{FleetOptions, IfMissing};
-use super::output::OutputFormat;
+use super::output::{OutputFormat, note};
 use crate::directory::shard_of;
 use crate::{Admin, Error, Result};
 
@@ -23,6 +23,7 @@ pub(super) enum Command {
     ///
     /// To change a stored count, stop every worker first.
     Set {
+        /// How many shards there are to be
         #[arg(value_name = "N")]
         count: u32,
         #[command(flatten)]
@@ -47,19 +48,31 @@ pub(super) async fn run(
         }
         Command::Set { count, confirmation } => {
             let admin = fleet.admin(IfMissing::Announce).await?;
-            if let Some(old) = admin.shards().await?.filter(|&old| old != count) {
+            let old = admin.shards().await?;
+            if let Some(old) = old.filter(|&old| old != count) {
                 confirmation.ask(&format!(
-                    "Most texts will get another shard, without their state, and routers with \
-                     --shards {old} will refuse every request. Change the count to {count}?"
+                    "Every worker must be stopped. Most texts will get another shard, without their \
+                     state, and routers with --shards {old} will refuse every request. Change the \
+                     count to {count}?"
                 ))?;
+                note("Checking that no worker runs, which can take a lease duration.");
             }
             admin.set_shards(count).await?;
-            format.print(&json!({ "shards": count }), |_| {
-                format!("Texts are hashed to {count} shards.")
-            });
+            format.print(&json!({ "shards": count }), |_| describe_change(old, count));
         }
     }
     Ok(())
+}
+
+fn describe_change(old: Option<u32>, count: u32) -> String {
+    match old {
+        Some(old) if old == count => format!("Texts were already hashed to {count} shards."),
+        Some(old) if old > count => format!(
+            "Texts are hashed to {count} shards. The keys from shard-{count} up get no more texts, \
+             and run until you remove them."
+        ),
+        _ => format!("Texts are hashed to {count} shards."),
+    }
 }
 
 async fn stored_count(admin: &Admin) -> Result<NonZeroU32> {

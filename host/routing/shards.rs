@@ -31,8 +31,8 @@ pub(crate) fn check_shard_count(stored: Option<NonZeroU32>, given: u32) -> Resul
     match stored {
         Some(stored) if stored.get() == given => Ok(stored),
         Some(stored) => Err(Error::Conflict(format!(
-            "this application has {stored} shards, and not {given}; use {stored}, or change it for \
-             every caller with `leasehold shards set {given}`"
+            "this application has {stored} shards, and not {given}; restart this caller with \
+             {stored}, or stop the workers and run `leasehold shards set {given}`"
         ))),
         None => Err(Error::Conflict(format!(
             "this application has no count of shards yet; start a worker with `--shards {given}`, \

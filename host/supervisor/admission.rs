@@ -19,13 +19,14 @@ pub(super) async fn refuse_other_accounts(
     request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    if !secret.matches(TokenHash::from_bearer(request.headers()).as_ref())
+    let given = TokenHash::from_bearer(request.headers());
+    if !secret.matches(given.as_ref())
         && let Some(cause) = caller.why_not_own_account().await
     {
+        let fault = if given.is_some() { "is not that of this worker" } else { "was not sent" };
         let detail = format!(
-            "a child's URL serves only its worker's account and root, and {cause}; keep \
-             {SECRET_VARIABLE} in the environment, and use the `leasehold` commands or send it as \
-             `Authorization: Bearer SECRET`"
+            "{cause}, and {SECRET_VARIABLE} {fault}; a child under another account must keep that \
+             variable, and use the `leasehold` commands or send it as a bearer token"
         );
         return Err(Problem(StatusCode::FORBIDDEN, detail));
     }

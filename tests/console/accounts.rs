@@ -102,7 +102,7 @@ fn another_account_can_use_a_childs_url_only_with_its_secret() {
     for (method, route) in [("POST", "/checkpoint"), ("POST", "/finish"), ("GET", "/labels")] {
         let reply = as_stranger(method, &url, route);
         assert_status(&reply, 403);
-        assert!(reply.contains("LEASEHOLD_CHILD_SECRET"), "{reply}");
+        assert!(reply.contains("LEASEHOLD_CHILD_SECRET is not that of"), "{reply}");
     }
 
     // The stranger may have no right to the binary's folder, so it runs one that is open already.

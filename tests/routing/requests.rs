@@ -121,7 +121,7 @@ fn texts_are_hashed_to_the_stored_count_of_shards_and_another_count_is_refused()
     assert!(early.stderr().contains("stop every worker first"));
 
     rig.runtime.block_on(worker.shutdown());
-    rig.site.output("shards set 8 --yes");
+    assert!(rig.site.output("shards set 8 --yes").contains("from shard-8 up get no more texts"));
     wait_until("it is not ready", || router.status.get("/readyz").status == 503);
     router.http.get("/abc").assert_problem(503, "has 8 shards, and not 16");
 }
